@@ -1,0 +1,80 @@
+"""`dispatch-sandbox`: the command line over `Sandbox`."""
+
+import contextlib
+import logging
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from dispatch_sandbox.commands import SandboxError
+from dispatch_sandbox.sandbox import Sandbox
+
+app = typer.Typer(
+    help="A real, disposable Kubernetes cluster with the CRDs applied and no operator.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+DEFAULT_DIR = Path(".sandbox")
+Dir = Annotated[Path, typer.Option("--dir", help="The folder that holds the sandbox's files.")]
+Node = Annotated[str, typer.Argument(help="A node's name, such as node-1.")]
+
+
+@contextlib.contextmanager
+def _opened(dir: Path) -> Iterator[Sandbox]:
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("dispatch_sandbox").setLevel(logging.INFO)
+    try:
+        yield Sandbox(dir)
+    except (SandboxError, OSError) as error:
+        typer.echo(f"error: {error}", err=True)
+        raise typer.Exit(1) from error
+
+
+@app.command()
+def up(
+    nodes: Annotated[int, typer.Option(help="How many nodes to start.")] = 2,
+    dir: Dir = DEFAULT_DIR,
+    default_timings: Annotated[
+        bool, typer.Option("--default-timings", help="Notice a lost node after the stock 50 s, not 10 s.")
+    ] = False,
+) -> None:
+    """Start the cluster, and wait until it can run pods."""
+    with _opened(dir) as sandbox:
+        started = sandbox.up(nodes, default_timings=default_timings)
+        state = "is up" if started else "was already up"
+        typer.echo(f"The sandbox {state}, with {', '.join(sandbox.nodes)}. To use it:")
+        kubeconfig, programs = shlex.quote(str(sandbox.kubeconfig)), shlex.quote(str(sandbox.kubectl.parent))
+        typer.echo(f'  export KUBECONFIG={kubeconfig} PATH={programs}:"$PATH"')
+
+
+@app.command()
+def down(dir: Dir = DEFAULT_DIR) -> None:
+    """Remove the cluster. Files that jobs wrote to /mnt/shared are kept."""
+    with _opened(dir) as sandbox:
+        if not sandbox.down():
+            typer.echo(f"There is no sandbox in {sandbox.dir}.")
+        elif sandbox.shared.exists():
+            typer.echo(f"The sandbox is down. The files in {sandbox.shared} were kept.")
+        else:
+            typer.echo("The sandbox is down.")
+
+
+@app.command()
+def partition(node: Node, dir: Dir = DEFAULT_DIR) -> None:
+    """Cut a node off from the network. Its processes go on running."""
+    with _opened(dir) as sandbox:
+        sandbox.partition(node)
+        typer.echo(f"{node} is cut off.")
+
+
+@app.command()
+def heal(node: Node, dir: Dir = DEFAULT_DIR) -> None:
+    """Reconnect a node that was cut off."""
+    with _opened(dir) as sandbox:
+        sandbox.heal(node)
+        typer.echo(f"{node} is connected.")

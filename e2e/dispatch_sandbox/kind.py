@@ -1,0 +1,124 @@
+"""The provider for machines with a Docker engine: kind, shaped to look like the namespace cluster."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from dispatch_sandbox import programs, settings
+from dispatch_sandbox.cluster import Cluster
+from dispatch_sandbox.commands import run, succeeds
+from dispatch_sandbox.folder import Folder, Record
+
+# Each name that the sandbox promises, and the public image that stands behind it.
+IMAGES = {"busybox:latest": "busybox:1.37", "python:sandbox": "python:3.12-alpine"}
+# The mangle table sees forwarded pod traffic as well as the node's own.
+CUTS = (("PREROUTING", "-i", "eth0", "-j", "DROP"), ("POSTROUTING", "-o", "eth0", "-j", "DROP"))
+
+
+class Kind:
+    def __init__(self, folder: Folder, record: Record) -> None:
+        self._folder = folder
+        self._record = record
+        self._name = f"dispatch-{record.id}"
+
+    @staticmethod
+    def obstacle() -> str | None:
+        return None if succeeds("docker", "info") else "no Docker engine answers; install and start Docker"
+
+    def start(self) -> None:
+        folder = self._folder
+        tools = programs.from_conda_forge(
+            "kind", "kubernetes-kind=0.31.0", f"kubernetes-client={programs.KUBERNETES}"
+        )
+        folder.kubectl.symlink_to(tools / "bin" / "kubectl")
+        (folder.state / "audit.yaml").write_text(yaml.safe_dump(settings.AUDIT_POLICY))
+        # The API server keeps the owner of a log that exists, and would otherwise let only root read it.
+        folder.audit_log.touch()
+        run(
+            *(tools / "bin" / "kind", "create", "cluster", "--name", self._name, "--config=-"),
+            f"--image=kindest/node:v{programs.KUBERNETES}",
+            f"--kubeconfig={folder.kubeconfig}",
+            stdin=yaml.safe_dump(self.config()),
+            timeout=1200,
+        )
+        self._switch_to_token()
+        for node in self._record.nodes:
+            for name, source in IMAGES.items():
+                inside = ("docker", "exec", self._container(node))
+                run(*inside, "crictl", "pull", source, timeout=600)
+                tags = (f"docker.io/library/{image}" for image in (source, name))
+                run(*inside, "ctr", "--namespace=k8s.io", "images", "tag", "--force", *tags)
+
+    def stop(self) -> None:
+        if containers := self._containers("--all"):
+            run("docker", "rm", "--force", "--volumes", *containers)
+
+    def alive(self) -> bool:
+        return len(self._containers()) > len(self._record.nodes)
+
+    def connect(self, node: str, connected: bool) -> None:
+        iptables = ("docker", "exec", self._container(node), "iptables", "--wait", "--table", "mangle")
+        for rule in CUTS:
+            if succeeds(*iptables, "--check", *rule) == connected:
+                run(*iptables, "--delete" if connected else "--insert", *rule)
+
+    def config(self) -> dict[str, Any]:
+        folder, record = self._folder, self._record
+        # kind writes kubeadm's v1beta3 for this Kubernetes, in which extra arguments are a map.
+        audit = {
+            "extraArgs": {
+                "audit-policy-file": "/audit/policy.yaml",
+                "audit-log-path": "/audit/logs/audit.log",
+            },
+            "extraVolumes": [{"name": "audit", "hostPath": "/audit", "mountPath": "/audit"}],
+        }
+        timings = {"extraArgs": settings.controller_manager_flags(record.default_timings)}
+        cluster = {"kind": "ClusterConfiguration", "apiServer": audit, "controllerManager": timings}
+        audit_mounts = [
+            _mount(folder.state / "audit.yaml", "/audit/policy.yaml"),
+            _mount(folder.logs, "/audit/logs"),
+        ]
+        workers = [
+            {
+                "role": "worker",
+                "extraMounts": [_mount(folder.shared, "/mnt/shared")],
+                "kubeadmConfigPatches": [
+                    json.dumps({"kind": "JoinConfiguration", "nodeRegistration": {"name": node}})
+                ],
+            }
+            for node in record.nodes
+        ]
+        return {
+            "apiVersion": "kind.x-k8s.io/v1alpha4",
+            "kind": "Cluster",
+            "kubeadmConfigPatches": [
+                json.dumps(cluster),
+                json.dumps(settings.kubelet(record.default_timings)),
+            ],
+            "nodes": [{"role": "control-plane", "extraMounts": audit_mounts}, *workers],
+        }
+
+    def _switch_to_token(self) -> None:
+        kubectl = Cluster(self._folder).kubectl
+        account = "sandbox-admin"
+        kubectl("create", "serviceaccount", account, "--namespace=kube-system")
+        grant = ("--clusterrole=cluster-admin", f"--serviceaccount=kube-system:{account}")
+        kubectl("create", "clusterrolebinding", account, *grant)
+        token = kubectl("create", "token", account, "--namespace=kube-system", "--duration=8760h").strip()
+        path = self._folder.kubeconfig
+        cluster = yaml.safe_load(path.read_text())["clusters"][0]["cluster"]
+        settings.write_kubeconfig(path, cluster["server"], cluster["certificate-authority-data"], token)
+
+    def _container(self, node: str) -> str:
+        number = self._record.nodes.index(node) + 1
+        return f"{self._name}-worker{number if number > 1 else ''}"
+
+    def _containers(self, *options: str) -> list[str]:
+        label = f"--filter=label=io.x-k8s.kind.cluster={self._name}"
+        return run("docker", "ps", "--quiet", label, *options).split()
+
+
+def _mount(source: Path, target: str) -> dict[str, str]:
+    return {"hostPath": str(source), "containerPath": target}

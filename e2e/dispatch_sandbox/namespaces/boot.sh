@@ -1,0 +1,41 @@
+# Pid 1 of every machine: `boot.sh SCRIPT CGROUP...`, started in new namespaces, in the state folder.
+set -euo pipefail
+script=$1
+shift
+
+# The pipe closes unanswered if `up` dies before it has recorded this machine.
+read -r _
+exec </dev/null
+umask 022
+
+for cgroup in "$@"; do echo 0 >"$cgroup/cgroup.procs"; done
+echo "$MACHINE" >/proc/sys/kernel/hostname
+
+# Short, fixed paths, because a socket's may not pass 107 bytes. The relative ones work even for a
+# folder under /run, which the tmpfs hides.
+mount --no-mtab -t tmpfs -o mode=755 tmpfs /run
+mkdir /run/{state,shared,kubernetes-programs,debian-programs}
+mount --no-canonicalize --bind . /run/state
+mount --no-canonicalize --bind ../shared /run/shared
+mount --bind "$KUBERNETES_PROGRAMS" /run/kubernetes-programs
+mount --bind "$DEBIAN_PROGRAMS" /run/debian-programs
+cd /run/state
+export PATH=/run/kubernetes-programs/bin:/run/debian-programs/usr/bin:$PATH HOME=/run
+
+# Runs a program in the background, with a log of its own.
+daemon() {
+    local name=$1
+    shift
+    { "$@" >>"/run/state/logs/$MACHINE.$name.log" 2>&1 || echo "$name exited with $?"; } &
+}
+
+wait_for_api() {
+    until kubectl --kubeconfig="$1" get --raw /readyz >/dev/null 2>&1; do
+        # `up` ends the machine if this takes too long; a daemon that has died ends it sooner.
+        [ "$(jobs -pr | wc -l)" -eq "$2" ] || exit 1
+        sleep 0.3
+    done
+}
+
+export -f daemon wait_for_api
+exec unshare --cgroup bash -euo pipefail "$script"

@@ -1,0 +1,119 @@
+"""Writes the credentials and configuration files that the machines' scripts read.
+
+Paths inside the files are as a machine sees them: the state folder is /run/state there, whatever its
+length or spelling on the host.
+"""
+
+import base64
+import json
+import secrets
+from pathlib import Path
+
+from dispatch_sandbox import settings
+from dispatch_sandbox.commands import run
+from dispatch_sandbox.folder import Folder, Record
+from dispatch_sandbox.namespaces import images, network
+
+REGISTRY_PORT = 5000
+
+# No cache plugin and a TTL of zero: a rank's name resolves as soon as its endpoint exists.
+COREFILE = f"""\
+. {{
+    bind {network.DNS_SERVICE}
+    errors
+    kubernetes cluster.local in-addr.arpa {{
+        kubeconfig /run/state/coredns.kubeconfig dispatch-sandbox
+        pods insecure
+        ttl 0
+    }}
+}}
+"""
+
+CONTAINERD = f"""\
+version = 2
+disabled_plugins = ["io.containerd.internal.v1.opt"]
+
+[plugins."io.containerd.grpc.v1.cri"]
+sandbox_image = "{images.PAUSE}"
+restrict_oom_score_adj = true
+disable_hugetlb_controller = true
+# Loading a profile would change the host's kernel.
+disable_apparmor = true
+cni = {{ bin_dir = "/run/kubernetes-programs/lib/cni", conf_dir = "/run/node/cni" }}
+registry = {{ config_path = "/run/state/registries" }}
+"""
+
+
+def write(folder: Folder, record: Record, openssl: Path, api_address: str) -> None:
+    state = folder.state
+    _write_credentials(folder, record, openssl, api_address)
+    (state / "audit.json").write_text(json.dumps(settings.AUDIT_POLICY))
+    (state / "Corefile").write_text(COREFILE)
+    (state / "containerd.toml").write_text(CONTAINERD)
+    # Whichever registry an image names, only ours is asked.
+    for host in ("_default", "docker.io"):
+        (state / "registries" / host).mkdir(parents=True)
+        server = f"http://{network.CONTROL_PLANE}:{REGISTRY_PORT}"
+        (state / "registries" / host / "hosts.toml").write_text(f'server = "{server}"\n[host."{server}"]\n')
+    (state / "kubelet.json").write_text(json.dumps(_kubelet(record.default_timings)))
+    for number, node in enumerate(record.nodes, 1):
+        (state / node / "cni").mkdir(parents=True)
+        (state / node / "cni" / "pods.conflist").write_text(json.dumps(_cni(number)))
+
+
+def _write_credentials(folder: Folder, record: Record, openssl: Path, api_address: str) -> None:
+    """One self-signed certificate serves as authority, server, kubelet client and token signer."""
+    state = folder.state
+    names = [f"IP:{address}" for address in (api_address, network.CONTROL_PLANE, network.API_SERVICE)]
+    names += [f"DNS:kubernetes{suffix}" for suffix in ("", ".default", ".default.svc")]
+    # Loopback too, for a TCP proxy in front of the API server.
+    names += ["DNS:kubernetes.default.svc.cluster.local", "DNS:localhost", "IP:127.0.0.1"]
+    run(
+        *(openssl, "req", "-x509", "-newkey", "rsa:2048", "-noenc", "-days", "3650"),
+        *("-subj", "/CN=dispatch-sandbox", "-keyout", "tls.key", "-out", "tls.crt"),
+        *("-addext", f"subjectAltName={','.join(names)}"),
+        *("-addext", "keyUsage=critical,digitalSignature,keyEncipherment,keyCertSign"),
+        cwd=state,
+    )
+    authority = base64.b64encode((state / "tls.crt").read_bytes()).decode()
+    users = [
+        (folder.kubeconfig, api_address, "admin", "system:masters"),
+        *(
+            (state / f"{name}.kubeconfig", network.CONTROL_PLANE, f"system:{name}", "system:masters")
+            for name in ("kube-controller-manager", "kube-scheduler", "coredns")
+        ),
+        *(
+            (state / f"{node}.kubeconfig", network.CONTROL_PLANE, f"system:node:{node}", "system:nodes")
+            for node in record.nodes
+        ),
+    ]
+    with (state / "tokens.csv").open("w") as tokens:
+        for path, address, user, group in users:
+            token = secrets.token_hex(16)
+            tokens.write(f"{token},{user},{user},{group}\n")
+            settings.write_kubeconfig(path, f"https://{address}:443", authority, token)
+
+
+def _kubelet(default_timings: bool) -> dict[str, object]:
+    return settings.kubelet(default_timings) | {
+        "authentication": {"x509": {"clientCAFile": "/run/state/tls.crt"}, "webhook": {"enabled": False}},
+        "authorization": {"mode": "AlwaysAllow"},
+        "containerRuntimeEndpoint": "unix:///run/containerd/containerd.sock",
+        "cgroupDriver": "cgroupfs",
+        "clusterDNS": [network.DNS_SERVICE],
+        "clusterDomain": "cluster.local",
+        "resolvConf": "",
+        "failSwapOn": False,
+        "makeIPTablesUtilChains": False,
+        "oomScoreAdj": 0,
+        # Should it want a sysctl that node.sh does not mask, it fails instead of changing the host.
+        "protectKernelDefaults": True,
+        "volumePluginDir": "/var/lib/kubelet/volume-plugins",
+        "registryPullQPS": 0,
+        "serializeImagePulls": False,
+    }
+
+
+def _cni(number: int) -> dict[str, object]:
+    addresses = {"type": "host-local", "subnet": network.pod_subnet(number), "routes": [{"dst": "0.0.0.0/0"}]}
+    return {"cniVersion": "0.4.0", "name": "pods", "plugins": [{"type": "ptp", "ipam": addresses}]}

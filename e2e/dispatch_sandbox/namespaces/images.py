@@ -1,0 +1,124 @@
+"""Builds the sandbox's container images from local files, so that no image registry is needed.
+
+The store is laid out for `registry.py`: `blobs/DIGEST`, and `tags/REPOSITORY:TAG` holding a digest.
+"""
+
+import hashlib
+import io
+import json
+import platform
+import re
+import tarfile
+from collections.abc import Callable
+from pathlib import Path
+
+from dispatch_sandbox import programs
+from dispatch_sandbox.commands import SandboxError, run
+
+PAUSE = "sandbox/pause:latest"
+PYTHON = "3.12"
+OCI = "application/vnd.oci.image"
+
+ETC = {
+    "etc/passwd": "root:x:0:0:root:/root:/bin/sh\nnobody:x:65534:65534:nobody:/tmp:/bin/false\n",
+    "etc/group": "root:x:0:\nnogroup:x:65534:\n",
+    "etc/nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
+}
+# The parts of glibc that `ldd busybox` does not show: those loaded to resolve names, and Python's.
+GLIBC = ("nss_dns", "nss_files", "resolv", "m", "dl", "pthread", "rt", "util")
+# Left out of the Python image, which every node unpacks on first use.
+UNUSED = re.compile(r"/(test|idlelib|tkinter|turtledemo|ensurepip|lib2to3|config-[^/]+)$")
+UNUSED_LIBRARIES = ("libpython", "libtcl", "libtk", "libgomp", "libitm", "libquadmath")
+
+
+def store(debian: Path) -> Path:
+    def build(path: Path) -> None:
+        (path / "blobs").mkdir()
+        pause = _layer(path, lambda tar: tar.add(_find(debian, "catatonit"), "pause"))
+        busybox = _layer(path, lambda tar: _add_busybox(tar, _find(debian, "busybox")))
+        python = _layer(path, _add_python)
+        _image(path, PAUSE, [pause], ["/pause", "-P"])
+        _image(path, "library/busybox:latest", [busybox], ["sh"])
+        _image(path, "library/python:sandbox", [busybox, python], ["python3"])
+
+    # This file is the recipe.
+    return programs.cached("images", Path(__file__).read_text() + debian.name, build)
+
+
+def _find(debian: Path, program: str) -> Path:
+    for folder in ("usr/bin", "bin"):
+        if (debian / folder / program).exists():
+            return debian / folder / program
+    raise SandboxError(f"{debian} has no {program}")
+
+
+def _add_busybox(tar: tarfile.TarFile, busybox: Path) -> None:
+    """The dynamic build with the host's glibc, because the static one cannot resolve names."""
+    for folder in ("bin", "etc", "root", "home", "usr", "usr/bin", "var", "tmp", "var/tmp"):
+        _add(tar, folder, tarfile.DIRTYPE, 0o1777 if folder.endswith("tmp") else 0o755)
+    for name, text in ETC.items():
+        _add(tar, name, tarfile.REGTYPE, 0o644, content=text.encode())
+    tar.add(busybox, "bin/busybox")
+    applets = {f"bin/{applet}" for applet in run(busybox, "--list").split()} - {"bin/busybox"}
+    for name in [*sorted(applets), "usr/bin/env"]:
+        _add(tar, name, tarfile.SYMTYPE, 0o777, target="/bin/busybox")
+    libraries = {Path(path) for path in re.findall(r"(/\S+) \(0x", run("ldd", busybox))}
+    glibc = next(path.parent for path in libraries if path.name.startswith("libc.so"))
+    libraries |= {path for name in GLIBC for path in glibc.glob(f"lib{name}.so.[0-9]")}
+    for library in sorted(libraries):
+        tar.add(library.resolve(), str(library))
+
+
+def _add_python(tar: tarfile.TarFile) -> None:
+    prefix = programs.from_conda_forge("python", f"python={PYTHON}")
+    python, library = f"bin/python{PYTHON}", f"lib/python{PYTHON}"
+    # Bytecode that is valid whatever the files' times, or every container would compile it again.
+    options = ("-qf", "-j0", "--invalidation-mode=unchecked-hash", "-x", "/(test|lib2to3|idlelib)/")
+    run(prefix / python, "-I", "-m", "compileall", *options, prefix / library)
+    shared = [
+        f"lib/{path.name}" for path in prefix.glob("lib/*.so*") if not path.name.startswith(UNUSED_LIBRARIES)
+    ]
+    for name in (python, library, *sorted(shared)):
+        tar.add(prefix / name, f"usr/local/{name}", filter=lambda e: None if UNUSED.search(e.name) else e)
+    for name in ("python", "python3"):
+        _add(tar, f"usr/local/bin/{name}", tarfile.SYMTYPE, 0o777, target=f"python{PYTHON}")
+
+
+def _add(
+    tar: tarfile.TarFile, name: str, kind: bytes, mode: int, content: bytes = b"", target: str = ""
+) -> None:
+    entry = tarfile.TarInfo(name)
+    entry.type, entry.mode, entry.size, entry.linkname = kind, mode, len(content), target
+    tar.addfile(entry, io.BytesIO(content))
+
+
+def _layer(path: Path, fill: Callable[[tarfile.TarFile], None]) -> dict[str, object]:
+    content = io.BytesIO()
+    with tarfile.open(fileobj=content, mode="w") as tar:
+        fill(tar)
+    return _blob(path, f"{OCI}.layer.v1.tar", content.getvalue())
+
+
+def _image(path: Path, name: str, layers: list[dict[str, object]], command: list[str]) -> None:
+    config = {
+        "os": "linux",
+        "architecture": {"x86_64": "amd64", "aarch64": "arm64"}.get(platform.machine(), platform.machine()),
+        "config": {"Cmd": command, "Env": ["PATH=/usr/local/bin:/usr/bin:/bin"]},
+        "rootfs": {"type": "layers", "diff_ids": [layer["digest"] for layer in layers]},
+    }
+    media_type = f"{OCI}.manifest.v1+json"
+    manifest = {
+        "schemaVersion": 2,
+        "mediaType": media_type,
+        "config": _blob(path, f"{OCI}.config.v1+json", json.dumps(config).encode()),
+        "layers": layers,
+    }
+    tag = path / "tags" / name
+    tag.parent.mkdir(parents=True, exist_ok=True)
+    tag.write_text(str(_blob(path, media_type, json.dumps(manifest).encode())["digest"]))
+
+
+def _blob(path: Path, media_type: str, content: bytes) -> dict[str, object]:
+    digest = f"sha256:{hashlib.sha256(content).hexdigest()}"
+    (path / "blobs" / digest).write_bytes(content)
+    return {"mediaType": media_type, "digest": digest, "size": len(content)}

@@ -1,0 +1,85 @@
+"""Starts and ends machines by recorded process id, never by name."""
+
+import contextlib
+import os
+import select
+import signal
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+
+from dispatch_sandbox.commands import SandboxError, wait_until
+from dispatch_sandbox.folder import ProcessId
+
+SCRIPTS = Path(__file__).parent
+UNSHARE = ("unshare", "--net", "--mount", "--uts", "--ipc", "--pid", "--fork", "--kill-child", "--mount-proc")
+
+# Machines that this process started, which it must reap if it also ends them.
+_children: dict[int, subprocess.Popen[bytes]] = {}
+
+
+@contextlib.contextmanager
+def booting(
+    script: str, cgroups: list[Path], environment: dict[str, str], cwd: Path, log: Path
+) -> Iterator[ProcessId]:
+    """Makes a machine's namespaces, and runs its script only once the block has finished.
+
+    Until then the machine waits on a pipe, and exits if that closes. So if we are killed before
+    the block has recorded the id, nothing is left running.
+    """
+    gate, release = os.pipe()
+    with os.fdopen(release, "wb", buffering=0) as releasing:
+        with os.fdopen(gate, "rb") as waiting, log.open("ab") as output:
+            child = subprocess.Popen(
+                [*UNSHARE, "bash", SCRIPTS / "boot.sh", SCRIPTS / script, *cgroups],
+                stdin=waiting,
+                stdout=output,
+                stderr=output,
+                cwd=cwd,
+                env=environment,
+                start_new_session=True,
+            )
+        _children[child.pid] = child
+        wait_until(lambda: child.poll() is not None or _has_own_network(child.pid), "new namespaces")
+        started = _started(child.pid)
+        if started is None:
+            raise SandboxError(f"cannot make namespaces: {log.read_text().strip()}")
+        yield ProcessId(pid=child.pid, started=started)
+        releasing.write(b"go\n")
+
+
+def alive(process: ProcessId) -> bool:
+    return _started(process.pid) == process.started
+
+
+def end(process: ProcessId) -> None:
+    """Kills `unshare`, which takes the machine's pid 1 with it, and so every process of the machine."""
+    with contextlib.suppress(ProcessLookupError, FileNotFoundError):
+        if alive(process):
+            # The descriptor pins the process, so its pid cannot be reused between the check and the signal.
+            descriptor = os.pidfd_open(process.pid)
+            try:
+                if alive(process):
+                    signal.pidfd_send_signal(descriptor, signal.SIGKILL)
+                    select.select([descriptor], [], [], 30)
+            finally:
+                os.close(descriptor)
+    if child := _children.pop(process.pid, None):
+        child.poll()
+
+
+def _started(pid: int) -> str | None:
+    try:
+        # The command's name, in brackets, may hold spaces. After it come the state and, 20th, the start time.
+        fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    except (FileNotFoundError, ProcessLookupError):
+        return None
+    boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    return None if fields[0] == "Z" else f"{boot}/{fields[19]}"
+
+
+def _has_own_network(pid: int) -> bool:
+    try:
+        return Path(f"/proc/{pid}/ns/net").readlink() != Path("/proc/self/ns/net").readlink()
+    except OSError:
+        return False

@@ -1,0 +1,106 @@
+"""The cluster's network: a bridge in the control plane's namespace, with no route out.
+
+Only one /30 link appears on the host. Every other address is private to the sandbox's namespaces,
+so all sandboxes use the same ones.
+"""
+
+import json
+from ipaddress import IPv4Network
+
+from dispatch_sandbox.commands import SandboxError, run, succeeds
+from dispatch_sandbox.folder import ProcessId
+
+CONTROL_PLANE = "10.200.0.254"
+SERVICES = "10.96.0.0/16"
+API_SERVICE = "10.96.0.1"
+DNS_SERVICE = "10.96.0.10"
+# Reserved for network testing (RFC 2544), so unlikely to shadow anything that the host needs.
+HOST_LINKS = IPv4Network("198.19.192.0/22")
+
+
+def node_address(number: int) -> str:
+    return f"10.200.0.{number}"
+
+
+def pod_subnet(number: int) -> str:
+    return f"10.244.{number}.0/24"
+
+
+def wire_control_plane(control: ProcessId, nodes: int) -> None:
+    _ip(
+        control,
+        "link set lo up",
+        "link add cluster type bridge",
+        # A bridge otherwise takes its lowest port's address, which changes as nodes join.
+        "link set cluster address 02:00:00:00:00:fe up",
+        f"address add {CONTROL_PLANE}/24 dev cluster",
+        # There is no kube-proxy: the two Services that every pod expects are plain addresses.
+        f"address add {API_SERVICE}/32 dev cluster",
+        f"address add {DNS_SERVICE}/32 dev cluster",
+        *(_route_to_pods(number) for number in range(1, nodes + 1)),
+    )
+
+
+def wire_node(control: ProcessId, node: ProcessId, name: str, number: int, nodes: int) -> None:
+    _ip(
+        control,
+        f"link add {name} type veth peer name eth0 netns {node.pid}",
+        f"link set {name} master cluster up",
+    )
+    _ip(
+        node,
+        "link set lo up",
+        "link set eth0 up",
+        f"address add {node_address(number)}/24 dev eth0",
+        *(f"route add {service} via {CONTROL_PLANE}" for service in (API_SERVICE, DNS_SERVICE)),
+        *(_route_to_pods(other) for other in range(1, nodes + 1) if other != number),
+    )
+
+
+def set_link(control: ProcessId, node: str, connected: bool) -> None:
+    # The bridge's end, because the node would lose its routes with its own.
+    _ip(control, f"link set {node} {'up' if connected else 'down'}")
+
+
+def link_to_host(control: ProcessId, sandbox_id: str) -> str:
+    """Joins the control plane to the host on a free subnet, and returns its address there."""
+    routes = json.loads(run("ip", "-json", "-4", "route", "show", "table", "all") or "[]")
+    routed = [IPv4Network(route["dst"]) for route in routes if route["dst"] != "default"]
+    for slot, subnet in enumerate(HOST_LINKS.subnets(new_prefix=30)):
+        # Wider routes, such as a VPN's, are only a default by another name.
+        if any(subnet.overlaps(other) for other in routed if other.prefixlen >= HOST_LINKS.prefixlen):
+            continue
+        # The name stands for the subnet, so the kernel settles a race between two sandboxes.
+        name = f"dispatch{slot}"
+        link = f"link add {name} address {_mac(sandbox_id)} type veth peer name host netns {control.pid}"
+        try:
+            _ip(None, link)
+        except SandboxError as error:
+            if "File exists" in str(error):
+                continue
+            raise
+        outer, inner = subnet.hosts()
+        _ip(None, f"address add {outer}/30 dev {name}", f"link set {name} up")
+        _ip(control, f"address add {inner}/30 dev host", "link set host up")
+        return str(inner)
+    raise SandboxError(f"no subnet of {HOST_LINKS} is free for the link to the API server")
+
+
+def unlinked_from_host(sandbox_id: str) -> bool:
+    """Deletes our link, known by its address. The kernel would too, but some time after `down`."""
+    links = json.loads(run("ip", "-json", "link", "show"))
+    ours = [link["ifname"] for link in links if link.get("address") == _mac(sandbox_id)]
+    return all(succeeds("ip", "link", "delete", name) for name in ours)
+
+
+def _mac(sandbox_id: str) -> str:
+    return bytes.fromhex(f"02{sandbox_id}").hex(":")
+
+
+def _route_to_pods(number: int) -> str:
+    return f"route add {pod_subnet(number)} via {node_address(number)}"
+
+
+def _ip(machine: ProcessId | None, *commands: str) -> None:
+    enter = ("nsenter", f"--net=/proc/{machine.pid}/ns/net") if machine else ()
+    run(*enter, "ip", "-batch", "-", stdin="\n".join(commands) + "\n")

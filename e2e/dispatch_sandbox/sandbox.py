@@ -1,0 +1,142 @@
+"""The one interface to a sandbox, for the command line and for tests.
+
+All state is in the folder, so any process can pick up a sandbox that another started.
+"""
+
+import logging
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from dispatch_sandbox.cluster import Cluster
+from dispatch_sandbox.commands import SandboxError, wait_until
+from dispatch_sandbox.folder import Folder, ProviderName, Record
+from dispatch_sandbox.kind import Kind
+from dispatch_sandbox.namespaces.provider import Namespaces
+from dispatch_sandbox.provider import Provider
+
+MAX_NODES = 32
+PROVIDERS: dict[ProviderName, type[Provider]] = {"kind": Kind, "namespaces": Namespaces}
+
+log = logging.getLogger(__name__)
+
+
+def choose_provider() -> ProviderName:
+    """The first provider that can run here, or the one that DISPATCH_SANDBOX_PROVIDER names."""
+    wanted = os.environ.get("DISPATCH_SANDBOX_PROVIDER")
+    if wanted and wanted not in PROVIDERS:
+        raise SandboxError(f"DISPATCH_SANDBOX_PROVIDER is {wanted!r}; choose from {', '.join(PROVIDERS)}")
+    obstacles = []
+    for name, provider in PROVIDERS.items():
+        if wanted and name != wanted:
+            continue
+        if (obstacle := provider.obstacle()) is None:
+            return name
+        obstacles.append(f"\n  {name}: {obstacle}")
+    raise SandboxError("no provider can start a cluster here." + "".join(obstacles))
+
+
+class Sandbox:
+    def __init__(self, dir: str | os.PathLike[str] = ".sandbox") -> None:
+        self._folder = Folder(Path(dir).resolve())
+        self._cluster = Cluster(self._folder)
+        self.dir = self._folder.path
+        self.kubeconfig = self._folder.kubeconfig
+        self.kubectl = self._folder.kubectl
+        self.shared = self._folder.shared
+        self.logs = self._folder.logs
+        self.audit_log = self._folder.audit_log
+
+    @property
+    def running(self) -> bool:
+        record = self._folder.load()
+        return record is not None and record.ready and self._provider(record).alive()
+
+    @property
+    def nodes(self) -> list[str]:
+        record = self._folder.load()
+        return record.nodes if record else []
+
+    def up(self, nodes: int = 2, *, default_timings: bool = False) -> bool:
+        """Starts the cluster. If it already runs as asked, only applies the CRDs again and returns False."""
+        if not 1 <= nodes <= MAX_NODES:
+            raise SandboxError(f"a sandbox has 1 to {MAX_NODES} nodes, not {nodes}")
+        if self.dir.exists() and not self.dir.is_dir():
+            raise SandboxError(f"{self.dir} is not a folder")
+        self.dir.mkdir(parents=True, exist_ok=True)
+        with self._folder.locked():
+            record = self._folder.load()
+            if record and self.running:
+                self._refresh(record, nodes, default_timings)
+                return False
+            if record:
+                log.info("Removing what is left of an earlier sandbox")
+                self._remove()
+            names = [f"node-{number}" for number in range(1, nodes + 1)]
+            self._start(Record(provider=choose_provider(), nodes=names, default_timings=default_timings))
+            return True
+
+    def down(self) -> bool:
+        """Removes the cluster, in whatever state it is. Returns False if there was none."""
+        if not self.dir.is_dir():
+            return False
+        with self._folder.locked():
+            return self._remove()
+
+    def partition(self, node: str) -> None:
+        """Cuts the node off at once. Its processes go on, and still reach `/mnt/shared`."""
+        self._connect(node, False)
+
+    def heal(self, node: str) -> None:
+        """Reconnects the node at once. It turns Ready again at its next heartbeat."""
+        self._connect(node, True)
+
+    def _provider(self, record: Record) -> Provider:
+        return PROVIDERS[record.provider](self._folder, record)
+
+    def _start(self, record: Record) -> None:
+        provider = self._provider(record)
+
+        def wait_for(what: str, condition: Callable[[], bool]) -> None:
+            wait_until(lambda: condition() or not provider.alive(), what, timeout=180, every=0.25)
+            if not provider.alive():
+                raise SandboxError(f"the cluster stopped while waiting for {what}")
+
+        self._folder.claim(record)
+        try:
+            provider.start()
+            wait_for("the API server", self._cluster.answers)
+            self._cluster.apply_crds()
+            wait_for("the CRDs", self._cluster.crds_established)
+            wait_for("the nodes", lambda: self._cluster.takes_pods(record.nodes))
+        except SandboxError as error:
+            provider.stop()
+            raise SandboxError(f"{error}\nLogs stay in {self.logs} until the next `up` or `down`.") from error
+        except BaseException:
+            self._remove()
+            raise
+        record.ready = True
+        self._folder.save(record)
+
+    def _refresh(self, record: Record, nodes: int, default_timings: bool) -> None:
+        if (len(record.nodes), record.default_timings) != (nodes, default_timings):
+            options = f"--nodes {len(record.nodes)}" + " --default-timings" * record.default_timings
+            raise SandboxError(f"a sandbox already runs in {self.dir} with {options}; take it down first")
+        self._cluster.apply_crds()
+        wait_until(self._cluster.crds_established, "the CRDs", every=0.25)
+
+    def _remove(self) -> bool:
+        record = self._folder.load()
+        if record is None:
+            return False
+        self._provider(record).stop()
+        self._folder.clear()
+        return True
+
+    def _connect(self, node: str, connected: bool) -> None:
+        record = self._folder.load()
+        if record is None or not self.running:
+            raise SandboxError(f"no sandbox runs in {self.dir}; start one with `dispatch-sandbox up`")
+        if node not in record.nodes:
+            raise SandboxError(f"there is no node {node!r}; the nodes are {', '.join(record.nodes)}")
+        self._provider(record).connect(node, connected)
