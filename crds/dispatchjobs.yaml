@@ -1,0 +1,1430 @@
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: dispatchjobs.dispatch-operator.dev
+spec:
+  group: dispatch-operator.dev
+  names:
+    categories:
+    - dispatch
+    kind: DispatchJob
+    plural: dispatchjobs
+    shortNames:
+    - dj
+    singular: dispatchjob
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.plan.resolved.backend.name
+      name: Backend
+      type: string
+    - jsonPath: .status.outcome.cause
+      name: Cause
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Escalated")].status
+      name: Escalated
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Settled")].status
+      name: Settled
+      priority: 1
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A batch or training job, with a plan for each way that it can fail.
+        properties:
+          apiVersion:
+            description: The API group and version.
+            type: string
+          kind:
+            description: The kind of resource.
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: What is asked for.
+            properties:
+              after:
+                description: DispatchJobs in this namespace that must succeed first.
+                items:
+                  maxLength: 253
+                  type: string
+                maxItems: 32
+                type: array
+              answers:
+                description: Answers to holds and escalations. Each is final once it is recorded in status.
+                items:
+                  properties:
+                    action:
+                      description: release ends a hold and resubmits. abandon stops waiting for what an escalation
+                        names. give-up fails the job. ack marks an escalation as seen.
+                      enum:
+                      - release
+                      - abandon
+                      - give-up
+                      - ack
+                      type: string
+                    id:
+                      description: Any name that no earlier answer to this job had. Each id is acted on once.
+                      maxLength: 63
+                      type: string
+                    note:
+                      description: Why, for the record.
+                      maxLength: 1024
+                      type: string
+                    target:
+                      description: For release, status.hold.instance. For abandon and ack, an escalation's id.
+                      maxLength: 512
+                      type: string
+                  required:
+                  - id
+                  - action
+                  type: object
+                maxItems: 100
+                type: array
+                x-kubernetes-list-map-keys:
+                - id
+                x-kubernetes-list-type: map
+              backend:
+                description: 'Where the job runs: pods, or the name of a DispatchBackend. Default: pods.'
+                maxLength: 253
+                type: string
+              cancel:
+                description: Stops the job. Final once it is recorded in status.
+                type: boolean
+              checkpoint:
+                description: Where executions keep checkpoints.
+                properties:
+                  claimName:
+                    description: The PersistentVolumeClaim that holds the checkpoints.
+                    maxLength: 253
+                    type: string
+                  keep:
+                    description: 'How many published checkpoints to keep. Default: 3.'
+                    type: integer
+                  mode:
+                    description: 'isolated: each execution writes to its own folder and publishes what is finished.
+                      shared: all write to one folder, so every resubmit, restart and requeue rule takes effect
+                      as a hold. Default: isolated.'
+                    enum:
+                    - isolated
+                    - shared
+                    type: string
+                  path:
+                    description: 'Instead of a volume, on a scheduler outside Kubernetes: a folder on its shared
+                      file system.'
+                    maxLength: 4096
+                    type: string
+                  resumeFrom:
+                    description: The UID of another job, whose last checkpoint on the same volume this one starts
+                      from.
+                    maxLength: 36
+                    type: string
+                  volume:
+                    description: 'Instead of claimName: the name of a volume in pod.spec.volumes.'
+                    maxLength: 253
+                    type: string
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              cleanupDeadline:
+                description: 'How long a finished job may stay unsettled before it escalates. Default: 30m.'
+                x-kubernetes-int-or-string: true
+              command:
+                description: The program and its arguments. They reach the process byte for byte; no shell reads
+                  them.
+                items:
+                  maxLength: 131000
+                  type: string
+                maxItems: 4096
+                type: array
+              env:
+                additionalProperties:
+                  maxLength: 131000
+                  type: string
+                description: Environment variables with literal values. Secrets come through pod.
+                maxProperties: 1024
+                type: object
+              hangTimeout:
+                description: How long all ranks may go without a line of output or a heartbeat. Past it the cause
+                  is hung.
+                x-kubernetes-int-or-string: true
+              image:
+                description: The container image.
+                maxLength: 512
+                type: string
+              launchLimit:
+                description: 'How long a rank that has a node may take to start. Past it the cause is launch-failed.
+                  Default: 15m.'
+                x-kubernetes-int-or-string: true
+              nodeLostAfter:
+                description: 'How long a rank''s node may be not Ready. Past it the cause is node-lost. Default:
+                  30s.'
+                x-kubernetes-int-or-string: true
+              nodes:
+                description: 'How many ranks run together, one pod each. Default: 1.'
+                type: integer
+              output:
+                description: What you rely on the job's output for. The plan checks it against the backend.
+                properties:
+                  follow:
+                    description: It must be readable as it is written.
+                    type: boolean
+                  read:
+                    description: 'The job''s output must be readable. Default: true.'
+                    type: boolean
+                  retain:
+                    description: It must outlive the execution that wrote it.
+                    type: boolean
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              planOnly:
+                description: Plan, and create nothing until this is removed.
+                type: boolean
+              pod:
+                description: A PodTemplateSpec, merged with the operator's own. The job's container is named main.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              policy:
+                description: Which failures the job recovers from, and how.
+                properties:
+                  acceptUnenforced:
+                    description: Rules that may be left with nobody to carry them out. Their causes then fail the
+                      job.
+                    items:
+                      x-kubernetes-int-or-string: true
+                    maxItems: 20
+                    type: array
+                  acceptUnverified:
+                    description: Rules to take on trust where the backend cannot say whether it can perform their
+                      action.
+                    items:
+                      properties:
+                        enforcer:
+                          description: Who is to carry the rule out.
+                          enum:
+                          - backend
+                          - supervisor
+                          - nobody
+                          type: string
+                        rule:
+                          description: The rule's number or name.
+                          x-kubernetes-int-or-string: true
+                      required:
+                      - rule
+                      - enforcer
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    maxItems: 20
+                    type: array
+                  rules:
+                    description: Rules, numbered from 0. An execution that ends with a cause that none covers fails
+                      the job.
+                    items:
+                      properties:
+                        action:
+                          description: 'resubmit: submit anew. restart: run again on the same nodes. requeue: back
+                            to the scheduler''s queue. hold: wait for a person. escalate: fail the job and call
+                            a person.'
+                          enum:
+                          - resubmit
+                          - restart
+                          - requeue
+                          - hold
+                          - escalate
+                          type: string
+                        avoidNodes:
+                          description: 'With resubmit: keep later submissions off the node on which the loss began.'
+                          type: boolean
+                        backoff:
+                          description: How long to wait after the loss before running again.
+                          x-kubernetes-int-or-string: true
+                        budget:
+                          description: How often the rule may act. Required on resubmit, restart and requeue.
+                          type: integer
+                        causes:
+                          description: The causes that the rule covers. Each may be covered once; none and cancelled
+                            never.
+                          items:
+                            enum:
+                            - none
+                            - preempted
+                            - node-lost
+                            - out-of-memory
+                            - time-limit
+                            - non-zero-exit
+                            - launch-failed
+                            - no-capacity
+                            - requeued
+                            - unknown
+                            - hung
+                            - cancelled
+                            type: string
+                          maxItems: 12
+                          type: array
+                        exitCodes:
+                          description: Narrows non-zero-exit to these codes. A rule without it takes the codes that
+                            no other rule names.
+                          items:
+                            type: integer
+                          maxItems: 64
+                          type: array
+                        grow:
+                          description: 'With resubmit: ask for more each time.'
+                          properties:
+                            memory:
+                              description: Raises resources.memory.
+                              properties:
+                                percent:
+                                  description: How much to add each time, as a percentage of the last request.
+                                  type: integer
+                                upTo:
+                                  description: The most that the job will ask for.
+                                  x-kubernetes-preserve-unknown-fields: true
+                              required:
+                              - percent
+                              - upTo
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            timeLimit:
+                              description: Raises timeLimit.
+                              properties:
+                                percent:
+                                  description: How much to add each time, as a percentage of the last limit.
+                                  type: integer
+                                upTo:
+                                  description: The longest limit that the job will get.
+                                  x-kubernetes-int-or-string: true
+                              required:
+                              - percent
+                              - upTo
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        holdFor:
+                          description: 'How long a hold may last before it escalates. Required on hold and with
+                            whenSpent: hold.'
+                          x-kubernetes-int-or-string: true
+                        name:
+                          description: A name that the accept lists take in place of the rule's number.
+                          maxLength: 63
+                          type: string
+                        whenSpent:
+                          description: 'What follows a loss once the budget is spent. Default: fail.'
+                          enum:
+                          - fail
+                          - hold
+                          type: string
+                      required:
+                      - causes
+                      - action
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    maxItems: 20
+                    type: array
+                  supervisor:
+                    description: 'Whether the operator may carry out rules. If false, it still submits, records
+                      and escalates. Default: true.'
+                    type: boolean
+                  unmatched:
+                    description: 'What becomes of an attempt that is still unresolved at unresolvedAge: presumed
+                      absent, or escalated. Default: presume-absent.'
+                    enum:
+                    - presume-absent
+                    - manual
+                    type: string
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              priority:
+                description: A PriorityClass.
+                maxLength: 512
+                type: string
+              queue:
+                description: The scheduler's queue.
+                maxLength: 512
+                type: string
+              queueLimit:
+                description: How long a rank may wait for a node. Past it the cause is no-capacity.
+                x-kubernetes-int-or-string: true
+              resources:
+                description: What each rank needs.
+                properties:
+                  cpu:
+                    description: Cores requested for each node, such as 2 or 500m.
+                    x-kubernetes-preserve-unknown-fields: true
+                  gpuResource:
+                    description: 'The name under which the cluster offers GPUs. Default: nvidia.com/gpu.'
+                    maxLength: 512
+                    type: string
+                  gpus:
+                    description: GPUs for each node.
+                    type: integer
+                  memory:
+                    description: Memory for each node, such as 4Gi. It is both the request and the limit.
+                    x-kubernetes-preserve-unknown-fields: true
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              setup:
+                description: Shell lines that run before the command, in its environment. The first that fails ends
+                  the rank.
+                items:
+                  maxLength: 131000
+                  type: string
+                maxItems: 256
+                type: array
+              submit:
+                description: How a submission is retried when the scheduler refuses it for now, or does not answer.
+                properties:
+                  factor:
+                    description: 'What each wait is multiplied by to give the next. Default: 2.'
+                    type: number
+                  firstWait:
+                    description: 'The wait before the first retry. Default: 10s.'
+                    x-kubernetes-int-or-string: true
+                  maxRetries:
+                    description: 'How many attempts may follow a submission''s first, after temporary refusals or
+                      no answer. Default: 10.'
+                    type: integer
+                  maxWait:
+                    description: The longest wait.
+                    x-kubernetes-int-or-string: true
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              timeLimit:
+                description: How long an execution may run, from the start of its first rank. Past it the cause
+                  is time-limit.
+                x-kubernetes-int-or-string: true
+              unresolvedAge:
+                description: 'How long an attempt that got no answer is looked for before policy.unmatched applies.
+                  Default: 10m.'
+                x-kubernetes-int-or-string: true
+              workingDir:
+                description: The folder in which the command starts.
+                maxLength: 4096
+                type: string
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+          status:
+            default:
+              observedGeneration: -1
+            description: What the operator has recorded.
+            properties:
+              answers:
+                description: Every answer, and what came of it.
+                items:
+                  properties:
+                    action:
+                      description: What it asked for.
+                      enum:
+                      - release
+                      - abandon
+                      - give-up
+                      - ack
+                      type: string
+                    detail:
+                      description: Why it was ignored.
+                      type: string
+                    id:
+                      description: The answer's id in spec.answers.
+                      type: string
+                    note:
+                      description: Its note.
+                      type: string
+                    recordedAt:
+                      description: When it was recorded.
+                      format: date-time
+                      type: string
+                    result:
+                      description: Whether it changed anything.
+                      enum:
+                      - applied
+                      - ignored
+                      type: string
+                    target:
+                      description: What it named.
+                      type: string
+                  required:
+                  - id
+                  - action
+                  - result
+                  - recordedAt
+                  type: object
+                type: array
+              budgets:
+                description: How much of each rule's budget is spent.
+                items:
+                  properties:
+                    rule:
+                      description: The rule's number.
+                      type: integer
+                    spent:
+                      description: How often it has acted.
+                      type: integer
+                  required:
+                  - rule
+                  - spent
+                  type: object
+                type: array
+              cancelledAt:
+                description: When the cancel was recorded.
+                format: date-time
+                type: string
+              conditions:
+                description: Planned, Held, Escalated, Complete, Failed and Settled; and one of Ready, Reconciling
+                  and Stalled.
+                items:
+                  properties:
+                    lastTransitionTime:
+                      description: When its status last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      description: Why, in a sentence.
+                      type: string
+                    reason:
+                      description: Why, in one word.
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - 'True'
+                      - 'False'
+                      type: string
+                    type:
+                      description: What the condition is about.
+                      type: string
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - lastTransitionTime
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              dependencies:
+                description: The jobs that must succeed first.
+                items:
+                  properties:
+                    name:
+                      description: A job named in spec.after.
+                      type: string
+                    succeeded:
+                      description: Whether it was seen to succeed.
+                      type: boolean
+                    uid:
+                      description: The UID that the name is bound to. Absent while no such job exists.
+                      type: string
+                  required:
+                  - name
+                  type: object
+                type: array
+              escalations:
+                description: Every call for a person.
+                items:
+                  properties:
+                    abandoned:
+                      description: Whether a person said to stop waiting for what it names.
+                      type: boolean
+                    ackedAt:
+                      description: When a person acknowledged or abandoned it.
+                      format: date-time
+                      type: string
+                    announcedAt:
+                      description: When its Warning Event was stored.
+                      format: date-time
+                      type: string
+                    committedAt:
+                      description: When it was committed.
+                      format: date-time
+                      type: string
+                    deliveredAt:
+                      description: When the operator's delivery target took it. Empty if there is no target.
+                      format: date-time
+                      type: string
+                    detail:
+                      description: What happened, and the command that answers it.
+                      type: string
+                    id:
+                      description: Its kind and subject. Each id is committed once.
+                      type: string
+                    overtakenAt:
+                      description: When what it reports stopped being true.
+                      format: date-time
+                      type: string
+                  required:
+                  - detail
+                  - id
+                  - committedAt
+                  type: object
+                type: array
+              executions:
+                description: The latest executions.
+                items:
+                  properties:
+                    aliveAt:
+                      description: 'With hangTimeout: its latest known sign of life.'
+                      format: date-time
+                      type: string
+                    attempt:
+                      description: The attempt whose objects run it.
+                      type: integer
+                    cause:
+                      description: Why it ended; none means success. Absent while it has not ended.
+                      enum:
+                      - none
+                      - preempted
+                      - node-lost
+                      - out-of-memory
+                      - time-limit
+                      - non-zero-exit
+                      - launch-failed
+                      - no-capacity
+                      - requeued
+                      - unknown
+                      - hung
+                      - cancelled
+                      type: string
+                    detail:
+                      description: What happened, and the end of that rank's output.
+                      type: string
+                    endedAt:
+                      description: When it ended.
+                      format: date-time
+                      type: string
+                    epoch:
+                      description: Its DISPATCH_EPOCH.
+                      type: integer
+                    exitCode:
+                      description: The exit code of the rank that ended it.
+                      type: integer
+                    id:
+                      description: Its DISPATCH_ATTEMPT.
+                      type: string
+                    node:
+                      description: That rank's node.
+                      type: string
+                    object:
+                      description: That rank's object.
+                      type: string
+                    openedAt:
+                      description: When all of its objects were first seen open.
+                      format: date-time
+                      type: string
+                    provisional:
+                      description: A non-zero exit that stands as the cause unless a peer turns out to have been
+                        lost.
+                      properties:
+                        cause:
+                          description: Why it ended; none means success. Absent while it has not ended.
+                          enum:
+                          - none
+                          - preempted
+                          - node-lost
+                          - out-of-memory
+                          - time-limit
+                          - non-zero-exit
+                          - launch-failed
+                          - no-capacity
+                          - requeued
+                          - unknown
+                          - hung
+                          - cancelled
+                          type: string
+                        detail:
+                          description: What happened, and the end of that rank's output.
+                          type: string
+                        endedAt:
+                          description: When it ended.
+                          format: date-time
+                          type: string
+                        exitCode:
+                          description: The exit code of the rank that ended it.
+                          type: integer
+                        node:
+                          description: That rank's node.
+                          type: string
+                        object:
+                          description: That rank's object.
+                          type: string
+                        rank:
+                          description: That rank.
+                          type: integer
+                      type: object
+                    rank:
+                      description: That rank.
+                      type: integer
+                    startedAt:
+                      description: When its first rank started.
+                      format: date-time
+                      type: string
+                    submission:
+                      description: The submission that it belongs to.
+                      type: integer
+                  required:
+                  - id
+                  - epoch
+                  - submission
+                  - attempt
+                  type: object
+                type: array
+              folded:
+                description: Counts of the history that is no longer listed.
+                properties:
+                  attempts:
+                    description: How many old attempts are no longer listed.
+                    type: integer
+                  executions:
+                    additionalProperties:
+                      type: integer
+                    description: How many old executions are no longer listed, by cause.
+                    type: object
+                  submissions:
+                    description: How many old submissions are no longer listed.
+                    type: integer
+                type: object
+              hold:
+                description: The hold in force.
+                properties:
+                  announcedAt:
+                    description: When its Warning Event was stored.
+                    format: date-time
+                    type: string
+                  cause:
+                    description: The cause that led to it.
+                    enum:
+                    - none
+                    - preempted
+                    - node-lost
+                    - out-of-memory
+                    - time-limit
+                    - non-zero-exit
+                    - launch-failed
+                    - no-capacity
+                    - requeued
+                    - unknown
+                    - hung
+                    - cancelled
+                    type: string
+                  deadline:
+                    description: When it escalates. The hold stays after that.
+                    format: date-time
+                    type: string
+                  deliveredAt:
+                    description: When the operator's delivery target took it. Empty if there is no target.
+                    format: date-time
+                    type: string
+                  detail:
+                    description: What happened, and the command that answers it.
+                    type: string
+                  instance:
+                    description: The target to name in a release.
+                    type: string
+                  rule:
+                    description: The rule that led to it.
+                    type: integer
+                required:
+                - detail
+                - instance
+                - cause
+                - rule
+                - deadline
+                type: object
+              message:
+                description: What the job is doing or waiting for, and until when.
+                type: string
+              observedGeneration:
+                default: -1
+                description: The generation of the spec that this status describes.
+                type: integer
+              outcome:
+                description: How the job ended. It never changes.
+                properties:
+                  at:
+                    description: When the outcome was recorded.
+                    format: date-time
+                    type: string
+                  cause:
+                    description: Why.
+                    enum:
+                    - none
+                    - preempted
+                    - node-lost
+                    - out-of-memory
+                    - time-limit
+                    - non-zero-exit
+                    - launch-failed
+                    - no-capacity
+                    - requeued
+                    - unknown
+                    - hung
+                    - cancelled
+                    type: string
+                  detail:
+                    description: Why, in words.
+                    type: string
+                  result:
+                    description: How the job ended.
+                    enum:
+                    - succeeded
+                    - failed
+                    - cancelled
+                    type: string
+                required:
+                - result
+                - cause
+                - detail
+                - at
+                type: object
+              phase:
+                description: Where the job stands.
+                enum:
+                - Refused
+                - Planned
+                - Waiting
+                - Submitting
+                - Queued
+                - Running
+                - Recovering
+                - Held
+                - Succeeded
+                - Failed
+                - Cancelled
+                type: string
+              plan:
+                description: Who recovers from which failure. It is stored before anything is created.
+                properties:
+                  checkpoint:
+                    description: How checkpoints are kept.
+                    enum:
+                    - isolated
+                    - shared
+                    - none
+                    type: string
+                  identityWeakened:
+                    description: Why two runs could share one DISPATCH_ATTEMPT. Absent when they cannot.
+                    type: string
+                  resolved:
+                    description: The settings that the job runs by, with every default filled in.
+                    properties:
+                      backend:
+                        description: Where the job runs. Editing a DispatchBackend does not change it.
+                        properties:
+                          adapter:
+                            description: Its adapter.
+                            type: string
+                          name:
+                            description: The backend's name.
+                            type: string
+                          outside:
+                            description: Whether its objects are outside Kubernetes, so that deleting the job has
+                              to wait for them.
+                            type: boolean
+                          settings:
+                            description: Its settings when the job was submitted.
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                        required:
+                        - name
+                        - adapter
+                        type: object
+                      cleanupDeadline:
+                        description: How long the finished job may stay unsettled.
+                        type: string
+                      factor:
+                        description: What each wait is multiplied by.
+                        type: number
+                      firstWait:
+                        description: The wait before the first retry.
+                        type: string
+                      hangTimeout:
+                        description: How long all ranks may show no sign of life.
+                        type: string
+                      launchLimit:
+                        description: How long a rank that has a node may take to start.
+                        type: string
+                      maxRetries:
+                        description: How many attempts may follow a submission's first.
+                        type: integer
+                      maxWait:
+                        description: The longest wait.
+                        type: string
+                      nodeLostAfter:
+                        description: How long a rank's node may be not Ready.
+                        type: string
+                      nodes:
+                        description: The number of ranks.
+                        type: integer
+                      queue:
+                        description: The scheduler's queue.
+                        type: string
+                      queueLimit:
+                        description: How long a rank may wait for a node.
+                        type: string
+                      resources:
+                        description: What each rank of the first submission gets.
+                        properties:
+                          cpu:
+                            description: Cores requested for each node, such as 2 or 500m.
+                            x-kubernetes-preserve-unknown-fields: true
+                          gpuResource:
+                            description: 'The name under which the cluster offers GPUs. Default: nvidia.com/gpu.'
+                            maxLength: 512
+                            type: string
+                          gpus:
+                            description: GPUs for each node.
+                            type: integer
+                          memory:
+                            description: Memory for each node, such as 4Gi. It is both the request and the limit.
+                            x-kubernetes-preserve-unknown-fields: true
+                        type: object
+                      timeLimit:
+                        description: The first submission's time limit.
+                        type: string
+                      unresolvedAge:
+                        description: How long an attempt that got no answer is looked for.
+                        type: string
+                    required:
+                    - backend
+                    - nodes
+                    - launchLimit
+                    - nodeLostAfter
+                    - maxRetries
+                    - firstWait
+                    - factor
+                    - unresolvedAge
+                    - cleanupDeadline
+                    type: object
+                  rules:
+                    description: Each rule, and who enforces it.
+                    items:
+                      properties:
+                        effective:
+                          description: The rule as it takes effect. It differs only with a shared checkpoint.
+                          properties:
+                            action:
+                              description: 'resubmit: submit anew. restart: run again on the same nodes. requeue:
+                                back to the scheduler''s queue. hold: wait for a person. escalate: fail the job
+                                and call a person.'
+                              enum: &id001
+                              - resubmit
+                              - restart
+                              - requeue
+                              - hold
+                              - escalate
+                              type: string
+                            avoidNodes:
+                              description: 'With resubmit: keep later submissions off the node on which the loss
+                                began.'
+                              type: boolean
+                            backoff:
+                              description: How long to wait after the loss before running again.
+                              x-kubernetes-int-or-string: true
+                            budget:
+                              description: How often the rule may act. Required on resubmit, restart and requeue.
+                              type: integer
+                            causes:
+                              description: The causes that the rule covers. Each may be covered once; none and cancelled
+                                never.
+                              items:
+                                enum: &id002
+                                - none
+                                - preempted
+                                - node-lost
+                                - out-of-memory
+                                - time-limit
+                                - non-zero-exit
+                                - launch-failed
+                                - no-capacity
+                                - requeued
+                                - unknown
+                                - hung
+                                - cancelled
+                                type: string
+                              maxItems: 12
+                              type: array
+                            exitCodes:
+                              description: Narrows non-zero-exit to these codes. A rule without it takes the codes
+                                that no other rule names.
+                              items:
+                                type: integer
+                              maxItems: 64
+                              type: array
+                            grow:
+                              description: 'With resubmit: ask for more each time.'
+                              properties:
+                                memory:
+                                  description: Raises resources.memory.
+                                  properties:
+                                    percent:
+                                      description: How much to add each time, as a percentage of the last request.
+                                      type: integer
+                                    upTo:
+                                      description: The most that the job will ask for.
+                                      x-kubernetes-preserve-unknown-fields: true
+                                  required: &id003
+                                  - percent
+                                  - upTo
+                                  type: object
+                                timeLimit:
+                                  description: Raises timeLimit.
+                                  properties:
+                                    percent:
+                                      description: How much to add each time, as a percentage of the last limit.
+                                      type: integer
+                                    upTo:
+                                      description: The longest limit that the job will get.
+                                      x-kubernetes-int-or-string: true
+                                  required: &id004
+                                  - percent
+                                  - upTo
+                                  type: object
+                              type: object
+                            holdFor:
+                              description: 'How long a hold may last before it escalates. Required on hold and with
+                                whenSpent: hold.'
+                              x-kubernetes-int-or-string: true
+                            name:
+                              description: A name that the accept lists take in place of the rule's number.
+                              maxLength: 63
+                              type: string
+                            whenSpent:
+                              description: 'What follows a loss once the budget is spent. Default: fail.'
+                              enum: &id005
+                              - fail
+                              - hold
+                              type: string
+                          required: &id006
+                          - causes
+                          - action
+                          type: object
+                        enforcer:
+                          description: Who carries the rule out.
+                          enum:
+                          - backend
+                          - supervisor
+                          - nobody
+                          type: string
+                        index:
+                          description: The rule's number.
+                          type: integer
+                        rule:
+                          description: The rule as written.
+                          properties:
+                            action:
+                              description: 'resubmit: submit anew. restart: run again on the same nodes. requeue:
+                                back to the scheduler''s queue. hold: wait for a person. escalate: fail the job
+                                and call a person.'
+                              enum: *id001
+                              type: string
+                            avoidNodes:
+                              description: 'With resubmit: keep later submissions off the node on which the loss
+                                began.'
+                              type: boolean
+                            backoff:
+                              description: How long to wait after the loss before running again.
+                              x-kubernetes-int-or-string: true
+                            budget:
+                              description: How often the rule may act. Required on resubmit, restart and requeue.
+                              type: integer
+                            causes:
+                              description: The causes that the rule covers. Each may be covered once; none and cancelled
+                                never.
+                              items:
+                                enum: *id002
+                                type: string
+                              maxItems: 12
+                              type: array
+                            exitCodes:
+                              description: Narrows non-zero-exit to these codes. A rule without it takes the codes
+                                that no other rule names.
+                              items:
+                                type: integer
+                              maxItems: 64
+                              type: array
+                            grow:
+                              description: 'With resubmit: ask for more each time.'
+                              properties:
+                                memory:
+                                  description: Raises resources.memory.
+                                  properties:
+                                    percent:
+                                      description: How much to add each time, as a percentage of the last request.
+                                      type: integer
+                                    upTo:
+                                      description: The most that the job will ask for.
+                                      x-kubernetes-preserve-unknown-fields: true
+                                  required: *id003
+                                  type: object
+                                timeLimit:
+                                  description: Raises timeLimit.
+                                  properties:
+                                    percent:
+                                      description: How much to add each time, as a percentage of the last limit.
+                                      type: integer
+                                    upTo:
+                                      description: The longest limit that the job will get.
+                                      x-kubernetes-int-or-string: true
+                                  required: *id004
+                                  type: object
+                              type: object
+                            holdFor:
+                              description: 'How long a hold may last before it escalates. Required on hold and with
+                                whenSpent: hold.'
+                              x-kubernetes-int-or-string: true
+                            name:
+                              description: A name that the accept lists take in place of the rule's number.
+                              maxLength: 63
+                              type: string
+                            whenSpent:
+                              description: 'What follows a loss once the budget is spent. Default: fail.'
+                              enum: *id005
+                              type: string
+                          required: *id006
+                          type: object
+                      required:
+                      - index
+                      - rule
+                      - effective
+                      - enforcer
+                      type: object
+                    type: array
+                  summary:
+                    description: The plan in sentences.
+                    items:
+                      type: string
+                    type: array
+                  uncovered:
+                    description: The causes that no rule wholly covers. They fail the job.
+                    items:
+                      enum:
+                      - none
+                      - preempted
+                      - node-lost
+                      - out-of-memory
+                      - time-limit
+                      - non-zero-exit
+                      - launch-failed
+                      - no-capacity
+                      - requeued
+                      - unknown
+                      - hung
+                      - cancelled
+                      type: string
+                    type: array
+                  unmatched:
+                    description: What becomes of an attempt that stays unresolved.
+                    enum:
+                    - presume-absent
+                    - manual
+                    type: string
+                  unverified:
+                    description: Capabilities that the job relies on and the backend cannot vouch for.
+                    items:
+                      enum:
+                      - GatedSubmit
+                      - AttemptInjection
+                      - MultiNode
+                      - Gpus
+                      - Queue
+                      - Priority
+                      - TimeLimit
+                      - HangDetection
+                      - Checkpoint
+                      - AvoidNodes
+                      - OutputRead
+                      - OutputFollow
+                      - OutputRetained
+                      type: string
+                    type: array
+                  unverifiedRules:
+                    description: Rules taken on trust through acceptUnverified.
+                    items:
+                      type: integer
+                    type: array
+                required:
+                - summary
+                - rules
+                - uncovered
+                - checkpoint
+                - unmatched
+                - resolved
+                type: object
+              recovery:
+                description: The rerun that is decided and not yet submitted.
+                properties:
+                  action:
+                    description: How the job will run again.
+                    enum:
+                    - resubmit
+                    - restart
+                    - requeue
+                    type: string
+                  notBefore:
+                    description: The end of the backoff.
+                    format: date-time
+                    type: string
+                  rule:
+                    description: The rule whose grow and avoidNodes apply.
+                    type: integer
+                  sameNodes:
+                    description: 'For a restart: the node of each rank.'
+                    items:
+                      type: string
+                    type: array
+                required:
+                - action
+                - notBefore
+                type: object
+              refusal:
+                description: Why the job was refused. A refused job creates nothing, and is planned again when it
+                  is edited.
+                properties:
+                  class:
+                    description: 'Invalid: the spec is wrong. Unsupported: the backend cannot do it. Rejected: nobody
+                      would enforce it.'
+                    enum:
+                    - Invalid
+                    - Unsupported
+                    - Rejected
+                    type: string
+                  message:
+                    description: What is wrong, and what to change.
+                    type: string
+                  step:
+                    description: The planning step that refused, from 1 to 8.
+                    type: integer
+                required:
+                - class
+                - step
+                - message
+                type: object
+              specHash:
+                description: A hash of the spec as it was submitted. The job never runs from a spec that differs.
+                type: string
+              submissions:
+                description: The latest submissions.
+                items:
+                  properties:
+                    attempts:
+                      description: Its attempts to get objects from the scheduler.
+                      items:
+                        properties:
+                          cleared:
+                            description: Whether all of its recorded objects were seen to have ended or gone.
+                            type: boolean
+                          detail:
+                            description: What went wrong, in the scheduler's words.
+                            type: string
+                          digest:
+                            description: 'Instead of objects, for many ranks: six characters for each rank, from
+                              a hash of its object''s UID.'
+                            type: string
+                          epoch:
+                            description: The DISPATCH_EPOCH that its objects carry.
+                            type: integer
+                          intendedAt:
+                            description: When the intent to make it was recorded.
+                            format: date-time
+                            type: string
+                          number:
+                            description: Counted from 1 within the submission.
+                            type: integer
+                          objects:
+                            description: The objects that it got.
+                            items:
+                              properties:
+                                name:
+                                  description: namespace/name, or the scheduler's id.
+                                  type: string
+                                rank:
+                                  description: The rank that it runs. Absent if it stands for all ranks.
+                                  type: integer
+                                uid:
+                                  description: What tells it from a later object of the same name.
+                                  type: string
+                              required:
+                              - name
+                              - uid
+                              type: object
+                            type: array
+                          refusal:
+                            description: How the scheduler refused it.
+                            enum:
+                            - temporary
+                            - fatal
+                            type: string
+                          retryAt:
+                            description: When the next attempt is due.
+                            format: date-time
+                            type: string
+                          state:
+                            description: Only the objects of a Chosen attempt are ever opened.
+                            enum:
+                            - Intended
+                            - Chosen
+                            - Refused
+                            - Discarded
+                            - Unresolved
+                            - PresumedAbsent
+                            - Abandoned
+                            type: string
+                        required:
+                        - number
+                        - state
+                        - epoch
+                        - intendedAt
+                        type: object
+                      type: array
+                    avoidNodes:
+                      description: Nodes that it must not run on.
+                      items:
+                        type: string
+                      type: array
+                    epoch:
+                      description: The epoch of its latest execution, or of the one being submitted.
+                      type: integer
+                    memory:
+                      description: The memory for each rank, once a rule has grown it.
+                      type: string
+                    number:
+                      description: Counted from 1.
+                      type: integer
+                    retries:
+                      description: How many retries that execution has taken to submit.
+                      type: integer
+                    sameNodes:
+                      description: 'While a restart is submitted: the node of each rank.'
+                      items:
+                        type: string
+                      type: array
+                    timeLimit:
+                      description: The time limit, once a rule has grown it.
+                      type: string
+                  required:
+                  - number
+                  - epoch
+                  - attempts
+                  type: object
+                type: array
+            type: object
+        required:
+        - spec
+        type: object
+        x-kubernetes-validations:
+        - message: spec.backend cannot change once the job is submitted; `kubectl dispatch rerun NAME` prints a
+            new job that you can edit
+          rule: '!has(oldSelf.status) || !has(oldSelf.status.submissions) || (has(self.spec.backend) ? has(oldSelf.spec.backend)
+            && self.spec.backend == oldSelf.spec.backend : !has(oldSelf.spec.backend))'
+        - message: spec.image cannot change once the job is submitted; `kubectl dispatch rerun NAME` prints a new
+            job that you can edit
+          rule: '!has(oldSelf.status) || !has(oldSelf.status.submissions) || (has(self.spec.image) ? has(oldSelf.spec.image)
+            && self.spec.image == oldSelf.spec.image : !has(oldSelf.spec.image))'
+        - message: spec.command cannot change once the job is submitted; `kubectl dispatch rerun NAME` prints a
+            new job that you can edit
+          rule: '!has(oldSelf.status) || !has(oldSelf.status.submissions) || (has(self.spec.command) ? has(oldSelf.spec.command)
+            && self.spec.command == oldSelf.spec.command : !has(oldSelf.spec.command))'
+        - message: spec.env cannot change once the job is submitted; `kubectl dispatch rerun NAME` prints a new
+            job that you can edit
+          rule: '!has(oldSelf.status) || !has(oldSelf.status.submissions) || (has(self.spec.env) ? has(oldSelf.spec.env)
+            && self.spec.env == oldSelf.spec.env : !has(oldSelf.spec.env))'
+        - message: spec.workingDir cannot change once the job is submitted; `kubectl dispatch rerun NAME` prints
+            a new job that you can edit
+          rule: '!has(oldSelf.status) || !has(oldSelf.status.submissions) || (has(self.spec.workingDir) ? has(oldSelf.spec.workingDir)
+            && self.spec.workingDir == oldSelf.spec.workingDir : !has(oldSelf.spec.workingDir))'
+        - message: spec.setup cannot change once the job is submitted; `kubectl dispatch rerun NAME` prints a new
+            job that you can edit
+          rule: '!has(oldSelf.status) || !has(oldSelf.status.submissions) || (has(self.spec.setup) ? has(oldSelf.spec.setup)
+            && self.spec.setup == oldSelf.spec.setup : !has(oldSelf.spec.setup))'
+        - message: spec.nodes cannot change once the job is submitted; `kubectl dispatch rerun NAME` prints a new
+            job that you can edit
+          rule: '!has(oldSelf.status) || !has(oldSelf.status.submissions) || (has(self.spec.nodes) ? has(oldSelf.spec.nodes)
+            && self.spec.nodes == oldSelf.spec.nodes : !has(oldSelf.spec.nodes))'
+        - message: spec.resources cannot change once the job is submitted; `kubectl dispatch rerun NAME` prints
+            a new job that you can edit
+          rule: '!has(oldSelf.status) || !has(oldSelf.status.submissions) || (has(self.spec.resources) ? has(oldSelf.spec.resources)
+            && self.spec.resources == oldSelf.spec.resources : !has(oldSelf.spec.resources))'
+        - message: spec.queue cannot change once the job is submitted; `kubectl dispatch rerun NAME` prints a new
+            job that you can edit
+          rule: '!has(oldSelf.status) || !has(oldSelf.status.submissions) || (has(self.spec.queue) ? has(oldSelf.spec.queue)
+            && self.spec.queue == oldSelf.spec.queue : !has(oldSelf.spec.queue))'
+        - message: spec.priority cannot change once the job is submitted; `kubectl dispatch rerun NAME` prints a
+            new job that you can edit
+          rule: '!has(oldSelf.status) || !has(oldSelf.status.submissions) || (has(self.spec.priority) ? has(oldSelf.spec.priority)
+            && self.spec.priority == oldSelf.spec.priority : !has(oldSelf.spec.priority))'
+        - message: spec.timeLimit cannot change once the job is submitted; `kubectl dispatch rerun NAME` prints
+            a new job that you can edit
+          rule: '!has(oldSelf.status) || !has(oldSelf.status.submissions) || (has(self.spec.timeLimit) ? has(oldSelf.spec.timeLimit)
+            && self.spec.timeLimit == oldSelf.spec.timeLimit : !has(oldSelf.spec.timeLimit))'
+        - message: spec.queueLimit cannot change once the job is submitted; `kubectl dispatch rerun NAME` prints
+            a new job that you can edit
+          rule: '!has(oldSelf.status) || !has(oldSelf.status.submissions) || (has(self.spec.queueLimit) ? has(oldSelf.spec.queueLimit)
+            && self.spec.queueLimit == oldSelf.spec.queueLimit : !has(oldSelf.spec.queueLimit))'
+        - message: spec.launchLimit cannot change once the job is submitted; `kubectl dispatch rerun NAME` prints
+            a new job that you can edit
+          rule: '!has(oldSelf.status) || !has(oldSelf.status.submissions) || (has(self.spec.launchLimit) ? has(oldSelf.spec.launchLimit)
+            && self.spec.launchLimit == oldSelf.spec.launchLimit : !has(oldSelf.spec.launchLimit))'
+        - message: spec.nodeLostAfter cannot change once the job is submitted; `kubectl dispatch rerun NAME` prints
+            a new job that you can edit
+          rule: '!has(oldSelf.status) || !has(oldSelf.status.submissions) || (has(self.spec.nodeLostAfter) ? has(oldSelf.spec.nodeLostAfter)
+            && self.spec.nodeLostAfter == oldSelf.spec.nodeLostAfter : !has(oldSelf.spec.nodeLostAfter))'
+        - message: spec.hangTimeout cannot change once the job is submitted; `kubectl dispatch rerun NAME` prints
+            a new job that you can edit
+          rule: '!has(oldSelf.status) || !has(oldSelf.status.submissions) || (has(self.spec.hangTimeout) ? has(oldSelf.spec.hangTimeout)
+            && self.spec.hangTimeout == oldSelf.spec.hangTimeout : !has(oldSelf.spec.hangTimeout))'
+        - message: spec.after cannot change once the job is submitted; `kubectl dispatch rerun NAME` prints a new
+            job that you can edit
+          rule: '!has(oldSelf.status) || !has(oldSelf.status.submissions) || (has(self.spec.after) ? has(oldSelf.spec.after)
+            && self.spec.after == oldSelf.spec.after : !has(oldSelf.spec.after))'
+        - message: spec.checkpoint cannot change once the job is submitted; `kubectl dispatch rerun NAME` prints
+            a new job that you can edit
+          rule: '!has(oldSelf.status) || !has(oldSelf.status.submissions) || (has(self.spec.checkpoint) ? has(oldSelf.spec.checkpoint)
+            && self.spec.checkpoint == oldSelf.spec.checkpoint : !has(oldSelf.spec.checkpoint))'
+        - message: spec.output cannot change once the job is submitted; `kubectl dispatch rerun NAME` prints a new
+            job that you can edit
+          rule: '!has(oldSelf.status) || !has(oldSelf.status.submissions) || (has(self.spec.output) ? has(oldSelf.spec.output)
+            && self.spec.output == oldSelf.spec.output : !has(oldSelf.spec.output))'
+        - message: spec.pod cannot change once the job is submitted; `kubectl dispatch rerun NAME` prints a new
+            job that you can edit
+          rule: '!has(oldSelf.status) || !has(oldSelf.status.submissions) || (has(self.spec.pod) ? has(oldSelf.spec.pod)
+            && self.spec.pod == oldSelf.spec.pod : !has(oldSelf.spec.pod))'
+        - message: spec.submit cannot change once the job is submitted; `kubectl dispatch rerun NAME` prints a new
+            job that you can edit
+          rule: '!has(oldSelf.status) || !has(oldSelf.status.submissions) || (has(self.spec.submit) ? has(oldSelf.spec.submit)
+            && self.spec.submit == oldSelf.spec.submit : !has(oldSelf.spec.submit))'
+        - message: spec.unresolvedAge cannot change once the job is submitted; `kubectl dispatch rerun NAME` prints
+            a new job that you can edit
+          rule: '!has(oldSelf.status) || !has(oldSelf.status.submissions) || (has(self.spec.unresolvedAge) ? has(oldSelf.spec.unresolvedAge)
+            && self.spec.unresolvedAge == oldSelf.spec.unresolvedAge : !has(oldSelf.spec.unresolvedAge))'
+        - message: spec.cleanupDeadline cannot change once the job is submitted; `kubectl dispatch rerun NAME` prints
+            a new job that you can edit
+          rule: '!has(oldSelf.status) || !has(oldSelf.status.submissions) || (has(self.spec.cleanupDeadline) ? has(oldSelf.spec.cleanupDeadline)
+            && self.spec.cleanupDeadline == oldSelf.spec.cleanupDeadline : !has(oldSelf.spec.cleanupDeadline))'
+        - message: spec.policy cannot change once the job is submitted; `kubectl dispatch rerun NAME` prints a new
+            job that you can edit
+          rule: '!has(oldSelf.status) || !has(oldSelf.status.submissions) || (has(self.spec.policy) ? has(oldSelf.spec.policy)
+            && self.spec.policy == oldSelf.spec.policy : !has(oldSelf.spec.policy))'
+        - message: spec.planOnly cannot change once the job is submitted; `kubectl dispatch rerun NAME` prints a
+            new job that you can edit
+          rule: '!has(oldSelf.status) || !has(oldSelf.status.submissions) || (has(self.spec.planOnly) ? has(oldSelf.spec.planOnly)
+            && self.spec.planOnly == oldSelf.spec.planOnly : !has(oldSelf.spec.planOnly))'
+        - message: only cancel and answers can be set once the job is submitted; `kubectl dispatch rerun NAME` prints
+            a new job that you can edit
+          rule: '!has(oldSelf.status) || !has(oldSelf.status.submissions) || size(dyn(self.spec)) - (has(self.spec.cancel)
+            ? 1 : 0) - (has(self.spec.answers) ? 1 : 0) == size(dyn(oldSelf.spec)) - (has(oldSelf.spec.cancel) ?
+            1 : 0) - (has(oldSelf.spec.answers) ? 1 : 0)'
+    served: true
+    storage: true
+    subresources:
+      status: {}

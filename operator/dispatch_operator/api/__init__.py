@@ -1,0 +1,1 @@
+"""The models of every resource: the one source of the CRDs and of all validation."""

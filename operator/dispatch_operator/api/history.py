@@ -1,0 +1,108 @@
+"""The part of a job's status that says what was submitted and what ran."""
+
+from typing import Literal
+
+from pydantic import AwareDatetime, Field
+
+from dispatch_operator.api.model import Model
+from dispatch_operator.api.vocabulary import Cause
+
+AttemptState = Literal[
+    "Intended", "Chosen", "Refused", "Discarded", "Unresolved", "PresumedAbsent", "Abandoned"
+]
+
+
+class RecordedObject(Model):
+    name: str
+    """namespace/name, or the scheduler's id."""
+    uid: str
+    """What tells it from a later object of the same name."""
+    rank: int | None = None
+    """The rank that it runs. Absent if it stands for all ranks."""
+
+
+class Attempt(Model):
+    number: int
+    """Counted from 1 within the submission."""
+    state: AttemptState
+    """Only the objects of a Chosen attempt are ever opened."""
+    epoch: int
+    """The DISPATCH_EPOCH that its objects carry."""
+    intended_at: AwareDatetime
+    """When the intent to make it was recorded."""
+    objects: list[RecordedObject] = Field(default_factory=list)
+    """The objects that it got."""
+    digest: str | None = None
+    """Instead of objects, for many ranks: six characters for each rank, from a hash of its object's UID."""
+    refusal: Literal["temporary", "fatal"] | None = None
+    """How the scheduler refused it."""
+    detail: str | None = None
+    """What went wrong, in the scheduler's words."""
+    retry_at: AwareDatetime | None = None
+    """When the next attempt is due."""
+    cleared: bool = False
+    """Whether all of its recorded objects were seen to have ended or gone."""
+
+
+class Submission(Model):
+    number: int
+    """Counted from 1."""
+    epoch: int
+    """The epoch of its latest execution, or of the one being submitted."""
+    retries: int = 0
+    """How many retries that execution has taken to submit."""
+    attempts: list[Attempt]
+    """Its attempts to get objects from the scheduler."""
+    memory: str | None = None
+    """The memory for each rank, once a rule has grown it."""
+    time_limit: str | None = None
+    """The time limit, once a rule has grown it."""
+    avoid_nodes: list[str] = Field(default_factory=list)
+    """Nodes that it must not run on."""
+    same_nodes: list[str] = Field(default_factory=list)
+    """While a restart is submitted: the node of each rank."""
+
+
+class Loss(Model):
+    cause: Cause | None = None
+    """Why it ended; none means success. Absent while it has not ended."""
+    exit_code: int | None = None
+    """The exit code of the rank that ended it."""
+    rank: int | None = None
+    """That rank."""
+    object: str | None = None
+    """That rank's object."""
+    node: str | None = None
+    """That rank's node."""
+    detail: str | None = None
+    """What happened, and the end of that rank's output."""
+    ended_at: AwareDatetime | None = None
+    """When it ended."""
+
+
+class Execution(Loss):
+    id: str
+    """Its DISPATCH_ATTEMPT."""
+    epoch: int
+    """Its DISPATCH_EPOCH."""
+    submission: int
+    """The submission that it belongs to."""
+    attempt: int
+    """The attempt whose objects run it."""
+    opened_at: AwareDatetime | None = None
+    """When all of its objects were first seen open."""
+    started_at: AwareDatetime | None = None
+    """When its first rank started."""
+    alive_at: AwareDatetime | None = None
+    """With hangTimeout: its latest known sign of life."""
+    provisional: Loss | None = None
+    """A non-zero exit that stands as the cause unless a peer turns out to have been lost."""
+
+
+class Folded(Model):
+    submissions: int = 0
+    """How many old submissions are no longer listed."""
+    attempts: int = 0
+    """How many old attempts are no longer listed."""
+    executions: dict[str, int] = Field(default_factory=dict)
+    """How many old executions are no longer listed, by cause."""

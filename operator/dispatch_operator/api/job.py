@@ -1,0 +1,134 @@
+"""`DispatchJob.spec`. The models check each field alone; the planner checks how fields fit together."""
+
+from typing import Any, ClassVar, Literal
+
+from pydantic import Field
+
+from dispatch_operator.api.model import Input
+from dispatch_operator.api.policy import Policy
+from dispatch_operator.api.text import EnvName, ObjectName, Path, Text, Uid, Word
+from dispatch_operator.api.units import Cpu, Duration, Limit, Memory
+from dispatch_operator.api.vocabulary import AnswerAction
+
+MOST_NODES = 1024
+
+
+class Resources(Input):
+    cpu: Cpu | None = None
+    """Cores requested for each node, such as 2 or 500m."""
+    memory: Memory | None = None
+    """Memory for each node, such as 4Gi. It is both the request and the limit."""
+    gpus: int | None = Field(None, ge=0, le=1024)
+    """GPUs for each node."""
+    gpu_resource: Word | None = None
+    """The name under which the cluster offers GPUs. Default: nvidia.com/gpu."""
+
+
+class Checkpoint(Input):
+    mode: Literal["isolated", "shared"] = "isolated"
+    """isolated: each execution writes to its own folder and publishes what is finished. shared: all write to
+    one folder, so every resubmit, restart and requeue rule takes effect as a hold."""
+    claim_name: ObjectName | None = None
+    """The PersistentVolumeClaim that holds the checkpoints."""
+    volume: ObjectName | None = None
+    """Instead of claimName: the name of a volume in pod.spec.volumes."""
+    path: Path | None = None
+    """Instead of a volume, on a scheduler outside Kubernetes: a folder on its shared file system."""
+    keep: int = Field(3, ge=1, le=10_000)
+    """How many published checkpoints to keep."""
+    resume_from: Uid | None = None
+    """The UID of another job, whose last checkpoint on the same volume this one starts from."""
+
+
+class Output(Input):
+    read: bool = True
+    """The job's output must be readable."""
+    follow: bool = False
+    """It must be readable as it is written."""
+    retain: bool = False
+    """It must outlive the execution that wrote it."""
+
+
+class Submit(Input):
+    max_retries: int = Field(10, ge=0, le=100)
+    """How many attempts may follow a submission's first, after temporary refusals or no answer."""
+    first_wait: Duration = "10s"
+    """The wait before the first retry."""
+    factor: float = Field(2, ge=1, le=100)
+    """What each wait is multiplied by to give the next."""
+    max_wait: Duration | None = None
+    """The longest wait."""
+
+
+class Answer(Input):
+    id: str = Field(min_length=1, max_length=63)
+    """Any name that no earlier answer to this job had. Each id is acted on once."""
+    action: AnswerAction
+    """release ends a hold and resubmits. abandon stops waiting for what an escalation names. give-up fails
+    the job. ack marks an escalation as seen."""
+    target: str | None = Field(None, max_length=512)
+    """For release, status.hold.instance. For abandon and ack, an escalation's id."""
+    note: str | None = Field(None, max_length=1024)
+    """Why, for the record."""
+
+
+class JobSpec(Input):
+    EDITABLE: ClassVar[tuple[str, ...]] = ("cancel", "answers")
+    EXTENSIONS: ClassVar[tuple[str, ...]] = ("pod",)
+
+    backend: ObjectName = "pods"
+    """Where the job runs: pods, or the name of a DispatchBackend."""
+    image: Word | None = None
+    """The container image."""
+    command: list[Text] = Field(default_factory=list, max_length=4096)
+    """The program and its arguments. They reach the process byte for byte; no shell reads them."""
+    env: dict[EnvName, Text] = Field(default_factory=dict, max_length=1024)
+    """Environment variables with literal values. Secrets come through pod."""
+    working_dir: Path | None = None
+    """The folder in which the command starts."""
+    setup: list[Text] = Field(default_factory=list, max_length=256)
+    """Shell lines that run before the command, in its environment. The first that fails ends the rank."""
+    nodes: int = Field(1, ge=1, le=MOST_NODES)
+    """How many ranks run together, one pod each."""
+    resources: Resources = Resources()
+    """What each rank needs."""
+    queue: Word | None = None
+    """The scheduler's queue."""
+    priority: Word | None = None
+    """A PriorityClass."""
+    time_limit: Limit | None = None
+    """How long an execution may run, from the start of its first rank. Past it the cause is time-limit."""
+    queue_limit: Limit | None = None
+    """How long a rank may wait for a node. Past it the cause is no-capacity."""
+    launch_limit: Limit = "15m"
+    """How long a rank that has a node may take to start. Past it the cause is launch-failed."""
+    node_lost_after: Duration = "30s"
+    """How long a rank's node may be not Ready. Past it the cause is node-lost."""
+    hang_timeout: Limit | None = None
+    """How long all ranks may go without a line of output or a heartbeat. Past it the cause is hung."""
+    after: list[ObjectName] = Field(default_factory=list, max_length=32)
+    """DispatchJobs in this namespace that must succeed first."""
+    checkpoint: Checkpoint | None = None
+    """Where executions keep checkpoints."""
+    output: Output = Output()
+    """What you rely on the job's output for. The plan checks it against the backend."""
+    pod: dict[str, Any] | None = None
+    """A PodTemplateSpec, merged with the operator's own. The job's container is named main."""
+    submit: Submit = Submit()
+    """How a submission is retried when the scheduler refuses it for now, or does not answer."""
+    unresolved_age: Limit = "10m"
+    """How long an attempt that got no answer is looked for before policy.unmatched applies."""
+    cleanup_deadline: Limit = "30m"
+    """How long a finished job may stay unsettled before it escalates."""
+    policy: Policy = Policy()
+    """Which failures the job recovers from, and how."""
+    plan_only: bool = False
+    """Plan, and create nothing until this is removed."""
+    cancel: bool = False
+    """Stops the job. Final once it is recorded in status."""
+    answers: list[Answer] = Field(
+        default_factory=list,
+        max_length=100,
+        json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["id"]},
+    )
+    """Answers to holds and escalations. Each is final once it is recorded in status."""

@@ -1,0 +1,25 @@
+"""Base classes, so that every model has camelCase keys and takes its descriptions from docstrings."""
+
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+from pydantic.alias_generators import to_camel
+
+
+class Model(BaseModel):
+    model_config = ConfigDict(
+        alias_generator=to_camel,
+        validate_by_name=True,
+        serialize_by_alias=True,
+        use_attribute_docstrings=True,
+    )
+
+    def document(self) -> dict[str, Any]:
+        """The model as the API server stores it."""
+        return self.model_dump(mode="json", exclude_defaults=True)
+
+
+class Input(Model):
+    """Written by people, so nothing is coerced and no key is passed over."""
+
+    model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False)

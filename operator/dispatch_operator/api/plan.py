@@ -1,0 +1,95 @@
+"""`status.plan` and `status.refusal`: what the planner decided before anything ran."""
+
+from typing import Any, Literal
+
+from pydantic import Field
+
+from dispatch_operator.api.job import Resources
+from dispatch_operator.api.model import Model
+from dispatch_operator.api.policy import Rule
+from dispatch_operator.api.vocabulary import Capability, Cause, Enforcer, RefusalClass, Unmatched
+
+
+class Refusal(Model):
+    kind: RefusalClass = Field(validation_alias="class", serialization_alias="class")
+    """Invalid: the spec is wrong. Unsupported: the backend cannot do it. Rejected: nobody would enforce it."""
+    step: int
+    """The planning step that refused, from 1 to 8."""
+    message: str
+    """What is wrong, and what to change."""
+
+
+class PlannedRule(Model):
+    index: int
+    """The rule's number."""
+    rule: Rule
+    """The rule as written."""
+    effective: Rule
+    """The rule as it takes effect. It differs only with a shared checkpoint."""
+    enforcer: Enforcer
+    """Who carries the rule out."""
+
+
+class Address(Model):
+    name: str
+    """The backend's name."""
+    adapter: str
+    """Its adapter."""
+    settings: dict[str, Any] = Field(default_factory=dict)
+    """Its settings when the job was submitted."""
+    outside: bool = False
+    """Whether its objects are outside Kubernetes, so that deleting the job has to wait for them."""
+
+
+class Resolved(Model):
+    backend: Address
+    """Where the job runs. Editing a DispatchBackend does not change it."""
+    nodes: int
+    """The number of ranks."""
+    resources: Resources = Resources()
+    """What each rank of the first submission gets."""
+    queue: str | None = None
+    """The scheduler's queue."""
+    time_limit: str | None = None
+    """The first submission's time limit."""
+    queue_limit: str | None = None
+    """How long a rank may wait for a node."""
+    launch_limit: str
+    """How long a rank that has a node may take to start."""
+    node_lost_after: str
+    """How long a rank's node may be not Ready."""
+    hang_timeout: str | None = None
+    """How long all ranks may show no sign of life."""
+    max_retries: int
+    """How many attempts may follow a submission's first."""
+    first_wait: str
+    """The wait before the first retry."""
+    factor: float
+    """What each wait is multiplied by."""
+    max_wait: str | None = None
+    """The longest wait."""
+    unresolved_age: str
+    """How long an attempt that got no answer is looked for."""
+    cleanup_deadline: str
+    """How long the finished job may stay unsettled."""
+
+
+class Plan(Model):
+    summary: list[str]
+    """The plan in sentences."""
+    rules: list[PlannedRule]
+    """Each rule, and who enforces it."""
+    uncovered: list[Cause]
+    """The causes that no rule wholly covers. They fail the job."""
+    checkpoint: Literal["isolated", "shared", "none"]
+    """How checkpoints are kept."""
+    unmatched: Unmatched
+    """What becomes of an attempt that stays unresolved."""
+    unverified: list[Capability] = Field(default_factory=list)
+    """Capabilities that the job relies on and the backend cannot vouch for."""
+    unverified_rules: list[int] = Field(default_factory=list)
+    """Rules taken on trust through acceptUnverified."""
+    identity_weakened: str | None = None
+    """Why two runs could share one DISPATCH_ATTEMPT. Absent when they cannot."""
+    resolved: Resolved
+    """The settings that the job runs by, with every default filled in."""

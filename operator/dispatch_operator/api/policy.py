@@ -1,0 +1,88 @@
+"""`spec.policy`: which failures a job recovers from, and how."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, PlainValidator, WithJsonSchema
+
+from dispatch_operator.api.model import Input
+from dispatch_operator.api.text import RuleName
+from dispatch_operator.api.units import Duration, Limit, Memory
+from dispatch_operator.api.vocabulary import Action, Cause, Enforcer, Unmatched
+
+MOST_RULES = 20
+
+
+def _number_or_name(value: object) -> int | str:
+    if isinstance(value, bool) or not isinstance(value, int | str):
+        raise ValueError("must be a rule's number or its name")
+    return value
+
+
+RuleReference = Annotated[
+    int | str, PlainValidator(_number_or_name), WithJsonSchema({"x-kubernetes-int-or-string": True})
+]
+
+
+class MemoryGrowth(Input):
+    percent: int = Field(ge=1, le=1000)
+    """How much to add each time, as a percentage of the last request."""
+    up_to: Memory
+    """The most that the job will ask for."""
+
+
+class TimeGrowth(Input):
+    percent: int = Field(ge=1, le=1000)
+    """How much to add each time, as a percentage of the last limit."""
+    up_to: Limit
+    """The longest limit that the job will get."""
+
+
+class Growth(Input):
+    memory: MemoryGrowth | None = None
+    """Raises resources.memory."""
+    time_limit: TimeGrowth | None = None
+    """Raises timeLimit."""
+
+
+class Rule(Input):
+    name: RuleName | None = None
+    """A name that the accept lists take in place of the rule's number."""
+    causes: list[Cause] = Field(min_length=1, max_length=12)
+    """The causes that the rule covers. Each may be covered once; none and cancelled never."""
+    exit_codes: list[Annotated[int, Field(ge=1, le=255)]] | None = Field(None, min_length=1, max_length=64)
+    """Narrows non-zero-exit to these codes. A rule without it takes the codes that no other rule names."""
+    action: Action
+    """resubmit: submit anew. restart: run again on the same nodes. requeue: back to the scheduler's queue.
+    hold: wait for a person. escalate: fail the job and call a person."""
+    budget: int | None = Field(None, ge=1, le=10_000)
+    """How often the rule may act. Required on resubmit, restart and requeue."""
+    backoff: Duration | None = None
+    """How long to wait after the loss before running again."""
+    avoid_nodes: bool = False
+    """With resubmit: keep later submissions off the node on which the loss began."""
+    grow: Growth | None = None
+    """With resubmit: ask for more each time."""
+    when_spent: Literal["fail", "hold"] | None = None
+    """What follows a loss once the budget is spent. Default: fail."""
+    hold_for: Limit | None = None
+    """How long a hold may last before it escalates. Required on hold and with whenSpent: hold."""
+
+
+class AcceptedRule(Input):
+    rule: RuleReference
+    """The rule's number or name."""
+    enforcer: Enforcer
+    """Who is to carry the rule out."""
+
+
+class Policy(Input):
+    supervisor: bool = True
+    """Whether the operator may carry out rules. If false, it still submits, records and escalates."""
+    unmatched: Unmatched = "presume-absent"
+    """What becomes of an attempt that is still unresolved at unresolvedAge: presumed absent, or escalated."""
+    rules: list[Rule] = Field(default_factory=list, max_length=MOST_RULES)
+    """Rules, numbered from 0. An execution that ends with a cause that none covers fails the job."""
+    accept_unverified: list[AcceptedRule] = Field(default_factory=list, max_length=MOST_RULES)
+    """Rules to take on trust where the backend cannot say whether it can perform their action."""
+    accept_unenforced: list[RuleReference] = Field(default_factory=list, max_length=MOST_RULES)
+    """Rules that may be left with nobody to carry them out. Their causes then fail the job."""

@@ -1,0 +1,97 @@
+"""Reads a document into a model, or says which field is wrong and how to mend it."""
+
+import difflib
+from collections.abc import Iterable, Iterator
+from typing import Any, TypeVar, get_args
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from dispatch_operator.api.text import printable
+
+M = TypeVar("M", bound=BaseModel)
+
+_MOST_FAULTS = 5
+_EXPECTED = {
+    "int_type": "a whole number, without quotes",
+    "float_type": "a number, without quotes",
+    "bool_type": "true or false, without quotes",
+    "list_type": "a list, such as [a, b]",
+    "dict_type": "a mapping, such as {key: value}",
+    "model_type": "a mapping, such as {key: value}",
+}
+
+
+class UnreadableError(ValueError):
+    """A document does not fit its model. The message names each field and its fix."""
+
+
+def read(model: type[M], document: object, root: str) -> M:
+    try:
+        return model.model_validate(_without_nulls(document), by_name=False)
+    except ValidationError as error:
+        faults = [f"{_path(root, fault)}: {_advice(model, fault)}" for fault in error.errors()[:_MOST_FAULTS]]
+        if error.error_count() > _MOST_FAULTS:
+            faults.append(f"and {error.error_count() - _MOST_FAULTS} more")
+        raise UnreadableError("; ".join(printable(fault, 400) for fault in faults)) from None
+
+
+def nearest(word: str, choices: Iterable[str]) -> str:
+    """A question that names the right word, or else the list to choose from."""
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    if close := difflib.get_close_matches(word[:100].lower(), by_lower_case, n=1):
+        return f"did you mean {by_lower_case[close[0]]}?"
+    return f"choose from {', '.join(by_lower_case.values())}"
+
+
+def _without_nulls(value: object) -> object:
+    """The API server drops a key whose value is null, so a file must read the same way."""
+    if isinstance(value, dict):
+        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+    if isinstance(value, list):
+        return [_without_nulls(item) for item in value]
+    return value
+
+
+def _path(root: str, fault: ErrorDetails) -> str:
+    steps = (step for step in fault["loc"] if step != "[key]")
+    return root + "".join(f"[{step}]" if isinstance(step, int) else f".{step[:80]}" for step in steps)
+
+
+def _advice(model: type[BaseModel], fault: ErrorDetails) -> str:
+    given, context = fault["input"], fault.get("ctx", {})
+    match fault["type"]:
+        case "extra_forbidden":
+            return f"no such field; {nearest(str(fault['loc'][-1]), _keys_at(model, fault['loc'][:-1]))}"
+        case "literal_error":
+            choices = context["expected"].split("'")[1::2]
+            return f"{str(given)[:80]!r} is not allowed; {nearest(str(given), choices)}"
+        case "value_error":
+            return str(context["error"])
+        case "missing":
+            return "is required; add it"
+        case "string_type" if not isinstance(given, dict | list):
+            return f"must be a string, but YAML read it as {given}; put it in quotes"
+        case "too_long" | "string_too_long":
+            return f"has a length of {len(given)}, past the limit of {context['max_length']}"
+        case "too_short" | "string_too_short":
+            return "must not be empty"
+        case kind if kind in _EXPECTED:
+            return f"must be {_EXPECTED[kind]}"
+        case _:
+            return fault["msg"].replace("Input should", "must")
+
+
+def _keys_at(model: type[BaseModel], location: tuple[int | str, ...]) -> list[str]:
+    for step in location:
+        if isinstance(step, str):
+            field = next(field for field in model.model_fields.values() if field.alias == step)
+            model = next(_models_in(field.annotation))
+    return [field.alias or name for name, field in model.model_fields.items()]
+
+
+def _models_in(annotation: Any) -> Iterator[type[BaseModel]]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        yield annotation
+    for argument in get_args(annotation):
+        yield from _models_in(argument)

@@ -1,0 +1,167 @@
+"""`DispatchJob.status`: the record. It is all that an operator started from nothing needs to go on."""
+
+from typing import Literal
+
+from pydantic import AwareDatetime, Field
+
+from dispatch_operator.api.history import Execution, Folded, Submission
+from dispatch_operator.api.model import Model
+from dispatch_operator.api.plan import Plan, Refusal
+from dispatch_operator.api.vocabulary import AnswerAction, Cause, Phase, Rerun, Result
+
+
+class Condition(Model):
+    type: str
+    """What the condition is about."""
+    status: Literal["True", "False"]
+    """Whether it holds."""
+    reason: str
+    """Why, in one word."""
+    message: str = ""
+    """Why, in a sentence."""
+    last_transition_time: AwareDatetime
+    """When its status last changed."""
+
+
+class Budget(Model):
+    rule: int
+    """The rule's number."""
+    spent: int
+    """How often it has acted."""
+
+
+class Dependency(Model):
+    name: str
+    """A job named in spec.after."""
+    uid: str | None = None
+    """The UID that the name is bound to. Absent while no such job exists."""
+    succeeded: bool = False
+    """Whether it was seen to succeed."""
+
+
+class Recovery(Model):
+    action: Rerun
+    """How the job will run again."""
+    rule: int | None = None
+    """The rule whose grow and avoidNodes apply."""
+    not_before: AwareDatetime
+    """The end of the backoff."""
+    same_nodes: list[str] = Field(default_factory=list)
+    """For a restart: the node of each rank."""
+
+
+class Notice(Model):
+    detail: str
+    """What happened, and the command that answers it."""
+    announced_at: AwareDatetime | None = None
+    """When its Warning Event was stored."""
+    delivered_at: AwareDatetime | None = None
+    """When the operator's delivery target took it. Empty if there is no target."""
+
+
+class Hold(Notice):
+    instance: str
+    """The target to name in a release."""
+    cause: Cause
+    """The cause that led to it."""
+    rule: int
+    """The rule that led to it."""
+    deadline: AwareDatetime
+    """When it escalates. The hold stays after that."""
+
+
+class Escalation(Notice):
+    id: str
+    """Its kind and subject. Each id is committed once."""
+    committed_at: AwareDatetime
+    """When it was committed."""
+    acked_at: AwareDatetime | None = None
+    """When a person acknowledged or abandoned it."""
+    abandoned: bool = False
+    """Whether a person said to stop waiting for what it names."""
+    overtaken_at: AwareDatetime | None = None
+    """When what it reports stopped being true."""
+
+    @property
+    def kind(self) -> str:
+        return self.id.partition(":")[0]
+
+    @property
+    def open(self) -> bool:
+        return self.acked_at is None and self.overtaken_at is None
+
+
+class RecordedAnswer(Model):
+    id: str
+    """The answer's id in spec.answers."""
+    action: AnswerAction
+    """What it asked for."""
+    target: str | None = None
+    """What it named."""
+    note: str | None = None
+    """Its note."""
+    result: Literal["applied", "ignored"]
+    """Whether it changed anything."""
+    detail: str | None = None
+    """Why it was ignored."""
+    recorded_at: AwareDatetime
+    """When it was recorded."""
+
+
+class Outcome(Model):
+    result: Result
+    """How the job ended."""
+    cause: Cause
+    """Why."""
+    detail: str
+    """Why, in words."""
+    at: AwareDatetime
+    """When the outcome was recorded."""
+
+
+class JobStatus(Model):
+    observed_generation: int = -1
+    """The generation of the spec that this status describes."""
+    phase: Phase | None = None
+    """Where the job stands."""
+    message: str | None = None
+    """What the job is doing or waiting for, and until when."""
+    refusal: Refusal | None = None
+    """Why the job was refused. A refused job creates nothing, and is planned again when it is edited."""
+    plan: Plan | None = None
+    """Who recovers from which failure. It is stored before anything is created."""
+    spec_hash: str | None = None
+    """A hash of the spec as it was submitted. The job never runs from a spec that differs."""
+    dependencies: list[Dependency] = Field(default_factory=list)
+    """The jobs that must succeed first."""
+    submissions: list[Submission] = Field(default_factory=list)
+    """The latest submissions."""
+    executions: list[Execution] = Field(default_factory=list)
+    """The latest executions."""
+    folded: Folded | None = None
+    """Counts of the history that is no longer listed."""
+    budgets: list[Budget] = Field(default_factory=list)
+    """How much of each rule's budget is spent."""
+    recovery: Recovery | None = None
+    """The rerun that is decided and not yet submitted."""
+    hold: Hold | None = None
+    """The hold in force."""
+    cancelled_at: AwareDatetime | None = None
+    """When the cancel was recorded."""
+    outcome: Outcome | None = None
+    """How the job ended. It never changes."""
+    escalations: list[Escalation] = Field(default_factory=list)
+    """Every call for a person."""
+    answers: list[RecordedAnswer] = Field(default_factory=list)
+    """Every answer, and what came of it."""
+    conditions: list[Condition] = Field(
+        default_factory=list,
+        json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]},
+    )
+    """Planned, Held, Escalated, Complete, Failed and Settled; and one of Ready, Reconciling and Stalled."""
+
+    def holds(self, condition: str) -> bool:
+        return any(c.type == condition and c.status == "True" for c in self.conditions)
+
+    def escalation(self, escalation_id: str) -> Escalation | None:
+        return next((e for e in self.escalations if e.id == escalation_id), None)
