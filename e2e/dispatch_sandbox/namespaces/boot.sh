@@ -29,6 +29,7 @@ daemon() {
     { "$@" >>"/run/state/logs/$MACHINE.$name.log" 2>&1 || echo "$name exited with $?"; } &
 }
 
+# wait_for_api KUBECONFIG DAEMONS, the number of daemons started so far.
 wait_for_api() {
     until kubectl --kubeconfig="$1" get --raw /readyz >/dev/null 2>&1; do
         # `up` ends the machine if this takes too long; a daemon that has died ends it sooner.
@@ -37,5 +38,12 @@ wait_for_api() {
     done
 }
 
-export -f daemon wait_for_api
+# Returns, and so ends the machine, when a daemon exits. Or when someone deletes the sandbox's folder,
+# because `down` could then no longer find the machine.
+supervise() {
+    while [ -e /run/state/record.json ]; do sleep 2; done &
+    wait -n
+}
+
+export -f daemon wait_for_api supervise
 exec unshare --cgroup bash -euo pipefail "$script"

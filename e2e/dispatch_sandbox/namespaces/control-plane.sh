@@ -32,4 +32,4 @@ daemon kube-scheduler kube-scheduler --kubeconfig=kube-scheduler.kubeconfig \
 
 daemon coredns coredns -conf Corefile
 
-wait -n
+supervise

@@ -56,4 +56,4 @@ done
 daemon kubelet kubelet --config=kubelet.json --kubeconfig="$MACHINE.kubeconfig" --node-ip="$ADDRESS" \
     --housekeeping-interval=30s
 
-wait -n
+supervise

@@ -1,0 +1,108 @@
+"""What the sandbox says and spares when it is misused. No cluster is started."""
+
+import os
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner, Result
+
+from dispatch_sandbox import Sandbox
+from dispatch_sandbox.cli import app
+from dispatch_sandbox.folder import Folder, Record
+from dispatch_sandbox.sandbox import choose_provider
+
+
+@pytest.fixture(autouse=True)
+def programs(tmp_path_factory: pytest.TempPathFactory, monkeypatch: pytest.MonkeyPatch) -> Path:
+    """The only folder on PATH, so that no test finds the machine's own Docker."""
+    folder = tmp_path_factory.mktemp("programs")
+    monkeypatch.setenv("PATH", str(folder))
+    monkeypatch.delenv("DISPATCH_SANDBOX_PROVIDER", raising=False)
+    return folder
+
+
+def install(programs: Path, name: str, script: str = "") -> None:
+    (programs / name).write_text(f"#!/bin/sh\n{script}\n")
+    (programs / name).chmod(0o755)
+
+
+def command(dir: Path, *args: str) -> Result:
+    return CliRunner().invoke(app, [*args, "--dir", str(dir)], catch_exceptions=False)
+
+
+def pretend_running(dir: Path, programs: Path) -> None:
+    install(programs, "docker", "echo control-plane worker worker2")
+    Folder(dir).claim(Record(provider="kind", nodes=["node-1", "node-2"], ready=True))
+
+
+def test_with_no_provider_up_says_what_each_one_needs(tmp_path, programs, monkeypatch):
+    install(programs, "docker", "exit 1")
+    install(programs, "apt-get")
+    monkeypatch.setattr("sys.platform", "linux")
+    monkeypatch.setattr(os, "geteuid", lambda: 1000)
+
+    result = command(tmp_path, "up")
+
+    assert result.exit_code == 1
+    assert "install and start Docker" in result.stderr
+    assert "needs root" in result.stderr
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_kind_is_chosen_where_docker_answers(programs):
+    install(programs, "docker")
+
+    assert choose_provider() == "kind"
+
+
+@pytest.mark.parametrize(
+    ("wanted", "message"), [("namespaces", "needs Debian"), ("minikube", "choose from kind, namespaces")]
+)
+def test_a_named_provider_is_the_only_one_tried(tmp_path, programs, monkeypatch, wanted, message):
+    install(programs, "docker")
+    monkeypatch.setenv("DISPATCH_SANDBOX_PROVIDER", wanted)
+
+    assert message in command(tmp_path, "up").stderr
+
+
+@pytest.mark.parametrize("name", ["kubeconfig", "bin/kubectl", "sandbox-state/notes"])
+def test_neither_up_nor_down_touches_a_users_file_at_one_of_our_paths(tmp_path, programs, name):
+    install(programs, "docker")
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).write_text("mine")
+
+    assert "is not a sandbox's" in command(tmp_path, "up").stderr
+    assert "There is no sandbox" in command(tmp_path, "down").stdout
+    assert (tmp_path / name).read_text() == "mine"
+
+
+def test_down_of_a_missing_folder_succeeds_and_makes_nothing(tmp_path):
+    assert command(tmp_path / "missing", "down").exit_code == 0
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        (["up", "--nodes", "0"], "1 to 32 nodes"),
+        (["partition", "node-1"], "no sandbox runs"),
+        (["heal", "node-1"], "no sandbox runs"),
+    ],
+)
+def test_a_mistake_is_explained(tmp_path, args, message):
+    result = command(tmp_path, *args)
+
+    assert (result.exit_code, message in result.stderr) == (1, True)
+
+
+def test_an_unknown_node_is_answered_with_the_known_ones(tmp_path, programs):
+    pretend_running(tmp_path, programs)
+
+    assert "the nodes are node-1, node-2" in command(tmp_path, "partition", "node-3").stderr
+
+
+def test_up_with_other_options_leaves_a_running_sandbox_alone(tmp_path, programs):
+    pretend_running(tmp_path, programs)
+
+    assert "with --nodes 2; take it down first" in command(tmp_path, "up", "--nodes", "3").stderr
+    assert Sandbox(tmp_path).running
