@@ -917,7 +917,7 @@ spec:
                               description: 'resubmit: submit anew. restart: run again on the same nodes. requeue:
                                 back to the scheduler''s queue. hold: wait for a person. escalate: fail the job
                                 and call a person.'
-                              enum: &id001
+                              enum:
                               - resubmit
                               - restart
                               - requeue
@@ -938,7 +938,7 @@ spec:
                               description: The causes that the rule covers. Each may be covered once; none and cancelled
                                 never.
                               items:
-                                enum: &id002
+                                enum:
                                 - none
                                 - preempted
                                 - node-lost
@@ -973,7 +973,7 @@ spec:
                                     upTo:
                                       description: The most that the job will ask for.
                                       x-kubernetes-preserve-unknown-fields: true
-                                  required: &id003
+                                  required:
                                   - percent
                                   - upTo
                                   type: object
@@ -986,7 +986,7 @@ spec:
                                     upTo:
                                       description: The longest limit that the job will get.
                                       x-kubernetes-int-or-string: true
-                                  required: &id004
+                                  required:
                                   - percent
                                   - upTo
                                   type: object
@@ -1001,11 +1001,11 @@ spec:
                               type: string
                             whenSpent:
                               description: 'What follows a loss once the budget is spent. Default: fail.'
-                              enum: &id005
+                              enum:
                               - fail
                               - hold
                               type: string
-                          required: &id006
+                          required:
                           - causes
                           - action
                           type: object
@@ -1026,7 +1026,12 @@ spec:
                               description: 'resubmit: submit anew. restart: run again on the same nodes. requeue:
                                 back to the scheduler''s queue. hold: wait for a person. escalate: fail the job
                                 and call a person.'
-                              enum: *id001
+                              enum:
+                              - resubmit
+                              - restart
+                              - requeue
+                              - hold
+                              - escalate
                               type: string
                             avoidNodes:
                               description: 'With resubmit: keep later submissions off the node on which the loss
@@ -1042,7 +1047,19 @@ spec:
                               description: The causes that the rule covers. Each may be covered once; none and cancelled
                                 never.
                               items:
-                                enum: *id002
+                                enum:
+                                - none
+                                - preempted
+                                - node-lost
+                                - out-of-memory
+                                - time-limit
+                                - non-zero-exit
+                                - launch-failed
+                                - no-capacity
+                                - requeued
+                                - unknown
+                                - hung
+                                - cancelled
                                 type: string
                               maxItems: 12
                               type: array
@@ -1065,7 +1082,9 @@ spec:
                                     upTo:
                                       description: The most that the job will ask for.
                                       x-kubernetes-preserve-unknown-fields: true
-                                  required: *id003
+                                  required:
+                                  - percent
+                                  - upTo
                                   type: object
                                 timeLimit:
                                   description: Raises timeLimit.
@@ -1076,7 +1095,9 @@ spec:
                                     upTo:
                                       description: The longest limit that the job will get.
                                       x-kubernetes-int-or-string: true
-                                  required: *id004
+                                  required:
+                                  - percent
+                                  - upTo
                                   type: object
                               type: object
                             holdFor:
@@ -1089,9 +1110,13 @@ spec:
                               type: string
                             whenSpent:
                               description: 'What follows a loss once the budget is spent. Default: fail.'
-                              enum: *id005
+                              enum:
+                              - fail
+                              - hold
                               type: string
-                          required: *id006
+                          required:
+                          - causes
+                          - action
                           type: object
                       required:
                       - index
@@ -1193,7 +1218,7 @@ spec:
                 properties:
                   class:
                     description: 'Invalid: the spec is wrong. Unsupported: the backend cannot do it. Rejected: nobody
-                      would enforce it.'
+                      enforces it.'
                     enum:
                     - Invalid
                     - Unsupported

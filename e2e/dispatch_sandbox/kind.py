@@ -29,9 +29,7 @@ class Kind:
 
     def start(self) -> None:
         folder = self._folder
-        tools = programs.from_conda_forge(
-            "kind", "kubernetes-kind=0.31.0", f"kubernetes-client={programs.KUBERNETES}"
-        )
+        tools = programs.from_conda_forge("kind", "kubernetes-kind=0.31.0", f"kubernetes-client={programs.KUBERNETES}")
         folder.kubectl.symlink_to(tools / "bin" / "kubectl")
         (folder.state / "audit.yaml").write_text(yaml.safe_dump(settings.AUDIT_POLICY))
         # The API server keeps the owner of a log that exists, and would otherwise let only root read it.
@@ -84,9 +82,7 @@ class Kind:
             {
                 "role": "worker",
                 "extraMounts": [_mount(folder.shared, "/mnt/shared")],
-                "kubeadmConfigPatches": [
-                    json.dumps({"kind": "JoinConfiguration", "nodeRegistration": {"name": node}})
-                ],
+                "kubeadmConfigPatches": [json.dumps({"kind": "JoinConfiguration", "nodeRegistration": {"name": node}})],
             }
             for node in record.nodes
         ]

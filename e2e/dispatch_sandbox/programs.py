@@ -50,9 +50,7 @@ async def _install(specs: tuple[str, ...], prefix: Path) -> None:
     import rattler  # slow to load, and needed once per machine
 
     try:
-        records = await rattler.solve(
-            ["conda-forge"], specs, virtual_packages=rattler.VirtualPackage.detect()
-        )
+        records = await rattler.solve(["conda-forge"], specs, virtual_packages=rattler.VirtualPackage.detect())
         await rattler.install(records, prefix, show_progress=False)
     except Exception as error:  # rattler's errors share no base class
         raise SandboxError(f"cannot install {', '.join(specs)} from conda-forge: {error}") from error

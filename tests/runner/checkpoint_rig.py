@@ -137,9 +137,7 @@ class Job:
             "DISPATCH_EPOCH": str(epoch),
             "DISPATCH_CHECKPOINT_DIR": str(self.own(epoch)),
         }
-        return Call(
-            self.kinds[self.calls % len(self.kinds)], list(map(str, arguments)), base | self.env | env
-        )
+        return Call(self.kinds[self.calls % len(self.kinds)], list(map(str, arguments)), base | self.env | env)
 
     def resume(self, epoch: int, **env: str) -> Result:
         return self.call(epoch, "resume", **env).finish()

@@ -75,18 +75,14 @@ def _add_python(tar: tarfile.TarFile) -> None:
     # Bytecode that is valid whatever the files' times, or every container would compile it again.
     options = ("-qf", "-j0", "--invalidation-mode=unchecked-hash", "-x", "/(test|lib2to3|idlelib)/")
     run(prefix / python, "-I", "-m", "compileall", *options, prefix / library)
-    shared = [
-        f"lib/{path.name}" for path in prefix.glob("lib/*.so*") if not path.name.startswith(UNUSED_LIBRARIES)
-    ]
+    shared = [f"lib/{path.name}" for path in prefix.glob("lib/*.so*") if not path.name.startswith(UNUSED_LIBRARIES)]
     for name in (python, library, *sorted(shared)):
         tar.add(prefix / name, f"usr/local/{name}", filter=lambda e: None if UNUSED.search(e.name) else e)
     for name in ("python", "python3"):
         _add(tar, f"usr/local/bin/{name}", tarfile.SYMTYPE, 0o777, target=f"python{PYTHON}")
 
 
-def _add(
-    tar: tarfile.TarFile, name: str, kind: bytes, mode: int, content: bytes = b"", target: str = ""
-) -> None:
+def _add(tar: tarfile.TarFile, name: str, kind: bytes, mode: int, content: bytes = b"", target: str = "") -> None:
     entry = tarfile.TarInfo(name)
     entry.type, entry.mode, entry.size, entry.linkname = kind, mode, len(content), target
     tar.addfile(entry, io.BytesIO(content))

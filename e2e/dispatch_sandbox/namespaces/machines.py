@@ -19,9 +19,7 @@ _children: dict[int, subprocess.Popen[bytes]] = {}
 
 
 @contextlib.contextmanager
-def booting(
-    script: str, cgroups: list[Path], environment: dict[str, str], cwd: Path, log: Path
-) -> Iterator[ProcessId]:
+def booting(script: str, cgroups: list[Path], environment: dict[str, str], cwd: Path, log: Path) -> Iterator[ProcessId]:
     """Makes a machine's namespaces, and runs its script only once the block has finished.
 
     Until then the machine waits on a pipe, and exits if that closes. So if we are killed before

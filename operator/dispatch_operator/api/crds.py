@@ -26,9 +26,7 @@ def files() -> dict[str, str]:
 
 
 def _job_crd() -> dict[str, Any]:
-    schema = _resource(
-        "A batch or training job, with a plan for each way that it can fail.", JobSpec, JobStatus
-    )
+    schema = _resource("A batch or training job, with a plan for each way that it can fail.", JobSpec, JobStatus)
     schema["x-kubernetes-validations"] = _freeze(schema["properties"]["spec"], JobSpec.EDITABLE)
     columns = [
         _column("Phase", ".status.phase"),
@@ -43,9 +41,7 @@ def _job_crd() -> dict[str, Any]:
 
 
 def _backend_crd() -> dict[str, Any]:
-    schema = _resource(
-        "A scheduler that jobs of the listed namespaces may run on.", BackendSpec, BackendStatus
-    )
+    schema = _resource("A scheduler that jobs of the listed namespaces may run on.", BackendSpec, BackendStatus)
     schema["x-kubernetes-validations"] = [
         {
             "rule": f"!(self.metadata.name in {list(RESERVED_NAMES)})",
@@ -71,9 +67,7 @@ def _freeze(spec: Schema, editable: tuple[str, ...]) -> list[dict[str, str]]:
 
     # CEL cannot name a field that the schema lacks, but it can count it. That catches a misspelt `cancel`.
     checks = [(unchanged(f), f"spec.{f} cannot change") for f in spec["properties"] if f not in editable]
-    checks.append(
-        (f"{frozen_count('self')} == {frozen_count('oldSelf')}", f"only {' and '.join(editable)} can be set")
-    )
+    checks.append((f"{frozen_count('self')} == {frozen_count('oldSelf')}", f"only {' and '.join(editable)} can be set"))
     return [{"rule": f"{_UNSUBMITTED} || {rule}", "message": f"{what} {_RERUN}"} for rule, what in checks]
 
 
@@ -100,9 +94,7 @@ def _column(name: str, path: str, **more: object) -> dict[str, object]:
     return {"name": name, "jsonPath": path, "type": "string"} | more
 
 
-def _crd(
-    kind: str, scope: str, schema: Schema, columns: list[dict[str, object]], **names: list[str]
-) -> dict[str, Any]:
+def _crd(kind: str, scope: str, schema: Schema, columns: list[dict[str, object]], **names: list[str]) -> dict[str, Any]:
     plural = f"{kind.lower()}s"
     version = {
         "name": VERSION,

@@ -7,9 +7,7 @@ from pydantic import AwareDatetime, Field
 from dispatch_operator.api.model import Model
 from dispatch_operator.api.vocabulary import Cause
 
-AttemptState = Literal[
-    "Intended", "Chosen", "Refused", "Discarded", "Unresolved", "PresumedAbsent", "Abandoned"
-]
+AttemptState = Literal["Intended", "Chosen", "Refused", "Discarded", "Unresolved", "PresumedAbsent", "Abandoned"]
 
 
 class RecordedObject(Model):

@@ -50,7 +50,7 @@ class Output(Input):
 
 
 class Submit(Input):
-    max_retries: int = Field(10, ge=0, le=100)
+    max_retries: int = Field(10, ge=0, le=10_000)
     """How many attempts may follow a submission's first, after temporary refusals or no answer."""
     first_wait: Duration = "10s"
     """The wait before the first retry."""
@@ -74,7 +74,6 @@ class Answer(Input):
 
 class JobSpec(Input):
     EDITABLE: ClassVar[tuple[str, ...]] = ("cancel", "answers")
-    EXTENSIONS: ClassVar[tuple[str, ...]] = ("pod",)
 
     backend: ObjectName = "pods"
     """Where the job runs: pods, or the name of a DispatchBackend."""

@@ -12,7 +12,7 @@ from dispatch_operator.api.vocabulary import Capability, Cause, Enforcer, Refusa
 
 class Refusal(Model):
     kind: RefusalClass = Field(validation_alias="class", serialization_alias="class")
-    """Invalid: the spec is wrong. Unsupported: the backend cannot do it. Rejected: nobody would enforce it."""
+    """Invalid: the spec is wrong. Unsupported: the backend cannot do it. Rejected: nobody enforces it."""
     step: int
     """The planning step that refused, from 1 to 8."""
     message: str

@@ -86,12 +86,12 @@ def _keys_at(model: type[BaseModel], location: tuple[int | str, ...]) -> list[st
     for step in location:
         if isinstance(step, str):
             field = next(field for field in model.model_fields.values() if field.alias == step)
-            model = next(_models_in(field.annotation))
+            model = next(models_in(field.annotation))
     return [field.alias or name for name, field in model.model_fields.items()]
 
 
-def _models_in(annotation: Any) -> Iterator[type[BaseModel]]:
+def models_in(annotation: Any) -> Iterator[type[BaseModel]]:
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         yield annotation
     for argument in get_args(annotation):
-        yield from _models_in(argument)
+        yield from models_in(argument)

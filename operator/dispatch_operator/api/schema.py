@@ -1,7 +1,7 @@
 """Turns a model into the structural schema that a CRD takes."""
 
 import json
-from typing import Any
+from typing import Any, cast
 
 from pydantic import BaseModel
 
@@ -23,9 +23,7 @@ def structural(model: type[BaseModel], *, keep_unknown: bool) -> Schema:
             node = present | node
         if "$ref" in node:
             node = definitions[node["$ref"].rpartition("/")[2]] | node
-        schema = {
-            key: value for key, value in node.items() if key in _KEPT or key.startswith("x-kubernetes-")
-        }
+        schema = {key: value for key, value in node.items() if key in _KEPT or key.startswith("x-kubernetes-")}
         if "description" in node:
             schema["description"] = _description(node)
         if "items" in node:
@@ -40,7 +38,8 @@ def structural(model: type[BaseModel], *, keep_unknown: bool) -> Schema:
             schema[KEEP_UNKNOWN] = True
         return schema
 
-    return convert(root, keep_unknown)
+    # Through JSON, so that no two parts share a list, which YAML would write as an alias.
+    return cast(Schema, json.loads(json.dumps(convert(root, keep_unknown))))
 
 
 def _description(node: Schema) -> str:

@@ -37,9 +37,7 @@ def _matching(pattern: str, shape: str) -> AfterValidator:
 
 # Linux takes no single argument or env entry past 128 KiB.
 Text = Annotated[str, Field(max_length=131_000), AfterValidator(_without_nul)]
-Word = Annotated[
-    str, Field(max_length=512), _matching(r"[!-~]+", "one word of printable ASCII, with no space")
-]
+Word = Annotated[str, Field(max_length=512), _matching(r"[!-~]+", "one word of printable ASCII, with no space")]
 Path = Annotated[str, Field(max_length=4096), _matching(r"/[^\0]*", "an absolute path, starting with /")]
 EnvName = Annotated[
     str, _matching(r"[A-Za-z_][A-Za-z0-9_]*", "letters, digits and underscores, not starting with a digit")

@@ -41,9 +41,7 @@ def duration_text(length: timedelta) -> str:
 
 def amount(quantity: str) -> Decimal:
     if not (match := _QUANTITY.fullmatch(quantity)):
-        raise ValueError(
-            f"{quantity!r} is not a quantity; write cores as 2 or 500m, and memory as 512Mi or 4Gi"
-        )
+        raise ValueError(f"{quantity!r} is not a quantity; write cores as 2 or 500m, and memory as 512Mi or 4Gi")
     return Decimal(match[1]) * _MULTIPLES[match[2]]
 
 
@@ -81,9 +79,7 @@ def _memory(text: str) -> str:
     if text.endswith("m"):
         raise ValueError(f"{text} means thousandths of a byte; did you mean {text[:-1]}Mi?")
     if size < MEBIBYTE:
-        raise ValueError(
-            f"{text} is less than 1Mi, as a bare number counts bytes; write it like 512Mi or 4Gi"
-        )
+        raise ValueError(f"{text} is less than 1Mi, as a bare number counts bytes; write it like 512Mi or 4Gi")
     return text
 
 

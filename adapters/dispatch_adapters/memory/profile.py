@@ -1,0 +1,53 @@
+"""A profile whose every answer can be set, so that each branch of the planner can be reached."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import get_args
+
+from pydantic import Field
+
+from dispatch_operator.api.job import JobSpec
+from dispatch_operator.api.model import Input
+from dispatch_operator.api.plan import Resolved
+from dispatch_operator.api.policy import Rule
+from dispatch_operator.api.vocabulary import Capability, Cause, Support
+
+
+class Settings(Input):
+    capabilities: dict[Capability, Support] = Field(default_factory=dict)
+    """Those left out are Yes."""
+    support: list[Support] | None = None
+    """The answer for each rule. Default: Yes for all."""
+    offer: list[int] = Field(default_factory=list)
+    """The rules that it offers to enforce."""
+    weakened: str | None = None
+    outside: bool = True
+    endings: list[Cause] = Field(default_factory=list)
+    """How each job's executions end, in turn, as soon as they are opened. Later ones stay queued."""
+
+
+@dataclass(frozen=True)
+class MemoryProfile:
+    settings: Settings
+
+    @property
+    def outside(self) -> bool:
+        return self.settings.outside
+
+    def capabilities(self) -> Mapping[Capability, Support]:
+        return {name: self.settings.capabilities.get(name, "Yes") for name in get_args(Capability)}
+
+    def invalid(self, spec: JobSpec, resolved: Resolved) -> str | None:
+        return None
+
+    def unsupported(self, spec: JobSpec, resolved: Resolved) -> str | None:
+        return "spec.pod: this backend has no pods; remove it" if spec.pod else None
+
+    def weakened(self, spec: JobSpec) -> str | None:
+        return self.settings.weakened
+
+    def support(self, rules: Sequence[Rule]) -> Sequence[Support]:
+        return ["Yes" for _ in rules] if self.settings.support is None else self.settings.support
+
+    def offer(self, rules: Sequence[Rule]) -> Sequence[int]:
+        return self.settings.offer

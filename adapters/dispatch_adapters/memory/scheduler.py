@@ -1,0 +1,105 @@
+"""Keeps one object for each rank. They move only when told to, through `change`, or by the settings' endings."""
+
+import uuid
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from typing import Any
+
+from dispatch_operator.api.vocabulary import Cause
+from dispatch_operator.backends import Wake
+from dispatch_operator.core.identity import fingerprint, job_stem
+from dispatch_operator.core.port import End, Found, JobKey, JobRef, Object, Reply, Request, Search
+
+
+@dataclass
+class Entry:
+    job: JobRef
+    state: Object
+    request: Request | None = None
+    """None for an object that someone else made."""
+    output: str = ""
+
+
+class MemoryScheduler:
+    def __init__(
+        self,
+        wake: Wake,
+        clock: Callable[[], datetime] = lambda: datetime.now(UTC),
+        new_uid: Callable[[], str] = lambda: str(uuid.uuid4()),
+        endings: Sequence[Cause] = (),
+    ) -> None:
+        self._wake = wake
+        self._clock = clock
+        self._new_uid = new_uid
+        self._endings = endings
+        self.entries: dict[str, Entry] = {}
+
+    async def probe(self) -> None:
+        return
+
+    async def create(self, request: Request) -> Reply:
+        return Reply("created", objects=[self.create_rank(request, rank) for rank in range(request.spec.nodes)])
+
+    async def find(self, job: JobRef, search: Search) -> Found:
+        objects = [
+            entry.state
+            for entry in self.entries.values()
+            if entry.job == job or (entry.job.key == job.key and entry.request is None)
+        ]
+        present = {fingerprint(found.uid) for found in objects}
+        return Found(objects, [entry for entry in search.recorded if entry.fingerprint not in present])
+
+    async def open(self, job: JobRef, target: Object) -> None:
+        entry = self.entries.get(target.uid)
+        if entry is None or not entry.state.gated or entry.state.held_by:
+            return
+        self.change(target.uid, gated=False)
+        opened = {e.request.epoch for e in self.entries.values() if e.job == job and e.request and not e.state.gated}
+        for cause in self._endings[len(opened) - 1 : len(opened)]:
+            self.start(target.uid, f"node-{target.rank}")
+            self.finish(target.uid, cause, {"none": 0, "non-zero-exit": 1}.get(cause))
+
+    async def stop(self, job: JobRef, target: Object) -> None:
+        if (entry := self.entries.get(target.uid)) and entry.state.alive:
+            end = entry.state.end or End("unknown", self._clock(), "it was stopped")
+            # Out of reach, nothing can stop it.
+            self.change(target.uid, stopping=True, end=end, alive=entry.state.unreachable_since is not None)
+
+    async def release(self, job: JobRef, target: Object) -> None:
+        if target.uid in self.entries:
+            self.change(target.uid, retained=False)
+
+    async def output(self, job: JobRef, target: Object) -> str:
+        return self.entries[target.uid].output if target.uid in self.entries else ""
+
+    def retaining(self, key: JobKey) -> Sequence[JobRef]:
+        return list(dict.fromkeys(e.job for e in self.entries.values() if e.state.retained and e.job.key == key))
+
+    def create_rank(self, request: Request, rank: int) -> Object:
+        name = f"{job_stem(request.job)}-{request.submission}-{request.attempt}-{rank}"
+        made = Object(name, self._new_uid(), request.submission, request.attempt, rank, gated=True, retained=True)
+        return self._add(Entry(request.job, made, request))
+
+    def create_foreign(self, job: JobRef, name: str) -> Object:
+        return self._add(Entry(job, Object(name, self._new_uid())))
+
+    def start(self, uid: str, node: str) -> None:
+        now = self._clock()
+        self.change(uid, nodes=(node,), placed_at=now, started_at=now, active_at=now, waiting=None)
+
+    def finish(self, uid: str, cause: Cause, exit_code: int | None = None) -> None:
+        self.change(uid, end=End(cause, self._clock(), exit_code=exit_code), alive=False)
+
+    def change(self, uid: str, **fields: Any) -> None:
+        entry = self.entries[uid]
+        entry.state = replace(entry.state, **fields)
+        self._wake(entry.job.key)
+
+    def remove(self, uid: str) -> None:
+        self._wake(self.entries.pop(uid).job.key)
+
+    def _add(self, entry: Entry) -> Object:
+        self.entries[entry.state.uid] = entry
+        self._wake(entry.job.key)
+        return entry.state

@@ -1,0 +1,19 @@
+"""The `pods` adapter: one plain pod for each rank."""
+
+from dispatch_adapters.pods.backend import PodsBackend
+from dispatch_adapters.pods.profile import PodsProfile
+from dispatch_adapters.pods.watches import NODE_WATCH, POD_WATCH
+from dispatch_operator.api.model import Input
+from dispatch_operator.backends import Adapter
+
+
+class Settings(Input):
+    """There are none."""
+
+
+ADAPTER = Adapter(
+    settings=Settings,
+    profile=lambda _settings, _cluster: PodsProfile(),
+    connect=lambda _settings, cluster, wake: PodsBackend(cluster, wake),
+    watches=(POD_WATCH, NODE_WATCH),
+)

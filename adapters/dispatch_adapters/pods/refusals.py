@@ -1,0 +1,19 @@
+"""Tells the ways in which a create can fail apart."""
+
+from collections.abc import Sequence
+from http import HTTPStatus
+
+from dispatch_operator.core.port import Object, Reply
+from dispatch_operator.kube.api import ApiError
+
+_TEMPORARY = (HTTPStatus.UNAUTHORIZED, HTTPStatus.CONFLICT, HTTPStatus.TOO_MANY_REQUESTS)
+# The last two pass by themselves in a new namespace.
+_TEMPORARY_FORBIDDEN = ("exceeded quota", "status unknown for quota", "error looking up service account")
+
+
+def reply_to(error: ApiError, created: Sequence[Object] = ()) -> Reply:
+    words = str(error)
+    if error.status in (0, HTTPStatus.REQUEST_TIMEOUT) or error.status >= HTTPStatus.INTERNAL_SERVER_ERROR:
+        return Reply("no-answer", words, created)
+    passing = error.status == HTTPStatus.FORBIDDEN and any(sign in words for sign in _TEMPORARY_FORBIDDEN)
+    return Reply("temporary" if passing or error.status in _TEMPORARY else "fatal", words, created)

@@ -1,0 +1,234 @@
+"""Reads a pod and its node as an object of the port. The tables map Kubernetes' signals to causes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from functools import cached_property
+
+from dispatch_adapters.pods.watches import ADMISSION_GATES
+from dispatch_operator.api.names import FINALIZER, GATE
+from dispatch_operator.api.vocabulary import Cause
+from dispatch_operator.core.port import End, Object
+from dispatch_operator.kube.resources import Document
+
+MAIN = "main"
+STOP_DEADLINE = 1
+"""The activeDeadlineSeconds with which sidecars are stopped."""
+
+DISRUPTIONS: dict[str, Cause] = {
+    "PreemptionByScheduler": "preempted",
+    "EvictionByEvictionAPI": "preempted",
+    "TerminationByKubelet": "preempted",
+    "DeletionByTaintManager": "node-lost",
+    "DeletionByDeviceTaintManager": "node-lost",
+    "DeletionByPodGC": "node-lost",
+}
+"""By the reason of the condition DisruptionTarget."""
+
+POD_REASONS: dict[str, Cause] = {
+    "DeadlineExceeded": "time-limit",
+    "Preempting": "preempted",
+    "Terminated": "preempted",
+    "NodeShutdown": "preempted",
+    "Evicted": "unknown",  # With no DisruptionTarget: it went past its own storage limit.
+}
+"""By status.reason of a Failed pod. OutOf<resource> is no-capacity, and any other refusal launch-failed."""
+
+TERMINATIONS: dict[str, Cause] = {
+    "OOMKilled": "out-of-memory",
+    "StartError": "launch-failed",
+    "ContainerCannotRun": "launch-failed",
+    "ContainerStatusUnknown": "unknown",
+}
+"""By the reason with which main terminated. With any other, its exit code decides."""
+
+_OWN_MEMORY_USE = "has larger consumption of memory"
+_ROUTINE_WAITS = ("ContainerCreating", "PodInitializing")
+# Times are whole seconds, and come from the clocks of different machines.
+_SKEW = timedelta(seconds=2)
+
+
+def _time(text: str | None) -> datetime | None:
+    # A container that never started has the time 1970.
+    return datetime.fromisoformat(text) if text and not text.startswith("1970") else None
+
+
+def _words(signal: Document) -> str:
+    return ": ".join(filter(None, (signal.get("reason"), signal.get("message"))))
+
+
+def other_holders(document: Document) -> list[str]:
+    entries = document["metadata"].get("annotations", {}).get(ADMISSION_GATES, "").split(",")
+    return [entry.strip() for entry in entries if entry.strip() not in ("", GATE)]
+
+
+@dataclass(frozen=True)
+class PodSignals:
+    pod: Document
+    node: Document | None
+    main: str = MAIN
+
+    def as_object(self, submission: int | None, attempt: int | None, rank: int | None) -> Object:
+        metadata, spec = self.pod["metadata"], self.pod["spec"]
+        gates = [gate["name"] for gate in spec.get("schedulingGates", ())]
+        return Object(
+            name=f"{metadata['namespace']}/{metadata['name']}",
+            uid=metadata["uid"],
+            submission=submission,
+            attempt=attempt,
+            rank=rank,
+            gated=GATE in gates,
+            held_by=", ".join(other_holders(self.pod)) or None,
+            waiting=next(self._waits(gates), None),
+            nodes=(spec["nodeName"],) if "nodeName" in spec else (),
+            placed_at=self._placed_at,
+            started_at=_time((self._state.get("running") or self._state.get("terminated") or {}).get("startedAt")),
+            unreachable_since=self._unreachable_since() if self._alive else None,
+            end=self._end(),
+            alive=self._alive,
+            stopping="deletionTimestamp" in metadata or self._sidecars_stopped,
+            grace_until=_time(metadata.get("deletionTimestamp")),
+            retained=FINALIZER in metadata.get("finalizers", ()),
+        )
+
+    @property
+    def main_ended(self) -> bool:
+        return "terminated" in self._state
+
+    @property
+    def last_words(self) -> str:
+        """The end of a failed main's output, which the kubelet keeps in the pod."""
+        return str(self._state.get("terminated", {}).get("message", ""))
+
+    def _end(self) -> End | None:
+        """What befell the pod outranks how main exited, unless main had already ended by itself."""
+        own, imposed = self._own_end(), self._imposed_end()
+        if own is None or imposed is None:
+            return own or imposed
+        if own.cause != "unknown" and self._ended_first(own, imposed):
+            return own
+        return End(imposed.cause, imposed.at or own.at, imposed.detail, own.exit_code)
+
+    def _own_end(self) -> End | None:
+        if exit_ := self._state.get("terminated"):
+            code, reason = exit_["exitCode"], exit_.get("reason", "")
+            cause = TERMINATIONS.get(reason, "non-zero-exit" if code else "none")
+            detail = {"launch-failed": _words(exit_), "out-of-memory": "a process was killed for its memory use"}
+            words = detail.get(cause, reason if cause == "unknown" else f"{self.main} exited with code {code}")
+            return End(cause, _time(exit_.get("finishedAt")), words, None if cause == "unknown" else code)
+        if failed := self._failed_init:
+            exit_ = failed["state"]["terminated"]
+            words = f"init container {failed['name']} exited with code {exit_['exitCode']}: {_words(exit_)}"
+            return End("launch-failed", _time(exit_.get("finishedAt")), words)
+        return None
+
+    def _imposed_end(self) -> End | None:
+        status, metadata = self._status, self.pod["metadata"]
+        disruption = self._condition("DisruptionTarget")
+        # The condition alone may be left over from an eviction that did not go ahead.
+        if disruption.get("status") == "True" and (self._terminal or "deletionTimestamp" in metadata):
+            cause = DISRUPTIONS.get(disruption.get("reason", ""), "preempted")
+            if _OWN_MEMORY_USE in status.get("message", ""):
+                cause = "out-of-memory"
+            # The kubelet sets the condition after its kill, so that time does not say which came first.
+            at = None if disruption.get("reason") == "TerminationByKubelet" else disruption.get("lastTransitionTime")
+            return End(cause, _time(at), _words(disruption))
+        if status.get("phase") == "Failed" and (reason := status.get("reason")):
+            cause = POD_REASONS.get(reason, "no-capacity" if reason.startswith("OutOf") else "launch-failed")
+            return End(cause, self._deadline if cause == "time-limit" else None, _words(status))
+        if self._node_gone and self._alive:
+            return End("node-lost", detail=f"node {self.pod['spec']['nodeName']} was removed or replaced")
+        if deleted_by := _time(metadata.get("deletionTimestamp")):
+            # Once the grace period is cut to zero, the timestamp no longer tells when deletion was asked for.
+            grace = metadata.get("deletionGracePeriodSeconds")
+            return End("unknown", deleted_by - timedelta(seconds=grace) if grace else None, "the pod was deleted")
+        if self._terminal and not self.main_ended and not self._failed_init:
+            return End("unknown", detail=f"the pod is {status['phase']}, with no word on {self.main}")
+        return None
+
+    def _ended_first(self, own: End, imposed: End) -> bool:
+        metadata, at = self.pod["metadata"], imposed.at
+        if self._status.get("reason") == "DeadlineExceeded" and self._sidecars_stopped:
+            return True
+        if "deletionTimestamp" in metadata and not self._status.get("reason"):
+            # Deletion raises the generation. A status from an earlier one was written before the kubelet knew.
+            if "observedGeneration" not in self._status:
+                at = at or _time(metadata["deletionTimestamp"])
+            elif self._status["observedGeneration"] < metadata["generation"]:
+                return True
+        if imposed.cause == "node-lost" and at is None:
+            return True
+        return own.at is not None and at is not None and own.at + _SKEW < at
+
+    def _waits(self, gates: list[str]) -> Iterator[str]:
+        if others := [gate for gate in gates if gate != GATE]:
+            yield f"scheduling gate {', '.join(others)}"
+        if (scheduled := self._condition("PodScheduled")).get("status") == "False" and not gates:
+            yield _words(scheduled)
+        for container in (*self._status.get("initContainerStatuses", ()), *self._containers):
+            if (waiting := container["state"].get("waiting")) and waiting.get("reason") not in _ROUTINE_WAITS:
+                yield f"container {container['name']}: {_words(waiting)}"
+
+    def _unreachable_since(self) -> datetime | None:
+        if self._node_gone:
+            return self._placed_at
+        conditions = self.node["status"]["conditions"] if self.node else ()
+        return next((_time(c["lastTransitionTime"]) for c in conditions if c["status"] != "True"), None)
+
+    def _condition(self, kind: str) -> Document:
+        return next((c for c in self._status.get("conditions", ()) if c["type"] == kind), {})
+
+    @property
+    def _status(self) -> Document:
+        return self.pod.get("status") or {}
+
+    @property
+    def _containers(self) -> list[Document]:
+        return list(self._status.get("containerStatuses", ()))
+
+    @cached_property
+    def _state(self) -> Document:
+        return next((c["state"] for c in self._containers if c["name"] == self.main), {})
+
+    @property
+    def _terminal(self) -> bool:
+        return self._status.get("phase") in ("Succeeded", "Failed")
+
+    @cached_property
+    def _alive(self) -> bool:
+        if "nodeName" not in self.pod["spec"] and "deletionTimestamp" in self.pod["metadata"]:
+            return False
+        # The phase lags: the kubelet tears the pod down first.
+        all_ended = bool(self._containers) and all("terminated" in c["state"] for c in self._containers)
+        return not (self._terminal or all_ended or self._failed_init)
+
+    @cached_property
+    def _failed_init(self) -> Document | None:
+        sidecars = {c["name"] for c in self.pod["spec"].get("initContainers", ()) if "restartPolicy" in c}
+        for container in self._status.get("initContainerStatuses", ()):
+            if container["name"] not in sidecars and container["state"].get("terminated", {}).get("exitCode"):
+                return dict(container)
+        return None
+
+    @cached_property
+    def _placed_at(self) -> datetime | None:
+        if "nodeName" not in self.pod["spec"]:
+            return None
+        scheduled = self._condition("PodScheduled").get("lastTransitionTime")
+        return _time(scheduled or self.pod["metadata"]["creationTimestamp"])
+
+    @cached_property
+    def _node_gone(self) -> bool:
+        """A node that is younger than the pod's placement only shares the name of the one that it was on."""
+        if self._placed_at is None:
+            return False
+        return self.node is None or datetime.fromisoformat(self.node["metadata"]["creationTimestamp"]) > self._placed_at
+
+    @property
+    def _deadline(self) -> datetime | None:
+        start, seconds = _time(self._status.get("startTime")), self.pod["spec"].get("activeDeadlineSeconds")
+        return start + timedelta(seconds=seconds) if start and seconds else None
+
+    @property
+    def _sidecars_stopped(self) -> bool:
+        return self.main_ended and self.pod["spec"].get("activeDeadlineSeconds") == STOP_DEADLINE

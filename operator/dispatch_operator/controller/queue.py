@@ -1,0 +1,69 @@
+"""A keyed work queue: wake-ups for one key coalesce, and no key is worked on twice at once."""
+
+import asyncio
+import logging
+from collections import Counter
+from collections.abc import Awaitable, Callable, Hashable
+from datetime import UTC, datetime
+from typing import Generic, TypeVar
+
+from dispatch_operator.controller.loop import backoff
+from dispatch_operator.core.port import BackendError
+
+Key = TypeVar("Key", bound=Hashable)
+
+log = logging.getLogger(__name__)
+
+
+def now() -> datetime:
+    """To the millisecond, which keeps the record readable."""
+    time = datetime.now(UTC)
+    return time.replace(microsecond=time.microsecond // 1000 * 1000)
+
+
+class Queue(Generic[Key]):
+    def __init__(self) -> None:
+        self._ready: asyncio.Queue[Key] = asyncio.Queue()
+        self._due: set[Key] = set()
+        self._busy: set[Key] = set()
+        self._timers: dict[Key, asyncio.TimerHandle] = {}
+        self._failures: Counter[Key] = Counter()
+
+    def wake(self, key: Key) -> None:
+        if key not in self._due:
+            self._due.add(key)
+            if key not in self._busy:
+                self._ready.put_nowait(key)
+
+    async def serve(self, work: Callable[[Key], Awaitable[datetime | None]], workers: int) -> None:
+        """`work` returns when its key is next due."""
+        async with asyncio.TaskGroup() as group:
+            for _ in range(workers):
+                group.create_task(self._work(work))
+
+    async def _work(self, work: Callable[[Key], Awaitable[datetime | None]]) -> None:
+        while True:
+            key = await self._ready.get()
+            self._due.discard(key)
+            self._busy.add(key)
+            if timer := self._timers.pop(key, None):
+                timer.cancel()
+            again = await self._attempt(work, key)
+            self._busy.discard(key)
+            if key in self._due:
+                self._ready.put_nowait(key)
+            elif again:
+                delay = (again - now()).total_seconds()
+                self._timers[key] = asyncio.get_running_loop().call_later(delay, self.wake, key)
+            # A pass that needs no request never yields, and a run of them would starve the watches.
+            await asyncio.sleep(0)
+
+    async def _attempt(self, work: Callable[[Key], Awaitable[datetime | None]], key: Key) -> datetime | None:
+        try:
+            again = await work(key)
+        except Exception as error:  # One bad object never stops the others.
+            log.warning("%s will be tried again: %s", key, error, exc_info=not isinstance(error, BackendError))
+            self._failures[key] += 1
+            return now() + backoff(self._failures[key])
+        self._failures.pop(key, None)
+        return again

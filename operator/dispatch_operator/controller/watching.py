@@ -1,0 +1,53 @@
+"""kopf runs the watches, and does nothing else: each event only updates a cache."""
+
+import itertools
+from typing import Any, cast
+
+import kopf
+
+from dispatch_operator.kube.cache import Cache
+from dispatch_operator.kube.cluster import Cluster
+from dispatch_operator.kube.resources import Document
+
+
+async def watch(cluster: Cluster) -> None:
+    """Returns when the process is told to stop."""
+    registry, settings = kopf.OperatorRegistry(), kopf.OperatorSettings()
+    settings.posting.enabled = False
+    # kopf ends when its retries run out, and we must outlast any outage of the API server.
+    settings.networking.error_backoffs = itertools.repeat(1)
+
+    @kopf.on.login(registry=registry)
+    async def log_in(**_: Any) -> kopf.ConnectionInfo:
+        configuration = cast(Any, await cluster.api.log_in())
+        bearer = (await configuration.auth_settings()).get("BearerToken", {}).get("value") or ""
+        scheme, _space, token = bearer.partition(" ")
+        return kopf.ConnectionInfo(
+            server=configuration.host,
+            ca_path=configuration.ssl_ca_cert,
+            insecure=not configuration.verify_ssl,
+            scheme=scheme or None,
+            token=token or None,
+            certificate_path=configuration.cert_file,
+            private_key_path=configuration.key_file,
+        )
+
+    for cache in cluster.caches.values():
+        _feed(cache, registry, settings)
+    await kopf.operator(
+        registry=registry,
+        settings=settings,
+        standalone=True,
+        clusterwide=not cluster.namespaces,
+        namespaces=cluster.namespaces,
+    )
+
+
+def _feed(cache: Cache, registry: kopf.OperatorRegistry, settings: kopf.OperatorSettings) -> None:
+    resource = cache.watch.resource
+    if cache.watch.selector:
+        settings.watching.label_selectors[resource.group, resource.version, resource.plural] = cache.watch.selector
+
+    @kopf.on.event(resource.group, resource.version, resource.plural, id=resource.path(), registry=registry)
+    async def update(event: kopf.RawEvent, **_: Any) -> None:
+        (cache.drop if event["type"] == "DELETED" else cache.put)(cast(Document, event["object"]))

@@ -1,0 +1,75 @@
+"""Names, epochs and the environment: how an execution is told from every other, on any backend."""
+
+import base64
+import hashlib
+import re
+from functools import lru_cache
+
+from dispatch_operator.api.job import JobSpec
+from dispatch_operator.api.names import short_hash
+from dispatch_operator.core.port import JobRef, Request
+
+EPOCHS_PER_SUBMISSION = 1_000_000
+FINGERPRINT_LENGTH = 6
+TORCHRUN_PORT = 29500
+
+
+def execution_id(job: JobRef, submission: int, attempt: int, rerun: int = 0) -> str:
+    return f"{short_hash(job.uid)}-{submission}-{attempt}" + (f"-r{rerun}" if rerun else "")
+
+
+def job_stem(job: JobRef, room: int = 32) -> str:
+    """A DNS label that starts with a letter, shows the job's name, and is unique to its UID."""
+    readable = job.name.replace(".", "-")
+    if not re.match("[a-z]", readable):
+        readable = f"j{readable}"
+    return f"{readable[:room].rstrip('-')}-{short_hash(job.uid)}"
+
+
+@lru_cache(maxsize=4096)
+def fingerprint(uid: str) -> str:
+    return base64.b64encode(hashlib.sha256(uid.encode()).digest()).decode()[:FINGERPRINT_LENGTH]
+
+
+def environment(request: Request, *, rank: str, leader: str, checkpoints: str) -> dict[str, str]:
+    """Our variables for one rank. `checkpoints` is where the rank sees the checkpoint volume."""
+    spec, attempt = request.spec, execution_id(request.job, request.submission, request.attempt)
+    env = {
+        "DISPATCH_JOB": request.job.name,
+        "DISPATCH_ATTEMPT": attempt,
+        "DISPATCH_EPOCH": str(request.epoch),
+        "DISPATCH_RANK": rank,
+        "DISPATCH_NODES": str(spec.nodes),
+        "DISPATCH_LEADER": leader,
+    }
+    if checkpoint := spec.checkpoint:
+        folder = f"{checkpoints}/{request.job.uid}"
+        env["DISPATCH_CHECKPOINT_MODE"] = checkpoint.mode
+        env["DISPATCH_CHECKPOINT_DIR"] = folder if checkpoint.mode == "shared" else f"{folder}/exec/{attempt}"
+        env["DISPATCH_CHECKPOINT_KEEP"] = str(checkpoint.keep)
+        if checkpoint.resume_from:
+            env["DISPATCH_CHECKPOINT_FROM"] = f"{checkpoints}/{checkpoint.resume_from}"
+    return env
+
+
+def torchrun_environment(request: Request, *, rank: str, leader: str) -> dict[str, str]:
+    """Defaults that the job's own variables override."""
+    if request.spec.nodes == 1:
+        return {}
+    return {
+        "PET_NNODES": str(request.spec.nodes),
+        "PET_NODE_RANK": rank,
+        "PET_NPROC_PER_NODE": str(request.resolved.resources.gpus or 1),
+        "PET_MASTER_ADDR": leader,
+        "PET_MASTER_PORT": str(TORCHRUN_PORT),
+    }
+
+
+def argv(spec: JobSpec) -> list[str]:
+    """The command as arguments of the shell that runs `setup`, so that the shell never reads it."""
+    setup = ['mkdir -p "$DISPATCH_CHECKPOINT_DIR"', *spec.setup] if spec.checkpoint else spec.setup
+    if not setup:
+        return list(spec.command)
+    # A function has its own arguments, so no setup line can shift or replace the command.
+    script = "\n".join(["set -e", "dispatch_setup() {", ":", *setup, "}", "dispatch_setup", 'exec "$@"'])
+    return ["sh", "-c", script, "setup", *spec.command]

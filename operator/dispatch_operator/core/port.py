@@ -1,0 +1,180 @@
+"""The backend port: all that the operator knows about any scheduler.
+
+An adapter turns its scheduler's signals into these types, and keeps no policy of its own.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal, Protocol
+
+from dispatch_operator.api.job import JobSpec
+from dispatch_operator.api.names import job_label
+from dispatch_operator.api.plan import Resolved
+from dispatch_operator.api.policy import Rule
+from dispatch_operator.api.vocabulary import Capability, Cause, Support
+
+JobKey = tuple[str, str]
+"""A namespace and a job label: what any object says about its job, even one that is not ours."""
+
+
+class BackendError(Exception):
+    """The scheduler could not be asked, or refused. Nothing is concluded from it; the call is repeated."""
+
+
+@dataclass(frozen=True)
+class JobRef:
+    namespace: str
+    name: str
+    uid: str
+
+    @property
+    def key(self) -> JobKey:
+        return self.namespace, job_label(self.name)
+
+
+@dataclass(frozen=True)
+class End:
+    cause: Cause
+    at: datetime | None = None
+    detail: str = ""
+    exit_code: int | None = None
+
+
+@dataclass(frozen=True)
+class Object:
+    """A pod, or a scheduler's job. One whose submission and attempt cannot be read is foreign."""
+
+    name: str
+    uid: str
+    submission: int | None = None
+    attempt: int | None = None
+    rank: int | None = None
+    """None if the object stands for all ranks."""
+    gated: bool = False
+    held_by: str | None = None
+    """Someone else who keeps it from starting."""
+    waiting: str | None = None
+    """Why it has not started, in the scheduler's words."""
+    nodes: tuple[str, ...] = ()
+    placed_at: datetime | None = None
+    started_at: datetime | None = None
+    active_at: datetime | None = None
+    """Its latest sign of life, if the search asked for it and it could be read."""
+    unreachable_since: datetime | None = None
+    end: End | None = None
+    """Known as soon as its result is, which can be before its processes are gone."""
+    reruns: tuple[End, ...] = ()
+    """How its earlier runs ended, if the scheduler has run it again by itself."""
+    alive: bool = True
+    """Whether it runs, or still could."""
+    stopping: bool = False
+    grace_until: datetime | None = None
+    retained: bool = False
+    """Whether the adapter keeps it as evidence until it is released."""
+
+
+@dataclass(frozen=True)
+class Recorded:
+    """An object that the record names. For a job of many ranks the record has no room for its name."""
+
+    submission: int
+    attempt: int
+    rank: int | None
+    name: str | None
+    fingerprint: str
+
+
+@dataclass(frozen=True)
+class Search:
+    recorded: Sequence[Recorded] = ()
+    """Objects to account for, by showing them or proving them gone."""
+    activity: bool = False
+    """Fill in `active_at`."""
+    fresh: bool = False
+    """Ask the scheduler, not a cache: a loss is about to be recorded."""
+
+
+@dataclass(frozen=True)
+class Found:
+    objects: Sequence[Object] = ()
+    gone: Sequence[Recorded] = ()
+    """Proven not to exist. Of a recorded object that is in neither list, nothing is concluded."""
+
+
+@dataclass(frozen=True)
+class Request:
+    """One attempt to get gated objects."""
+
+    job: JobRef
+    spec: JobSpec
+    resolved: Resolved
+    """As planned, but with the memory and the time limit of this submission."""
+    submission: int
+    attempt: int
+    epoch: int
+    avoid_nodes: Sequence[str] = ()
+    same_nodes: Sequence[str] = ()
+    """For a restart, the node of each rank; empty text for a rank that had none."""
+
+
+@dataclass(frozen=True)
+class Reply:
+    result: Literal["created", "temporary", "fatal", "no-answer"]
+    detail: str = ""
+    objects: Sequence[Object] = ()
+    """What was created, even if it was not everything."""
+
+
+class Profile(Protocol):
+    """What the planner asks of a backend. No method does I/O."""
+
+    @property
+    def outside(self) -> bool:
+        """Whether its objects would outlive the deletion of their job."""
+
+    def capabilities(self) -> Mapping[Capability, Support]:
+        """A capability that is left out counts as Unknown."""
+
+    def invalid(self, spec: JobSpec, resolved: Resolved) -> str | None:
+        """What is wrong with the spec, in ways that only this backend can see."""
+
+    def unsupported(self, spec: JobSpec, resolved: Resolved) -> str | None:
+        """What the spec asks for that this backend cannot express."""
+
+    def weakened(self, spec: JobSpec) -> str | None:
+        """Why two runs of this spec could share one identity."""
+
+    def support(self, rules: Sequence[Rule]) -> Sequence[Support]:
+        """For each rule, whether its action can be performed here."""
+
+    def offer(self, rules: Sequence[Rule]) -> Sequence[int]:
+        """The numbers of the rules that the scheduler would enforce by itself."""
+
+
+class Backend(Protocol):
+    """A scheduler. Every method but `create` may raise BackendError, and is safe to repeat."""
+
+    async def probe(self) -> None:
+        """Returns if the scheduler answers."""
+
+    async def create(self, request: Request) -> Reply:
+        """Creates the attempt's objects so that they cannot run."""
+
+    async def find(self, job: JobRef, search: Search) -> Found:
+        """The job's own objects, and the foreign ones that bear its name."""
+
+    async def open(self, job: JobRef, target: Object) -> None:
+        """Lifts our gate, and nothing else, from the object with this UID."""
+
+    async def stop(self, job: JobRef, target: Object) -> None:
+        """Asks the object with this UID to stop, with its grace period."""
+
+    async def release(self, job: JobRef, target: Object) -> None:
+        """Stops retaining the object: its end is recorded."""
+
+    async def output(self, job: JobRef, target: Object) -> str:
+        """The last lines that the object wrote."""
+
+    def retaining(self, key: JobKey) -> Sequence[JobRef]:
+        """The jobs under this key that have retained objects, so that those of a deleted job are released."""

@@ -1,0 +1,61 @@
+"""Which objects belong to an attempt: as the record names them, and as the backend shows them now."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from dispatch_operator.api.history import Attempt, RecordedObject, Submission
+from dispatch_operator.core.identity import FINGERPRINT_LENGTH, fingerprint
+from dispatch_operator.core.port import End, Found, Object, Recorded
+
+MOST_LISTED = 8
+_NO_OBJECT = "-" * FINGERPRINT_LENGTH
+
+
+def enter(attempt: Attempt, objects: Sequence[Object]) -> None:
+    """Records these objects, by name if they are few and by digest if they are many."""
+    ranked = {o.rank: o for o in objects if o.rank is not None}
+    listed = objects if len(ranked) <= MOST_LISTED else [o for o in objects if o.rank is None]
+    attempt.objects = [RecordedObject(name=o.name, uid=o.uid, rank=o.rank) for o in listed]
+    attempt.digest = None
+    if len(ranked) > MOST_LISTED:
+        marks = (fingerprint(ranked[r].uid) if r in ranked else _NO_OBJECT for r in range(max(ranked) + 1))
+        attempt.digest = "".join(marks)
+
+
+def recorded(submission: Submission, attempt: Attempt) -> Iterator[Recorded]:
+    for entry in attempt.objects:
+        yield Recorded(submission.number, attempt.number, entry.rank, entry.name, fingerprint(entry.uid))
+    digest = attempt.digest or ""
+    for rank, start in enumerate(range(0, len(digest), FINGERPRINT_LENGTH)):
+        if (mark := digest[start : start + FINGERPRINT_LENGTH]) != _NO_OBJECT:
+            yield Recorded(submission.number, attempt.number, rank, None, mark)
+
+
+@dataclass(frozen=True)
+class Roster:
+    members: Sequence[Object]
+    """The recorded objects that are accounted for. One that is gone shows as having ended."""
+    unseen: Sequence[Recorded]
+
+    @property
+    def alive(self) -> list[Object]:
+        return [member for member in self.members if member.alive]
+
+
+def call(submission: Submission, attempt: Attempt, found: Found) -> Roster:
+    shown = {
+        (o.rank, fingerprint(o.uid)): o
+        for o in found.objects
+        if (o.submission, o.attempt) == (submission.number, attempt.number)
+    }
+    gone = set(found.gone)
+    members, unseen = [], []
+    for entry in recorded(submission, attempt):
+        if member := shown.get((entry.rank, entry.fingerprint)):
+            members.append(member)
+        elif entry in gone:
+            end = End("unknown", detail="it disappeared before its end could be read")
+            members.append(Object(entry.name or f"rank {entry.rank}", "", rank=entry.rank, end=end, alive=False))
+        else:
+            unseen.append(entry)
+    return Roster(members, unseen)

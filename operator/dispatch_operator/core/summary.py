@@ -1,0 +1,35 @@
+"""The plan in sentences, so that `kubectl describe` needs no plugin."""
+
+from collections.abc import Iterator
+
+from dispatch_operator.api.plan import Plan, PlannedRule
+
+_ENFORCED_BY = {
+    "backend": "enforced by the backend",
+    "supervisor": "enforced by the supervisor",
+    "nobody": "enforced by nobody, so its causes fail the job",
+}
+
+
+def summarise(plan: Plan) -> Iterator[str]:
+    for planned in plan.rules:
+        yield _rule_line(planned, trusted=planned.index in plan.unverified_rules)
+    if plan.uncovered:
+        yield f"No rule covers [{' '.join(plan.uncovered)}]: each fails the job and calls a person."
+    if plan.unverified:
+        yield f"The backend cannot vouch for [{' '.join(plan.unverified)}]."
+    if plan.identity_weakened:
+        yield f"Identity is weakened: {plan.identity_weakened}."
+
+
+def _rule_line(planned: PlannedRule, *, trusted: bool) -> str:
+    rule, effective = planned.rule, planned.effective
+    words = [f"{planned.index} {rule.action} [{' '.join(rule.causes)}]"]
+    if rule.exit_codes:
+        words.append(f"on exit code {' or '.join(map(str, rule.exit_codes))}")
+    if effective != rule:
+        words.append(f"takes effect as hold for {effective.hold_for} because the checkpoint is shared,")
+    words.append(_ENFORCED_BY[planned.enforcer])
+    if trusted:
+        words.append("(unverified)")
+    return " ".join(words)

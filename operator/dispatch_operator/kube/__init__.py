@@ -1,0 +1,1 @@
+"""Talking to the API server, for the controller, the plugin and the adapters that run on Kubernetes."""

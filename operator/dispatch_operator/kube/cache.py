@@ -1,0 +1,90 @@
+"""The last known state of one kind, fed by a watch and by the replies to our own requests."""
+
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import dataclass, field
+
+from dispatch_operator.kube.resources import Document, Resource
+
+Listener = Callable[[Document | None, Document | None], None]
+"""Told the old and the new state of an object; None where it does not exist."""
+
+_REMEMBERED_DELETIONS = 10_000
+
+
+@dataclass(frozen=True, eq=False)
+class Watch:
+    resource: Resource
+    selector: str = ""
+    trim: Callable[[Document], Document] = lambda document: document
+    """Drops what nobody reads, to save memory."""
+    indexes: Mapping[str, Callable[[Document], Iterable[Hashable]]] = field(default_factory=dict)
+
+
+def version_of(document: Document) -> int:
+    return int(document["metadata"]["resourceVersion"])
+
+
+def name_of(document: Document) -> tuple[str, str]:
+    return document["metadata"].get("namespace", ""), document["metadata"]["name"]
+
+
+class Cache:
+    """It never goes back in time: a late event loses to a newer reply, and a late reply to a deletion."""
+
+    def __init__(self, watch: Watch) -> None:
+        self.watch = watch
+        self._documents: dict[tuple[str, str], Document] = {}
+        self._indexed: defaultdict[tuple[str, Hashable], set[tuple[str, str]]] = defaultdict(set)
+        self._deleted: OrderedDict[str, int] = OrderedDict()
+        self._listeners: list[Listener] = []
+
+    def listen(self, listener: Listener) -> None:
+        self._listeners.append(listener)
+
+    def get(self, namespace: str, name: str) -> Document | None:
+        return self._documents.get((namespace, name))
+
+    def all(self) -> list[Document]:
+        return list(self._documents.values())
+
+    def where(self, index: str, key: Hashable) -> list[Document]:
+        return [self._documents[name] for name in self._indexed.get((index, key), ())]
+
+    def put(self, document: Document) -> None:
+        old = self._documents.get(name_of(document))
+        newest = max(version_of(old) if old else 0, self._deleted.get(document["metadata"]["uid"], 0))
+        if version_of(document) > newest:
+            metadata = {key: value for key, value in document["metadata"].items() if key != "managedFields"}
+            self._replace(name_of(document), old, self.watch.trim(document | {"metadata": metadata}))
+
+    def drop(self, document: Document) -> None:
+        """Takes the object as it was last seen. It may only have left the selector, and so may come back."""
+        uid, old = document["metadata"]["uid"], self._documents.get(name_of(document))
+        self._deleted[uid] = max(version_of(document), self._deleted.get(uid, 0))
+        if len(self._deleted) > _REMEMBERED_DELETIONS:
+            self._deleted.popitem(last=False)
+        if old and version_of(old) <= version_of(document):
+            self._replace(name_of(document), old, None)
+
+    def note(self, namespace: str, name: str, document: Document | None, asked_with: Document | None) -> None:
+        """Takes the answer to a direct read. A "not found" says nothing of what arrived while it was asked."""
+        if document:
+            self.put(document)
+        elif asked_with and self.get(namespace, name) is asked_with:
+            self.drop(asked_with)
+
+    def _replace(self, name: tuple[str, str], old: Document | None, new: Document | None) -> None:
+        for index, keys_of in self.watch.indexes.items():
+            for key in keys_of(old) if old else ():
+                self._indexed[index, key].discard(name)
+                if not self._indexed[index, key]:
+                    del self._indexed[index, key]
+            for key in keys_of(new) if new else ():
+                self._indexed[index, key].add(name)
+        if new:
+            self._documents[name] = new
+        else:
+            del self._documents[name]
+        for listener in self._listeners:
+            listener(old, new)
