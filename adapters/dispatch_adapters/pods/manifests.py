@@ -51,7 +51,8 @@ def pod(request: Request, rank: int, conflicts: list[str] | None = None) -> Docu
 def _ours(request: Request, rank: int) -> Document:
     job, spec, resolved = request.job, request.spec, request.resolved
     name = pod_name(job, request.submission, request.attempt, rank)
-    metadata = _belonging_to(job) | {"name": name, "finalizers": [names.FINALIZER], "annotations": {JOB_NAME: job.name}}
+    metadata = _belonging_to(job)
+    metadata |= {"name": name, "finalizers": [names.FINALIZER], "annotations": {JOB_NAME: job.name}}
     metadata["labels"] |= {
         names.SUBMISSION_LABEL: str(request.submission),
         names.ATTEMPT_LABEL: str(request.attempt),

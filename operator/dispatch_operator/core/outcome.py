@@ -7,12 +7,14 @@ from dispatch_operator.core import commands
 from dispatch_operator.core.turn import Turn
 
 DETAIL_LIMIT = 1500
+OUTPUT_FOLLOWS = " Its output ended:\n"
 
 
 def finish(turn: Turn, result: Result, cause: Cause, detail: str) -> None:
     record = turn.record
     assert record.outcome is None, "an outcome never changes"
-    record.outcome = Outcome(result=result, cause=cause, detail=printable(detail, DETAIL_LIMIT), at=turn.now)
+    headline = printable(detail, DETAIL_LIMIT).partition(OUTPUT_FOLLOWS)[0]
+    record.outcome = Outcome(result=result, cause=cause, detail=headline, at=turn.now)
     record.hold = record.recovery = record.refusal = None
     if execution := turn.execution:
         execution.cause, execution.ended_at, execution.provisional = "cancelled", turn.now, None

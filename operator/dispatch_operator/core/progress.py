@@ -131,6 +131,6 @@ def _recovering(turn: Turn, due: Recovery) -> str:
 
 
 def _finished(turn: Turn, outcome: Outcome) -> str:
-    headline = outcome.detail.partition(" Its output ended:")[0].splitlines()[0]
+    headline = outcome.detail.splitlines()[0]
     left = list(cleanup.leftovers(turn))
     return f"{headline} Not settled: {listing(left)}." if left else headline

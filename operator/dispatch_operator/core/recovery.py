@@ -165,7 +165,8 @@ def _spend(turn: Turn, execution: Execution, planned: PlannedRule) -> None:
     budget = Budget(rule=planned.index, spent=spent(record, planned.index) + 1)
     record.budgets = sorted([*(b for b in record.budgets if b.rule != budget.rule), budget], key=lambda b: b.rule)
     verdict = f"rule {planned.index} says to {rule.action} ({budget.spent} of {rule.budget})"
-    turn.effects.append(Announce(f"loss:{execution.id}", "Recovering", _story(execution, verdict)))
+    headline = _story(execution, verdict).partition(outcome.OUTPUT_FOLLOWS)[0]
+    turn.effects.append(Announce(f"loss:{execution.id}", "Recovering", headline))
 
 
 def _story(execution: Execution, verdict: str) -> str:

@@ -102,7 +102,7 @@ def _loss(turn: Turn, lost: losses.Lost) -> Loss:
     who = member.name if member.rank is None else f"Rank {member.rank}"
     detail = printable(f"{who}: {end.detail or end.cause}".rstrip(".") + ".", 500)
     if output := printable(turn.seen.output.get(member.uid, ""), 700, keep_end=True):
-        detail += f" Its output ended:\n{output}"
+        detail += outcome.OUTPUT_FOLLOWS + output
     return Loss(
         cause=end.cause,
         exit_code=end.exit_code,
