@@ -1,0 +1,1 @@
+"""What the tests on a real cluster are built from."""

@@ -1,0 +1,36 @@
+"""The operator as a real process."""
+
+import subprocess
+
+from harness.kube import BIN
+from harness.waiting import until
+
+
+class Operator:
+    def __init__(self, kube, namespace, log, kubeconfig=None, program=BIN / "dispatch-operator"):
+        self._command = [program, "run", "--namespace", namespace]
+        self._env = kube.env | ({"KUBECONFIG": str(kubeconfig)} if kubeconfig else {})
+        self.log = log
+        self.process = None
+
+    def start(self, *flags):
+        with self.log.open("ab") as log:
+            offset = log.tell()
+            self.process = subprocess.Popen(
+                [*self._command, *flags], env=self._env, stdout=log, stderr=log, cwd=self.log.parent
+            )
+        until(
+            lambda: b"Watching" in self.log.read_bytes()[offset:] or self.process.poll() is not None,
+            "the operator to start",
+            show=self.log.read_text,
+        )
+        return self
+
+    def kill(self):
+        if self.process:
+            self.process.kill()
+            self.process.wait()
+
+    def restart(self, *flags):
+        self.kill()
+        self.start(*flags)
