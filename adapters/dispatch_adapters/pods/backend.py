@@ -18,6 +18,9 @@ from dispatch_operator.kube.api import ApiError
 from dispatch_operator.kube.cluster import Cluster
 from dispatch_operator.kube.resources import PODS, SERVICES, Document
 
+Place = tuple[int | None, int | None, int | None]
+"""A submission, an attempt and a rank."""
+
 _REMEMBERED_ABSENCES = 10_000
 
 
@@ -59,21 +62,20 @@ class PodsBackend:
         if search.fresh:
             await self._refresh(job)
         pods = {pod["metadata"]["name"]: pod for pod in self._pods.where("job", job.key)}
-        objects, gone = [], []
+        placed: list[tuple[Document, Place]] = []
+        gone = []
         for entry in search.recorded:
             name = manifests.pod_name(job, entry.submission, entry.attempt, entry.rank or 0)
             # The recorded UID proves it ours, whatever has become of its labels.
             if pod := await self._recorded(job, entry, name, pods):
-                objects.append(self._signals(pod).as_object(entry.submission, entry.attempt, entry.rank))
+                placed.append((pod, (entry.submission, entry.attempt, entry.rank)))
             else:
                 gone.append(entry)
         for pod in pods.values():
             # One with another UID belongs to an earlier job of this name.
             if pod["metadata"].get("labels", {}).get(names.UID_LABEL, job.uid) == job.uid:
-                objects.append(self._signals(pod).as_object(*_place(job, pod)))
-        if search.activity:
-            objects = [await self._with_activity(found) for found in objects]
-        return Found(objects, gone)
+                placed.append((pod, _place(job, pod)))
+        return Found([await self._read(pod, place, search) for pod, place in placed], gone)
 
     async def open(self, job: JobRef, target: Object) -> None:
         await self._control.open(target)
@@ -116,17 +118,17 @@ class PodsBackend:
             self._pods.put(pod)
         for name in unlisted:
             await self._cluster.read(POD_WATCH, job.namespace, name)
-        found = [self._signals(pod).as_object(None, None, None) for pod in self._pods.where("job", job.key)]
-        for node in {node for one in found if one.unreachable_since for node in one.nodes}:
-            await self._cluster.read(NODE_WATCH, "", node)
 
-    async def _with_activity(self, found: Object) -> Object:
-        if found.submission is None or found.started_at is None or found.end or found.unreachable_since:
-            return found
-        return replace(found, active_at=await self._control.last_line_at(found))
-
-    def _signals(self, pod: Document) -> PodSignals:
-        return PodSignals(pod, self._nodes.get("", pod["spec"].get("nodeName", "")))
+    async def _read(self, pod: Document, place: Place, search: Search) -> Object:
+        node_name = pod["spec"].get("nodeName", "")
+        node = self._nodes.get("", node_name)
+        found = PodSignals(pod, node).as_object(*place)
+        if found.unreachable_since and (search.fresh or node is None):
+            found = PodSignals(pod, await self._cluster.read(NODE_WATCH, "", node_name)).as_object(*place)
+        running = found.started_at and not (found.end or found.unreachable_since)
+        if search.activity and running and found.submission is not None:
+            return replace(found, active_at=await self._control.last_line_at(found))
+        return found
 
     def _pod_changed(self, old: Document | None, new: Document | None) -> None:
         for pod in filter(None, (old, new)):
@@ -140,7 +142,7 @@ class PodsBackend:
                 self._wake(job_key(pod))
 
 
-def _place(job: JobRef, pod: Document) -> tuple[int, int, int] | tuple[None, None, None]:
+def _place(job: JobRef, pod: Document) -> Place:
     """The pod's submission, attempt and rank, if its labels and its name both prove it the job's own."""
     labels = pod["metadata"].get("labels", {})
     numbers = [labels.get(key, "") for key in (names.SUBMISSION_LABEL, names.ATTEMPT_LABEL, names.RANK_LABEL)]

@@ -17,6 +17,8 @@ from dispatch_operator.runner import helper_files
 CHECKPOINTS = "/dispatch/checkpoints"
 HELPERS = "/dispatch/helpers"
 _STOCK_TOLERATION_SECONDS = 300
+# A second way into the container's log, which stays open wherever the command sends its own output.
+_HEARTBEAT = ("exec 8>&1", 'export DISPATCH_HEARTBEAT="/proc/$$/fd/8"')
 
 
 def pod_name(job: JobRef, submission: int, attempt: int, rank: int) -> str:
@@ -61,7 +63,7 @@ def _ours(request: Request, rank: int) -> Document:
     main = {
         "name": MAIN,
         "image": spec.image,
-        "command": [_literal(argument) for argument in identity.argv(spec)],
+        "command": [_literal(argument) for argument in identity.argv(spec, _HEARTBEAT if spec.hang_timeout else ())],
         "env": _env(_environment(request, rank) | spec.env),
         "workingDir": spec.working_dir,
         "resources": _resources(resolved.resources),
@@ -103,11 +105,6 @@ def _environment(request: Request, rank: int) -> dict[str, str]:
     env = identity.environment(request, rank=str(rank), leader=_leader(request), checkpoints=CHECKPOINTS)
     if spec.checkpoint:
         env["DISPATCH_HELPERS"] = HELPERS
-    if spec.hang_timeout:
-        # Process 1's output is the container's log, wherever the writer's own output goes.
-        template = (spec.pod or {}).get("spec", {})
-        own_process_one = not (template.get("shareProcessNamespace") or template.get("hostPID"))
-        env["DISPATCH_HEARTBEAT"] = "/proc/1/fd/1" if own_process_one else "/dev/stdout"
     return env
 
 

@@ -105,7 +105,9 @@ class PodSignals:
         own, imposed = self._own_end(), self._imposed_end()
         if own is None or imposed is None:
             return own or imposed
-        if own.cause != "unknown" and self._ended_first(own, imposed):
+        # We delete the peers of a failed rank, often before the kubelet has reported the kill that started it all.
+        killed = own.cause == "out-of-memory" and imposed.cause == "unknown"
+        if killed or (own.cause != "unknown" and self._ended_first(own, imposed)):
             return own
         return End(imposed.cause, imposed.at or own.at, imposed.detail, own.exit_code)
 
@@ -163,7 +165,8 @@ class PodSignals:
     def _waits(self, gates: list[str]) -> Iterator[str]:
         if others := [gate for gate in gates if gate != GATE]:
             yield f"scheduling gate {', '.join(others)}"
-        if (scheduled := self._condition("PodScheduled")).get("status") == "False" and not gates:
+        scheduled = self._condition("PodScheduled")
+        if scheduled.get("status") == "False" and scheduled.get("reason") != "SchedulingGated":
             yield _words(scheduled)
         for container in (*self._status.get("initContainerStatuses", ()), *self._containers):
             if (waiting := container["state"].get("waiting")) and waiting.get("reason") not in _ROUTINE_WAITS:

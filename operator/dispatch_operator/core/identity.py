@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import re
+from collections.abc import Sequence
 from functools import lru_cache
 
 from dispatch_operator.api.job import JobSpec
@@ -65,9 +66,9 @@ def torchrun_environment(request: Request, *, rank: str, leader: str) -> dict[st
     }
 
 
-def argv(spec: JobSpec) -> list[str]:
+def argv(spec: JobSpec, prelude: Sequence[str] = ()) -> list[str]:
     """The command as arguments of the shell that runs `setup`, so that the shell never reads it."""
-    setup = ['mkdir -p "$DISPATCH_CHECKPOINT_DIR"', *spec.setup] if spec.checkpoint else spec.setup
+    setup = [*prelude, *(['mkdir -p "$DISPATCH_CHECKPOINT_DIR"'] if spec.checkpoint else ()), *spec.setup]
     if not setup:
         return list(spec.command)
     # A function has its own arguments, so no setup line can shift or replace the command.
