@@ -87,7 +87,8 @@ def test_foreign(own_space, operator):
 def test_admin_held(own_space, operator):
     operator.start()
     job = own_space.run(sh("true"), nodes=2, pod={"metadata": {"annotations": {ADMISSION_GATES: "example.com/budget"}}})
-    names = [pod["metadata"]["name"] for pod in until(lambda: len(pods := job.pods()) == 2 and pods, "the pods")]
+    job.says("is held by example.com/budget")
+    names = [pod["metadata"]["name"] for pod in job.pods()]
     lifted = {"metadata": {"annotations": {ADMISSION_GATES: "dispatch-operator.dev/gate"}}}
     job.escalation(f"admin-held:{own_space.name}/{names[0]}")
     own_space.kube.call("PATCH", job.pod_path(0), lifted)

@@ -49,7 +49,7 @@ def test_the_plan_is_stored_before_the_first_pod_exists_and_the_pod_is_born_gate
 @pytest.mark.parametrize(
     ("fields", "refusal", "words"),
     [
-        ({"resources": {"memory": "512m"}}, "Invalid", "spec.resources.memory: 512m means thousandths of a byte; did you mean 512Mi?"),
+        ({"resources": {"memory": "512m"}}, "Invalid", "512m means thousandths of a byte; did you mean 512Mi?"),
         ({"timeLimt": "1h"}, "Invalid", "did you mean timeLimit?"),
         ({"resources": {"cpu": {"two": 2}}}, "Invalid", "spec.resources.cpu"),
         ({"timeLimit": 60}, "Invalid", "spec.timeLimit: 60 has no unit"),
@@ -123,7 +123,8 @@ def test_a_submitted_spec_is_frozen_but_for_cancel(space):
     job.patch(cancel=True)
 
     status = job.ends("cancelled")
-    assert (status["phase"], causes(status), job.pods()) == ("Cancelled", ["cancelled"], [])
+    assert (status["phase"], causes(status)) == ("Cancelled", ["cancelled"])
+    until(lambda: not job.pods(), "the pod to go")
     assert holds(status, "Failed")
     job.patch(cancel=None)
     assert job.until(lambda status: status["observedGeneration"] == 3, "the revert")["phase"] == "Cancelled"

@@ -139,7 +139,8 @@ def test_e14_jobs_on_one_volume_resume_only_from_their_own_checkpoints_or_one_th
 def test_a_checkpoint_saved_on_term_counts(space):
     script = f"""
         if from=$({HELPER} resume) && [ -n "$from" ]; then exec cat "$from"; fi
-        save() {{ sleep 3; echo saved > "$DISPATCH_CHECKPOINT_DIR/s"; {HELPER} publish 1 "$DISPATCH_CHECKPOINT_DIR/s"; exit; }}
+        cd "$DISPATCH_CHECKPOINT_DIR"
+        save() {{ sleep 3; echo saved > state; {HELPER} publish 1 "$PWD/state"; exit; }}
         trap save TERM; {AWAIT_GO}
     """
     volume = {"capacity": {"storage": "1Gi"}, "accessModes": ["ReadWriteMany"], "storageClassName": space.name}

@@ -1,0 +1,45 @@
+PYTHON ?= python3
+SEEDS ?= 1000
+BIN := .venv/bin
+PYTEST := $(BIN)/pytest -q -ra
+
+.PHONY: install dev test lint test-unit test-cluster demo simulate generate
+.NOTPARALLEL:
+
+install: .venv/installed
+dev: .venv/dev-installed
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install -q -e .
+	touch $@
+
+.venv/dev-installed: .venv/installed
+	$(BIN)/python -m pip install -q -e '.[dev]'
+	touch $@
+
+test: lint test-unit test-cluster
+
+lint: dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test-unit: dev
+	$(PYTEST) tests -n 2
+
+# One cluster at a time. Most cluster tests mostly wait, so they run four at once.
+test-cluster: dev
+	$(PYTEST) e2e/tests -n 4 -m 'not disruptive'
+	$(PYTEST) e2e/tests -m disruptive
+	$(PYTEST) e2e/lifecycle
+
+demo: install
+	$(BIN)/python e2e/demo.py
+
+simulate: dev
+	PYTHONPATH=tests $(BIN)/python -m simulation $(if $(SEED),--seed $(SEED),--seeds $(SEEDS))
+
+generate: dev
+	$(BIN)/python -m dispatch_operator.api.crds crds
