@@ -693,6 +693,10 @@ spec:
                   submissions:
                     description: How many old submissions are no longer listed.
                     type: integer
+                  unstopped:
+                    description: How many attempts no longer list their objects, although those were not seen to
+                      end.
+                    type: integer
                 type: object
               hold:
                 description: The hold in force.
@@ -1290,6 +1294,9 @@ spec:
                             - temporary
                             - fatal
                             type: string
+                          reruns:
+                            description: How often the scheduler ran its objects again by itself.
+                            type: integer
                           retryAt:
                             description: When the next attempt is due.
                             format: date-time

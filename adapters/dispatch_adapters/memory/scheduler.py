@@ -55,6 +55,8 @@ class MemoryScheduler:
         if entry is None or not entry.state.gated or entry.state.held_by:
             return
         self.change(target.uid, gated=False)
+        if not self._endings:
+            return
         opened = {e.request.epoch for e in self.entries.values() if e.job == job and e.request and not e.state.gated}
         for cause in self._endings[len(opened) - 1 : len(opened)]:
             self.start(target.uid, f"node-{target.rank}")

@@ -38,6 +38,8 @@ class Attempt(Model):
     """What went wrong, in the scheduler's words."""
     retry_at: AwareDatetime | None = None
     """When the next attempt is due."""
+    reruns: int = 0
+    """How often the scheduler ran its objects again by itself."""
     cleared: bool = False
     """Whether all of its recorded objects were seen to have ended or gone."""
 
@@ -102,5 +104,7 @@ class Folded(Model):
     """How many old submissions are no longer listed."""
     attempts: int = 0
     """How many old attempts are no longer listed."""
+    unstopped: int = 0
+    """How many attempts no longer list their objects, although those were not seen to end."""
     executions: dict[str, int] = Field(default_factory=dict)
     """How many old executions are no longer listed, by cause."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from typing import assert_never
 
-from dispatch_operator.api.reading import UnreadableError, read
+from dispatch_operator.api.reading import UnreadableError
 from dispatch_operator.api.status import JobStatus
 from dispatch_operator.controller.observing import Observer
 from dispatch_operator.controller.ports import Backends, Courier, StaleError, Store, Stored
@@ -16,13 +16,15 @@ from dispatch_operator.core import effects
 from dispatch_operator.core.decide import decide, refuse_unreadable
 from dispatch_operator.core.effects import Decision, Effect
 from dispatch_operator.core.port import Backend, BackendError, JobKey, Object, Reply, Search
+from dispatch_operator.core.record import read_record
 
 # One failure is mostly a cache that lags, and not worth a write.
 _FAILURES_BEFORE_REPORTING = 3
+_LONGEST_BACKOFF = timedelta(seconds=15)
 
 
 def backoff(failures: int) -> timedelta:
-    return timedelta(seconds=min(0.1 * 2 ** min(failures, 10), 15))
+    return min(timedelta(seconds=0.1 * 2 ** min(failures, 10)), _LONGEST_BACKOFF)
 
 
 @dataclass
@@ -48,7 +50,17 @@ class Loop:
     async def reconcile(self, key: JobKey) -> datetime | None:
         """Returns when to look again, whether or not anything changes. Raises BackendError to be retried."""
         stored = self._store.cached(key)
-        await self._sweep(key, stored)
+        # The job first, so that nothing left by an earlier one of its name can hold it up.
+        again = await self._tend(key, stored)
+        try:
+            await self._sweep(key, stored)
+        except BackendError:
+            if again is None:
+                raise
+            return min(again, self._clock() + _LONGEST_BACKOFF)
+        return again
+
+    async def _tend(self, key: JobKey, stored: Stored | None) -> datetime | None:
         if stored is None:
             self._receipts.pop(key, None)
             return None
@@ -67,7 +79,7 @@ class Loop:
     async def _advance(self, stored: Stored, receipts: _Receipts) -> datetime | None:
         job = stored.job
         try:
-            record = read(JobStatus, stored.status, "status")
+            record = read_record(stored.status)
         except UnreadableError as error:
             refused = refuse_unreadable(job, stored.status, str(error), self._clock())
             if refused != stored.status:
@@ -76,19 +88,19 @@ class Loop:
 
         delivered = set(self._courier.delivered(job.ref))
 
-        async def look(lost: Object | None) -> tuple[Decision, str | None]:
+        async def look(lost: Object | None, *, fresh: bool) -> tuple[Decision, str | None]:
             # Read first: no deadline may count as passed on the strength of an older observation.
             now = self._clock()
-            seen = await self._observer.observe(job, record, now, lost)
+            seen = await self._observer.observe(job, record, now, lost, fresh=fresh)
             lasting = receipts.trouble if receipts.failures >= _FAILURES_BEFORE_REPORTING else None
             told = replace(
                 seen, trouble=lasting, replies=receipts.replies, announced=receipts.announced, delivered=delivered
             )
             return decide(job, record, told, now), seen.trouble
 
-        decision, trouble = await look(None)
-        if decision.lost:
-            decision, trouble = await look(decision.lost)
+        decision, trouble = await look(None, fresh=False)
+        if decision.lost or decision.confirm:
+            decision, trouble = await look(decision.lost, fresh=True)
 
         if decision.record != record:
             stored = await self._store.write_status(stored, decision.record.document())
@@ -147,5 +159,5 @@ class Loop:
                 current = await self._store.read(owner.namespace, owner.name)
                 if current is None or current.job.ref.uid != owner.uid:
                     for orphan in (await backend.find(owner, Search())).objects:
-                        if orphan.retained:
+                        if orphan.retained and orphan.submission is not None:
                             await backend.release(owner, orphan)

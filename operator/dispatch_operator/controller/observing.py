@@ -19,15 +19,17 @@ class Observer:
         self._store = store
         self._backends = backends
 
-    async def observe(self, job: Job, record: JobStatus, now: datetime, lost: Object | None = None) -> Observation:
-        """With `lost`, it looks past every cache, and reads what that object wrote last."""
+    async def observe(
+        self, job: Job, record: JobStatus, now: datetime, lost: Object | None = None, *, fresh: bool = False
+    ) -> Observation:
+        """If `fresh`, it looks past every cache. With `lost`, it also reads what that object wrote last."""
         if unsubmitted(record):
             return await self._before_submitting(job, record)
         if record.plan is None or not record.submissions:
             return Observation()
         try:
             backend = self._backends.connect(record.plan.resolved.backend)
-            found = await backend.find(job.ref, replace(search(record, now), fresh=lost is not None))
+            found = await backend.find(job.ref, replace(search(record, now), fresh=fresh))
         except BackendError as error:
             return Observation(trouble=str(error))
         output = {}

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from dispatch_operator.core import roster
+from dispatch_operator.core import recovery, roster
 from dispatch_operator.core.effects import Release, Stop
 from dispatch_operator.core.port import Object
 from dispatch_operator.core.submitting import UNDECIDED
@@ -15,7 +15,8 @@ def stop_unwanted(turn: Turn) -> None:
         if own.uid not in live and _done_with(turn, own):
             if own.alive and not own.stopping:
                 turn.effects.append(Stop(own))
-            if own.retained:
+            elif own.retained:
+                # Not before the stop has landed: until then the scheduler may run it again, and we must see that.
                 turn.effects.append(Release(own))
 
 
@@ -25,16 +26,24 @@ def note_cleared(turn: Turn) -> None:
         if attempt is live or attempt.cleared or not (attempt.objects or attempt.digest):
             continue
         called = roster.call(submission, attempt, turn.found)
+        for member in called.members:
+            recovery.charge_late_reruns(turn, attempt, member)
         if not called.unseen and not called.alive:
             attempt.cleared, attempt.digest = True, None
         elif attempt.digest and not called.unseen and len(called.alive) <= roster.MOST_LISTED:
             roster.enter(attempt, called.alive)
+    folded = turn.record.folded
+    if folded and folded.unstopped and turn.record.outcome and turn.seen.found and not _alive(turn):
+        folded.unstopped, turn.confirm = 0, True
 
 
 def leftovers(turn: Turn) -> Iterator[str]:
     """What keeps a finished job from being settled."""
-    alive = [own for own in turn.found.objects if own.submission is not None and own.alive]
-    for own in alive:
+    if turn.seen.found is None and turn.record.submissions and not turn.record.holds("Settled"):
+        yield "the scheduler cannot be asked"
+    if turn.record.folded and turn.record.folded.unstopped and not _alive(turn):
+        yield "the objects of old attempts have not been seen to end"
+    for own in _alive(turn):
         yield f"{own.name} is still alive" + (" on a node out of reach" if own.unreachable_since else "")
     for submission, attempt in attempts(turn.record):
         name = f"attempt {submission.number}/{attempt.number}"
@@ -46,6 +55,10 @@ def leftovers(turn: Turn) -> Iterator[str]:
     for escalation in turn.record.escalations:
         if escalation.kind in ("foreign", "all-unknown") and not (escalation.abandoned or escalation.overtaken_at):
             yield f"{escalation.id} is not abandoned"
+
+
+def _alive(turn: Turn) -> list[Object]:
+    return [own for own in turn.found.objects if own.submission is not None and own.alive]
 
 
 def _done_with(turn: Turn, own: Object) -> bool:

@@ -2,15 +2,25 @@
 
 import json
 import shlex
+from functools import lru_cache
 
 from dispatch_operator.api.names import short_hash
 from dispatch_operator.api.vocabulary import AnswerAction
 from dispatch_operator.core.port import JobRef
+from dispatch_operator.core.turn import Turn
 
 
-def answer(job: JobRef, action: AnswerAction, target: str) -> str:
-    entry = {"id": f"{action}-{short_hash(target, 6)}", "action": action, "target": target}
-    return _patch(job, {"answers": [entry]})
+def answer(turn: Turn, action: AnswerAction, target: str) -> str:
+    # Each id is acted on once, so one that came too early or too late cannot serve again.
+    answer_id, used = f"{action}-{short_hash(target, 6)}", {earlier.id for earlier in turn.record.answers}
+    while answer_id in used:
+        answer_id = f"{action}-{short_hash(answer_id, 6)}"
+    return _answer(turn.job.ref, answer_id, action, target)
+
+
+@lru_cache(maxsize=256)
+def _answer(job: JobRef, answer_id: str, action: AnswerAction, target: str) -> str:
+    return _patch(job, {"answers": [{"id": answer_id, "action": action, "target": target}]})
 
 
 def cancel(job: JobRef) -> str:

@@ -34,15 +34,17 @@ def facts(record: JobStatus, *, settled: bool) -> Iterator[Fact]:
 
 
 def update(earlier: Sequence[Condition], current: Iterable[Fact], now: datetime) -> list[Condition]:
-    since = {(condition.type, condition.status == "True"): condition.last_transition_time for condition in earlier}
-    second = now.replace(microsecond=0)
-    return [
-        Condition(
-            type=kind,
-            status="True" if holds else "False",
-            reason=reason,
-            message=message,
-            last_transition_time=since.get((kind, holds), second),
-        )
-        for kind, holds, reason, message in current
-    ]
+    known = {(condition.type, condition.status == "True"): condition for condition in earlier}
+    conditions = []
+    for kind, holds, reason, message in current:
+        condition = known.get((kind, holds))
+        if condition is None or (condition.reason, condition.message) != (reason, message):
+            condition = Condition(
+                type=kind,
+                status="True" if holds else "False",
+                reason=reason,
+                message=message,
+                last_transition_time=condition.last_transition_time if condition else now.replace(microsecond=0),
+            )
+        conditions.append(condition)
+    return conditions

@@ -12,7 +12,7 @@ from dispatch_operator.core import (
     folding,
     losses,
     progress,
-    recovery,
+    rerunning,
     roster,
     running,
     starting,
@@ -55,12 +55,12 @@ def decide(job: Job, record: JobStatus, seen: Observation, now: datetime) -> Dec
         running.follow(turn)
         cleanup.stop_unwanted(turn)
         cleanup.note_cleared(turn)
-        recovery.rerun(turn)
+        rerunning.rerun(turn)
         escalations.review(turn)
     escalations.tell(turn)
     _report(turn)
     _unprotect(turn)
-    return Decision(turn.record, turn.effects, turn.wake_at, turn.lost)
+    return Decision(turn.record, turn.effects, turn.wake_at, turn.lost, turn.confirm)
 
 
 def _report(turn: Turn) -> None:
@@ -68,9 +68,9 @@ def _report(turn: Turn) -> None:
     folding.fold(record)
     record.observed_generation = turn.job.generation
     record.phase, record.message = progress.describe(turn)
-    looked = turn.seen.found is not None or not record.submissions or record.holds("Settled")
-    settled = record.outcome is not None and looked and not any(cleanup.leftovers(turn))
+    settled = record.outcome is not None and not any(cleanup.leftovers(turn))
     record.conditions = conditions.update(record.conditions, conditions.facts(record, settled=settled), turn.now)
+    folding.squeeze(record)
 
 
 def _unprotect(turn: Turn) -> None:

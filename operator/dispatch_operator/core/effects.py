@@ -61,3 +61,5 @@ class Decision:
     wake_at: datetime | None
     lost: Object | None
     """The object whose loss this records. A loss is final, so the caller looks again before storing it."""
+    confirm: bool = False
+    """Whether anything else in it is too weighty to rest on a cache, and calls for that second look."""

@@ -1,9 +1,8 @@
 """The escalations that report a state, each as one predicate. Those that end a job are in `outcome`."""
 
-from collections.abc import Callable, Iterator
-from itertools import islice
+from collections.abc import Callable, Collection, Iterator
 
-from dispatch_operator.api.status import Notice
+from dispatch_operator.api.status import Escalation, Notice
 from dispatch_operator.api.text import printable
 from dispatch_operator.api.units import span
 from dispatch_operator.core import cleanup, commands, outcome, running, submitting
@@ -13,22 +12,23 @@ from dispatch_operator.core.turn import Turn, attempts, moment
 Call = tuple[str, str]
 """An escalation's id and detail."""
 
-# A thousand held ranks must not be a thousand calls. The next ones follow as these are dealt with.
-MOST_OF_A_KIND = 16
+# A thousand held ranks must not be a thousand calls, and no escalation ever leaves status.
+MOST_NAMED_OBJECTS = 16
 
 
 def foreign(turn: Turn) -> Iterator[Call]:
-    for name in sorted(o.name for o in turn.found.objects if o.submission is None):
-        earlier = turn.record.escalation(f"foreign:{name}")
-        if not (earlier and earlier.abandoned):
-            what = f"{name} bears this job's name, but the operator cannot prove it its own and leaves it alone."
-            yield _abandonable(turn, f"foreign:{name}", f"{what} Remove it if it should not be there.")
+    names = sorted(o.name for o in turn.found.objects if o.submission is None)
+    for escalation_id, name in _ids_for(turn, "foreign", names):
+        what = f"{name} bears this job's name, but the operator cannot prove it its own and leaves it alone."
+        yield _abandonable(turn, escalation_id, f"{what} Remove it if it should not be there.")
 
 
 def admin_held(turn: Turn) -> Iterator[Call]:
-    for member in running.held_members(turn.roster_of(turn.execution)) if turn.execution else ():
-        what = f"{member.name} is held by {printable(member.held_by or '', 200)}. The job goes on once they lift it."
-        yield f"admin-held:{member.name}", f"{what}\nTo cancel instead: {commands.cancel(turn.job.ref)}"
+    held = running.held_members(turn.roster_of(turn.execution)) if turn.execution else ()
+    holders = {member.name: member.held_by or "" for member in held}
+    for escalation_id, name in _ids_for(turn, "admin-held", holders):
+        what = f"{name} is held by {printable(holders[name], 200)}. The job goes on once they lift it."
+        yield escalation_id, f"{what}\nTo cancel instead: {commands.cancel(turn.job.ref)}"
 
 
 def all_unknown(turn: Turn) -> Iterator[Call]:
@@ -36,7 +36,10 @@ def all_unknown(turn: Turn) -> Iterator[Call]:
     if submission is None or submitting.last_refused(submission):
         return
     last = submission.attempts[-1]
-    over = turn.record.outcome is not None or not submitting.can_retry(submission)
+    if turn.record.outcome:
+        over = any(attempt.state in submitting.UNDECIDED for attempt in submitting.current_attempts(submission))
+    else:
+        over = not submitting.can_retry(submission)
     if over and last.state != "Intended" and submitting.aged(turn, last):
         what = f"No attempt of submission {submission.number} was answered or found: {last.detail}."
         yield _abandonable(turn, f"all-unknown:{submission.number}", f"{what} Check the scheduler.")
@@ -53,7 +56,7 @@ def unmatched(turn: Turn) -> Iterator[Call]:
 def overdue(turn: Turn) -> Iterator[Call]:
     if (hold := turn.record.hold) and turn.reached(hold.deadline):
         what = f"The job is held after {hold.cause}, and nobody has answered by {moment(hold.deadline)}."
-        release = commands.answer(turn.job.ref, "release", hold.instance)
+        release = commands.answer(turn, "release", hold.instance)
         yield f"overdue:{hold.instance}", f"{what}\nTo run it again: {release}"
 
 
@@ -87,16 +90,28 @@ def review(turn: Turn) -> None:
         if turn.seen.found is None and kind in _NEED_THE_BACKEND:
             continue
         calls = dict(predicate(turn))
+        changed = False
         for escalation in turn.record.escalations:
-            if escalation.kind != kind or escalation.abandoned:
-                continue
-            if escalation.id not in calls:
-                escalation.overtaken_at = escalation.overtaken_at or turn.now
-            elif escalation.overtaken_at:
-                escalation.overtaken_at, escalation.detail = None, calls[escalation.id]
-        for escalation_id, detail in islice(calls.items(), MOST_OF_A_KIND):
-            if turn.record.escalation(escalation_id) is None:
-                outcome.commit(turn, escalation_id, detail)
+            if escalation.kind == kind:
+                changed |= _revise(turn, escalation, calls.pop(escalation.id, None))
+        for escalation_id, detail in calls.items():
+            outcome.commit(turn, escalation_id, detail)
+        # Nobody is called, or sent home, on the word of a cache.
+        if (changed or calls) and kind != "overdue":
+            turn.confirm = True
+
+
+def _revise(turn: Turn, escalation: Escalation, detail: str | None) -> bool:
+    """`detail` is None if its condition no longer holds. Says whether that is news."""
+    if escalation.abandoned or (detail is None) == (escalation.overtaken_at is not None):
+        return False
+    if detail is None:
+        escalation.overtaken_at = turn.now
+    else:
+        # Whoever saw it the first time believes it over, so they are called again.
+        escalation.detail = detail
+        escalation.overtaken_at = escalation.acked_at = escalation.delivered_at = None
+    return True
 
 
 def tell(turn: Turn) -> None:
@@ -121,8 +136,25 @@ def listing(items: list[str], most: int = 5) -> str:
     return "; ".join(items[:most]) + (f"; and {len(items) - most} more" if len(items) > most else "")
 
 
+def _ids_for(turn: Turn, kind: str, names: Collection[str]) -> Iterator[tuple[str, str]]:
+    """An id for each object, until the kind has its fill. One more id then stands for all the others."""
+    if not names:
+        return
+    known = {escalation.id for escalation in turn.record.escalations if escalation.kind == kind}
+    others = []
+    for name in names:
+        if len(known) < MOST_NAMED_OBJECTS:
+            known.add(f"{kind}:{name}")
+        if f"{kind}:{name}" in known:
+            yield f"{kind}:{name}", name
+        else:
+            others.append(name)
+    if others:
+        yield f"{kind}:others", others[0]
+
+
 def _abandonable(turn: Turn, escalation_id: str, what: str) -> Call:
     return (
         escalation_id,
-        f"{what}\nTo stop waiting: {commands.answer(turn.job.ref, 'abandon', escalation_id)}",
+        f"{what}\nTo stop waiting: {commands.answer(turn, 'abandon', escalation_id)}",
     )

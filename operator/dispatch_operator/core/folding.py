@@ -1,43 +1,101 @@
 """Keeps status small by turning old history into counts. Escalations and answers always stay."""
 
+from collections.abc import Iterator
+
 from dispatch_operator.api.history import Attempt, Folded, Submission
 from dispatch_operator.api.status import JobStatus
 from dispatch_operator.api.text import printable
 from dispatch_operator.core import submitting
+from dispatch_operator.core.turn import attempts
 
 KEPT_EXECUTIONS = 8
 KEPT_SUBMISSIONS = 4
 KEPT_ATTEMPTS = 6
-KEPT_DETAILS = 4
+KEPT_UNSTOPPED = 2
+# Short of 64 KiB, as the API server escapes more characters than we do.
+ROOM = 56 * 1024
 
 
 def fold(record: JobStatus) -> None:
     folded = record.folded or Folded()
-    for execution in record.executions[:-KEPT_EXECUTIONS]:
-        folded.executions[str(execution.cause)] = folded.executions.get(str(execution.cause), 0) + 1
-    del record.executions[:-KEPT_EXECUTIONS]
-
+    _fold_executions(record, folded, KEPT_EXECUTIONS)
+    _forget_objects(record, folded, KEPT_UNSTOPPED)
     for submission in record.submissions:
         latest = submission is record.submissions[-1]
-        old = submission.attempts[: -KEPT_ATTEMPTS if latest else -2]
-        # Whether a submission counts as refused, and in what words, rests on that attempt.
-        needed = submitting.last_refused(submission) if latest and old else None
-        for attempt in (a for a in old if _closed(a) and a is not needed and not _ran_last(record, submission, a)):
-            submission.attempts.remove(attempt)
-            folded.attempts += 1
+        if not latest:
+            submission.avoid_nodes = []
+        for attempt in submission.attempts[: -KEPT_ATTEMPTS if latest else -2]:
+            needed = _ran_last(record, submission, attempt) or (latest and _decisive(submission, attempt))
+            if _closed(attempt) and not needed:
+                submission.attempts.remove(attempt)
+                folded.attempts += 1
     for submission in record.submissions[:-KEPT_SUBMISSIONS]:
-        submission.avoid_nodes = []
         if all(map(_closed, submission.attempts)):
             record.submissions.remove(submission)
             folded.submissions += 1
             folded.attempts += len(submission.attempts)
-    if folded.attempts or folded.executions:
+    if folded.attempts or folded.executions or folded.unstopped:
         record.folded = folded
 
-    for escalation in [e for e in record.escalations if e.overtaken_at or e.abandoned][:-KEPT_DETAILS]:
-        escalation.detail = printable(escalation.detail, 100)
-    for answer in record.answers[: -KEPT_DETAILS * 4]:
-        answer.note = answer.note and printable(answer.note, 60)
+
+def squeeze(record: JobStatus) -> None:
+    """Gives up what is only there to be read, the least useful first, until the record fits."""
+    # With so few entries it fits whatever they hold, and measuring is dear.
+    if len(record.escalations) + len(record.answers) + len(record.executions) + len(record.submissions) <= 6:
+        return
+    for _ in _sacrifices(record):
+        if len(record.model_dump_json(exclude_defaults=True).encode()) <= ROOM:
+            return
+
+
+def _sacrifices(record: JobStatus) -> Iterator[None]:
+    yield
+    for escalation in record.escalations:
+        if escalation.overtaken_at or escalation.abandoned:
+            escalation.detail = ""
+    for answer in record.answers[:-4]:
+        answer.note = answer.detail = None
+        answer.target = answer.target and printable(answer.target, 40)
+    yield
+    record.folded = folded = record.folded or Folded()
+    _fold_executions(record, folded, 2)
+    _forget_objects(record, folded, 0)
+    for _, attempt in list(attempts(record))[:-1]:
+        attempt.detail = attempt.detail and printable(attempt.detail, 80)
+        if attempt.cleared:
+            attempt.objects = []
+    yield
+    # The newest of each kind still shows how to answer it.
+    newest = {escalation.kind: escalation for escalation in record.escalations}
+    for escalation in record.escalations:
+        if escalation is not newest[escalation.kind]:
+            escalation.detail = ""
+    for answer in record.answers[:-4]:
+        answer.target = None
+
+
+def _fold_executions(record: JobStatus, folded: Folded, kept: int) -> None:
+    for execution in record.executions[:-kept]:
+        folded.executions[str(execution.cause)] = folded.executions.get(str(execution.cause), 0) + 1
+    del record.executions[:-kept]
+
+
+def _forget_objects(record: JobStatus, folded: Folded, kept: int) -> None:
+    """Objects on lost nodes may never stop. Their labels still tie them to the job, so a count will do."""
+    unstopped = [
+        attempt
+        for submission, attempt in attempts(record)
+        if not attempt.cleared and (attempt.objects or attempt.digest) and not _ran_last(record, submission, attempt)
+    ]
+    for attempt in unstopped[::-1][kept:]:
+        attempt.objects, attempt.digest = [], None
+        folded.unstopped += 1
+
+
+def _decisive(submission: Submission, attempt: Attempt) -> bool:
+    """Whether it says if the submission may be retried, or in what words it was refused."""
+    fatal = attempt.refusal == "fatal" and attempt.epoch == submission.epoch
+    return fatal or attempt is submitting.last_refused(submission)
 
 
 def _closed(attempt: Attempt) -> bool:

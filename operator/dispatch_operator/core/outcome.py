@@ -23,7 +23,7 @@ def finish(turn: Turn, result: Result, cause: Cause, detail: str) -> None:
 def fail(turn: Turn, cause: Cause, detail: str, escalation_id: str | None = None) -> None:
     escalation_id = escalation_id or f"failed:{cause}"
     finish(turn, "failed", cause, detail)
-    command = commands.answer(turn.job.ref, "ack", escalation_id)
+    command = commands.answer(turn, "ack", escalation_id)
     commit(turn, escalation_id, f"{printable(detail, DETAIL_LIMIT)}\nTo acknowledge: {command}")
 
 

@@ -4,7 +4,7 @@ An adapter turns its scheduler's signals into these types, and keeps no policy o
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal, Protocol
 
@@ -92,7 +92,7 @@ class Search:
     activity: bool = False
     """Fill in `active_at`."""
     fresh: bool = False
-    """Ask the scheduler, not a cache: a loss is about to be recorded."""
+    """Ask the scheduler, not a cache: something final is about to be recorded."""
 
 
 @dataclass(frozen=True)
@@ -116,6 +116,8 @@ class Request:
     avoid_nodes: Sequence[str] = ()
     same_nodes: Sequence[str] = ()
     """For a restart, the node of each rank; empty text for a rank that had none."""
+    budgets: Mapping[int, int] = field(default_factory=dict)
+    """For each rule that the backend enforces, by its number: how often it may still act."""
 
 
 @dataclass(frozen=True)

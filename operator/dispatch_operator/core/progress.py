@@ -6,7 +6,7 @@ from dispatch_operator.api.status import Outcome, Recovery
 from dispatch_operator.api.text import printable
 from dispatch_operator.api.units import span
 from dispatch_operator.api.vocabulary import Phase, Result
-from dispatch_operator.core import cleanup, commands, losses, recovery, running, submitting
+from dispatch_operator.core import cleanup, commands, losses, rerunning, running, submitting
 from dispatch_operator.core.escalations import listing
 from dispatch_operator.core.port import Object
 from dispatch_operator.core.turn import Turn, moment
@@ -34,7 +34,7 @@ def _stand(turn: Turn) -> Progress:
     if record.refusal:
         return "Refused", record.refusal.message
     if hold := record.hold:
-        release = commands.answer(turn.job.ref, "release", hold.instance)
+        release = commands.answer(turn, "release", hold.instance)
         return (
             "Held",
             f"Held after {hold.cause}; overdue at {moment(hold.deadline)}. To run it again: {release}",
@@ -126,7 +126,7 @@ def _recovering(turn: Turn, due: Recovery) -> str:
     what = f"Will {due.action} after {turn.record.executions[-1].cause}"
     if due.not_before > turn.now:
         return f"{what}, at {moment(due.not_before)}."
-    awaited = recovery.awaited(turn, due)
+    awaited = rerunning.awaited(turn, due)
     return f"{what}, once these have stopped: {listing(awaited)}." if awaited else f"{what}."
 
 

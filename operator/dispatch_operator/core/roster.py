@@ -46,8 +46,11 @@ def call(submission: Submission, attempt: Attempt, found: Found) -> Roster:
     shown = {
         (o.rank, fingerprint(o.uid)): o
         for o in found.objects
-        if (o.submission, o.attempt) == (submission.number, attempt.number)
+        if o.attempt == attempt.number and o.submission == submission.number
     }
+    if attempt.reruns and all(len(o.reruns) < attempt.reruns for o in shown.values()):
+        # A cache still shows a run that the record knows to be over.
+        shown = {}
     gone = set(found.gone)
     members, unseen = [], []
     for entry in recorded(submission, attempt):

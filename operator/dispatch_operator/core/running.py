@@ -72,6 +72,7 @@ def _weigh_exit(turn: Turn, execution: Execution, exit_: Loss, roster: Roster, l
     if undecided and not turn.reached((exit_.ended_at or turn.now) + span(turn.settings.cleanup_deadline)):
         turn.effects += (Stop(m) for m in roster.members if losses.still_deciding(m) and not m.stopping)
     else:
+        turn.confirm = True
         _end(turn, execution, exit_, roster.members)
 
 
@@ -80,6 +81,7 @@ def _follow_reruns(turn: Turn, execution: Execution, members: Sequence[Object]) 
     submission, attempt = turn.attempt_of(execution)
     for member in members:
         for end in member.reruns[execution.epoch - attempt.epoch :]:
+            attempt.reruns = max(attempt.reruns, execution.epoch - attempt.epoch + 1)
             _record(execution, _loss(turn, (member, end)))
             if not recovery.accept_native_rerun(turn, execution):
                 recovery.apply_policy(turn, execution, members)

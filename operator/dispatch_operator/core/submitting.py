@@ -52,6 +52,7 @@ def submit(turn: Turn, submission: Submission, cause: Cause = "launch-failed") -
         epoch=submission.epoch,
         avoid_nodes=tuple(submission.avoid_nodes),
         same_nodes=tuple(submission.same_nodes),
+        budgets={rule.index: turn.budget_left(rule) for rule in turn.plan.rules if rule.enforcer == "backend"},
     )
     turn.effects.append(Create(request))
 
@@ -72,13 +73,14 @@ def retry_or_refuse(turn: Turn) -> None:
     if submission is None or turn.record.outcome or turn.seen.found is None:
         return
     current = current_attempts(submission)
-    unresolved = sum(attempt.state == "Unresolved" for attempt in current)
     if can_retry(submission):
         due = current[-1].retry_at
+        # Counted over all submissions, since an unresolved attempt is never folded.
+        unresolved = sum(attempt.state == "Unresolved" for _, attempt in attempts(turn.record))
         if due and turn.reached(due) and unresolved < MOST_UNRESOLVED:
             submission.retries += 1
             submit(turn, submission)
-    elif not unresolved and (refused := last_refused(submission)):
+    elif all(attempt.state != "Unresolved" for attempt in current) and (refused := last_refused(submission)):
         detail = f"The scheduler refused submission {submission.number}: {refused.detail}"
         outcome.fail(turn, "launch-failed", detail, f"refused:{submission.number}")
 
@@ -113,8 +115,8 @@ def _resolve(turn: Turn, submission: Submission, attempt: Attempt) -> None:
         _choose(turn, submission, attempt, objects)
     elif objects and not wanted:
         _set_aside(attempt, objects, "its objects were found when they were no longer wanted")
-    elif objects and turn.reached(attempt.intended_at + span(turn.settings.first_wait)):
-        # Not at once: the other ranks may still be on their way.
+    elif objects and turn.seen.found and turn.reached(attempt.intended_at + _time_to_complete(turn.settings)):
+        turn.confirm = True
         usable = sum(o.alive and not o.stopping for o in objects)
         _set_aside(attempt, objects, f"it got only {usable} of {turn.settings.nodes} ranks")
     elif attempt.state == "Intended":
@@ -123,7 +125,12 @@ def _resolve(turn: Turn, submission: Submission, attempt: Attempt) -> None:
     if before == "Intended" and attempt.state != "Chosen" and wanted:
         _schedule_retry(turn, submission, attempt)
     if attempt.state == "Unresolved" and turn.plan.unmatched == "presume-absent" and aged(turn, attempt):
-        attempt.state = "PresumedAbsent"
+        attempt.state, turn.confirm = "PresumedAbsent", True
+
+
+def _time_to_complete(settings: Resolved) -> timedelta:
+    """How long the missing ranks of an attempt may still be on their way."""
+    return min(span(settings.first_wait), span(settings.unresolved_age))
 
 
 def aged(turn: Turn, attempt: Attempt) -> bool:

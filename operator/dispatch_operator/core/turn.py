@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from datetime import datetime
 
 from dispatch_operator.api.history import Attempt, Execution, Submission
-from dispatch_operator.api.plan import Plan, Resolved
+from dispatch_operator.api.plan import Plan, PlannedRule, Resolved
 from dispatch_operator.api.status import JobStatus
 from dispatch_operator.core import roster
 from dispatch_operator.core.effects import Effect
@@ -29,11 +29,13 @@ class Turn:
         self.job = job
         self.seen = seen
         self.now = now
-        # The plan is never changed in place, so the copy can share it.
-        self.record = JobStatus.model_validate(record.model_dump(exclude={"plan"}) | {"plan": record.plan})
+        # These are replaced, never changed in place, so the copy can share them.
+        shared = {"plan": record.plan, "conditions": record.conditions, "outcome": record.outcome}
+        self.record = JobStatus.model_validate(record.model_dump(exclude=set(shared)) | shared)
         self.effects: list[Effect] = []
         self.wake_at: datetime | None = None
         self.lost: Object | None = None
+        self.confirm = False
 
     def reached(self, deadline: datetime) -> bool:
         """Whether the deadline has come. If not, we are woken when it does."""
@@ -73,3 +75,9 @@ class Turn:
 
     def roster_of(self, execution: Execution) -> roster.Roster:
         return roster.call(*self.attempt_of(execution), self.found)
+
+    def spent(self, rule: int) -> int:
+        return next((budget.spent for budget in self.record.budgets if budget.rule == rule), 0)
+
+    def budget_left(self, planned: PlannedRule) -> int:
+        return max(0, (planned.effective.budget or 0) - self.spent(planned.index))
