@@ -55,9 +55,10 @@ class Loop:
         try:
             await self._sweep(key, stored)
         except BackendError:
-            if again is None:
+            if stored is None:
                 raise
-            return min(again, self._clock() + _LONGEST_BACKOFF)
+            retry = self._clock() + _LONGEST_BACKOFF
+            return min(retry, again or retry)
         return again
 
     async def _tend(self, key: JobKey, stored: Stored | None) -> datetime | None:

@@ -4,15 +4,17 @@ from collections.abc import Iterator
 
 from dispatch_operator.core import recovery, roster
 from dispatch_operator.core.effects import Release, Stop
+from dispatch_operator.core.identity import fingerprint
 from dispatch_operator.core.port import Object
 from dispatch_operator.core.submitting import UNDECIDED
 from dispatch_operator.core.turn import Turn, attempts
 
 
 def stop_unwanted(turn: Turn) -> None:
-    live = {member.uid for member in turn.roster_of(turn.execution).members} if turn.execution else set()
+    recorded = roster.recorded(*turn.attempt_of(turn.execution)) if turn.execution else ()
+    live = {(entry.rank, entry.fingerprint) for entry in recorded}
     for own in turn.found.objects:
-        if own.uid not in live and _done_with(turn, own):
+        if (own.rank, fingerprint(own.uid)) not in live and _done_with(turn, own):
             if own.alive and not own.stopping:
                 turn.effects.append(Stop(own))
             elif own.retained:

@@ -12,8 +12,7 @@ KEPT_EXECUTIONS = 8
 KEPT_SUBMISSIONS = 4
 KEPT_ATTEMPTS = 6
 KEPT_UNSTOPPED = 2
-# Short of 64 KiB, as the API server escapes more characters than we do.
-ROOM = 56 * 1024
+ROOM = 60 * 1024
 
 
 def fold(record: JobStatus) -> None:
@@ -44,7 +43,9 @@ def squeeze(record: JobStatus) -> None:
     if len(record.escalations) + len(record.answers) + len(record.executions) + len(record.submissions) <= 6:
         return
     for _ in _sacrifices(record):
-        if len(record.model_dump_json(exclude_defaults=True).encode()) <= ROOM:
+        text = record.model_dump_json(exclude_defaults=True)
+        # The API server writes each of these as six characters.
+        if len(text.encode()) + 5 * sum(map(text.count, "<>&")) <= ROOM:
             return
 
 

@@ -69,11 +69,11 @@ def _submitting(turn: Turn, submission: Submission) -> str:
     what = f"Attempt {name} {'was refused' if last.refusal else 'did not complete'}: {last.detail}."
     if submitting.can_retry(submission) and last.retry_at:
         retry = f"Retry {submission.retries + 1} of {turn.settings.max_retries}"
-        if last.retry_at <= turn.now:
+        if turn.reached(last.retry_at):
             return f"{what} {retry} waits until the attempts that got no answer have been looked for."
         return f"{what} {retry} is due at {moment(last.retry_at)}."
-    deadline = last.intended_at + span(turn.settings.unresolved_age)
-    if deadline > turn.now:
+    unanswered = [a for a in submitting.current_attempts(submission) if a.state == "Unresolved"] or [last]
+    if not turn.reached(deadline := unanswered[-1].intended_at + span(turn.settings.unresolved_age)):
         return f"{what} No retry is left; looking for what got no answer until {moment(deadline)}."
     return f"{what} No retry is left; waiting for a person to abandon what got no answer."
 
@@ -124,7 +124,7 @@ def _unstarted(turn: Turn, execution: Execution, member: Object) -> str:
 
 def _recovering(turn: Turn, due: Recovery) -> str:
     what = f"Will {due.action} after {turn.record.executions[-1].cause}"
-    if due.not_before > turn.now:
+    if not turn.reached(due.not_before):
         return f"{what}, at {moment(due.not_before)}."
     awaited = rerunning.awaited(turn, due)
     return f"{what}, once these have stopped: {listing(awaited)}." if awaited else f"{what}."

@@ -1,10 +1,13 @@
 """Reads a job's status, and makes sure that its parts fit together, as `decide` relies on."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 from pydantic import ValidationError
+from pydantic_core import to_json
 
+from dispatch_operator.api.plan import Plan
 from dispatch_operator.api.reading import UnreadableError, read
 from dispatch_operator.api.status import JobStatus
 from dispatch_operator.core.turn import attempts
@@ -12,13 +15,20 @@ from dispatch_operator.core.turn import attempts
 
 def read_record(status: dict[str, Any]) -> JobStatus:
     try:
-        record = JobStatus.model_validate(status, by_name=False)
+        plan = {"plan": _plan(to_json(status["plan"]))} if "plan" in status else {}
+        record = JobStatus.model_validate(status | plan, by_name=False)
     except ValidationError:
         # Several times slower, but it says what is wrong.
         record = read(JobStatus, status, "status")
     if fault := next(_contradictions(record), None):
         raise UnreadableError(fault)
     return record
+
+
+@lru_cache(maxsize=256)
+def _plan(text: bytes) -> Plan:
+    """A plan takes as long to check as all the rest, and is the same on every pass."""
+    return Plan.model_validate_json(text, by_name=False)
 
 
 def _contradictions(record: JobStatus) -> Iterator[str]:
