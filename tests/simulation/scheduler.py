@@ -1,0 +1,103 @@
+"""The memory adapter's scheduler, with the faults of a real one: refusals, late creates, holds and namesakes."""
+
+from dispatch_adapters.memory import MemoryScheduler
+from dispatch_operator.core.port import Reply
+from simulation.ranks import Process
+from simulation.runs import Run
+from simulation.timeline import require
+
+
+def finished(coroutine):
+    """The result of a coroutine that never waits."""
+    try:
+        coroutine.send(None)
+    except StopIteration as stop:
+        return stop.value
+    raise AssertionError("the memory scheduler never waits")
+
+
+class Scheduler:
+    def __init__(self, world, *, whole):
+        self._world = world
+        self._timeline = timeline = world.timeline
+        self.whole = whole
+        """Whether one object stands for all ranks, as on Slurm."""
+        self.memory = MemoryScheduler(self._changed, timeline.now, lambda: f"object-{timeline.number()}")
+        self.processes = {}
+        self._unsent = {}
+
+    def view(self, key):
+        """A version, and the objects under the key, each with its job."""
+        entries = [(entry.job, entry.state) for entry in self.memory.entries.values() if entry.job.key == key]
+        return self._timeline.number(), entries
+
+    def create(self, request):
+        timeline, life = self._timeline, self._world.server.lives[request.job.uid]
+        self._world.referee.creating(life, request)
+        run, ranks = Run(life, request), [None] if self.whole else list(range(request.spec.nodes))
+        run.hangs = bool(life.spec.keys() & {"hangTimeout", "timeLimit"}) and timeline.fault("hang")
+        # Every fault strikes at one rank. Those before it are made.
+        made = timeline.random.randrange(1, len(ranks)) if ranks[1:] and timeline.fault("partial-create") else 0
+        faults = ("temporary-refusal", "fatal-refusal", "lost-create", "late-create")
+        fault = next(filter(timeline.fault, faults), None)
+        objects = [self._land(run, rank) for rank in (ranks[:made] if fault else ranks)]
+        if fault is None:
+            return Reply("created", objects=objects)
+        if fault.endswith("refusal"):
+            return Reply(fault.removesuffix("-refusal"), "the scheduler says no", objects)
+        if fault == "late-create":
+            delay = timeline.between(0.5, 1500)
+            for rank in ranks[made:]:
+                timeline.after(delay + timeline.between(0.001, 5), self._land, run, rank)
+        return Reply("no-answer", "timed out", objects)
+
+    def act(self, verb, job, target):
+        entry = self.memory.entries.get(target.uid)
+        if entry is None:
+            return
+        require(entry.request and entry.job == job, "P8", f"{verb} of {target.name}, which is not the job's own")
+        process = self.processes[target.uid]
+        self._world.referee.acting(verb, process)
+        if verb == "stop":
+            process.stop()
+        else:
+            finished(getattr(self.memory, verb)(job, target))
+            process.proceed()
+
+    def add_foreign(self, life, name):
+        stranger = self.memory.create_foreign(life.ref, name)
+        # Copied from one of ours, it may have our gate and our finalizer.
+        self.memory.change(stranger.uid, gated=True, retained=self._timeline.chance(0.5))
+        if self._timeline.chance(0.5):
+            self._timeline.after(self._timeline.between(1, 600), self.memory.remove, stranger.uid)
+
+    def _land(self, run, rank, *, original=True):
+        timeline, made = self._timeline, self.memory.create_rank(run.request, rank)
+        process = self.processes[made.uid] = Process(self._world, run, made.uid)
+        if timeline.fault("admin-hold"):
+            timeline.after(timeline.between(0.001, 0.3), process.hold)
+        if original and not self.whole and timeline.fault("namesake"):
+            timeline.after(timeline.between(0.01, 60), self._remake, process, rank)
+        elif not self.whole and timeline.fault("vanished-object"):
+            timeline.after(timeline.between(0.01, 60), process.vanish)
+        if not run.life.exists:
+            process.collect()
+        return made
+
+    def _remake(self, process, rank):
+        """Someone removes an object and makes it again, with the same name and labels."""
+        if process.present:
+            process.vanish()
+            self._land(process.run, rank, original=False)
+
+    def _changed(self, key):
+        if not self._unsent:
+            self._timeline.after(0, self._send)
+        self._unsent[key] = None
+
+    def _send(self):
+        keys, self._unsent = self._unsent, {}
+        for key in keys:
+            view = self.view(key)
+            for operator in self._world.operators:
+                operator.object_events.send(key, *view)

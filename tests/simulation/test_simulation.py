@@ -1,0 +1,50 @@
+"""The fixed seeds keep every promise, reach everything that there is to reach, and replay exactly."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+from typing import get_args
+
+import pytest
+
+from dispatch_operator.api.vocabulary import Action, AnswerAction, Cause
+from simulation.campaign import run_seeds
+from simulation.scenario import FAULTS
+
+SEEDS = range(600)
+ESCALATIONS = (
+    *("foreign", "admin-held", "all-unknown", "unmatched", "refused"),
+    *("failed", "overdue", "cleanup-deadline", "give-up"),
+)
+CASES = {
+    "escalation": ESCALATIONS,
+    "action": (*get_args(Action), "native-rerun"),
+    "cause": get_args(Cause),
+    "fault": FAULTS,
+    "applied": get_args(AnswerAction),
+    "ignored": get_args(AnswerAction),
+    "checkpoint": ("resumed", "published-late"),
+    "zombie": ("late-success",),
+    "roster": ("listed", "digest"),
+    "record": ("folded",),
+    "job": ("after", "made-again"),
+}
+
+
+def test_the_fixed_seeds_break_no_promise_and_reach_every_escalation_action_cause_and_fault():
+    tally = run_seeds(SEEDS)
+    if tally.failures:
+        pytest.fail("\n".join(tally.failures), pytrace=False)
+    assert [(group, name) for group, names in CASES.items() for name in names if not tally.coverage[group, name]] == []
+
+
+def test_a_seed_replays_line_for_line_in_another_process():
+    def trace(hash_seed):
+        replays = "from simulation.__main__ import replay\nfor seed in range(25): replay(seed)"
+        environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1]), "PYTHONHASHSEED": hash_seed}
+        return subprocess.check_output([sys.executable, "-c", replays], env=environment, text=True)
+
+    first = trace("1")
+    assert first.count("breaks no promise") == 25
+    assert first == trace("2")

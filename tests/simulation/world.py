@@ -1,0 +1,100 @@
+"""One seed from start to finish: a storm of faults, then calm, in which everything must come to a proper rest."""
+
+from simulation.operators import Operator
+from simulation.people import People
+from simulation.referee import Referee
+from simulation.rest import check_rest
+from simulation.runs import Volume
+from simulation.scenario import draw_rates
+from simulation.scheduler import Scheduler
+from simulation.server import Server
+from simulation.timeline import BrokenPromise, Timeline
+
+_A_YEAR = 365 * 86400
+_MOST_ROUNDS_OF_ANSWERS = 12
+
+
+class World:
+    def __init__(self, seed, trace=None):
+        self.timeline = timeline = Timeline(seed, trace)
+        timeline.rates = draw_rates(timeline)
+        self.loss_rate = timeline.random.choice((0.3, 0.8, 1.0))
+        self.has_delivery_target = timeline.chance(0.5)
+        self.operators = []
+        self.referee = Referee(self)
+        self.server = Server(self)
+        self.scheduler = Scheduler(self, whole=timeline.chance(0.25))
+        self._people = People(self)
+        self._volumes = {}
+        self._deeds = []
+
+    def run(self):
+        """Returns what the run has covered, or raises BrokenPromise."""
+        self._storm()
+        self._expect_idleness()
+        for _ in range(_MOST_ROUNDS_OF_ANSWERS):
+            check_rest(self)
+            advised = [self._people.follow_advice(life) for life in list(self.server.jobs.values())]
+            if not any(advised):
+                return self.timeline.coverage
+            self.timeline.run()
+        raise BrokenPromise("P7", "doing what status says does not end the job's troubles")
+
+    def start_operator(self):
+        operator = Operator(self)
+        self.operators.append(operator)
+        return operator
+
+    def did(self, operator, *words):
+        self._deeds.append(words)
+        self.timeline.note(operator.name, *words)
+
+    def deleted(self, life):
+        for process in self.scheduler.processes.values():
+            if process.run.life is life:
+                process.collect()
+
+    def volume(self, life):
+        if life.spec.get("checkpoint", {}).get("mode") == "isolated":
+            return self._volumes.setdefault(life.ref.uid, Volume(self.timeline))
+        return None
+
+    def _storm(self):
+        timeline = self.timeline
+        self.start_operator()
+        if timeline.fault("two-operators"):
+            timeline.after(timeline.between(0.01, 30), self.start_operator)
+        if timeline.fault("partition"):
+            timeline.after(timeline.between(0.05, 300), self._partition)
+        self._people.apply("train")
+        if timeline.chance(0.08):
+            self._people.apply("report", after=["train"] if timeline.chance(0.9) else ["train", "missing"])
+        timeline.after(timeline.between(60, 1500), self._calm)
+        timeline.run()
+
+    def _partition(self):
+        if self.operators:
+            pick = self.timeline.random.choice
+            operator, peer = pick(self.operators), pick(("server", "scheduler"))
+            self.timeline.note(operator.name, "is cut off from the", peer)
+            operator.cut_off_from.add(peer)
+            self.timeline.after(self.timeline.between(1, 100), operator.cut_off_from.clear)
+
+    def _calm(self):
+        self.timeline.note("world", "the storm is over")
+        self.timeline.rates, self.loss_rate = {}, 0
+
+    def _expect_idleness(self):
+        """An operator at rest has nothing to do, however late it looks; nor has one that starts from nothing."""
+        self._deeds.clear()
+        for key in (life.ref.key for life in self.server.jobs.values()):
+            self.timeline.after(_A_YEAR, self.operators[0].wake, key)
+        self.timeline.run()
+        if self._deeds:
+            raise BrokenPromise("P7", f"nothing would have woken the operator, which had work to do: {self._deeds}")
+        for operator in list(self.operators):
+            operator.kill()
+        self.start_operator()
+        self.timeline.run()
+        if self._deeds:
+            raise BrokenPromise("P9", f"a new operator does not go on where the old one rested: {self._deeds}")
