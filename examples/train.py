@@ -1,9 +1,10 @@
 """Data-parallel gradient descent that ends on the same bits however often it is interrupted.
 
 Tune it with STEPS, STEP_SECONDS, PORT and BIND. With LINGER=1, rank 0 plays a cut-off execution: once
-a peer is gone it goes on alone, and keeps publishing weights that are wrong.
+its peer is gone and a later execution has started, it keeps publishing higher steps with wrong weights.
 """
 
+import itertools
 import json
 import os
 import socket
@@ -85,6 +86,17 @@ def save(step, weights):
     print("published", step, flush=True)
 
 
+def linger():
+    while all(int(start.name) <= int(env["DISPATCH_EPOCH"]) for start in FOLDER.parents[1].glob("start/[0-9]*")):
+        time.sleep(0.1)
+    print("going on alone", flush=True)
+    for step in itertools.count(STEPS + 1):
+        # A later execution may reclaim this one's files as it writes them.
+        with suppress(OSError, dispatch_checkpoint.CheckpointError):
+            save(step, [0.0, 0.0])
+        time.sleep(PAUSE)
+
+
 found = dispatch_checkpoint.resume()
 done, weights = json.loads(Path(found).read_text()) if found else (0, [0.0, 0.0])
 print("starting after step", done, flush=True)
@@ -98,13 +110,10 @@ for step in range(done + 1, STEPS + 1):
     try:
         gradient = all_reduce(peers, gradient)
     except (OSError, ValueError):
-        if not LINGER:
-            sys.exit("a peer is gone")
-        print("going on alone", flush=True)
-        peers = []
+        if LINGER:
+            linger()
+        sys.exit("a peer is gone")
     weights = [weights[i] - 0.01 / NODES**3 * gradient[i] for i in (0, 1)]
     if RANK == 0:
-        # A later execution may reclaim this one's files as it writes them.
-        with suppress(*((OSError, dispatch_checkpoint.CheckpointError) if LINGER else ())):
-            save(step, weights)
+        save(step, weights)
 print("result", struct.pack(">2d", *weights).hex(), flush=True)

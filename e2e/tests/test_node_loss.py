@@ -11,6 +11,7 @@ from harness.waiting import until
 pytestmark = pytest.mark.disruptive
 
 TRAIN = Path(__file__).parents[2] / "examples" / "train.py"
+STEPS = 60
 
 
 def spread(label):
@@ -99,7 +100,7 @@ def test_training_that_loses_a_node_ends_on_the_same_bits_while_the_cut_off_rank
             'python3 -c "$0" 2>&1 | tee "/mnt/shared/$DISPATCH_ATTEMPT.$DISPATCH_RANK"',
             TRAIN.read_text(),
         ]
-        env = {"STEPS": "100", "STEP_SECONDS": seconds, "LINGER": "1"}
+        env = {"STEPS": str(STEPS), "STEP_SECONDS": seconds, "LINGER": "1"}
         return space.run(command, image="python:sandbox", nodes=2, env=env, checkpoint={"volume": "shared"}, **fields)
 
     def leader_log(execution):
@@ -109,20 +110,25 @@ def test_training_that_loses_a_node_ends_on_the_same_bits_while_the_cut_off_rank
     def number(pattern, execution):
         return [int(step) for step in re.findall(pattern + r" (\d+)", leader_log(execution))]
 
+    def execution(number):
+        return job.until(lambda status: len(status.get("executions", ())) >= number, "an execution")["executions"][-1]
+
     (undisturbed,) = train("0").ends("none")["executions"]
-    job = train("0.4", nodeLostAfter="1s", rules=[resubmit("node-lost")], **spread("train"))
-    (first,) = job.reaches("Running")["executions"]
-    until(lambda: "published 20\n" in leader_log(first), "twenty steps")
+    job = train("0.4", nodeLostAfter="1s", rules=[resubmit("node-lost", "unknown", budget=2)], **spread("train"))
+    first = execution(1)
+    until(lambda: "published 10\n" in leader_log(first), "ten steps")
     nodes.partition(node_of(job, 0))
-    # The cut-off rank cannot know. It goes on alone, so what it publishes from then on is wrong.
-    second = job.until(lambda status: len(status["executions"]) == 2, "a second execution")["executions"][1]
+    second = execution(2)
     until(lambda: number("published", second), "the second execution to publish")
-    published = len(number("published", first))
-    until(lambda: len(number("published", first)) > published, "the cut-off rank to publish again")
+    until(lambda: max(number("published", first)) > STEPS, "the cut-off rank to publish a higher step")
+    # A third execution has to choose while the cut-off rank holds the highest step on the volume.
+    space.kube.call("DELETE", job.pod_path(0))
+    third = execution(3)
 
     status = job.reaches("Succeeded")
 
-    assert causes(status) == ["node-lost", "none"]
-    assert "going on alone" in leader_log(first)
-    assert number("starting after step", second)[0] >= 20
-    assert re.findall("result .*", leader_log(second)) == re.findall("result .*", leader_log(undisturbed)) != []
+    assert causes(status) == ["node-lost", "unknown", "none"]
+    assert 10 <= number("starting after step", second)[0] < number("starting after step", third)[0] < STEPS
+    assert re.findall("result .*", leader_log(third)) == re.findall("result .*", leader_log(undisturbed)) != []
+    published = len(number("published", first))
+    until(lambda: len(number("published", first)) > published, "the cut-off rank to publish once more")
