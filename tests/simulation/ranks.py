@@ -93,7 +93,7 @@ class Process:
         self.rank.started, self._running = timeline.now(), True
         self._change(started_at=self.rank.started)
         self._world.referee.starting(run)
-        volume, length = self._world.volume(run.life), timeline.between(2, 150)
+        volume, length = self._world.volume(run.life), timeline.between(2, self._world.longest_run)
         if volume and not volume.resume(run):
             self._exit(run, "non-zero-exit", 1)
             return

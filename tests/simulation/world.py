@@ -19,6 +19,7 @@ class World:
         self.timeline = timeline = Timeline(seed, trace)
         timeline.rates = draw_rates(timeline)
         self.loss_rate = timeline.random.choice((0.3, 0.8, 1.0))
+        self.longest_run = 150
         self.has_delivery_target = timeline.chance(0.5)
         self.operators = []
         self.referee = Referee(self)
@@ -32,10 +33,12 @@ class World:
         """Returns what the run has covered, or raises BrokenPromise."""
         self._storm()
         self._expect_idleness()
-        for _ in range(_MOST_ROUNDS_OF_ANSWERS):
+        for rounds in range(_MOST_ROUNDS_OF_ANSWERS):
             check_rest(self)
             advised = [self._people.follow_advice(life) for life in list(self.server.jobs.values())]
             if not any(advised):
+                if rounds:
+                    self._expect_idleness()
                 return self.timeline.coverage
             self.timeline.run()
         raise BrokenPromise("P7", "doing what status says does not end the job's troubles")
@@ -82,7 +85,8 @@ class World:
 
     def _calm(self):
         self.timeline.note("world", "the storm is over")
-        self.timeline.rates, self.loss_rate = {}, 0
+        # Runs now end well, and within the shortest time limit, so that a release can end a job's troubles.
+        self.timeline.rates, self.loss_rate, self.longest_run = {}, 0, 30
 
     def _expect_idleness(self):
         """An operator at rest has nothing to do, however late it looks; nor has one that starts from nothing."""
