@@ -2,7 +2,7 @@
 
 from dispatch_adapters.pods.backend import PodsBackend
 from dispatch_adapters.pods.profile import PodsProfile
-from dispatch_adapters.pods.watches import NODE_WATCH, POD_WATCH
+from dispatch_adapters.pods.watches import KUEUE_PRESENCE, NODE_WATCH, POD_WATCH, WORKLOAD_WATCH
 from dispatch_operator.api.model import Input
 from dispatch_operator.backends import Adapter
 
@@ -15,5 +15,6 @@ ADAPTER = Adapter(
     settings=Settings,
     profile=lambda _settings, _cluster: PodsProfile(),
     connect=lambda _settings, cluster, wake: PodsBackend(cluster, wake),
-    watches=(POD_WATCH, NODE_WATCH),
+    watches=(POD_WATCH, NODE_WATCH, WORKLOAD_WATCH),
+    planning_watches=(KUEUE_PRESENCE,),
 )

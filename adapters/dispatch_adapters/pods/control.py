@@ -1,92 +1,67 @@
 """What is done to one pod. Every change carries the pod's UID, so a namesake is never touched."""
 
+from collections.abc import Sequence
 from datetime import datetime
-from http import HTTPStatus
 
-from dispatch_adapters.pods.signals import MAIN, STOP_DEADLINE, PodSignals, other_holders
-from dispatch_adapters.pods.watches import ADMISSION_GATES, POD_WATCH
+from dispatch_adapters.pods import kueue
+from dispatch_adapters.pods.signals import STOP_DEADLINE, PodSignals, scheduling_gates
+from dispatch_adapters.pods.watches import POD_WATCH
 from dispatch_operator.api.names import FINALIZER, GATE
 from dispatch_operator.core.port import Object
-from dispatch_operator.kube.api import JSON_PATCH, STRATEGIC_PATCH, ApiError
+from dispatch_operator.kube.api import ApiError
 from dispatch_operator.kube.cluster import Cluster
-from dispatch_operator.kube.resources import PODS, Document
+from dispatch_operator.kube.handle import Handle
+from dispatch_operator.kube.resources import Document
 
 _OUTPUT_LINES = 20
 _OUTPUT_BYTES = 512 * 1024
 
 
 class PodControl:
-    def __init__(self, cluster: Cluster, main: str = MAIN) -> None:
-        self._cluster = cluster
-        self._main = main
+    def __init__(self, cluster: Cluster, target: Object) -> None:
+        self._api = cluster.api
+        self._target = target
+        self._pod = Handle(cluster, POD_WATCH, target)
 
-    async def open(self, target: Object) -> None:
-        pod = await self._current(target)
-        gates = [gate["name"] for gate in pod["spec"].get("schedulingGates", ())] if pod else []
-        if pod is None or GATE not in gates or other_holders(pod):
+    async def open(self, edits: Sequence[Document] = ()) -> None:
+        """`edits` are made in the same write."""
+        pod = await self._pod.current()
+        gates = scheduling_gates(pod) if pod else []
+        if pod is None or GATE not in gates or kueue.other_holders(pod) or "deletionTimestamp" in pod["metadata"]:
             return
         gate = f"/spec/schedulingGates/{gates.index(GATE)}"
-        patch = [
-            {"op": "test", "path": "/metadata/uid", "value": target.uid},
-            {"op": "test", "path": f"{gate}/name", "value": GATE},
-            {"op": "remove", "path": gate},
-        ]
-        if entries := pod["metadata"].get("annotations", {}).get(ADMISSION_GATES):
-            entry = f"/metadata/annotations/{ADMISSION_GATES.replace('/', '~1')}"
-            patch += [{"op": "test", "path": entry, "value": entries}, {"op": "remove", "path": entry}]
-        await self._change(target, "PATCH", patch, JSON_PATCH)
+        lifting = [{"op": "test", "path": f"{gate}/name", "value": GATE}, {"op": "remove", "path": gate}]
+        await self._pod.edit([*lifting, *kueue.ungating(pod), *edits])
 
-    async def stop(self, target: Object) -> None:
-        pod = await self._current(target)
-        if pod and target.unreachable_since is None and PodSignals(pod, None, self._main).main_ended:
+    async def stop(self) -> None:
+        pod = await self._pod.current()
+        if pod and self._target.unreachable_since is None and PodSignals(pod, None).main_ended:
             # Only sidecars are left. A deadline ends them and keeps the pod, with main's log.
-            deadline = {"metadata": {"uid": target.uid}, "spec": {"activeDeadlineSeconds": STOP_DEADLINE}}
-            await self._change(target, "PATCH", deadline, STRATEGIC_PATCH)
+            await self._pod.merge({"spec": {"activeDeadlineSeconds": STOP_DEADLINE}})
         elif pod:
-            await self._change(target, "DELETE", {"preconditions": {"uid": target.uid}}, "application/json")
+            await self._pod.delete()
 
-    async def release(self, target: Object) -> None:
-        patch = {"metadata": {"uid": target.uid, "$deleteFromPrimitiveList/finalizers": [FINALIZER]}}
-        await self._change(target, "PATCH", patch, STRATEGIC_PATCH)
+    async def release(self) -> None:
+        await self._pod.merge({"metadata": {"$deleteFromPrimitiveList/finalizers": [FINALIZER]}})
 
-    async def output(self, target: Object) -> str:
-        if (pod := await self._current(target)) is None:
+    async def output(self) -> str:
+        if (pod := await self._pod.current()) is None:
             return ""
         try:
-            return await self._log(target, tailLines=str(_OUTPUT_LINES), limitBytes=str(_OUTPUT_BYTES))
+            return await self._log(pod, tailLines=str(_OUTPUT_LINES), limitBytes=str(_OUTPUT_BYTES))
         except ApiError:
-            return PodSignals(pod, None, self._main).last_words
+            return PodSignals(pod, None).last_words
 
-    async def last_line_at(self, target: Object) -> datetime | None:
+    async def last_line_at(self) -> datetime | None:
         """Its start if it has written nothing, and None if its log cannot be read."""
         try:
-            line = await self._log(target, tailLines="1", limitBytes="64", timestamps="true")
-            return datetime.fromisoformat(line.split(" ")[0]) if line else target.started_at
+            if (pod := await self._pod.current()) is None:
+                return None
+            line = await self._log(pod, tailLines="1", limitBytes="64", timestamps="true")
+            return datetime.fromisoformat(line.split(" ")[0]) if line else self._target.started_at
         except (ApiError, ValueError):
             return None
 
-    async def _log(self, target: Object, **query: str) -> str:
-        path = f"{PODS.path(*target.name.split('/'))}/log"
-        data = await self._cluster.api.send("GET", path, None, {}, query | {"container": self._main})
-        return data.decode(errors="replace")
-
-    async def _current(self, target: Object) -> Document | None:
-        namespace, name = target.name.split("/")
-        pod = self._cluster.cache(POD_WATCH).get(namespace, name)
-        pod = pod or await self._cluster.api.get(PODS.path(namespace, name))
-        return pod if pod and pod["metadata"]["uid"] == target.uid else None
-
-    async def _change(self, target: Object, method: str, body: object, content_type: str) -> None:
-        namespace, name = target.name.split("/")
-        try:
-            pod = await self._cluster.api.call(method, PODS.path(namespace, name), body, content_type=content_type)
-        except ApiError as error:
-            if error.status not in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT, HTTPStatus.UNPROCESSABLE_ENTITY):
-                raise
-            # A precondition may have failed. If the pod has changed or gone, the next pass knows better.
-            before = self._cluster.cache(POD_WATCH).get(namespace, name)
-            after = await self._cluster.read(POD_WATCH, namespace, name)
-            if after and after is before and after["metadata"]["uid"] == target.uid:
-                raise
-        else:
-            self._cluster.cache(POD_WATCH).put(pod)
+    async def _log(self, pod: Document, **query: str) -> str:
+        query["container"] = PodSignals(pod, None).main
+        return (await self._api.send("GET", f"{self._pod.path}/log", None, {}, query)).decode(errors="replace")

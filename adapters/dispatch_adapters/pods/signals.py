@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cached_property
 
-from dispatch_adapters.pods.watches import ADMISSION_GATES
+from dispatch_adapters.pods.kueue import other_holders
+from dispatch_adapters.pods.watches import MAIN_NAME
 from dispatch_operator.api.names import FINALIZER, GATE
 from dispatch_operator.api.vocabulary import Cause
 from dispatch_operator.core.port import End, Object
@@ -42,35 +43,43 @@ TERMINATIONS: dict[str, Cause] = {
 }
 """By the reason with which main terminated. With any other, its exit code decides."""
 
+_DELETED = "the pod was deleted"
 _OWN_MEMORY_USE = "has larger consumption of memory"
 _ROUTINE_WAITS = ("ContainerCreating", "PodInitializing")
 # Times are whole seconds, and come from the clocks of different machines.
 _SKEW = timedelta(seconds=2)
 
 
-def _time(text: str | None) -> datetime | None:
+def time_of(text: str | None) -> datetime | None:
     # A container that never started has the time 1970.
     return datetime.fromisoformat(text) if text and not text.startswith("1970") else None
 
 
-def _words(signal: Document) -> str:
+def words_of(signal: Document) -> str:
     return ": ".join(filter(None, (signal.get("reason"), signal.get("message"))))
 
 
-def other_holders(document: Document) -> list[str]:
-    entries = document["metadata"].get("annotations", {}).get(ADMISSION_GATES, "").split(",")
-    return [entry.strip() for entry in entries if entry.strip() not in ("", GATE)]
+def condition_of(document: Document, kind: str) -> Document:
+    return next((c for c in (document.get("status") or {}).get("conditions", ()) if c["type"] == kind), {})
+
+
+def scheduling_gates(pod: Document) -> list[str]:
+    return [gate["name"] for gate in pod["spec"].get("schedulingGates", ())]
+
+
+def merely_deleted(found: Object) -> bool:
+    """Whether the pod was deleted, and itself has no word on why."""
+    return found.end is not None and found.end.detail == _DELETED
 
 
 @dataclass(frozen=True)
 class PodSignals:
     pod: Document
     node: Document | None
-    main: str = MAIN
 
     def as_object(self, submission: int | None, attempt: int | None, rank: int | None) -> Object:
         metadata, spec = self.pod["metadata"], self.pod["spec"]
-        gates = [gate["name"] for gate in spec.get("schedulingGates", ())]
+        gates = scheduling_gates(self.pod)
         return Object(
             name=f"{metadata['namespace']}/{metadata['name']}",
             uid=metadata["uid"],
@@ -82,14 +91,18 @@ class PodSignals:
             waiting=next(self._waits(gates), None),
             nodes=(spec["nodeName"],) if "nodeName" in spec else (),
             placed_at=self._placed_at,
-            started_at=_time((self._state.get("running") or self._state.get("terminated") or {}).get("startedAt")),
+            started_at=time_of((self._state.get("running") or self._state.get("terminated") or {}).get("startedAt")),
             unreachable_since=self._unreachable_since() if self._alive else None,
             end=self._end(),
             alive=self._alive,
             stopping="deletionTimestamp" in metadata or self._sidecars_stopped,
-            grace_until=_time(metadata.get("deletionTimestamp")),
+            grace_until=time_of(metadata.get("deletionTimestamp")),
             retained=FINALIZER in metadata.get("finalizers", ()),
         )
+
+    @property
+    def main(self) -> str:
+        return str(self.pod["metadata"].get("annotations", {}).get(MAIN_NAME, MAIN))
 
     @property
     def main_ended(self) -> bool:
@@ -115,18 +128,18 @@ class PodSignals:
         if exit_ := self._state.get("terminated"):
             code, reason = exit_["exitCode"], exit_.get("reason", "")
             cause = TERMINATIONS.get(reason, "non-zero-exit" if code else "none")
-            detail = {"launch-failed": _words(exit_), "out-of-memory": "a process was killed for its memory use"}
+            detail = {"launch-failed": words_of(exit_), "out-of-memory": "a process was killed for its memory use"}
             words = detail.get(cause, reason if cause == "unknown" else f"{self.main} exited with code {code}")
-            return End(cause, _time(exit_.get("finishedAt")), words, None if cause == "unknown" else code)
+            return End(cause, time_of(exit_.get("finishedAt")), words, None if cause == "unknown" else code)
         if failed := self._failed_init:
             exit_ = failed["state"]["terminated"]
-            words = f"init container {failed['name']} exited with code {exit_['exitCode']}: {_words(exit_)}"
-            return End("launch-failed", _time(exit_.get("finishedAt")), words)
+            words = f"init container {failed['name']} exited with code {exit_['exitCode']}: {words_of(exit_)}"
+            return End("launch-failed", time_of(exit_.get("finishedAt")), words)
         return None
 
     def _imposed_end(self) -> End | None:
         status, metadata = self._status, self.pod["metadata"]
-        disruption = self._condition("DisruptionTarget")
+        disruption = condition_of(self.pod, "DisruptionTarget")
         # The condition alone may be left over from an eviction that did not go ahead.
         if disruption.get("status") == "True" and (self._terminal or "deletionTimestamp" in metadata):
             cause = DISRUPTIONS.get(disruption.get("reason", ""), "preempted")
@@ -134,16 +147,16 @@ class PodSignals:
                 cause = "out-of-memory"
             # The kubelet sets the condition after its kill, so that time does not say which came first.
             at = None if disruption.get("reason") == "TerminationByKubelet" else disruption.get("lastTransitionTime")
-            return End(cause, _time(at), _words(disruption))
+            return End(cause, time_of(at), words_of(disruption))
         if status.get("phase") == "Failed" and (reason := status.get("reason")):
             cause = POD_REASONS.get(reason, "no-capacity" if reason.startswith("OutOf") else "launch-failed")
-            return End(cause, self._deadline if cause == "time-limit" else None, _words(status))
+            return End(cause, self._deadline if cause == "time-limit" else None, words_of(status))
         if self._node_gone and self._alive:
             return End("node-lost", detail=f"node {self.pod['spec']['nodeName']} was removed or replaced")
-        if deleted_by := _time(metadata.get("deletionTimestamp")):
+        if deleted_by := time_of(metadata.get("deletionTimestamp")):
             # Once the grace period is cut to zero, the timestamp no longer tells when deletion was asked for.
             grace = metadata.get("deletionGracePeriodSeconds")
-            return End("unknown", deleted_by - timedelta(seconds=grace) if grace else None, "the pod was deleted")
+            return End("unknown", deleted_by - timedelta(seconds=grace) if grace else None, _DELETED)
         if self._terminal and not self.main_ended and not self._failed_init:
             return End("unknown", detail=f"the pod is {status['phase']}, with no word on {self.main}")
         return None
@@ -155,7 +168,7 @@ class PodSignals:
         if "deletionTimestamp" in metadata and not self._status.get("reason"):
             # Deletion raises the generation. A status from an earlier one was written before the kubelet knew.
             if "observedGeneration" not in self._status:
-                at = at or _time(metadata["deletionTimestamp"])
+                at = at or time_of(metadata["deletionTimestamp"])
             elif self._status["observedGeneration"] < metadata["generation"]:
                 return True
         if imposed.cause == "node-lost" and at is None:
@@ -165,21 +178,18 @@ class PodSignals:
     def _waits(self, gates: list[str]) -> Iterator[str]:
         if others := [gate for gate in gates if gate != GATE]:
             yield f"scheduling gate {', '.join(others)}"
-        scheduled = self._condition("PodScheduled")
+        scheduled = condition_of(self.pod, "PodScheduled")
         if scheduled.get("status") == "False" and scheduled.get("reason") != "SchedulingGated":
-            yield _words(scheduled)
+            yield words_of(scheduled)
         for container in (*self._status.get("initContainerStatuses", ()), *self._containers):
             if (waiting := container["state"].get("waiting")) and waiting.get("reason") not in _ROUTINE_WAITS:
-                yield f"container {container['name']}: {_words(waiting)}"
+                yield f"container {container['name']}: {words_of(waiting)}"
 
     def _unreachable_since(self) -> datetime | None:
         if self._node_gone:
             return self._placed_at
         conditions = self.node["status"]["conditions"] if self.node else ()
-        return next((_time(c["lastTransitionTime"]) for c in conditions if c["status"] != "True"), None)
-
-    def _condition(self, kind: str) -> Document:
-        return next((c for c in self._status.get("conditions", ()) if c["type"] == kind), {})
+        return next((time_of(c["lastTransitionTime"]) for c in conditions if c["status"] != "True"), None)
 
     @property
     def _status(self) -> Document:
@@ -191,7 +201,14 @@ class PodSignals:
 
     @cached_property
     def _state(self) -> Document:
-        return next((c["state"] for c in self._containers if c["name"] == self.main), {})
+        main = next((c for c in self._containers if c["name"] == self.main), {})
+        # Where a training runtime has the kubelet run main again, the run that failed is the one that counts.
+        rerun = self._restarts and "terminated" in main.get("lastState", {})
+        return dict(main.get("lastState" if rerun else "state", {}))
+
+    @property
+    def _restarts(self) -> bool:
+        return bool(self.pod["spec"].get("restartPolicy", "Never") != "Never")
 
     @property
     def _terminal(self) -> bool:
@@ -201,6 +218,8 @@ class PodSignals:
     def _alive(self) -> bool:
         if "nodeName" not in self.pod["spec"] and "deletionTimestamp" in self.pod["metadata"]:
             return False
+        if self._restarts:
+            return not self._terminal
         # The phase lags: the kubelet tears the pod down first.
         all_ended = bool(self._containers) and all("terminated" in c["state"] for c in self._containers)
         return not (self._terminal or all_ended or self._failed_init)
@@ -217,8 +236,8 @@ class PodSignals:
     def _placed_at(self) -> datetime | None:
         if "nodeName" not in self.pod["spec"]:
             return None
-        scheduled = self._condition("PodScheduled").get("lastTransitionTime")
-        return _time(scheduled or self.pod["metadata"]["creationTimestamp"])
+        scheduled = condition_of(self.pod, "PodScheduled").get("lastTransitionTime")
+        return time_of(scheduled or self.pod["metadata"]["creationTimestamp"])
 
     @cached_property
     def _node_gone(self) -> bool:
@@ -229,7 +248,7 @@ class PodSignals:
 
     @property
     def _deadline(self) -> datetime | None:
-        start, seconds = _time(self._status.get("startTime")), self.pod["spec"].get("activeDeadlineSeconds")
+        start, seconds = time_of(self._status.get("startTime")), self.pod["spec"].get("activeDeadlineSeconds")
         return start + timedelta(seconds=seconds) if start and seconds else None
 
     @property

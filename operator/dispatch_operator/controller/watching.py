@@ -1,5 +1,6 @@
-"""kopf runs the watches, and does nothing else: each event only updates a cache."""
+"""kopf runs the watches of the kinds that every cluster has, and nothing else: each event only updates a cache."""
 
+import asyncio
 import itertools
 from typing import Any, cast
 
@@ -7,13 +8,26 @@ import kopf
 
 from dispatch_operator.kube.cache import Cache
 from dispatch_operator.kube.cluster import Cluster
+from dispatch_operator.kube.following import follow
 from dispatch_operator.kube.resources import Document
 
 
 async def watch(cluster: Cluster) -> None:
     """Returns when the process is told to stop."""
+    async with asyncio.TaskGroup() as group:
+        followers = [group.create_task(follow(cluster, watch)) for watch in cluster.caches if watch.optional]
+        # kopf takes every task that starts after it for its own.
+        await asyncio.sleep(0)
+        await _run_kopf(cluster)
+        for follower in followers:
+            follower.cancel()
+
+
+async def _run_kopf(cluster: Cluster) -> None:
     registry, settings = kopf.OperatorRegistry(), kopf.OperatorSettings()
     settings.posting.enabled = False
+    # It would otherwise watch every CRD and namespace, and need the right to.
+    settings.scanning.disabled = True
     # kopf ends when its retries run out, and we must outlast any outage of the API server.
     settings.networking.error_backoffs = itertools.repeat(1)
 
@@ -33,7 +47,8 @@ async def watch(cluster: Cluster) -> None:
         )
 
     for cache in cluster.caches.values():
-        _feed(cache, registry, settings)
+        if not cache.watch.optional:
+            _feed(cache, registry, settings)
     await kopf.operator(
         registry=registry,
         settings=settings,

@@ -2,7 +2,8 @@
 
 import json
 import os
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import closing, contextmanager
 from http import HTTPStatus
 from importlib.metadata import version
 from pathlib import Path
@@ -20,6 +21,7 @@ STRATEGIC_PATCH = "application/strategic-merge-patch+json"
 _JSON = "application/json"
 _METADATA_LIST = f"{_JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 _PAGE = 500
+_WATCH_SECONDS = 300
 
 
 class ApiError(BackendError):
@@ -42,7 +44,10 @@ class Api:
     async def __aenter__(self) -> Self:
         from kubernetes.aio.client import ApiClient, Configuration
 
-        self._client = ApiClient(await self._load(Configuration()))
+        configuration = await self._load(Configuration())
+        # Each watch keeps a connection, so with a limit enough of them would starve every request.
+        configuration.connection_pool_maxsize = 0
+        self._client = ApiClient(configuration)
         self._client.user_agent = f"dispatch-operator/{version('dispatch-operator')}"
         return self
 
@@ -69,15 +74,40 @@ class Api:
     async def list(
         self, resource: Resource, namespace: str | None, selector: str = "", *, metadata_only: bool = False
     ) -> AsyncIterator[Document]:
+        async for page in self.pages(resource, namespace, selector, metadata_only=metadata_only):
+            for document in page.get("items") or ():
+                yield document
+
+    async def pages(
+        self, resource: Resource, namespace: str | None, selector: str = "", *, metadata_only: bool = False
+    ) -> AsyncIterator[Document]:
         headers = {"Accept": _METADATA_LIST if metadata_only else _JSON}
         query = {"limit": str(_PAGE), "labelSelector": selector}
         while True:
             page = _parsed(await self.send("GET", resource.path(namespace), None, headers, query))
-            for document in page.get("items") or ():
-                yield document
+            yield page
             query["continue"] = page["metadata"].get("continue", "")
             if not query["continue"]:
                 return
+
+    async def changes(
+        self, resource: Resource, namespace: str | None, selector: str, since: str
+    ) -> AsyncIterator[Document]:
+        """The events of one watch, until the server ends it."""
+        query = {"watch": "true", "labelSelector": selector, "resourceVersion": since}
+        query |= {"allowWatchBookmarks": "true", "timeoutSeconds": str(_WATCH_SECONDS)}
+        with _answering():
+            response = await self._start("GET", resource.path(namespace), None, {}, query, _WATCH_SECONDS)
+            with closing(response.response) as stream:
+                if stream.status != HTTPStatus.OK:
+                    raise ApiError(stream.status, _complaint(stream.status, await stream.read()))
+                rest = b""
+                async for chunk in stream.content.iter_any():
+                    *lines, rest = (rest + chunk).split(b"\n")
+                    for event in map(_parsed, lines):
+                        if event["type"] == "ERROR":
+                            raise ApiError(event["object"].get("code", 0), event["object"].get("message", ""))
+                        yield event
 
     async def send(
         self, method: str, path: str, body: object, headers: Mapping[str, str], query: Mapping[str, str]
@@ -93,8 +123,13 @@ class Api:
     async def _exchange(
         self, method: str, path: str, body: object, headers: Mapping[str, str], query: Mapping[str, str]
     ) -> tuple[int, bytes]:
-        import aiohttp
+        with _answering():
+            response = await self._start(method, path, body, headers, query)
+            return response.status, await response.read()
 
+    async def _start(
+        self, method: str, path: str, body: object, headers: Mapping[str, str], query: Mapping[str, str], lasts: int = 0
+    ) -> Any:
         client = cast(Any, self._client)
         _, url, signed, _, _ = await client.param_serialize(
             method,
@@ -103,11 +138,7 @@ class Api:
             header_params=dict(headers),
             auth_settings=["BearerToken"],
         )
-        try:
-            response = await client.call_api(method, url, signed, body, _request_timeout=self._timeout)
-            return response.status, await response.read()
-        except (aiohttp.ClientError, TimeoutError) as error:
-            raise ApiError(0, f"the API server did not answer ({str(error) or 'timed out'})") from error
+        return await client.call_api(method, url, signed, body, _request_timeout=self._timeout + lasts)
 
     async def _load(self, configuration: "Configuration") -> "Configuration":
         import kubernetes.aio.config
@@ -121,6 +152,16 @@ class Api:
         except config.ConfigException as error:
             raise ApiError(0, f"no cluster is configured ({error}); set KUBECONFIG") from error
         return configuration
+
+
+@contextmanager
+def _answering() -> Iterator[None]:
+    import aiohttp
+
+    try:
+        yield
+    except (aiohttp.ClientError, TimeoutError) as error:
+        raise ApiError(0, f"the API server did not answer ({str(error) or 'timed out'})") from error
 
 
 def _default_kubeconfig() -> str | None:

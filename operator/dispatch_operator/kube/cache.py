@@ -3,11 +3,15 @@
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import Literal
 
+from dispatch_operator.api.names import GROUP
 from dispatch_operator.kube.resources import Document, Resource
 
 Listener = Callable[[Document | None, Document | None], None]
-"""Told the old and the new state of an object; None where it does not exist."""
+"""Told the old and the new state of an object; None where it does not exist. Both are None if the kind came or went."""
+
+Lack = Literal["absent", "forbidden"]
 
 _REMEMBERED_DELETIONS = 10_000
 
@@ -19,6 +23,13 @@ class Watch:
     trim: Callable[[Document], Document] = lambda document: document
     """Drops what nobody reads, to save memory."""
     indexes: Mapping[str, Callable[[Document], Iterable[Hashable]]] = field(default_factory=dict)
+    optional: bool = False
+    """The cluster may lack this kind, or get it later."""
+
+
+def presence_of(resource: Resource) -> Watch:
+    """Matches no object, so that its listeners hear only of the kind coming and going."""
+    return Watch(resource, selector=f"{GROUP}/nothing", optional=True)
 
 
 def version_of(document: Document) -> int:
@@ -34,6 +45,8 @@ class Cache:
 
     def __init__(self, watch: Watch) -> None:
         self.watch = watch
+        self.lack: Lack | None = None
+        """Why an optional kind cannot be listed."""
         self._documents: dict[tuple[str, str], Document] = {}
         self._indexed: defaultdict[tuple[str, Hashable], set[tuple[str, str]]] = defaultdict(set)
         self._deleted: OrderedDict[str, int] = OrderedDict()
@@ -73,6 +86,14 @@ class Cache:
             self.put(document)
         elif asked_with and self.get(namespace, name) is asked_with:
             self.drop(asked_with)
+
+    def note_lack(self, lack: Lack | None) -> None:
+        if lack != self.lack:
+            self.lack = lack
+            for document in self.all() if lack == "absent" else ():
+                self.drop(document)
+            for listener in self._listeners:
+                listener(None, None)
 
     def _replace(self, name: tuple[str, str], old: Document | None, new: Document | None) -> None:
         for index, keys_of in self.watch.indexes.items():

@@ -1,10 +1,13 @@
 """The API server together with our caches of it."""
 
 from collections.abc import AsyncIterator, Sequence
+from http import HTTPStatus
 
-from dispatch_operator.kube.api import Api
-from dispatch_operator.kube.cache import Cache, Watch, name_of, version_of
+from dispatch_operator.kube.api import Api, ApiError
+from dispatch_operator.kube.cache import Cache, Lack, Watch, name_of, version_of
 from dispatch_operator.kube.resources import Document
+
+LACKS: dict[int, Lack] = {HTTPStatus.NOT_FOUND: "absent", HTTPStatus.FORBIDDEN: "forbidden"}
 
 
 class Cluster:
@@ -12,6 +15,17 @@ class Cluster:
         self.api = api
         self.namespaces = namespaces
         self.caches: dict[Watch, Cache] = {}
+        self.namespace: str | None = None
+        """That of the job which is being planned."""
+
+    def within(self, namespace: str) -> "Cluster":
+        """The same cluster and caches, as a job in this namespace sees them."""
+        view = Cluster(self.api, self.namespaces)
+        view.caches, view.namespace = self.caches, namespace
+        return view
+
+    def scopes(self, watch: Watch) -> Sequence[str | None]:
+        return (watch.resource.namespaced and self.namespaces) or [None]
 
     def cache(self, watch: Watch) -> Cache:
         if watch not in self.caches:
@@ -27,11 +41,34 @@ class Cluster:
         return cache.get(namespace, name)
 
     async def fill(self, watch: Watch) -> None:
-        async for document in self._listed(watch, metadata_only=False):
-            self.cache(watch).put(document)
+        try:
+            async for document in self._listed(watch, metadata_only=False):
+                self.cache(watch).put(document)
+        except ApiError as error:
+            if not watch.optional or error.status not in LACKS:
+                raise
+            self.cache(watch).note_lack(LACKS[error.status])
+        else:
+            self.cache(watch).note_lack(None)
+
+    async def refresh(self, watch: Watch, namespace: str, selector: str, cached: Sequence[Document]) -> None:
+        """Asks the server for what matches the selector. `cached` is what the cache believes to match."""
+        unlisted = {name_of(document) for document in cached}
+        try:
+            async for document in self.api.list(watch.resource, namespace, selector):
+                unlisted.discard(name_of(document))
+                self.cache(watch).put(document)
+        except ApiError as error:
+            if not watch.optional or error.status != HTTPStatus.NOT_FOUND:
+                raise
+        for name in unlisted:
+            await self.read(watch, *name)
 
     async def repair(self, watch: Watch) -> None:
         """Reads again what the cache has wrong. A watch that had to start anew has missed deletions."""
+        if watch.optional:
+            # Its follower lists again by itself.
+            return
         versions = {name_of(document): version_of(document) for document in self.cache(watch).all()}
         behind = [
             name_of(document)
@@ -42,7 +79,6 @@ class Cluster:
             await self.read(watch, namespace, name)
 
     async def _listed(self, watch: Watch, *, metadata_only: bool) -> AsyncIterator[Document]:
-        scopes: Sequence[str | None] = (watch.resource.namespaced and self.namespaces) or [None]
-        for namespace in scopes:
+        for namespace in self.scopes(watch):
             async for document in self.api.list(watch.resource, namespace, watch.selector, metadata_only=metadata_only):
                 yield document

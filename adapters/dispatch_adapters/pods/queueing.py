@@ -1,0 +1,59 @@
+"""What Kueue adds to the story of a plain pod: its wait, its eviction, and quota that it would keep too long."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from dispatch_adapters.pods import kueue
+from dispatch_adapters.pods.admission import Admission, eviction_end, in_queue
+from dispatch_adapters.pods.signals import condition_of, merely_deleted, scheduling_gates, time_of
+from dispatch_operator.core.port import End, Object
+from dispatch_operator.kube.resources import Document
+
+_UNMANAGED = (
+    "Kueue did not take the pod, which would run outside its queue; "
+    "have an administrator enable Kueue's pod integration for this namespace, or remove spec.queue"
+)
+
+
+def bypasses_queue(pod: Document) -> bool:
+    labels = pod["metadata"].get("labels", {})
+    return kueue.QUEUE_LABEL in labels and kueue.MANAGED_LABEL not in labels
+
+
+def under_kueue(found: Object, pod: Document, workload: Document | None, peers: Sequence[Object]) -> Object:
+    """`peers` are all the pods of its attempt."""
+    if found.gated and found.end is None and bypasses_queue(pod):
+        return replace(found, end=End("launch-failed", detail=_UNMANAGED))
+    if found.end is None and kueue.SCHEDULING_GATE in scheduling_gates(pod):
+        return in_queue(found, workload, time_of(pod["metadata"]["creationTimestamp"]))
+    target = condition_of(pod, "TerminationTarget")
+    if found.end and merely_deleted(found) and target.get("status") == "True":
+        reason, at = (
+            target.get("reason", "").removeprefix("WorkloadEvictedDueTo"),
+            time_of(target["lastTransitionTime"]),
+        )
+        end = eviction_end(reason, target.get("message", ""), at, all_placed=all(peer.nodes for peer in peers))
+        found = replace(found, end=replace(end, exit_code=found.end.exit_code))
+    return replace(found, retained=True) if workload and strands_quota(found, workload, peers) else found
+
+
+def strands_quota(found: Object, workload: Document, peers: Sequence[Object]) -> bool:
+    """Kueue frees quota once every pod has ended, which a pod on a dead node never does, and an unplaced one late.
+
+    The cure is to delete the Workload. Kueue then deletes the pods that have ended too, so it is used sparingly.
+    """
+    if not found.stopping or Admission(workload).finished_at:
+        return False
+    stuck = found.unreachable_since is not None or not any(peer.nodes for peer in peers)
+    return stuck and _owned_only_by(workload, found, peers)
+
+
+def _owned_only_by(workload: Document, found: Object, peers: Sequence[Object]) -> bool:
+    """An owner that is gone already is known by its name, which differs from this pod's only in the rank."""
+    uids = {peer.name.partition("/")[2]: peer.uid for peer in peers}
+    attempt = found.name.partition("/")[2].rpartition("-")[0]
+    return all(
+        (owner["kind"], owner["name"].rpartition("-")[0]) == ("Pod", attempt)
+        and uids.get(owner["name"], owner["uid"]) == owner["uid"]
+        for owner in workload["metadata"]["ownerReferences"]
+    )

@@ -1,0 +1,151 @@
+"""Finds a job's pods and reads them, whoever made them: this adapter, or Kubeflow for the other."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from dispatch_adapters.pods.control import PodControl
+from dispatch_adapters.pods.signals import PodSignals
+from dispatch_adapters.pods.watches import JOB_NAME, NODE_WATCH, POD_WATCH, job_key
+from dispatch_operator.api import names
+from dispatch_operator.backends import Wake
+from dispatch_operator.core.identity import fingerprint
+from dispatch_operator.core.port import JobKey, JobRef, Object, Recorded, Search
+from dispatch_operator.kube.cluster import Cluster
+from dispatch_operator.kube.resources import PODS, Document
+
+Place = tuple[int | None, int | None, int | None]
+"""A submission, an attempt and a rank."""
+FOREIGN: Place = (None, None, None)
+
+_REMEMBERED_ABSENCES = 10_000
+
+
+def labelled_attempt(job: JobRef, document: Document) -> tuple[int, int] | None:
+    labels = document["metadata"].get("labels", {})
+    submission, attempt = labels.get(names.SUBMISSION_LABEL, ""), labels.get(names.ATTEMPT_LABEL, "")
+    readable = labels.get(names.UID_LABEL) == job.uid and submission.isdecimal() and attempt.isdecimal()
+    return (int(submission), int(attempt)) if readable else None
+
+
+def of_a_namesake(job: JobRef, document: Document) -> bool:
+    """Whether it belongs to another job of this name."""
+    return bool(document["metadata"].get("labels", {}).get(names.UID_LABEL, job.uid) != job.uid)
+
+
+def job_of(document: Document) -> JobRef:
+    namespace, label = job_key(document)
+    metadata = document["metadata"]
+    name = metadata.get("annotations", {}).get(JOB_NAME, label)
+    return JobRef(namespace, name, metadata.get("labels", {}).get(names.UID_LABEL, ""))
+
+
+class Absences:
+    """A UID that is gone stays gone, so the server is asked for each only once."""
+
+    def __init__(self) -> None:
+        self._absent: OrderedDict[tuple[str, Recorded], None] = OrderedDict()
+
+    def known(self, job: JobRef, entry: Recorded) -> bool:
+        return (job.uid, entry) in self._absent
+
+    def note(self, job: JobRef, entry: Recorded) -> None:
+        self._absent[job.uid, entry] = None
+        if len(self._absent) > _REMEMBERED_ABSENCES:
+            self._absent.popitem(last=False)
+
+
+@dataclass(frozen=True)
+class Naming:
+    """How one adapter's pods tell where they belong."""
+
+    place_of: Callable[[JobRef, Document], Place]
+    name_of: Callable[[JobRef, Recorded], str | None]
+
+
+class PodReader:
+    def __init__(self, cluster: Cluster, wake: Wake, naming: Naming) -> None:
+        self._cluster = cluster
+        self._wake = wake
+        self._naming = naming
+        self._absences = Absences()
+        self._pods, self._nodes = cluster.cache(POD_WATCH), cluster.cache(NODE_WATCH)
+        self._pods.listen(self._pod_changed)
+        self._nodes.listen(self._node_changed)
+
+    async def find(self, job: JobRef, search: Search) -> tuple[list[tuple[Document, Object]], list[Recorded]]:
+        """Each pod with what it says, and the recorded ranks that are gone."""
+        entries = {entry: self._naming.name_of(job, entry) for entry in search.recorded if entry.rank is not None}
+        nameless = [entry for entry, name in entries.items() if name is None and not self._absences.known(job, entry)]
+        listed = self._by_fingerprint(job) if nameless else {}
+        if search.fresh or any(_mark(entry) not in listed for entry in nameless):
+            selector = f"{names.JOB_LABEL}={job.key[1]}"
+            await self._cluster.refresh(POD_WATCH, job.namespace, selector, self._pods.where("job", job.key))
+            listed = self._by_fingerprint(job) if nameless else {}
+        pods = {pod["metadata"]["name"]: pod for pod in self._pods.where("job", job.key)}
+        placed: list[tuple[Document, Place]] = []
+        gone = []
+        for entry, name in entries.items():
+            # The recorded UID proves it ours, whatever has become of its labels.
+            if pod := await self._recorded(job, entry, name or listed.get(_mark(entry)), pods):
+                placed.append((pod, _mark(entry)[0]))
+            else:
+                gone.append(entry)
+        placed += ((pod, self._naming.place_of(job, pod)) for pod in pods.values() if not of_a_namesake(job, pod))
+        return [(pod, await self._read(pod, place, search)) for pod, place in placed], gone
+
+    def cached(self, job: JobRef) -> list[tuple[Document, Object]]:
+        """The job's own pods, with no word to the server."""
+        places = ((pod, self._naming.place_of(job, pod)) for pod in self._pods.where("job", job.key))
+        return [(pod, self._signals(pod).as_object(*place)) for pod, place in places if place != FOREIGN]
+
+    def retaining(self, key: JobKey) -> Sequence[JobRef]:
+        held = (pod for pod in self._pods.where("job", key) if names.FINALIZER in pod["metadata"].get("finalizers", ()))
+        return [owner for owner in set(map(job_of, held)) if owner.uid]
+
+    def _by_fingerprint(self, job: JobRef) -> dict[tuple[Place, str], str]:
+        return {
+            (self._naming.place_of(job, pod), fingerprint(pod["metadata"]["uid"])): pod["metadata"]["name"]
+            for pod in self._pods.where("job", job.key)
+        }
+
+    async def _recorded(
+        self, job: JobRef, entry: Recorded, name: str | None, pods: dict[str, Document]
+    ) -> Document | None:
+        """Takes the recorded pod out of `pods`. Only the server can say that it is gone."""
+        if name in pods and fingerprint(pods[name]["metadata"]["uid"]) == entry.fingerprint:
+            return pods.pop(name)
+        if name and not self._absences.known(job, entry):
+            pod = await self._cluster.api.get(PODS.path(job.namespace, name))
+            if pod and fingerprint(pod["metadata"]["uid"]) == entry.fingerprint:
+                return pod
+        self._absences.note(job, entry)
+        return None
+
+    def _signals(self, pod: Document) -> PodSignals:
+        return PodSignals(pod, self._nodes.get("", pod["spec"].get("nodeName", "")))
+
+    async def _read(self, pod: Document, place: Place, search: Search) -> Object:
+        signals = self._signals(pod)
+        found = signals.as_object(*place)
+        if found.unreachable_since and (search.fresh or signals.node is None):
+            found = PodSignals(pod, await self._cluster.read(NODE_WATCH, "", found.nodes[0])).as_object(*place)
+        running = found.started_at and not (found.end or found.unreachable_since)
+        if search.activity and running and found.submission is not None:
+            return replace(found, active_at=await PodControl(self._cluster, found).last_line_at())
+        return found
+
+    def _pod_changed(self, old: Document | None, new: Document | None) -> None:
+        for pod in filter(None, (old, new)):
+            self._wake(job_key(pod))
+
+    def _node_changed(self, old: Document | None, new: Document | None) -> None:
+        if old and new and (old["status"], old["metadata"]["uid"]) == (new["status"], new["metadata"]["uid"]):
+            return
+        for node in filter(None, (old, new)):
+            for pod in self._pods.where("node", node["metadata"]["name"]):
+                self._wake(job_key(pod))
+
+
+def _mark(entry: Recorded) -> tuple[Place, str]:
+    return (entry.submission, entry.attempt, entry.rank), entry.fingerprint

@@ -1,0 +1,50 @@
+"""Finds the Workload through which Kueue admits a pod, a pod group or a Kubeflow job."""
+
+from collections.abc import Sequence
+
+from dispatch_adapters.pods import kueue
+from dispatch_adapters.pods.watches import WORKLOAD_WATCH, job_key
+from dispatch_operator.backends import Wake
+from dispatch_operator.kube.cache import Cache
+from dispatch_operator.kube.cluster import Cluster
+from dispatch_operator.kube.resources import Document
+
+_UIDS_PER_SELECTOR = 50
+
+
+class Workloads:
+    def __init__(self, cluster: Cluster, wake: Wake, owners: Sequence[Cache]) -> None:
+        """A change to a Workload wakes the job of whatever owns it in one of the caches `owners`."""
+        self._cluster = cluster
+        self._wake = wake
+        self._owners = owners
+        self._workloads = cluster.cache(WORKLOAD_WATCH)
+        self._workloads.listen(self._changed)
+
+    def of(self, owner: Document) -> Document | None:
+        owned = self._workloads.where("owner", owner["metadata"]["uid"])
+        return next((workload for workload in owned if "deletionTimestamp" not in workload["metadata"]), None)
+
+    async def refresh(self, namespace: str, owners: Sequence[Document]) -> None:
+        """Asks the server for the Workloads of those owners that are in a queue."""
+        groups, uids = set(), []
+        for owner in owners:
+            labels = owner["metadata"].get("labels", {})
+            if labels.keys() & {kueue.QUEUE_LABEL, kueue.MANAGED_LABEL} or self.of(owner):
+                if group := labels.get(kueue.GROUP_LABEL):
+                    groups.add(group)
+                else:
+                    uids.append(owner["metadata"]["uid"])
+        for group in groups:
+            await self._cluster.read(WORKLOAD_WATCH, namespace, group)
+        for start in range(0, len(uids), _UIDS_PER_SELECTOR):
+            some = uids[start : start + _UIDS_PER_SELECTOR]
+            cached = [workload for uid in some for workload in self._workloads.where("owner", uid)]
+            await self._cluster.refresh(WORKLOAD_WATCH, namespace, f"{kueue.OWNER_LABEL} in ({','.join(some)})", cached)
+
+    def _changed(self, old: Document | None, new: Document | None) -> None:
+        if workload := new or old:
+            for reference in workload["metadata"].get("ownerReferences", ()):
+                for cache in self._owners:
+                    if owner := cache.get(workload["metadata"]["namespace"], reference["name"]):
+                        self._wake(job_key(owner))
