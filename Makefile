@@ -1,5 +1,6 @@
 PYTHON ?= python3
 SEEDS ?= 1000
+JOBS ?= 2
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest -q -ra
 
@@ -39,7 +40,7 @@ demo: install
 	$(BIN)/python e2e/demo.py
 
 simulate: dev
-	PYTHONPATH=tests $(BIN)/python -m simulation $(if $(SEED),--seed $(SEED),--seeds $(SEEDS))
+	PYTHONPATH=tests $(BIN)/python -m simulation $(if $(SEED),--seed $(SEED),--seeds $(SEEDS) --jobs $(JOBS))
 
 generate: dev
 	$(BIN)/python -m dispatch_operator.api.crds crds

@@ -95,8 +95,12 @@ spec:
                 x-kubernetes-list-map-keys:
                 - id
                 x-kubernetes-list-type: map
+              array:
+                description: 'The ranks are independent: each starts when it can, has its own timeLimit, and has
+                  no leader.'
+                type: boolean
               backend:
-                description: 'Where the job runs: pods, or the name of a DispatchBackend. Default: pods.'
+                description: 'Where the job runs: pods, kubeflow, or the name of a DispatchBackend. Default: pods.'
                 maxLength: 253
                 type: string
               cancel:
@@ -159,9 +163,26 @@ spec:
                   is hung.
                 x-kubernetes-int-or-string: true
               image:
-                description: The container image.
+                description: The container image. Not needed on Slurm.
                 maxLength: 512
                 type: string
+              kubeflow:
+                description: For the kubeflow backend.
+                properties:
+                  kind:
+                    description: 'TrainJob needs Kubeflow Trainer 2.2 or later, and PyTorchJob the Training Operator
+                      1.9. Default: TrainJob.'
+                    enum:
+                    - TrainJob
+                    - PyTorchJob
+                    type: string
+                  runtime:
+                    description: 'For a TrainJob: a TrainingRuntime in the job''s namespace, or else a ClusterTrainingRuntime.
+                      Default: dispatch-torch.'
+                    maxLength: 253
+                    type: string
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               launchLimit:
                 description: 'How long a rank that has a node may take to start. Past it the cause is launch-failed.
                   Default: 15m.'
@@ -171,7 +192,7 @@ spec:
                   30s.'
                 x-kubernetes-int-or-string: true
               nodes:
-                description: 'How many ranks run together, one pod each. Default: 1.'
+                description: 'How many ranks run together, one pod or Slurm node each. Default: 1.'
                 type: integer
               output:
                 description: What you rely on the job's output for. The plan checks it against the backend.
@@ -346,16 +367,21 @@ spec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               priority:
-                description: A PriorityClass.
+                description: A PriorityClass, or under Kueue a WorkloadPriorityClass.
                 maxLength: 512
                 type: string
               queue:
-                description: The scheduler's queue.
+                description: A Kueue LocalQueue, or a Slurm partition.
                 maxLength: 512
                 type: string
               queueLimit:
                 description: How long a rank may wait for a node. Past it the cause is no-capacity.
                 x-kubernetes-int-or-string: true
+              report:
+                description: Gives each rank the file DISPATCH_REPORT. The word that it leaves there is kept in
+                  status, and later executions get all ranks' words in DISPATCH_REPORTED. Batches use it to skip
+                  finished tasks.
+                type: boolean
               resources:
                 description: What each rank needs.
                 properties:
@@ -382,6 +408,34 @@ spec:
                   type: string
                 maxItems: 256
                 type: array
+              slurm:
+                description: For a backend with the slurm adapter.
+                properties:
+                  account:
+                    description: The account that the job is charged to.
+                    maxLength: 512
+                    type: string
+                  launcher:
+                    description: 'srun starts the command once on each node. none starts it once in all, for a command
+                      such as mpirun that starts its own ranks. Default: srun.'
+                    enum:
+                    - srun
+                    - none
+                    type: string
+                  options:
+                    description: More options for sbatch, each one --name or --name=value. Those that the operator
+                      sets are refused.
+                    items:
+                      maxLength: 1024
+                      type: string
+                    maxItems: 64
+                    type: array
+                  qos:
+                    description: Its quality of service.
+                    maxLength: 512
+                    type: string
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               submit:
                 description: How a submission is retried when the scheduler refuses it for now, or does not answer.
                 properties:
@@ -430,6 +484,8 @@ spec:
                       - abandon
                       - give-up
                       - ack
+                      - resume
+                      - retry-failed
                       type: string
                     detail:
                       description: Why it was ignored.
@@ -746,14 +802,14 @@ spec:
                 - deadline
                 type: object
               message:
-                description: What the job is doing or waiting for, and until when.
+                description: What it is doing or waiting for, and until when.
                 type: string
               observedGeneration:
                 default: -1
                 description: The generation of the spec that this status describes.
                 type: integer
               outcome:
-                description: How the job ended. It never changes.
+                description: How it ended. A job's never changes.
                 properties:
                   at:
                     description: When the outcome was recorded.
@@ -792,7 +848,7 @@ spec:
                 - at
                 type: object
               phase:
-                description: Where the job stands.
+                description: Where it stands.
                 enum:
                 - Refused
                 - Planned
@@ -822,6 +878,9 @@ spec:
                   resolved:
                     description: The settings that the job runs by, with every default filled in.
                     properties:
+                      array:
+                        description: Whether they are independent.
+                        type: boolean
                       backend:
                         description: Where the job runs. Editing a DispatchBackend does not change it.
                         properties:
@@ -876,6 +935,9 @@ spec:
                       queueLimit:
                         description: How long a rank may wait for a node.
                         type: string
+                      report:
+                        description: Whether they leave reports.
+                        type: boolean
                       resources:
                         description: What each rank of the first submission gets.
                         properties:
@@ -1172,6 +1234,8 @@ spec:
                       - HangDetection
                       - Checkpoint
                       - AvoidNodes
+                      - Report
+                      - Array
                       - OutputRead
                       - OutputFollow
                       - OutputRetained
@@ -1217,8 +1281,7 @@ spec:
                 - notBefore
                 type: object
               refusal:
-                description: Why the job was refused. A refused job creates nothing, and is planned again when it
-                  is edited.
+                description: Why it was refused. It then creates nothing, and is planned again when it is edited.
                 properties:
                   class:
                     description: 'Invalid: the spec is wrong. Unsupported: the backend cannot do it. Rejected: nobody
@@ -1239,8 +1302,16 @@ spec:
                 - step
                 - message
                 type: object
+              reports:
+                description: 'With spec.report: the latest word of each rank, or - for none.'
+                items:
+                  type: string
+                type: array
+              reportsFinal:
+                description: Whether the job has finished, and no more reports are waited for.
+                type: boolean
               specHash:
-                description: A hash of the spec as it was submitted. The job never runs from a spec that differs.
+                description: A hash of the spec as it was submitted. Nothing ever runs from a spec that differs.
                 type: string
               submissions:
                 description: The latest submissions.
@@ -1363,10 +1434,6 @@ spec:
             job that you can edit
           rule: '!has(oldSelf.status) || !has(oldSelf.status.submissions) || (has(self.spec.image) ? has(oldSelf.spec.image)
             && self.spec.image == oldSelf.spec.image : !has(oldSelf.spec.image))'
-        - message: spec.command cannot change once the job is submitted; `kubectl dispatch rerun NAME` prints a
-            new job that you can edit
-          rule: '!has(oldSelf.status) || !has(oldSelf.status.submissions) || (has(self.spec.command) ? has(oldSelf.spec.command)
-            && self.spec.command == oldSelf.spec.command : !has(oldSelf.spec.command))'
         - message: spec.env cannot change once the job is submitted; `kubectl dispatch rerun NAME` prints a new
             job that you can edit
           rule: '!has(oldSelf.status) || !has(oldSelf.status.submissions) || (has(self.spec.env) ? has(oldSelf.spec.env)
@@ -1431,6 +1498,14 @@ spec:
             job that you can edit
           rule: '!has(oldSelf.status) || !has(oldSelf.status.submissions) || (has(self.spec.pod) ? has(oldSelf.spec.pod)
             && self.spec.pod == oldSelf.spec.pod : !has(oldSelf.spec.pod))'
+        - message: spec.kubeflow cannot change once the job is submitted; `kubectl dispatch rerun NAME` prints a
+            new job that you can edit
+          rule: '!has(oldSelf.status) || !has(oldSelf.status.submissions) || (has(self.spec.kubeflow) ? has(oldSelf.spec.kubeflow)
+            && self.spec.kubeflow == oldSelf.spec.kubeflow : !has(oldSelf.spec.kubeflow))'
+        - message: spec.slurm cannot change once the job is submitted; `kubectl dispatch rerun NAME` prints a new
+            job that you can edit
+          rule: '!has(oldSelf.status) || !has(oldSelf.status.submissions) || (has(self.spec.slurm) ? has(oldSelf.spec.slurm)
+            && self.spec.slurm == oldSelf.spec.slurm : !has(oldSelf.spec.slurm))'
         - message: spec.submit cannot change once the job is submitted; `kubectl dispatch rerun NAME` prints a new
             job that you can edit
           rule: '!has(oldSelf.status) || !has(oldSelf.status.submissions) || (has(self.spec.submit) ? has(oldSelf.spec.submit)
@@ -1447,6 +1522,18 @@ spec:
             job that you can edit
           rule: '!has(oldSelf.status) || !has(oldSelf.status.submissions) || (has(self.spec.policy) ? has(oldSelf.spec.policy)
             && self.spec.policy == oldSelf.spec.policy : !has(oldSelf.spec.policy))'
+        - message: spec.command cannot change once the job is submitted; `kubectl dispatch rerun NAME` prints a
+            new job that you can edit
+          rule: '!has(oldSelf.status) || !has(oldSelf.status.submissions) || (has(self.spec.command) ? has(oldSelf.spec.command)
+            && self.spec.command == oldSelf.spec.command : !has(oldSelf.spec.command))'
+        - message: spec.report cannot change once the job is submitted; `kubectl dispatch rerun NAME` prints a new
+            job that you can edit
+          rule: '!has(oldSelf.status) || !has(oldSelf.status.submissions) || (has(self.spec.report) ? has(oldSelf.spec.report)
+            && self.spec.report == oldSelf.spec.report : !has(oldSelf.spec.report))'
+        - message: spec.array cannot change once the job is submitted; `kubectl dispatch rerun NAME` prints a new
+            job that you can edit
+          rule: '!has(oldSelf.status) || !has(oldSelf.status.submissions) || (has(self.spec.array) ? has(oldSelf.spec.array)
+            && self.spec.array == oldSelf.spec.array : !has(oldSelf.spec.array))'
         - message: spec.planOnly cannot change once the job is submitted; `kubectl dispatch rerun NAME` prints a
             new job that you can edit
           rule: '!has(oldSelf.status) || !has(oldSelf.status.submissions) || (has(self.spec.planOnly) ? has(oldSelf.spec.planOnly)

@@ -55,6 +55,7 @@ def site_of(name: str, spec: BackendSpec, cluster: Cluster | None) -> Site:
 
 def site_for(name: str, namespace: str, offered: Mapping[str, Document], cluster: Cluster | None) -> Site | Refusal:
     """The backend as a job in this namespace may use it. `offered` holds the DispatchBackends by name."""
+    cluster = cluster.within(namespace) if cluster else None
     if name in RESERVED_NAMES:
         if name not in adapters():
             return refusal("Unsupported", 3, f"spec.backend: the adapter {name} is not installed; use pods")

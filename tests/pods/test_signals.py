@@ -2,9 +2,9 @@
 
 import pytest
 
-from dispatch_adapters.pods.refusals import reply_to
 from dispatch_adapters.pods.signals import PodSignals
 from dispatch_operator.kube.api import ApiError
+from dispatch_operator.kube.refusals import reply_to
 
 
 def at(second):

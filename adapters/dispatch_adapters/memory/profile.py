@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import get_args
+from typing import Annotated, get_args
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from dispatch_operator.api.job import JobSpec
 from dispatch_operator.api.model import Input
@@ -13,10 +13,18 @@ from dispatch_operator.api.policy import Rule
 from dispatch_operator.api.vocabulary import Capability, Cause, Support
 
 
+def _spelt_out(answer: object) -> object:
+    """YAML reads an unquoted Yes or No as a boolean."""
+    return ("Yes" if answer else "No") if isinstance(answer, bool) else answer
+
+
+SetSupport = Annotated[Support, BeforeValidator(_spelt_out)]
+
+
 class Settings(Input):
-    capabilities: dict[Capability, Support] = Field(default_factory=dict)
+    capabilities: dict[Capability, SetSupport] = Field(default_factory=dict)
     """Those left out are Yes."""
-    support: list[Support] | None = None
+    support: list[SetSupport] | None = None
     """The answer for each rule. Default: Yes for all."""
     offer: list[int] = Field(default_factory=list)
     """The rules that it offers to enforce."""
@@ -29,6 +37,7 @@ class Settings(Input):
 @dataclass(frozen=True)
 class MemoryProfile:
     settings: Settings
+    extensions = ()
 
     @property
     def outside(self) -> bool:
@@ -41,7 +50,10 @@ class MemoryProfile:
         return None
 
     def unsupported(self, spec: JobSpec, resolved: Resolved) -> str | None:
-        return "spec.pod: this backend has no pods; remove it" if spec.pod else None
+        return None
+
+    def notes(self, spec: JobSpec, resolved: Resolved) -> Sequence[str]:
+        return ()
 
     def weakened(self, spec: JobSpec) -> str | None:
         return self.settings.weakened
@@ -49,5 +61,5 @@ class MemoryProfile:
     def support(self, rules: Sequence[Rule]) -> Sequence[Support]:
         return ["Yes" for _ in rules] if self.settings.support is None else self.settings.support
 
-    def offer(self, rules: Sequence[Rule]) -> Sequence[int]:
+    def offer(self, spec: JobSpec) -> Sequence[int]:
         return self.settings.offer

@@ -7,7 +7,6 @@ from http import HTTPStatus
 from dispatch_adapters.pods import manifests, queueing
 from dispatch_adapters.pods.control import PodControl
 from dispatch_adapters.pods.reader import FOREIGN, Naming, Place, PodReader, job_of, labelled_attempt
-from dispatch_adapters.pods.refusals import reply_to
 from dispatch_adapters.pods.signals import PodSignals
 from dispatch_adapters.pods.watches import POD_WATCH, WORKLOAD_WATCH
 from dispatch_adapters.pods.workloads import Workloads
@@ -17,6 +16,7 @@ from dispatch_operator.core.port import Found, JobKey, JobRef, Object, Recorded,
 from dispatch_operator.kube.api import ApiError
 from dispatch_operator.kube.cluster import Cluster
 from dispatch_operator.kube.handle import Handle
+from dispatch_operator.kube.refusals import reply_to
 from dispatch_operator.kube.resources import PODS, SERVICES, Document
 
 

@@ -8,17 +8,19 @@ import yaml
 from pydantic import BaseModel
 
 from dispatch_operator.api.backend import RESERVED_NAMES, BackendSpec, BackendStatus
+from dispatch_operator.api.batch import BatchSpec
+from dispatch_operator.api.batch_status import BatchStatus
 from dispatch_operator.api.job import JobSpec
 from dispatch_operator.api.names import GROUP, VERSION
 from dispatch_operator.api.schema import Schema, structural
 from dispatch_operator.api.status import JobStatus
 
-_UNSUBMITTED = "!has(oldSelf.status) || !has(oldSelf.status.submissions)"
 _RERUN = "once the job is submitted; `kubectl dispatch rerun NAME` prints a new job that you can edit"
+_ESCALATED = '.status.conditions[?(@.type=="Escalated")].status'
 
 
 def crds() -> list[dict[str, Any]]:
-    return [_job_crd(), _backend_crd()]
+    return [_job_crd(), _batch_crd(), _backend_crd()]
 
 
 def files() -> dict[str, str]:
@@ -27,17 +29,32 @@ def files() -> dict[str, str]:
 
 def _job_crd() -> dict[str, Any]:
     schema = _resource("A batch or training job, with a plan for each way that it can fail.", JobSpec, JobStatus)
-    schema["x-kubernetes-validations"] = _freeze(schema["properties"]["spec"], JobSpec.EDITABLE)
+    schema["x-kubernetes-validations"] = _freeze(schema["properties"]["spec"], JobSpec.EDITABLE, "submissions", _RERUN)
     columns = [
         _column("Phase", ".status.phase"),
         _column("Backend", ".status.plan.resolved.backend.name"),
         _column("Cause", ".status.outcome.cause"),
-        _column("Escalated", '.status.conditions[?(@.type=="Escalated")].status'),
+        _column("Escalated", _ESCALATED),
         _column("Settled", '.status.conditions[?(@.type=="Settled")].status', priority=1),
         _column("Age", ".metadata.creationTimestamp", type="date"),
         _column("Message", ".status.message", priority=1),
     ]
     return _crd("DispatchJob", "Namespaced", schema, columns, shortNames=["dj"], categories=["dispatch"])
+
+
+def _batch_crd() -> dict[str, Any]:
+    schema = _resource("Many tasks, packed into DispatchJobs.", BatchSpec, BatchStatus)
+    advice = "once the batch has started; apply it under a new name"
+    schema["x-kubernetes-validations"] = _freeze(schema["properties"]["spec"], BatchSpec.EDITABLE, "startedAt", advice)
+    counts = ("total", "succeeded", "failed", "active")
+    columns = [
+        _column("Phase", ".status.phase"),
+        *(_column(count.title(), f".status.tasks.{count}", type="integer") for count in counts),
+        _column("Escalated", _ESCALATED),
+        _column("Age", ".metadata.creationTimestamp", type="date"),
+        _column("Message", ".status.message", priority=1),
+    ]
+    return _crd("DispatchBatch", "Namespaced", schema, columns, shortNames=["dbatch"], categories=["dispatch"])
 
 
 def _backend_crd() -> dict[str, Any]:
@@ -57,7 +74,9 @@ def _backend_crd() -> dict[str, Any]:
     return _crd("DispatchBackend", "Cluster", schema, columns)
 
 
-def _freeze(spec: Schema, editable: tuple[str, ...]) -> list[dict[str, str]]:
+def _freeze(spec: Schema, editable: tuple[str, ...], sign: str, advice: str) -> list[dict[str, str]]:
+    """Rules that keep the spec as it is from when status has the field `sign`."""
+
     def unchanged(field: str) -> str:
         new, old = f"self.spec.{field}", f"oldSelf.spec.{field}"
         return f"(has({new}) ? has({old}) && {new} == {old} : !has({old}))"
@@ -67,8 +86,14 @@ def _freeze(spec: Schema, editable: tuple[str, ...]) -> list[dict[str, str]]:
 
     # CEL cannot name a field that the schema lacks, but it can count it. That catches a misspelt `cancel`.
     checks = [(unchanged(f), f"spec.{f} cannot change") for f in spec["properties"] if f not in editable]
-    checks.append((f"{frozen_count('self')} == {frozen_count('oldSelf')}", f"only {' and '.join(editable)} can be set"))
-    return [{"rule": f"{_UNSUBMITTED} || {rule}", "message": f"{what} {_RERUN}"} for rule, what in checks]
+    checks.append(
+        (
+            f"{frozen_count('self')} == {frozen_count('oldSelf')}",
+            f"only {', '.join(editable[:-1])} and {editable[-1]} can be set",
+        )
+    )
+    unsubmitted = f"!has(oldSelf.status) || !has(oldSelf.status.{sign})"
+    return [{"rule": f"{unsubmitted} || {rule}", "message": f"{what} {advice}"} for rule, what in checks]
 
 
 def _resource(description: str, spec: type[BaseModel], status: type[BaseModel]) -> Schema:
@@ -95,7 +120,7 @@ def _column(name: str, path: str, **more: object) -> dict[str, object]:
 
 
 def _crd(kind: str, scope: str, schema: Schema, columns: list[dict[str, object]], **names: list[str]) -> dict[str, Any]:
-    plural = f"{kind.lower()}s"
+    plural = kind.lower() + ("es" if kind.endswith("ch") else "s")
     version = {
         "name": VERSION,
         "served": True,

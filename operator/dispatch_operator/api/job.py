@@ -4,13 +4,17 @@ from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 
+from dispatch_operator.api.kubeflow import Kubeflow
 from dispatch_operator.api.model import Input
 from dispatch_operator.api.policy import Policy
+from dispatch_operator.api.slurm import Slurm
 from dispatch_operator.api.text import EnvName, ObjectName, Path, Text, Uid, Word
 from dispatch_operator.api.units import Cpu, Duration, Limit, Memory
 from dispatch_operator.api.vocabulary import AnswerAction
 
 MOST_NODES = 1024
+MOST_ANSWERS = 100
+ANSWER_LIST: dict[str, Any] = {"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["id"]}
 
 
 class Resources(Input):
@@ -72,15 +76,13 @@ class Answer(Input):
     """Why, for the record."""
 
 
-class JobSpec(Input):
-    EDITABLE: ClassVar[tuple[str, ...]] = ("cancel", "answers")
+class JobTemplate(Input):
+    EXTENSIONS: ClassVar[tuple[str, ...]] = ("pod", "kubeflow", "slurm")
 
     backend: ObjectName = "pods"
-    """Where the job runs: pods, or the name of a DispatchBackend."""
+    """Where the job runs: pods, kubeflow, or the name of a DispatchBackend."""
     image: Word | None = None
-    """The container image."""
-    command: list[Text] = Field(default_factory=list, max_length=4096)
-    """The program and its arguments. They reach the process byte for byte; no shell reads them."""
+    """The container image. Not needed on Slurm."""
     env: dict[EnvName, Text] = Field(default_factory=dict, max_length=1024)
     """Environment variables with literal values. Secrets come through pod."""
     working_dir: Path | None = None
@@ -88,13 +90,13 @@ class JobSpec(Input):
     setup: list[Text] = Field(default_factory=list, max_length=256)
     """Shell lines that run before the command, in its environment. The first that fails ends the rank."""
     nodes: int = Field(1, ge=1, le=MOST_NODES)
-    """How many ranks run together, one pod each."""
+    """How many ranks run together, one pod or Slurm node each."""
     resources: Resources = Resources()
     """What each rank needs."""
     queue: Word | None = None
-    """The scheduler's queue."""
+    """A Kueue LocalQueue, or a Slurm partition."""
     priority: Word | None = None
-    """A PriorityClass."""
+    """A PriorityClass, or under Kueue a WorkloadPriorityClass."""
     time_limit: Limit | None = None
     """How long an execution may run, from the start of its first rank. Past it the cause is time-limit."""
     queue_limit: Limit | None = None
@@ -113,6 +115,10 @@ class JobSpec(Input):
     """What you rely on the job's output for. The plan checks it against the backend."""
     pod: dict[str, Any] | None = None
     """A PodTemplateSpec, merged with the operator's own. The job's container is named main."""
+    kubeflow: Kubeflow | None = None
+    """For the kubeflow backend."""
+    slurm: Slurm | None = None
+    """For a backend with the slurm adapter."""
     submit: Submit = Submit()
     """How a submission is retried when the scheduler refuses it for now, or does not answer."""
     unresolved_age: Limit = "10m"
@@ -121,13 +127,21 @@ class JobSpec(Input):
     """How long a finished job may stay unsettled before it escalates."""
     policy: Policy = Policy()
     """Which failures the job recovers from, and how."""
+
+
+class JobSpec(JobTemplate):
+    EDITABLE: ClassVar[tuple[str, ...]] = ("cancel", "answers")
+
+    command: list[Text] = Field(default_factory=list, max_length=4096)
+    """The program and its arguments. They reach the process byte for byte; no shell reads them."""
+    report: bool = False
+    """Gives each rank the file DISPATCH_REPORT. The word that it leaves there is kept in status, and later
+    executions get all ranks' words in DISPATCH_REPORTED. Batches use it to skip finished tasks."""
+    array: bool = False
+    """The ranks are independent: each starts when it can, has its own timeLimit, and has no leader."""
     plan_only: bool = False
     """Plan, and create nothing until this is removed."""
     cancel: bool = False
     """Stops the job. Final once it is recorded in status."""
-    answers: list[Answer] = Field(
-        default_factory=list,
-        max_length=100,
-        json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["id"]},
-    )
+    answers: list[Answer] = Field(default_factory=list, max_length=MOST_ANSWERS, json_schema_extra=ANSWER_LIST)
     """Answers to holds and escalations. Each is final once it is recorded in status."""

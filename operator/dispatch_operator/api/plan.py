@@ -46,6 +46,10 @@ class Resolved(Model):
     """Where the job runs. Editing a DispatchBackend does not change it."""
     nodes: int
     """The number of ranks."""
+    array: bool = False
+    """Whether they are independent."""
+    report: bool = False
+    """Whether they leave reports."""
     resources: Resources = Resources()
     """What each rank of the first submission gets."""
     queue: str | None = None

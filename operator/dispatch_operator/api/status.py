@@ -7,7 +7,7 @@ from pydantic import AwareDatetime, Field
 from dispatch_operator.api.history import Execution, Folded, Submission
 from dispatch_operator.api.model import Model
 from dispatch_operator.api.plan import Plan, Refusal
-from dispatch_operator.api.vocabulary import AnswerAction, Cause, Phase, Rerun, Result
+from dispatch_operator.api.vocabulary import BatchAnswerAction, Cause, Phase, Rerun, Result
 
 
 class Condition(Model):
@@ -94,7 +94,7 @@ class Escalation(Notice):
 class RecordedAnswer(Model):
     id: str
     """The answer's id in spec.answers."""
-    action: AnswerAction
+    action: BatchAnswerAction
     """What it asked for."""
     target: str | None = None
     """What it named."""
@@ -119,37 +119,23 @@ class Outcome(Model):
     """When the outcome was recorded."""
 
 
-class JobStatus(Model):
+class Record(Model):
+    """What the status of a job and of a batch have in common."""
+
     observed_generation: int = -1
     """The generation of the spec that this status describes."""
     phase: Phase | None = None
-    """Where the job stands."""
+    """Where it stands."""
     message: str | None = None
-    """What the job is doing or waiting for, and until when."""
+    """What it is doing or waiting for, and until when."""
     refusal: Refusal | None = None
-    """Why the job was refused. A refused job creates nothing, and is planned again when it is edited."""
-    plan: Plan | None = None
-    """Who recovers from which failure. It is stored before anything is created."""
+    """Why it was refused. It then creates nothing, and is planned again when it is edited."""
     spec_hash: str | None = None
-    """A hash of the spec as it was submitted. The job never runs from a spec that differs."""
-    dependencies: list[Dependency] = Field(default_factory=list)
-    """The jobs that must succeed first."""
-    submissions: list[Submission] = Field(default_factory=list)
-    """The latest submissions."""
-    executions: list[Execution] = Field(default_factory=list)
-    """The latest executions."""
-    folded: Folded | None = None
-    """Counts of the history that is no longer listed."""
-    budgets: list[Budget] = Field(default_factory=list)
-    """How much of each rule's budget is spent."""
-    recovery: Recovery | None = None
-    """The rerun that is decided and not yet submitted."""
-    hold: Hold | None = None
-    """The hold in force."""
+    """A hash of the spec as it was submitted. Nothing ever runs from a spec that differs."""
     cancelled_at: AwareDatetime | None = None
     """When the cancel was recorded."""
     outcome: Outcome | None = None
-    """How the job ended. It never changes."""
+    """How it ended. A job's never changes."""
     escalations: list[Escalation] = Field(default_factory=list)
     """Every call for a person."""
     answers: list[RecordedAnswer] = Field(default_factory=list)
@@ -165,3 +151,26 @@ class JobStatus(Model):
 
     def escalation(self, escalation_id: str) -> Escalation | None:
         return next((e for e in self.escalations if e.id == escalation_id), None)
+
+
+class JobStatus(Record):
+    plan: Plan | None = None
+    """Who recovers from which failure. It is stored before anything is created."""
+    dependencies: list[Dependency] = Field(default_factory=list)
+    """The jobs that must succeed first."""
+    submissions: list[Submission] = Field(default_factory=list)
+    """The latest submissions."""
+    executions: list[Execution] = Field(default_factory=list)
+    """The latest executions."""
+    folded: Folded | None = None
+    """Counts of the history that is no longer listed."""
+    budgets: list[Budget] = Field(default_factory=list)
+    """How much of each rule's budget is spent."""
+    recovery: Recovery | None = None
+    """The rerun that is decided and not yet submitted."""
+    hold: Hold | None = None
+    """The hold in force."""
+    reports: list[str] = Field(default_factory=list)
+    """With spec.report: the latest word of each rank, or - for none."""
+    reports_final: bool = False
+    """Whether the job has finished, and no more reports are waited for."""

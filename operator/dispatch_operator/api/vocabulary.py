@@ -21,6 +21,8 @@ Rerun = Literal["resubmit", "restart", "requeue"]
 Enforcer = Literal["backend", "supervisor", "nobody"]
 Unmatched = Literal["presume-absent", "manual"]
 AnswerAction = Literal["release", "abandon", "give-up", "ack"]
+BatchAnswerAction = Literal["release", "abandon", "give-up", "ack", "resume", "retry-failed"]
+Kind = Literal["DispatchJob", "DispatchBatch"]
 Result = Literal["succeeded", "failed", "cancelled"]
 RefusalClass = Literal["Invalid", "Unsupported", "Rejected"]
 Support = Literal["Yes", "No", "Unknown"]
@@ -35,6 +37,8 @@ Capability = Literal[
     "HangDetection",
     "Checkpoint",
     "AvoidNodes",
+    "Report",
+    "Array",
     "OutputRead",
     "OutputFollow",
     "OutputRetained",

@@ -82,7 +82,7 @@ class Loop:
         try:
             record = read_record(stored.status)
         except UnreadableError as error:
-            refused = refuse_unreadable(job, stored.status, str(error), self._clock())
+            refused = refuse_unreadable(job.generation, stored.status, str(error), self._clock())
             if refused != stored.status:
                 await self._store.write_status(stored, refused)
             return None

@@ -8,10 +8,13 @@ from http import HTTPStatus
 
 from dispatch_operator.backends import Connections, adapters
 from dispatch_operator.controller import backend_status, watching
+from dispatch_operator.controller.batch_loop import BatchLoop
+from dispatch_operator.controller.batch_store import ClusterBatchStore
 from dispatch_operator.controller.delivery import AppriseCourier
 from dispatch_operator.controller.loop import Loop
 from dispatch_operator.controller.queue import Queue, now
-from dispatch_operator.controller.store import BACKEND_WATCH, ClusterStore
+from dispatch_operator.controller.records import BACKEND_WATCH, Records
+from dispatch_operator.controller.store import ClusterStore
 from dispatch_operator.core.port import JobKey
 from dispatch_operator.kube.api import Api, ApiError
 from dispatch_operator.kube.cluster import Cluster
@@ -20,6 +23,7 @@ from dispatch_operator.kube.resources import Document
 log = logging.getLogger(__name__)
 
 _WORKERS = 32
+_BATCH_WORKERS = 8
 _FIRST_RESYNC_SECONDS = 5
 _RESYNC_SECONDS = 120
 
@@ -28,9 +32,13 @@ async def run(api: Api, namespaces: Sequence[str], delivery_secret: tuple[str, s
     cluster, jobs, backends = Cluster(api, namespaces), Queue[JobKey](), Queue[str]()
     store, connections = ClusterStore(cluster, jobs.wake), Connections(cluster, jobs.wake)
     loop = Loop(store, connections, AppriseCourier(api, delivery_secret, jobs.wake), now)
+    batches = Queue[JobKey]()
+    batch_store = ClusterBatchStore(cluster, batches.wake)
+    batch_loop = BatchLoop(batch_store, AppriseCourier(api, delivery_secret, batches.wake), now)
 
     def offer_changed(_old: Document | None, _new: Document | None) -> None:
         store.wake_unsubmitted()
+        batch_store.wake_unsettled()
         for backend in cluster.cache(BACKEND_WATCH).all():
             backends.wake(backend["metadata"]["name"])
 
@@ -47,8 +55,9 @@ async def run(api: Api, namespaces: Sequence[str], delivery_secret: tuple[str, s
     async with asyncio.TaskGroup() as group:
         tasks = [
             group.create_task(jobs.serve(loop.reconcile, _WORKERS)),
+            group.create_task(batches.serve(batch_loop.reconcile, _BATCH_WORKERS)),
             group.create_task(backends.serve(partial(backend_status.review, cluster, connections), 2)),
-            group.create_task(_resync(cluster, store)),
+            group.create_task(_resync(cluster, [store, batch_store])),
         ]
         # kopf takes every task that starts after it for its own.
         await asyncio.sleep(0)
@@ -75,7 +84,7 @@ async def _fill(cluster: Cluster) -> None:
                 await asyncio.sleep(1)
 
 
-async def _resync(cluster: Cluster, store: ClusterStore) -> None:
+async def _resync(cluster: Cluster, stores: Sequence[Records]) -> None:
     # The first one comes early, for what was deleted between our listing and the start of the watches.
     await asyncio.sleep(_FIRST_RESYNC_SECONDS)
     while True:
@@ -84,5 +93,6 @@ async def _resync(cluster: Cluster, store: ClusterStore) -> None:
                 await cluster.repair(watch)
         except ApiError as error:
             log.warning("Cannot resync: %s", error)
-        store.wake_unsettled()
+        for store in stores:
+            store.wake_unsettled()
         await asyncio.sleep(_RESYNC_SECONDS)

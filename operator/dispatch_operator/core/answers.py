@@ -1,9 +1,10 @@
 """What people say to a job. A cancel and each answer are final once recorded."""
 
+from datetime import datetime
 from typing import assert_never
 
 from dispatch_operator.api.job import Answer
-from dispatch_operator.api.status import Escalation, RecordedAnswer
+from dispatch_operator.api.status import Escalation, Record, RecordedAnswer
 from dispatch_operator.api.text import printable
 from dispatch_operator.core import outcome, recovery, submitting
 from dispatch_operator.core.turn import Turn, attempts
@@ -21,18 +22,21 @@ def take_cancel(turn: Turn) -> None:
 def take_answers(turn: Turn) -> None:
     known = {answer.id for answer in turn.record.answers}
     for answer in (answer for answer in turn.job.answers if answer.id not in known):
-        why_not = _apply(turn, answer)
-        turn.record.answers.append(
-            RecordedAnswer(
-                id=answer.id,
-                action=answer.action,
-                target=answer.target and printable(answer.target, 330),
-                note=answer.note and printable(answer.note, 300),
-                result="ignored" if why_not else "applied",
-                detail=why_not,
-                recorded_at=turn.now,
-            )
+        record_answer(turn.record, answer, _apply(turn, answer), turn.now)
+
+
+def record_answer(record: Record, answer: Answer, why_not: str | None, now: datetime) -> None:
+    record.answers.append(
+        RecordedAnswer(
+            id=answer.id,
+            action=answer.action,
+            target=answer.target and printable(answer.target, 330),
+            note=answer.note and printable(answer.note, 300),
+            result="ignored" if why_not else "applied",
+            detail=why_not,
+            recorded_at=now,
         )
+    )
 
 
 def _apply(turn: Turn, answer: Answer) -> str | None:

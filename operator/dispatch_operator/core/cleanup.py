@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from dispatch_operator.core import recovery, roster
+from dispatch_operator.core import recovery, reports, roster
 from dispatch_operator.core.effects import Release, Stop
 from dispatch_operator.core.identity import fingerprint
 from dispatch_operator.core.port import Object
@@ -11,13 +11,18 @@ from dispatch_operator.core.turn import Turn, attempts
 
 
 def stop_unwanted(turn: Turn) -> None:
-    recorded = roster.recorded(*turn.attempt_of(turn.execution)) if turn.execution else ()
+    execution = turn.execution
+    recorded = roster.recorded(*turn.attempt_of(execution)) if execution else ()
     live = {(entry.rank, entry.fingerprint) for entry in recorded}
+    # While only their maker is recorded, any rank of the live attempt may yet be chosen.
+    choosing = execution and all(rank is None for rank, _ in live) and (execution.submission, execution.attempt)
     for own in turn.found.objects:
+        if own.rank is not None and (own.submission, own.attempt) == choosing:
+            continue
         if (own.rank, fingerprint(own.uid)) not in live and _done_with(turn, own):
             if own.alive and not own.stopping:
                 turn.effects.append(Stop(own))
-            elif own.retained:
+            elif own.retained and not reports.awaited(turn, own):
                 # Not before the stop has landed: until then the scheduler may run it again, and we must see that.
                 turn.effects.append(Release(own))
 

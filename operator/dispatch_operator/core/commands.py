@@ -3,23 +3,34 @@
 import json
 import shlex
 from functools import lru_cache
+from typing import Protocol
 
 from dispatch_operator.api.names import short_hash
-from dispatch_operator.api.vocabulary import AnswerAction
+from dispatch_operator.api.status import Record
+from dispatch_operator.api.vocabulary import BatchAnswerAction
 from dispatch_operator.core.port import JobRef
-from dispatch_operator.core.turn import Turn
+
+_SHORT_NAMES = {"DispatchJob": "dj", "DispatchBatch": "dbatch"}
 
 
-def answer(turn: Turn, action: AnswerAction, target: str) -> str:
+class Answerable(Protocol):
+    @property
+    def ref(self) -> JobRef: ...
+
+    @property
+    def record(self) -> Record: ...
+
+
+def answer(turn: Answerable, action: BatchAnswerAction, target: str) -> str:
     # Each id is acted on once, so one that came too early or too late cannot serve again.
     answer_id, used = f"{action}-{short_hash(target, 6)}", {earlier.id for earlier in turn.record.answers}
     while answer_id in used:
         answer_id = f"{action}-{short_hash(answer_id, 6)}"
-    return _answer(turn.job.ref, answer_id, action, target)
+    return _answer(turn.ref, answer_id, action, target)
 
 
 @lru_cache(maxsize=256)
-def _answer(job: JobRef, answer_id: str, action: AnswerAction, target: str) -> str:
+def _answer(job: JobRef, answer_id: str, action: BatchAnswerAction, target: str) -> str:
     return _patch(job, {"answers": [{"id": answer_id, "action": action, "target": target}]})
 
 
@@ -29,4 +40,6 @@ def cancel(job: JobRef) -> str:
 
 def _patch(job: JobRef, spec: dict[str, object]) -> str:
     body = json.dumps({"spec": spec}, separators=(",", ":"))
-    return shlex.join(["kubectl", "patch", "dj", job.name, "-n", job.namespace, "--type=merge", "-p", body])
+    return shlex.join(
+        ["kubectl", "patch", _SHORT_NAMES[job.kind], job.name, "-n", job.namespace, "--type=merge", "-p", body]
+    )

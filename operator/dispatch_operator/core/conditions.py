@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 
+from dispatch_operator.api.batch_status import BatchStatus
 from dispatch_operator.api.status import Condition, JobStatus
 from dispatch_operator.api.vocabulary import Phase
 
@@ -16,7 +17,7 @@ _KSTATUS: dict[str, tuple[Phase, ...]] = {
 }
 
 
-def facts(record: JobStatus, *, settled: bool) -> Iterator[Fact]:
+def facts(record: JobStatus | BatchStatus, *, settled: bool) -> Iterator[Fact]:
     phase, message = str(record.phase), record.message or ""
     if record.refusal:
         yield "Planned", False, record.refusal.kind, record.refusal.message

@@ -11,7 +11,9 @@ from dispatch_operator.core import (
     escalations,
     folding,
     losses,
+    notices,
     progress,
+    reports,
     rerunning,
     roster,
     running,
@@ -53,11 +55,14 @@ def decide(job: Job, record: JobStatus, seen: Observation, now: datetime) -> Dec
         submitting.resolve_attempts(turn)
         submitting.retry_or_refuse(turn)
         running.follow(turn)
+        reports.collect(turn)
         cleanup.stop_unwanted(turn)
         cleanup.note_cleared(turn)
         rerunning.rerun(turn)
         escalations.review(turn)
-    escalations.tell(turn)
+    # A batch tells for all of its jobs at once.
+    if not job.in_batch:
+        turn.effects += notices.tell(turn.record, turn.record.hold, seen.announced, seen.delivered, now)
     _report(turn)
     _unprotect(turn)
     return Decision(turn.record, turn.effects, turn.wake_at, turn.lost, turn.confirm)
@@ -79,10 +84,10 @@ def _unprotect(turn: Turn) -> None:
         turn.effects.append(Protect(wanted=False))
 
 
-def refuse_unreadable(job: Job, status: dict[str, Any], fault: str, now: datetime) -> dict[str, Any]:
+def refuse_unreadable(generation: int, status: dict[str, Any], fault: str, now: datetime) -> dict[str, Any]:
     """Refuses a job whose own record cannot be read. The rest of it stays: without it the job could run twice."""
     refused = refusal("Invalid", 1, f"The record cannot be read, so nothing is done until it is mended. {fault}")
-    report = JobStatus(observed_generation=job.generation, phase="Refused", message=refused.message, refusal=refused)
+    report = JobStatus(observed_generation=generation, phase="Refused", message=refused.message, refusal=refused)
     if all(status.get(key) == value for key, value in report.document().items()):
         return status
     report.conditions = conditions.update([], conditions.facts(report, settled=False), now)

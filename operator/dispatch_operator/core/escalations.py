@@ -2,11 +2,10 @@
 
 from collections.abc import Callable, Collection, Iterator
 
-from dispatch_operator.api.status import Escalation, Notice
+from dispatch_operator.api.status import Escalation
 from dispatch_operator.api.text import printable
 from dispatch_operator.api.units import span
 from dispatch_operator.core import cleanup, commands, outcome, running, submitting
-from dispatch_operator.core.effects import Announce, Deliver
 from dispatch_operator.core.turn import Turn, attempts, moment
 
 Call = tuple[str, str]
@@ -112,24 +111,6 @@ def _revise(turn: Turn, escalation: Escalation, detail: str | None) -> bool:
         escalation.detail = detail
         escalation.overtaken_at = escalation.acked_at = escalation.delivered_at = None
     return True
-
-
-def tell(turn: Turn) -> None:
-    """Every escalation and hold gets one Warning Event and one delivery, asked for until they are done."""
-    notices: list[tuple[str, str, Notice]] = [(e.id, "Escalated", e) for e in turn.record.escalations]
-    if hold := turn.record.hold:
-        notices.append((hold.instance, "Held", hold))
-    for key, reason, notice in notices:
-        if notice.announced_at is None:
-            if key in turn.seen.announced:
-                notice.announced_at = turn.now
-            else:
-                turn.effects.append(Announce(key, reason, f"{key}: {notice.detail}", warning=True))
-        if notice.delivered_at is None:
-            if key in turn.seen.delivered:
-                notice.delivered_at = turn.now
-            else:
-                turn.effects.append(Deliver(key, notice.detail))
 
 
 def listing(items: list[str], most: int = 5) -> str:

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
+from dispatch_operator.api.batch_status import BatchStatus
 from dispatch_operator.api.history import Attempt, Folded, Submission
-from dispatch_operator.api.status import JobStatus
+from dispatch_operator.api.status import JobStatus, Record
 from dispatch_operator.api.text import printable
 from dispatch_operator.core import submitting
 from dispatch_operator.core.turn import attempts
@@ -43,10 +44,23 @@ def squeeze(record: JobStatus) -> None:
     if len(record.escalations) + len(record.answers) + len(record.executions) + len(record.submissions) <= 6:
         return
     for _ in _sacrifices(record):
-        text = record.model_dump_json(exclude_defaults=True)
-        # The API server writes each of these as six characters.
-        if len(text.encode()) + 5 * sum(map(text.count, "<>&")) <= ROOM:
+        if _fits(record):
             return
+
+
+def squeeze_batch(record: BatchStatus) -> None:
+    """Its answers keep their targets, since they are still being passed on to its jobs."""
+    if record.escalations and not _fits(record):
+        for escalation in (escalation for escalation in record.escalations if not escalation.open):
+            escalation.detail = ""
+        for answer in record.answers[:-4]:
+            answer.note = answer.detail = None
+
+
+def _fits(record: Record) -> bool:
+    text = record.model_dump_json(exclude_defaults=True)
+    # The API server writes each of these as six characters.
+    return len(text.encode()) + 5 * sum(map(text.count, "<>&")) <= ROOM
 
 
 def _sacrifices(record: JobStatus) -> Iterator[None]:

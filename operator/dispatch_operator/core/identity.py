@@ -12,6 +12,7 @@ from dispatch_operator.core.port import JobRef, Request
 
 EPOCHS_PER_SUBMISSION = 1_000_000
 FINGERPRINT_LENGTH = 6
+NO_REPORT = "-"
 TORCHRUN_PORT = 29500
 
 
@@ -43,6 +44,8 @@ def environment(request: Request, *, rank: str, leader: str, checkpoints: str) -
         "DISPATCH_NODES": str(spec.nodes),
         "DISPATCH_LEADER": leader,
     }
+    if spec.report:
+        env["DISPATCH_REPORTED"] = " ".join(request.reports or [NO_REPORT] * spec.nodes)
     if checkpoint := spec.checkpoint:
         folder = f"{checkpoints}/{request.job.uid}"
         env["DISPATCH_CHECKPOINT_MODE"] = checkpoint.mode
@@ -55,7 +58,7 @@ def environment(request: Request, *, rank: str, leader: str, checkpoints: str) -
 
 def torchrun_environment(request: Request, *, rank: str, leader: str) -> dict[str, str]:
     """Defaults that the job's own variables override."""
-    if request.spec.nodes == 1:
+    if request.spec.nodes == 1 or request.spec.array:
         return {}
     return {
         "PET_NNODES": str(request.spec.nodes),

@@ -41,14 +41,12 @@ def past_limits(turn: Turn, execution: Execution, members: Sequence[Object]) -> 
         why = f": {member.waiting}" if member.waiting else ""
         if member.placed_at:
             if turn.reached(deadline := member.placed_at + span(settings.launch_limit)):
-                yield (
-                    member,
-                    End("launch-failed", deadline, f"it did not start in {settings.launch_limit}{why}"),
-                )
+                yield member, End("launch-failed", deadline, f"it did not start in {settings.launch_limit}{why}")
         elif (due := queue_deadline(settings, execution)) and turn.reached(due):
             yield member, End("no-capacity", due, f"it got no node in {settings.queue_limit}{why}")
-    if working and (due := time_deadline(turn, execution)) and turn.reached(due):
-        yield working[0], End("time-limit", due, f"it ran past its time limit of {time_limit(turn)}")
+    for member in working:
+        if (due := time_deadline(turn, member if settings.array else execution)) and turn.reached(due):
+            yield member, End("time-limit", due, f"it ran past its time limit of {time_limit(turn)}")
     yield from _hung(turn, execution, working)
 
 
@@ -56,9 +54,9 @@ def time_limit(turn: Turn) -> str | None:
     return turn.record.submissions[-1].time_limit or turn.settings.time_limit
 
 
-def time_deadline(turn: Turn, execution: Execution) -> datetime | None:
+def time_deadline(turn: Turn, timed: Execution | Object) -> datetime | None:
     limit = time_limit(turn)
-    return execution.started_at + span(limit) if limit and execution.started_at else None
+    return timed.started_at + span(limit) if limit and timed.started_at else None
 
 
 def queue_deadline(settings: Resolved, execution: Execution) -> datetime | None:

@@ -52,7 +52,7 @@ def plan(spec: JobSpec, site: Site | Refusal, cycle: Sequence[str] = ()) -> Plan
         identity_weakened=weakened,
         resolved=resolved,
     )
-    made.summary = list(summarise(made))
+    made.summary = [*summarise(made), *site.profile.notes(spec, resolved)]
     return made
 
 
@@ -72,6 +72,10 @@ def _check_unmatched_policy(spec: JobSpec, site: Site) -> None:
 
 
 def _check_capabilities(spec: JobSpec, site: Site, resolved: Resolved) -> list[Capability]:
+    for extension in spec.EXTENSIONS:
+        if getattr(spec, extension) is not None and extension not in site.profile.extensions:
+            fix = "remove it, or use a backend that does"
+            _refuse("Unsupported", 3, f"spec.{extension}: backend {site.address.name} does not read it; {fix}")
     _refuse_first("Unsupported", 3, [site.profile.unsupported(spec, resolved)])
     unverified: list[Capability] = []
     for capability, field, fix in _needs(spec, resolved):
@@ -118,7 +122,7 @@ def _read_accept_lists(policy: Policy) -> tuple[dict[int, Enforcer], set[int]]:
 def _take_offer(spec: JobSpec, site: Site, support: Sequence[Support]) -> Sequence[int]:
     if spec.checkpoint and spec.checkpoint.mode == "shared":
         return ()
-    offered = site.profile.offer(spec.policy.rules)
+    offered = site.profile.offer(spec)
     for index in offered:
         if index not in range(len(support)):
             problem = "which the policy does not have"
@@ -169,7 +173,9 @@ def _choose_enforcers(
 def _needs(spec: JobSpec, resolved: Resolved) -> Iterator[tuple[Capability, str, str]]:
     yield "AttemptInjection", "every job", "use another backend"
     wanted: list[tuple[Capability, str, object]] = [
-        ("MultiNode", "spec.nodes", spec.nodes > 1),
+        ("MultiNode", "spec.nodes", spec.nodes > 1 and not spec.array),
+        ("Array", "spec.array", spec.array),
+        ("Report", "spec.report", spec.report),
         ("Gpus", "spec.resources.gpus", resolved.resources.gpus),
         ("Queue", "spec.queue", resolved.queue),
         ("Priority", "spec.priority", spec.priority),

@@ -3,7 +3,7 @@
 An adapter turns its scheduler's signals into these types, and keeps no policy of its own.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal, Protocol
@@ -12,7 +12,7 @@ from dispatch_operator.api.job import JobSpec
 from dispatch_operator.api.names import job_label
 from dispatch_operator.api.plan import Resolved
 from dispatch_operator.api.policy import Rule
-from dispatch_operator.api.vocabulary import Capability, Cause, Support
+from dispatch_operator.api.vocabulary import Capability, Cause, Kind, Support
 
 JobKey = tuple[str, str]
 """A namespace and a job label: what any object says about its job, even one that is not ours."""
@@ -27,6 +27,7 @@ class JobRef:
     namespace: str
     name: str
     uid: str
+    kind: Kind = "DispatchJob"
 
     @property
     def key(self) -> JobKey:
@@ -39,6 +40,9 @@ class End:
     at: datetime | None = None
     detail: str = ""
     exit_code: int | None = None
+    rank: int | None = None
+    node: str | None = None
+    """With `rank`: where the loss began, if the object has several."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,8 @@ class Object:
     attempt: int | None = None
     rank: int | None = None
     """None if the object stands for all ranks."""
+    delegates: bool = False
+    """Whether its ranks run in objects of their own, which the scheduler makes, gated, once it is opened."""
     gated: bool = False
     held_by: str | None = None
     """Someone else who keeps it from starting."""
@@ -66,6 +72,8 @@ class Object:
     """Known as soon as its result is, which can be before its processes are gone."""
     reruns: tuple[End, ...] = ()
     """How its earlier runs ended, if the scheduler has run it again by itself."""
+    reports: tuple[str, ...] = ()
+    """What each of its ranks left in DISPATCH_REPORT, once they have ended."""
     alive: bool = True
     """Whether it runs, or still could."""
     stopping: bool = False
@@ -116,6 +124,9 @@ class Request:
     avoid_nodes: Sequence[str] = ()
     same_nodes: Sequence[str] = ()
     """For a restart, the node of each rank; empty text for a rank that had none."""
+    reports: Sequence[str] = ()
+    weakened: bool = False
+    """Whether the plan said that identity is weakened."""
     budgets: Mapping[int, int] = field(default_factory=dict)
     """For each rule that the backend enforces, by its number: how often it may still act."""
 
@@ -135,6 +146,10 @@ class Profile(Protocol):
     def outside(self) -> bool:
         """Whether its objects would outlive the deletion of their job."""
 
+    @property
+    def extensions(self) -> Collection[str]:
+        """Which of the spec's extension fields it reads. A job that sets another is refused."""
+
     def capabilities(self) -> Mapping[Capability, Support]:
         """A capability that is left out counts as Unknown."""
 
@@ -147,10 +162,13 @@ class Profile(Protocol):
     def weakened(self, spec: JobSpec) -> str | None:
         """Why two runs of this spec could share one identity."""
 
+    def notes(self, spec: JobSpec, resolved: Resolved) -> Sequence[str]:
+        """Sentences for the end of the plan's summary."""
+
     def support(self, rules: Sequence[Rule]) -> Sequence[Support]:
         """For each rule, whether its action can be performed here."""
 
-    def offer(self, rules: Sequence[Rule]) -> Sequence[int]:
+    def offer(self, spec: JobSpec) -> Sequence[int]:
         """The numbers of the rules that the scheduler would enforce by itself."""
 
 

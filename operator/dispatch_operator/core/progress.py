@@ -13,7 +13,7 @@ from dispatch_operator.core.turn import Turn, moment
 
 Progress = tuple[Phase, str]
 
-_FINAL: dict[Result, Phase] = {"succeeded": "Succeeded", "failed": "Failed", "cancelled": "Cancelled"}
+FINAL_PHASES: dict[Result, Phase] = {"succeeded": "Succeeded", "failed": "Failed", "cancelled": "Cancelled"}
 
 
 def describe(turn: Turn) -> Progress:
@@ -30,7 +30,7 @@ def describe(turn: Turn) -> Progress:
 def _stand(turn: Turn) -> Progress:
     record = turn.record
     if record.outcome:
-        return _FINAL[record.outcome.result], _finished(turn, record.outcome)
+        return FINAL_PHASES[record.outcome.result], _finished(turn, record.outcome)
     if record.refusal:
         return "Refused", record.refusal.message
     if hold := record.hold:
@@ -93,7 +93,7 @@ def _executing(turn: Turn, execution: Execution) -> Progress:
         return phase, f"Opening the chosen objects of attempt {execution.submission}/{execution.attempt}."
     if roster.unseen:
         return phase, f"{name}: waiting for the scheduler to show its objects."
-    working = [member for member in roster.alive if member.end is None]
+    working = [member for member in roster.runners if member.alive and member.end is None]
     for member in working:
         if since := member.unreachable_since:
             deadline = moment(since + span(turn.settings.node_lost_after))
@@ -103,7 +103,7 @@ def _executing(turn: Turn, execution: Execution) -> Progress:
             )
     if unstarted := [member for member in working if member.started_at is None]:
         return phase, _unstarted(turn, execution, next((m for m in unstarted if m.waiting), unstarted[0]))
-    due = losses.time_deadline(turn, execution)
+    due = None if turn.settings.array else losses.time_deadline(turn, execution)
     return phase, f"{name} is running" + (f", until {moment(due)} at the latest." if due else ".")
 
 

@@ -40,7 +40,8 @@ def apply_policy(turn: Turn, execution: Execution, members: Sequence[Object]) ->
                 fail(turn, execution, f"the backend did not {rule.action} it as {name} says")
             else:
                 _spend(turn, execution, planned)
-                nodes = [node for member in members for node in member.nodes or ("",)]
+                ranks = [member for member in members if not member.delegates]
+                nodes = [node for member in ranks for node in member.nodes or ("",)]
                 turn.record.recovery = Recovery(
                     action=rule.action,
                     rule=planned.index,

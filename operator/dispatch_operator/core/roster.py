@@ -38,6 +38,15 @@ class Roster:
     unseen: Sequence[Recorded]
 
     @property
+    def runners(self) -> list[Object]:
+        """Those in which the ranks run. Until they are recorded, the object that will make them stands in."""
+        return [member for member in self.members if member.rank is not None] or list(self.members)
+
+    @property
+    def awaits_ranks(self) -> bool:
+        return not self.unseen and bool(self.members) and all(member.delegates for member in self.members)
+
+    @property
     def alive(self) -> list[Object]:
         return [member for member in self.members if member.alive]
 

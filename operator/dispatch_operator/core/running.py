@@ -9,7 +9,7 @@ from dispatch_operator.core import losses, outcome, recovery
 from dispatch_operator.core.effects import Open, Stop
 from dispatch_operator.core.identity import execution_id
 from dispatch_operator.core.port import Object
-from dispatch_operator.core.roster import Roster
+from dispatch_operator.core.roster import Roster, enter
 from dispatch_operator.core.turn import Turn
 
 _OUTRANK_AN_EXIT = ("node-lost", "preempted", "out-of-memory")
@@ -22,9 +22,11 @@ def catch_up(turn: Turn) -> None:
     roster = turn.roster_of(execution)
     if (execution := _follow_reruns(turn, execution, roster.members)) is None:
         return
-    members = roster.members
-    if execution.opened_at is None and not roster.unseen and not any(member.gated for member in members):
+    if execution.opened_at is None and not roster.unseen and not any(member.gated for member in roster.members):
         execution.opened_at = turn.now
+    if roster.awaits_ranks:
+        return
+    members = roster.runners
     if execution.started_at is None:
         execution.started_at = min((m.started_at for m in members if m.started_at), default=None)
     ends = [member.end for member in members if member.end and member.end.cause == "none"]
@@ -41,7 +43,7 @@ def follow(turn: Turn) -> None:
     lost = list(losses.reported(turn, roster.members))
     if execution.provisional is None:
         if not roster.unseen:
-            lost += losses.past_limits(turn, execution, roster.members)
+            lost += losses.past_limits(turn, execution, roster.runners)
         if not lost:
             _open(turn, execution, roster)
             return
@@ -59,8 +61,26 @@ def held_members(roster: Roster) -> list[Object]:
 
 
 def _open(turn: Turn, execution: Execution, roster: Roster) -> None:
-    if execution.opened_at is None and not roster.unseen and not held_members(roster):
-        turn.effects += (Open(member) for member in roster.members if member.gated)
+    if roster.awaits_ranks and execution.opened_at and _choose_ranks(turn, execution, roster):
+        roster = turn.roster_of(execution)
+    if not roster.unseen and not held_members(roster):
+        # Ranks that were made for us are chosen after their maker was seen open.
+        later = len(roster.runners) < len(roster.members)
+        unopened = roster.members if execution.opened_at is None else roster.runners if later else ()
+        turn.effects += (Open(member) for member in unopened if member.gated)
+
+
+def _choose_ranks(turn: Turn, execution: Execution, roster: Roster) -> bool:
+    """Records one object for each rank, so that any that the scheduler makes in its place never runs."""
+    made = {
+        o.rank: o
+        for o in turn.found.objects
+        if (o.submission, o.attempt) == (execution.submission, execution.attempt) and o.gated and not o.stopping
+    }
+    ranks = [made[rank] for rank in range(turn.settings.nodes) if rank in made]
+    if len(ranks) == turn.settings.nodes:
+        enter(turn.attempt_of(execution)[1], [*roster.members, *ranks])
+    return len(ranks) == turn.settings.nodes
 
 
 def _weigh_exit(turn: Turn, execution: Execution, exit_: Loss, roster: Roster, lost: Sequence[losses.Lost]) -> None:
@@ -68,9 +88,9 @@ def _weigh_exit(turn: Turn, execution: Execution, exit_: Loss, roster: Roster, l
     if stronger := [one for one in lost if one[1].cause in _OUTRANK_AN_EXIT]:
         _end(turn, execution, _loss(turn, min(stronger, key=lambda one: one[1].at or turn.now)), roster.members)
         return
-    undecided = roster.unseen or any(map(losses.still_deciding, roster.members))
+    undecided = roster.unseen or any(map(losses.still_deciding, roster.runners))
     if undecided and not turn.reached((exit_.ended_at or turn.now) + span(turn.settings.cleanup_deadline)):
-        turn.effects += (Stop(m) for m in roster.members if losses.still_deciding(m) and not m.stopping)
+        turn.effects += (Stop(m) for m in roster.runners if losses.still_deciding(m) and not m.stopping)
     else:
         turn.confirm = True
         _end(turn, execution, exit_, roster.members)
@@ -101,16 +121,17 @@ def _follow_reruns(turn: Turn, execution: Execution, members: Sequence[Object]) 
 def _loss(turn: Turn, lost: losses.Lost) -> Loss:
     member, end = lost
     turn.lost = member
-    who = member.name if member.rank is None else f"Rank {member.rank}"
+    rank = member.rank if end.rank is None else end.rank
+    who = member.name if rank is None else f"Rank {rank}"
     detail = printable(f"{who}: {end.detail or end.cause}".rstrip(".") + ".", 500)
     if output := printable(turn.seen.output.get(member.uid, ""), 700, keep_end=True):
         detail += outcome.OUTPUT_FOLLOWS + output
     return Loss(
         cause=end.cause,
         exit_code=end.exit_code,
-        rank=member.rank,
+        rank=rank,
         object=member.name,
-        node=member.nodes[0] if len(member.nodes) == 1 else None,
+        node=end.node or (member.nodes[0] if len(member.nodes) == 1 else None),
         detail=detail,
         ended_at=end.at or turn.now,
     )

@@ -25,6 +25,8 @@ class Site:
         return Resolved(
             backend=self.address,
             nodes=spec.nodes,
+            array=spec.array,
+            report=spec.report,
             resources=resources,
             queue=spec.queue or self.defaults.queue,
             time_limit=spec.time_limit or self.defaults.time_limit,

@@ -52,6 +52,8 @@ def submit(turn: Turn, submission: Submission, cause: Cause = "launch-failed") -
         epoch=submission.epoch,
         avoid_nodes=tuple(submission.avoid_nodes),
         same_nodes=tuple(submission.same_nodes),
+        reports=tuple(turn.record.reports),
+        weakened=turn.plan.identity_weakened is not None,
         budgets={rule.index: turn.budget_left(rule) for rule in turn.plan.rules if rule.enforcer == "backend"},
     )
     turn.effects.append(Create(request))

@@ -24,18 +24,10 @@ def moment(time: datetime) -> str:
     return f"{time:%Y-%m-%dT%H:%M:%SZ}"
 
 
-class Turn:
-    def __init__(self, job: Job, record: JobStatus, seen: Observation, now: datetime) -> None:
-        self.job = job
-        self.seen = seen
+class Deadlines:
+    def __init__(self, now: datetime) -> None:
         self.now = now
-        # These are replaced, never changed in place, so the copy can share them.
-        shared = {"plan": record.plan, "conditions": record.conditions, "outcome": record.outcome}
-        self.record = JobStatus.model_validate(record.model_dump(exclude=set(shared)) | shared)
-        self.effects: list[Effect] = []
         self.wake_at: datetime | None = None
-        self.lost: Object | None = None
-        self.confirm = False
 
     def reached(self, deadline: datetime) -> bool:
         """Whether the deadline has come. If not, we are woken when it does."""
@@ -43,6 +35,20 @@ class Turn:
             return True
         self.wake_at = min(self.wake_at or deadline, deadline)
         return False
+
+
+class Turn(Deadlines):
+    def __init__(self, job: Job, record: JobStatus, seen: Observation, now: datetime) -> None:
+        super().__init__(now)
+        self.job = job
+        self.ref = job.ref
+        self.seen = seen
+        # These are replaced, never changed in place, so the copy can share them.
+        shared = {"plan": record.plan, "conditions": record.conditions, "outcome": record.outcome}
+        self.record = JobStatus.model_validate(record.model_dump(exclude=set(shared)) | shared)
+        self.effects: list[Effect] = []
+        self.lost: Object | None = None
+        self.confirm = False
 
     @property
     def plan(self) -> Plan:

@@ -23,6 +23,7 @@ class Resource:
 
 
 JOBS = Resource(GROUP, VERSION, "dispatchjobs")
+BATCHES = Resource(GROUP, VERSION, "dispatchbatches")
 BACKENDS = Resource(GROUP, VERSION, "dispatchbackends", namespaced=False)
 PODS = Resource("", "v1", "pods")
 NODES = Resource("", "v1", "nodes", namespaced=False)

@@ -1,0 +1,1439 @@
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: dispatchbatches.dispatch-operator.dev
+spec:
+  group: dispatch-operator.dev
+  names:
+    categories:
+    - dispatch
+    kind: DispatchBatch
+    plural: dispatchbatches
+    shortNames:
+    - dbatch
+    singular: dispatchbatch
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.tasks.total
+      name: Total
+      type: integer
+    - jsonPath: .status.tasks.succeeded
+      name: Succeeded
+      type: integer
+    - jsonPath: .status.tasks.failed
+      name: Failed
+      type: integer
+    - jsonPath: .status.tasks.active
+      name: Active
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Escalated")].status
+      name: Escalated
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Many tasks, packed into DispatchJobs.
+        properties:
+          apiVersion:
+            description: The API group and version.
+            type: string
+          kind:
+            description: The kind of resource.
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: What is asked for.
+            properties:
+              answers:
+                description: Answers to escalations. Each is final once it is recorded in status.
+                items:
+                  properties:
+                    action:
+                      description: release, abandon and ack are passed on to the jobs that the escalation gathers.
+                        give-up fails the batch. resume goes on submitting after a refusal. retry-failed submits
+                        the failed tasks again.
+                      enum:
+                      - release
+                      - abandon
+                      - give-up
+                      - ack
+                      - resume
+                      - retry-failed
+                      type: string
+                    id:
+                      description: Any name that no earlier answer to this job had. Each id is acted on once.
+                      maxLength: 63
+                      type: string
+                    note:
+                      description: Why, for the record.
+                      maxLength: 1024
+                      type: string
+                    target:
+                      description: For release, status.hold.instance. For abandon and ack, an escalation's id.
+                      maxLength: 512
+                      type: string
+                  required:
+                  - id
+                  - action
+                  type: object
+                maxItems: 100
+                type: array
+                x-kubernetes-list-map-keys:
+                - id
+                x-kubernetes-list-type: map
+              asArray:
+                description: Runs each task of a group as a pod, or an array element, of its own.
+                type: boolean
+              cancel:
+                description: Stops the batch and its jobs. Final once it is recorded in status.
+                type: boolean
+              chunks:
+                description: 'Instead of groupSize: this many jobs, of near-equal size.'
+                type: integer
+              gpuRoundRobin:
+                description: Runs parallelDegree tasks on each of the job's GPUs, and shows each task only its own.
+                type: boolean
+              groupSize:
+                description: 'Tasks in each job; 0 means all in one. Default: 1.'
+                type: integer
+              jobDelay:
+                description: 'none; a duration between the starts of jobs; or auto, which spreads the starts of
+                  n jobs from 0.1n to 0.2n seconds if there are more than 100. Default: none.'
+                maxLength: 32
+                type: string
+              maxActiveJobs:
+                description: 'How many of the batch''s jobs may be unfinished at once. Default: 100.'
+                type: integer
+              only:
+                description: Submit just these task indexes, such as "3,7-9". Without it, all that are not yet submitted.
+                x-kubernetes-int-or-string: true
+              parallelDegree:
+                description: 'How many tasks of one job run at once. The next wave starts when all of this one has
+                  ended. Default: 1.'
+                type: integer
+              planOnly:
+                description: Plan, and create nothing until this is removed.
+                type: boolean
+              seed:
+                description: 'The seed of the shuffle. Default: 42.'
+                type: integer
+              shuffle:
+                description: 'Whether tasks are shuffled before they are grouped, so that slow neighbours are spread
+                  out. Default: true.'
+                type: boolean
+              sweep:
+                description: 'Instead of tasks: one command, many times.'
+                properties:
+                  command:
+                    description: The program and its arguments, the same for every task. Each gets DISPATCH_TASK_INDEX.
+                    items:
+                      maxLength: 131000
+                      type: string
+                    maxItems: 4096
+                    type: array
+                  count:
+                    description: How many tasks.
+                    type: integer
+                  matrix:
+                    additionalProperties:
+                      items:
+                        x-kubernetes-preserve-unknown-fields: true
+                      type: array
+                    description: 'Instead of count: one task for each combination, given as environment variables.
+                      Keys are sorted, and the last varies fastest.'
+                    maxProperties: 64
+                    type: object
+                  workingDir:
+                    description: Each task's folder. {index} stands for its index.
+                    maxLength: 131000
+                    type: string
+                required:
+                - command
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              taskRetries:
+                description: How often a task that fails is run again at once.
+                type: integer
+              taskTimeLimit:
+                description: How long one run of a task may take. Past it the task is stopped, and has failed.
+                x-kubernetes-int-or-string: true
+              tasks:
+                description: The tasks, one by one.
+                items:
+                  properties:
+                    command:
+                      description: The program and its arguments. No shell reads them.
+                      items:
+                        maxLength: 131000
+                        type: string
+                      maxItems: 4096
+                      type: array
+                    env:
+                      additionalProperties:
+                        maxLength: 131000
+                        type: string
+                      description: Environment variables, on top of the template's.
+                      maxProperties: 1024
+                      type: object
+                    group:
+                      description: Tasks with the same group share a job, in the order written. Give it on all tasks
+                        or on none.
+                      maxLength: 512
+                      type: string
+                    name:
+                      description: A name to show beside the task's index.
+                      maxLength: 512
+                      type: string
+                    workingDir:
+                      description: Its folder, which may be relative to the template's.
+                      maxLength: 131000
+                      type: string
+                  required:
+                  - command
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                maxItems: 10000
+                type: array
+              template:
+                description: 'What each job is made from: a DispatchJob''s spec without a command.'
+                properties:
+                  after:
+                    description: DispatchJobs in this namespace that must succeed first.
+                    items:
+                      maxLength: 253
+                      type: string
+                    maxItems: 32
+                    type: array
+                  backend:
+                    description: 'Where the job runs: pods, kubeflow, or the name of a DispatchBackend. Default:
+                      pods.'
+                    maxLength: 253
+                    type: string
+                  checkpoint:
+                    description: Where executions keep checkpoints.
+                    properties:
+                      claimName:
+                        description: The PersistentVolumeClaim that holds the checkpoints.
+                        maxLength: 253
+                        type: string
+                      keep:
+                        description: 'How many published checkpoints to keep. Default: 3.'
+                        type: integer
+                      mode:
+                        description: 'isolated: each execution writes to its own folder and publishes what is finished.
+                          shared: all write to one folder, so every resubmit, restart and requeue rule takes effect
+                          as a hold. Default: isolated.'
+                        enum:
+                        - isolated
+                        - shared
+                        type: string
+                      path:
+                        description: 'Instead of a volume, on a scheduler outside Kubernetes: a folder on its shared
+                          file system.'
+                        maxLength: 4096
+                        type: string
+                      resumeFrom:
+                        description: The UID of another job, whose last checkpoint on the same volume this one starts
+                          from.
+                        maxLength: 36
+                        type: string
+                      volume:
+                        description: 'Instead of claimName: the name of a volume in pod.spec.volumes.'
+                        maxLength: 253
+                        type: string
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  cleanupDeadline:
+                    description: 'How long a finished job may stay unsettled before it escalates. Default: 30m.'
+                    x-kubernetes-int-or-string: true
+                  env:
+                    additionalProperties:
+                      maxLength: 131000
+                      type: string
+                    description: Environment variables with literal values. Secrets come through pod.
+                    maxProperties: 1024
+                    type: object
+                  hangTimeout:
+                    description: How long all ranks may go without a line of output or a heartbeat. Past it the
+                      cause is hung.
+                    x-kubernetes-int-or-string: true
+                  image:
+                    description: The container image. Not needed on Slurm.
+                    maxLength: 512
+                    type: string
+                  kubeflow:
+                    description: For the kubeflow backend.
+                    properties:
+                      kind:
+                        description: 'TrainJob needs Kubeflow Trainer 2.2 or later, and PyTorchJob the Training
+                          Operator 1.9. Default: TrainJob.'
+                        enum:
+                        - TrainJob
+                        - PyTorchJob
+                        type: string
+                      runtime:
+                        description: 'For a TrainJob: a TrainingRuntime in the job''s namespace, or else a ClusterTrainingRuntime.
+                          Default: dispatch-torch.'
+                        maxLength: 253
+                        type: string
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  launchLimit:
+                    description: 'How long a rank that has a node may take to start. Past it the cause is launch-failed.
+                      Default: 15m.'
+                    x-kubernetes-int-or-string: true
+                  nodeLostAfter:
+                    description: 'How long a rank''s node may be not Ready. Past it the cause is node-lost. Default:
+                      30s.'
+                    x-kubernetes-int-or-string: true
+                  nodes:
+                    description: 'How many ranks run together, one pod or Slurm node each. Default: 1.'
+                    type: integer
+                  output:
+                    description: What you rely on the job's output for. The plan checks it against the backend.
+                    properties:
+                      follow:
+                        description: It must be readable as it is written.
+                        type: boolean
+                      read:
+                        description: 'The job''s output must be readable. Default: true.'
+                        type: boolean
+                      retain:
+                        description: It must outlive the execution that wrote it.
+                        type: boolean
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  pod:
+                    description: A PodTemplateSpec, merged with the operator's own. The job's container is named
+                      main.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  policy:
+                    description: Which failures the job recovers from, and how.
+                    properties:
+                      acceptUnenforced:
+                        description: Rules that may be left with nobody to carry them out. Their causes then fail
+                          the job.
+                        items:
+                          x-kubernetes-int-or-string: true
+                        maxItems: 20
+                        type: array
+                      acceptUnverified:
+                        description: Rules to take on trust where the backend cannot say whether it can perform
+                          their action.
+                        items:
+                          properties:
+                            enforcer:
+                              description: Who is to carry the rule out.
+                              enum:
+                              - backend
+                              - supervisor
+                              - nobody
+                              type: string
+                            rule:
+                              description: The rule's number or name.
+                              x-kubernetes-int-or-string: true
+                          required:
+                          - rule
+                          - enforcer
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        maxItems: 20
+                        type: array
+                      rules:
+                        description: Rules, numbered from 0. An execution that ends with a cause that none covers
+                          fails the job.
+                        items:
+                          properties:
+                            action:
+                              description: 'resubmit: submit anew. restart: run again on the same nodes. requeue:
+                                back to the scheduler''s queue. hold: wait for a person. escalate: fail the job
+                                and call a person.'
+                              enum:
+                              - resubmit
+                              - restart
+                              - requeue
+                              - hold
+                              - escalate
+                              type: string
+                            avoidNodes:
+                              description: 'With resubmit: keep later submissions off the node on which the loss
+                                began.'
+                              type: boolean
+                            backoff:
+                              description: How long to wait after the loss before running again.
+                              x-kubernetes-int-or-string: true
+                            budget:
+                              description: How often the rule may act. Required on resubmit, restart and requeue.
+                              type: integer
+                            causes:
+                              description: The causes that the rule covers. Each may be covered once; none and cancelled
+                                never.
+                              items:
+                                enum:
+                                - none
+                                - preempted
+                                - node-lost
+                                - out-of-memory
+                                - time-limit
+                                - non-zero-exit
+                                - launch-failed
+                                - no-capacity
+                                - requeued
+                                - unknown
+                                - hung
+                                - cancelled
+                                type: string
+                              maxItems: 12
+                              type: array
+                            exitCodes:
+                              description: Narrows non-zero-exit to these codes. A rule without it takes the codes
+                                that no other rule names.
+                              items:
+                                type: integer
+                              maxItems: 64
+                              type: array
+                            grow:
+                              description: 'With resubmit: ask for more each time.'
+                              properties:
+                                memory:
+                                  description: Raises resources.memory.
+                                  properties:
+                                    percent:
+                                      description: How much to add each time, as a percentage of the last request.
+                                      type: integer
+                                    upTo:
+                                      description: The most that the job will ask for.
+                                      x-kubernetes-preserve-unknown-fields: true
+                                  required:
+                                  - percent
+                                  - upTo
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                                timeLimit:
+                                  description: Raises timeLimit.
+                                  properties:
+                                    percent:
+                                      description: How much to add each time, as a percentage of the last limit.
+                                      type: integer
+                                    upTo:
+                                      description: The longest limit that the job will get.
+                                      x-kubernetes-int-or-string: true
+                                  required:
+                                  - percent
+                                  - upTo
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            holdFor:
+                              description: 'How long a hold may last before it escalates. Required on hold and with
+                                whenSpent: hold.'
+                              x-kubernetes-int-or-string: true
+                            name:
+                              description: A name that the accept lists take in place of the rule's number.
+                              maxLength: 63
+                              type: string
+                            whenSpent:
+                              description: 'What follows a loss once the budget is spent. Default: fail.'
+                              enum:
+                              - fail
+                              - hold
+                              type: string
+                          required:
+                          - causes
+                          - action
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        maxItems: 20
+                        type: array
+                      supervisor:
+                        description: 'Whether the operator may carry out rules. If false, it still submits, records
+                          and escalates. Default: true.'
+                        type: boolean
+                      unmatched:
+                        description: 'What becomes of an attempt that is still unresolved at unresolvedAge: presumed
+                          absent, or escalated. Default: presume-absent.'
+                        enum:
+                        - presume-absent
+                        - manual
+                        type: string
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  priority:
+                    description: A PriorityClass, or under Kueue a WorkloadPriorityClass.
+                    maxLength: 512
+                    type: string
+                  queue:
+                    description: A Kueue LocalQueue, or a Slurm partition.
+                    maxLength: 512
+                    type: string
+                  queueLimit:
+                    description: How long a rank may wait for a node. Past it the cause is no-capacity.
+                    x-kubernetes-int-or-string: true
+                  resources:
+                    description: What each rank needs.
+                    properties:
+                      cpu:
+                        description: Cores requested for each node, such as 2 or 500m.
+                        x-kubernetes-preserve-unknown-fields: true
+                      gpuResource:
+                        description: 'The name under which the cluster offers GPUs. Default: nvidia.com/gpu.'
+                        maxLength: 512
+                        type: string
+                      gpus:
+                        description: GPUs for each node.
+                        type: integer
+                      memory:
+                        description: Memory for each node, such as 4Gi. It is both the request and the limit.
+                        x-kubernetes-preserve-unknown-fields: true
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  setup:
+                    description: Shell lines that run before the command, in its environment. The first that fails
+                      ends the rank.
+                    items:
+                      maxLength: 131000
+                      type: string
+                    maxItems: 256
+                    type: array
+                  slurm:
+                    description: For a backend with the slurm adapter.
+                    properties:
+                      account:
+                        description: The account that the job is charged to.
+                        maxLength: 512
+                        type: string
+                      launcher:
+                        description: 'srun starts the command once on each node. none starts it once in all, for
+                          a command such as mpirun that starts its own ranks. Default: srun.'
+                        enum:
+                        - srun
+                        - none
+                        type: string
+                      options:
+                        description: More options for sbatch, each one --name or --name=value. Those that the operator
+                          sets are refused.
+                        items:
+                          maxLength: 1024
+                          type: string
+                        maxItems: 64
+                        type: array
+                      qos:
+                        description: Its quality of service.
+                        maxLength: 512
+                        type: string
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  submit:
+                    description: How a submission is retried when the scheduler refuses it for now, or does not
+                      answer.
+                    properties:
+                      factor:
+                        description: 'What each wait is multiplied by to give the next. Default: 2.'
+                        type: number
+                      firstWait:
+                        description: 'The wait before the first retry. Default: 10s.'
+                        x-kubernetes-int-or-string: true
+                      maxRetries:
+                        description: 'How many attempts may follow a submission''s first, after temporary refusals
+                          or no answer. Default: 10.'
+                        type: integer
+                      maxWait:
+                        description: The longest wait.
+                        x-kubernetes-int-or-string: true
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  timeLimit:
+                    description: How long an execution may run, from the start of its first rank. Past it the cause
+                      is time-limit.
+                    x-kubernetes-int-or-string: true
+                  unresolvedAge:
+                    description: 'How long an attempt that got no answer is looked for before policy.unmatched applies.
+                      Default: 10m.'
+                    x-kubernetes-int-or-string: true
+                  workingDir:
+                    description: The folder in which the command starts.
+                    maxLength: 4096
+                    type: string
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              tolerate:
+                description: How many tasks may fail, as a number or a percentage, for the batch still to succeed.
+                x-kubernetes-int-or-string: true
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+          status:
+            default:
+              observedGeneration: -1
+            description: What the operator has recorded.
+            properties:
+              active:
+                description: The jobs whose results are not counted yet.
+                items:
+                  properties:
+                    group:
+                      description: The group's number.
+                      type: integer
+                    suffix:
+                      description: The pass that its name ends with, if an earlier job has run other tasks of the
+                        group, or these.
+                      type: integer
+                    tasks:
+                      description: How many tasks it has.
+                      type: integer
+                    uid:
+                      description: Six characters from a hash of the job's UID.
+                      type: string
+                  required:
+                  - group
+                  - uid
+                  - tasks
+                  type: object
+                type: array
+              answers:
+                description: Every answer, and what came of it.
+                items:
+                  properties:
+                    action:
+                      description: What it asked for.
+                      enum:
+                      - release
+                      - abandon
+                      - give-up
+                      - ack
+                      - resume
+                      - retry-failed
+                      type: string
+                    detail:
+                      description: Why it was ignored.
+                      type: string
+                    id:
+                      description: The answer's id in spec.answers.
+                      type: string
+                    note:
+                      description: Its note.
+                      type: string
+                    recordedAt:
+                      description: When it was recorded.
+                      format: date-time
+                      type: string
+                    result:
+                      description: Whether it changed anything.
+                      enum:
+                      - applied
+                      - ignored
+                      type: string
+                    target:
+                      description: What it named.
+                      type: string
+                  required:
+                  - id
+                  - action
+                  - result
+                  - recordedAt
+                  type: object
+                type: array
+              cancelledAt:
+                description: When the cancel was recorded.
+                format: date-time
+                type: string
+              conditions:
+                description: Planned, Held, Escalated, Complete, Failed and Settled; and one of Ready, Reconciling
+                  and Stalled.
+                items:
+                  properties:
+                    lastTransitionTime:
+                      description: When its status last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      description: Why, in a sentence.
+                      type: string
+                    reason:
+                      description: Why, in one word.
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - 'True'
+                      - 'False'
+                      type: string
+                    type:
+                      description: What the condition is about.
+                      type: string
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - lastTransitionTime
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              escalations:
+                description: Every call for a person.
+                items:
+                  properties:
+                    abandoned:
+                      description: Whether a person said to stop waiting for what it names.
+                      type: boolean
+                    ackedAt:
+                      description: When a person acknowledged or abandoned it.
+                      format: date-time
+                      type: string
+                    announcedAt:
+                      description: When its Warning Event was stored.
+                      format: date-time
+                      type: string
+                    committedAt:
+                      description: When it was committed.
+                      format: date-time
+                      type: string
+                    deliveredAt:
+                      description: When the operator's delivery target took it. Empty if there is no target.
+                      format: date-time
+                      type: string
+                    detail:
+                      description: What happened, and the command that answers it.
+                      type: string
+                    id:
+                      description: Its kind and subject. Each id is committed once.
+                      type: string
+                    overtakenAt:
+                      description: When what it reports stopped being true.
+                      format: date-time
+                      type: string
+                  required:
+                  - detail
+                  - id
+                  - committedAt
+                  type: object
+                type: array
+              failedIndexes:
+                description: The failed tasks, as ranges.
+                type: string
+              failedIndexesCut:
+                description: Whether more have failed than are listed. `kubectl dispatch status` lists them all.
+                type: boolean
+              message:
+                description: What it is doing or waiting for, and until when.
+                type: string
+              observedGeneration:
+                default: -1
+                description: The generation of the spec that this status describes.
+                type: integer
+              openedAt:
+                description: 'With a jobDelay: when the latest job was opened.'
+                format: date-time
+                type: string
+              outcome:
+                description: How it ended. A job's never changes.
+                properties:
+                  at:
+                    description: When the outcome was recorded.
+                    format: date-time
+                    type: string
+                  cause:
+                    description: Why.
+                    enum:
+                    - none
+                    - preempted
+                    - node-lost
+                    - out-of-memory
+                    - time-limit
+                    - non-zero-exit
+                    - launch-failed
+                    - no-capacity
+                    - requeued
+                    - unknown
+                    - hung
+                    - cancelled
+                    type: string
+                  detail:
+                    description: Why, in words.
+                    type: string
+                  result:
+                    description: How the job ended.
+                    enum:
+                    - succeeded
+                    - failed
+                    - cancelled
+                    type: string
+                required:
+                - result
+                - cause
+                - detail
+                - at
+                type: object
+              passNumber:
+                description: 'Counts the passes over the groups: one for each change of spec.only, each resume and
+                  each retry.'
+                type: integer
+              phase:
+                description: Where it stands.
+                enum:
+                - Refused
+                - Planned
+                - Waiting
+                - Submitting
+                - Queued
+                - Running
+                - Recovering
+                - Held
+                - Succeeded
+                - Failed
+                - Cancelled
+                type: string
+              plan:
+                description: The plan of each job, and how tasks are packed.
+                properties:
+                  checkpoint:
+                    description: How checkpoints are kept.
+                    enum:
+                    - isolated
+                    - shared
+                    - none
+                    type: string
+                  groups:
+                    description: How many jobs they are packed into.
+                    type: integer
+                  identityWeakened:
+                    description: Why two runs could share one DISPATCH_ATTEMPT. Absent when they cannot.
+                    type: string
+                  preview:
+                    description: The first groups.
+                    items:
+                      properties:
+                        group:
+                          description: The group's number.
+                          type: integer
+                        size:
+                          description: How many it has in all.
+                          type: integer
+                        tasks:
+                          description: Its first tasks, in the order in which they run.
+                          items:
+                            type: integer
+                          type: array
+                      required:
+                      - group
+                      - tasks
+                      - size
+                      type: object
+                    type: array
+                  resolved:
+                    description: The settings that the job runs by, with every default filled in.
+                    properties:
+                      array:
+                        description: Whether they are independent.
+                        type: boolean
+                      backend:
+                        description: Where the job runs. Editing a DispatchBackend does not change it.
+                        properties:
+                          adapter:
+                            description: Its adapter.
+                            type: string
+                          name:
+                            description: The backend's name.
+                            type: string
+                          outside:
+                            description: Whether its objects are outside Kubernetes, so that deleting the job has
+                              to wait for them.
+                            type: boolean
+                          settings:
+                            description: Its settings when the job was submitted.
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                        required:
+                        - name
+                        - adapter
+                        type: object
+                      cleanupDeadline:
+                        description: How long the finished job may stay unsettled.
+                        type: string
+                      factor:
+                        description: What each wait is multiplied by.
+                        type: number
+                      firstWait:
+                        description: The wait before the first retry.
+                        type: string
+                      hangTimeout:
+                        description: How long all ranks may show no sign of life.
+                        type: string
+                      launchLimit:
+                        description: How long a rank that has a node may take to start.
+                        type: string
+                      maxRetries:
+                        description: How many attempts may follow a submission's first.
+                        type: integer
+                      maxWait:
+                        description: The longest wait.
+                        type: string
+                      nodeLostAfter:
+                        description: How long a rank's node may be not Ready.
+                        type: string
+                      nodes:
+                        description: The number of ranks.
+                        type: integer
+                      queue:
+                        description: The scheduler's queue.
+                        type: string
+                      queueLimit:
+                        description: How long a rank may wait for a node.
+                        type: string
+                      report:
+                        description: Whether they leave reports.
+                        type: boolean
+                      resources:
+                        description: What each rank of the first submission gets.
+                        properties:
+                          cpu:
+                            description: Cores requested for each node, such as 2 or 500m.
+                            x-kubernetes-preserve-unknown-fields: true
+                          gpuResource:
+                            description: 'The name under which the cluster offers GPUs. Default: nvidia.com/gpu.'
+                            maxLength: 512
+                            type: string
+                          gpus:
+                            description: GPUs for each node.
+                            type: integer
+                          memory:
+                            description: Memory for each node, such as 4Gi. It is both the request and the limit.
+                            x-kubernetes-preserve-unknown-fields: true
+                        type: object
+                      timeLimit:
+                        description: The first submission's time limit.
+                        type: string
+                      unresolvedAge:
+                        description: How long an attempt that got no answer is looked for.
+                        type: string
+                    required:
+                    - backend
+                    - nodes
+                    - launchLimit
+                    - nodeLostAfter
+                    - maxRetries
+                    - firstWait
+                    - factor
+                    - unresolvedAge
+                    - cleanupDeadline
+                    type: object
+                  rules:
+                    description: Each rule, and who enforces it.
+                    items:
+                      properties:
+                        effective:
+                          description: The rule as it takes effect. It differs only with a shared checkpoint.
+                          properties:
+                            action:
+                              description: 'resubmit: submit anew. restart: run again on the same nodes. requeue:
+                                back to the scheduler''s queue. hold: wait for a person. escalate: fail the job
+                                and call a person.'
+                              enum:
+                              - resubmit
+                              - restart
+                              - requeue
+                              - hold
+                              - escalate
+                              type: string
+                            avoidNodes:
+                              description: 'With resubmit: keep later submissions off the node on which the loss
+                                began.'
+                              type: boolean
+                            backoff:
+                              description: How long to wait after the loss before running again.
+                              x-kubernetes-int-or-string: true
+                            budget:
+                              description: How often the rule may act. Required on resubmit, restart and requeue.
+                              type: integer
+                            causes:
+                              description: The causes that the rule covers. Each may be covered once; none and cancelled
+                                never.
+                              items:
+                                enum:
+                                - none
+                                - preempted
+                                - node-lost
+                                - out-of-memory
+                                - time-limit
+                                - non-zero-exit
+                                - launch-failed
+                                - no-capacity
+                                - requeued
+                                - unknown
+                                - hung
+                                - cancelled
+                                type: string
+                              maxItems: 12
+                              type: array
+                            exitCodes:
+                              description: Narrows non-zero-exit to these codes. A rule without it takes the codes
+                                that no other rule names.
+                              items:
+                                type: integer
+                              maxItems: 64
+                              type: array
+                            grow:
+                              description: 'With resubmit: ask for more each time.'
+                              properties:
+                                memory:
+                                  description: Raises resources.memory.
+                                  properties:
+                                    percent:
+                                      description: How much to add each time, as a percentage of the last request.
+                                      type: integer
+                                    upTo:
+                                      description: The most that the job will ask for.
+                                      x-kubernetes-preserve-unknown-fields: true
+                                  required:
+                                  - percent
+                                  - upTo
+                                  type: object
+                                timeLimit:
+                                  description: Raises timeLimit.
+                                  properties:
+                                    percent:
+                                      description: How much to add each time, as a percentage of the last limit.
+                                      type: integer
+                                    upTo:
+                                      description: The longest limit that the job will get.
+                                      x-kubernetes-int-or-string: true
+                                  required:
+                                  - percent
+                                  - upTo
+                                  type: object
+                              type: object
+                            holdFor:
+                              description: 'How long a hold may last before it escalates. Required on hold and with
+                                whenSpent: hold.'
+                              x-kubernetes-int-or-string: true
+                            name:
+                              description: A name that the accept lists take in place of the rule's number.
+                              maxLength: 63
+                              type: string
+                            whenSpent:
+                              description: 'What follows a loss once the budget is spent. Default: fail.'
+                              enum:
+                              - fail
+                              - hold
+                              type: string
+                          required:
+                          - causes
+                          - action
+                          type: object
+                        enforcer:
+                          description: Who carries the rule out.
+                          enum:
+                          - backend
+                          - supervisor
+                          - nobody
+                          type: string
+                        index:
+                          description: The rule's number.
+                          type: integer
+                        rule:
+                          description: The rule as written.
+                          properties:
+                            action:
+                              description: 'resubmit: submit anew. restart: run again on the same nodes. requeue:
+                                back to the scheduler''s queue. hold: wait for a person. escalate: fail the job
+                                and call a person.'
+                              enum:
+                              - resubmit
+                              - restart
+                              - requeue
+                              - hold
+                              - escalate
+                              type: string
+                            avoidNodes:
+                              description: 'With resubmit: keep later submissions off the node on which the loss
+                                began.'
+                              type: boolean
+                            backoff:
+                              description: How long to wait after the loss before running again.
+                              x-kubernetes-int-or-string: true
+                            budget:
+                              description: How often the rule may act. Required on resubmit, restart and requeue.
+                              type: integer
+                            causes:
+                              description: The causes that the rule covers. Each may be covered once; none and cancelled
+                                never.
+                              items:
+                                enum:
+                                - none
+                                - preempted
+                                - node-lost
+                                - out-of-memory
+                                - time-limit
+                                - non-zero-exit
+                                - launch-failed
+                                - no-capacity
+                                - requeued
+                                - unknown
+                                - hung
+                                - cancelled
+                                type: string
+                              maxItems: 12
+                              type: array
+                            exitCodes:
+                              description: Narrows non-zero-exit to these codes. A rule without it takes the codes
+                                that no other rule names.
+                              items:
+                                type: integer
+                              maxItems: 64
+                              type: array
+                            grow:
+                              description: 'With resubmit: ask for more each time.'
+                              properties:
+                                memory:
+                                  description: Raises resources.memory.
+                                  properties:
+                                    percent:
+                                      description: How much to add each time, as a percentage of the last request.
+                                      type: integer
+                                    upTo:
+                                      description: The most that the job will ask for.
+                                      x-kubernetes-preserve-unknown-fields: true
+                                  required:
+                                  - percent
+                                  - upTo
+                                  type: object
+                                timeLimit:
+                                  description: Raises timeLimit.
+                                  properties:
+                                    percent:
+                                      description: How much to add each time, as a percentage of the last limit.
+                                      type: integer
+                                    upTo:
+                                      description: The longest limit that the job will get.
+                                      x-kubernetes-int-or-string: true
+                                  required:
+                                  - percent
+                                  - upTo
+                                  type: object
+                              type: object
+                            holdFor:
+                              description: 'How long a hold may last before it escalates. Required on hold and with
+                                whenSpent: hold.'
+                              x-kubernetes-int-or-string: true
+                            name:
+                              description: A name that the accept lists take in place of the rule's number.
+                              maxLength: 63
+                              type: string
+                            whenSpent:
+                              description: 'What follows a loss once the budget is spent. Default: fail.'
+                              enum:
+                              - fail
+                              - hold
+                              type: string
+                          required:
+                          - causes
+                          - action
+                          type: object
+                      required:
+                      - index
+                      - rule
+                      - effective
+                      - enforcer
+                      type: object
+                    type: array
+                  summary:
+                    description: The plan in sentences.
+                    items:
+                      type: string
+                    type: array
+                  tasks:
+                    description: How many tasks there are.
+                    type: integer
+                  uncovered:
+                    description: The causes that no rule wholly covers. They fail the job.
+                    items:
+                      enum:
+                      - none
+                      - preempted
+                      - node-lost
+                      - out-of-memory
+                      - time-limit
+                      - non-zero-exit
+                      - launch-failed
+                      - no-capacity
+                      - requeued
+                      - unknown
+                      - hung
+                      - cancelled
+                      type: string
+                    type: array
+                  unmatched:
+                    description: What becomes of an attempt that stays unresolved.
+                    enum:
+                    - presume-absent
+                    - manual
+                    type: string
+                  unverified:
+                    description: Capabilities that the job relies on and the backend cannot vouch for.
+                    items:
+                      enum:
+                      - GatedSubmit
+                      - AttemptInjection
+                      - MultiNode
+                      - Gpus
+                      - Queue
+                      - Priority
+                      - TimeLimit
+                      - HangDetection
+                      - Checkpoint
+                      - AvoidNodes
+                      - Report
+                      - Array
+                      - OutputRead
+                      - OutputFollow
+                      - OutputRetained
+                      type: string
+                    type: array
+                  unverifiedRules:
+                    description: Rules taken on trust through acceptUnverified.
+                    items:
+                      type: integer
+                    type: array
+                  wave:
+                    description: How many tasks of one job run at once.
+                    type: integer
+                required:
+                - summary
+                - rules
+                - uncovered
+                - checkpoint
+                - unmatched
+                - resolved
+                - tasks
+                - groups
+                - wave
+                - preview
+                type: object
+              refusal:
+                description: Why it was refused. It then creates nothing, and is planned again when it is edited.
+                properties:
+                  class:
+                    description: 'Invalid: the spec is wrong. Unsupported: the backend cannot do it. Rejected: nobody
+                      enforces it.'
+                    enum:
+                    - Invalid
+                    - Unsupported
+                    - Rejected
+                    type: string
+                  message:
+                    description: What is wrong, and what to change.
+                    type: string
+                  step:
+                    description: The planning step that refused, from 1 to 8.
+                    type: integer
+                required:
+                - class
+                - step
+                - message
+                type: object
+              retriedAtPass:
+                description: The pass with which the latest retry began.
+                type: integer
+              retries:
+                description: How often the next job's creation has been retried.
+                type: integer
+              retry:
+                description: The retry that is being submitted.
+                properties:
+                  nextGroup:
+                    description: They are submitted again in every group before this one.
+                    type: integer
+                  sincePass:
+                    description: The failed tasks are those of the jobs of this pass and later ones.
+                    type: integer
+                required:
+                - sincePass
+                - nextGroup
+                type: object
+              retryAt:
+                description: When it is tried again.
+                format: date-time
+                type: string
+              retryWanted:
+                description: Whether retry-failed waits for the running jobs to finish.
+                type: boolean
+              selections:
+                description: Together, these say which tasks have been submitted.
+                items:
+                  properties:
+                    nextGroup:
+                      description: Its tasks are submitted in every group before this one.
+                      type: integer
+                    only:
+                      description: A value that spec.only has had. Absent for all tasks.
+                      type: string
+                  required:
+                  - nextGroup
+                  type: object
+                type: array
+              specHash:
+                description: A hash of the spec as it was submitted. Nothing ever runs from a spec that differs.
+                type: string
+              startedAt:
+                description: When submitting began, and grouping was fixed.
+                format: date-time
+                type: string
+              stoppedBy:
+                description: The escalation that has stopped submitting, until a resume.
+                type: string
+              submitLog:
+                description: The latest refusals and waits.
+                items:
+                  properties:
+                    at:
+                      description: When it was noted.
+                      format: date-time
+                      type: string
+                    detail:
+                      description: The refusal, in the scheduler's words.
+                      type: string
+                    group:
+                      description: The group that was being submitted.
+                      type: integer
+                    waitUntil:
+                      description: When the next try is due. Absent if none follows.
+                      format: date-time
+                      type: string
+                  required:
+                  - at
+                  - group
+                  - detail
+                  type: object
+                type: array
+              submitLogDropped:
+                description: How many earlier entries are no longer listed.
+                type: integer
+              submitting:
+                description: The job that is chosen and opened, and that the scheduler has not taken yet.
+                properties:
+                  group:
+                    description: The group's number.
+                    type: integer
+                  logged:
+                    description: The last of its attempts that is in submitLog.
+                    type: integer
+                  suffix:
+                    description: The pass that its name ends with, if an earlier job has run other tasks of the
+                      group, or these.
+                    type: integer
+                  tasks:
+                    description: How many tasks it has.
+                    type: integer
+                  uid:
+                    description: Six characters from a hash of the job's UID.
+                    type: string
+                required:
+                - group
+                - uid
+                - tasks
+                type: object
+              tasks:
+                description: How the tasks stand.
+                properties:
+                  active:
+                    description: Those in a job that is running.
+                    type: integer
+                  cancelled:
+                    description: Those that a cancel kept from finishing.
+                    type: integer
+                  failed:
+                    description: Those that failed, or that their job never finished.
+                    type: integer
+                  pending:
+                    description: Those in a job that is queued, recovering or held.
+                    type: integer
+                  succeeded:
+                    description: Those that succeeded, in jobs that have finished.
+                    type: integer
+                  total:
+                    description: All tasks.
+                    type: integer
+                  unsubmitted:
+                    description: Those in no job yet.
+                    type: integer
+                required:
+                - total
+                - succeeded
+                - failed
+                - active
+                - pending
+                - unsubmitted
+                type: object
+            type: object
+        required:
+        - spec
+        type: object
+        x-kubernetes-validations:
+        - message: spec.template cannot change once the batch has started; apply it under a new name
+          rule: '!has(oldSelf.status) || !has(oldSelf.status.startedAt) || (has(self.spec.template) ? has(oldSelf.spec.template)
+            && self.spec.template == oldSelf.spec.template : !has(oldSelf.spec.template))'
+        - message: spec.tasks cannot change once the batch has started; apply it under a new name
+          rule: '!has(oldSelf.status) || !has(oldSelf.status.startedAt) || (has(self.spec.tasks) ? has(oldSelf.spec.tasks)
+            && self.spec.tasks == oldSelf.spec.tasks : !has(oldSelf.spec.tasks))'
+        - message: spec.sweep cannot change once the batch has started; apply it under a new name
+          rule: '!has(oldSelf.status) || !has(oldSelf.status.startedAt) || (has(self.spec.sweep) ? has(oldSelf.spec.sweep)
+            && self.spec.sweep == oldSelf.spec.sweep : !has(oldSelf.spec.sweep))'
+        - message: spec.groupSize cannot change once the batch has started; apply it under a new name
+          rule: '!has(oldSelf.status) || !has(oldSelf.status.startedAt) || (has(self.spec.groupSize) ? has(oldSelf.spec.groupSize)
+            && self.spec.groupSize == oldSelf.spec.groupSize : !has(oldSelf.spec.groupSize))'
+        - message: spec.chunks cannot change once the batch has started; apply it under a new name
+          rule: '!has(oldSelf.status) || !has(oldSelf.status.startedAt) || (has(self.spec.chunks) ? has(oldSelf.spec.chunks)
+            && self.spec.chunks == oldSelf.spec.chunks : !has(oldSelf.spec.chunks))'
+        - message: spec.shuffle cannot change once the batch has started; apply it under a new name
+          rule: '!has(oldSelf.status) || !has(oldSelf.status.startedAt) || (has(self.spec.shuffle) ? has(oldSelf.spec.shuffle)
+            && self.spec.shuffle == oldSelf.spec.shuffle : !has(oldSelf.spec.shuffle))'
+        - message: spec.seed cannot change once the batch has started; apply it under a new name
+          rule: '!has(oldSelf.status) || !has(oldSelf.status.startedAt) || (has(self.spec.seed) ? has(oldSelf.spec.seed)
+            && self.spec.seed == oldSelf.spec.seed : !has(oldSelf.spec.seed))'
+        - message: spec.parallelDegree cannot change once the batch has started; apply it under a new name
+          rule: '!has(oldSelf.status) || !has(oldSelf.status.startedAt) || (has(self.spec.parallelDegree) ? has(oldSelf.spec.parallelDegree)
+            && self.spec.parallelDegree == oldSelf.spec.parallelDegree : !has(oldSelf.spec.parallelDegree))'
+        - message: spec.gpuRoundRobin cannot change once the batch has started; apply it under a new name
+          rule: '!has(oldSelf.status) || !has(oldSelf.status.startedAt) || (has(self.spec.gpuRoundRobin) ? has(oldSelf.spec.gpuRoundRobin)
+            && self.spec.gpuRoundRobin == oldSelf.spec.gpuRoundRobin : !has(oldSelf.spec.gpuRoundRobin))'
+        - message: spec.asArray cannot change once the batch has started; apply it under a new name
+          rule: '!has(oldSelf.status) || !has(oldSelf.status.startedAt) || (has(self.spec.asArray) ? has(oldSelf.spec.asArray)
+            && self.spec.asArray == oldSelf.spec.asArray : !has(oldSelf.spec.asArray))'
+        - message: spec.jobDelay cannot change once the batch has started; apply it under a new name
+          rule: '!has(oldSelf.status) || !has(oldSelf.status.startedAt) || (has(self.spec.jobDelay) ? has(oldSelf.spec.jobDelay)
+            && self.spec.jobDelay == oldSelf.spec.jobDelay : !has(oldSelf.spec.jobDelay))'
+        - message: spec.taskRetries cannot change once the batch has started; apply it under a new name
+          rule: '!has(oldSelf.status) || !has(oldSelf.status.startedAt) || (has(self.spec.taskRetries) ? has(oldSelf.spec.taskRetries)
+            && self.spec.taskRetries == oldSelf.spec.taskRetries : !has(oldSelf.spec.taskRetries))'
+        - message: spec.taskTimeLimit cannot change once the batch has started; apply it under a new name
+          rule: '!has(oldSelf.status) || !has(oldSelf.status.startedAt) || (has(self.spec.taskTimeLimit) ? has(oldSelf.spec.taskTimeLimit)
+            && self.spec.taskTimeLimit == oldSelf.spec.taskTimeLimit : !has(oldSelf.spec.taskTimeLimit))'
+        - message: spec.planOnly cannot change once the batch has started; apply it under a new name
+          rule: '!has(oldSelf.status) || !has(oldSelf.status.startedAt) || (has(self.spec.planOnly) ? has(oldSelf.spec.planOnly)
+            && self.spec.planOnly == oldSelf.spec.planOnly : !has(oldSelf.spec.planOnly))'
+        - message: only only, maxActiveJobs, tolerate, cancel and answers can be set once the batch has started;
+            apply it under a new name
+          rule: '!has(oldSelf.status) || !has(oldSelf.status.startedAt) || size(dyn(self.spec)) - (has(self.spec.only)
+            ? 1 : 0) - (has(self.spec.maxActiveJobs) ? 1 : 0) - (has(self.spec.tolerate) ? 1 : 0) - (has(self.spec.cancel)
+            ? 1 : 0) - (has(self.spec.answers) ? 1 : 0) == size(dyn(oldSelf.spec)) - (has(oldSelf.spec.only) ? 1
+            : 0) - (has(oldSelf.spec.maxActiveJobs) ? 1 : 0) - (has(oldSelf.spec.tolerate) ? 1 : 0) - (has(oldSelf.spec.cancel)
+            ? 1 : 0) - (has(oldSelf.spec.answers) ? 1 : 0)'
+    served: true
+    storage: true
+    subresources:
+      status: {}

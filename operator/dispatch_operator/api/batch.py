@@ -1,0 +1,132 @@
+"""`DispatchBatch.spec`: many tasks, and how they are packed into jobs."""
+
+import re
+from typing import Annotated, ClassVar
+
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, WithJsonSchema
+
+from dispatch_operator.api.job import ANSWER_LIST, MOST_ANSWERS, Answer, JobTemplate
+from dispatch_operator.api.model import Input
+from dispatch_operator.api.ranges import Ranges
+from dispatch_operator.api.schema import KEEP_UNKNOWN
+from dispatch_operator.api.text import EnvName, Text, Word
+from dispatch_operator.api.units import Limit, span
+from dispatch_operator.api.vocabulary import BatchAnswerAction
+
+MOST_TASKS = 1_000_000
+
+
+def _value_as_text(value: object) -> object:
+    return str(value) if isinstance(value, int | float) and not isinstance(value, bool) else value
+
+
+def _tolerance(value: object) -> int | str:
+    if isinstance(value, int) and not isinstance(value, bool) and value >= 0:
+        return value
+    if isinstance(value, str) and re.fullmatch(r"(100|[0-9]{1,2}(\.[0-9]{1,6})?)%", value):
+        return value
+    raise ValueError("must be a number of tasks, such as 10, or a percentage up to 100, such as 2.5%")
+
+
+def _delay(text: str) -> str:
+    if text not in ("none", "auto"):
+        try:
+            span(text)
+        except ValueError:
+            raise ValueError("must be none, auto, or a duration such as 5s") from None
+    return text
+
+
+def _ranges(value: object) -> str:
+    if isinstance(value, bool) or not isinstance(value, int | str):
+        raise ValueError('must be text, such as "3,7-9"')
+    if len(text := str(value)) > 1024:
+        raise ValueError("is longer than the limit of 1024 characters")
+    Ranges.parse(text)
+    return text
+
+
+_STRING_OR_INTEGER = WithJsonSchema({"x-kubernetes-int-or-string": True})
+MatrixValue = Annotated[Text, BeforeValidator(_value_as_text), WithJsonSchema({KEEP_UNKNOWN: True})]
+
+
+class Task(Input):
+    name: Word | None = None
+    """A name to show beside the task's index."""
+    command: list[Text] = Field(min_length=1, max_length=4096)
+    """The program and its arguments. No shell reads them."""
+    env: dict[EnvName, Text] = Field(default_factory=dict, max_length=1024)
+    """Environment variables, on top of the template's."""
+    working_dir: Text | None = None
+    """Its folder, which may be relative to the template's."""
+    group: Word | None = None
+    """Tasks with the same group share a job, in the order written. Give it on all tasks or on none."""
+
+
+class Sweep(Input):
+    command: list[Text] = Field(min_length=1, max_length=4096)
+    """The program and its arguments, the same for every task. Each gets DISPATCH_TASK_INDEX."""
+    count: int | None = Field(None, ge=1, le=MOST_TASKS)
+    """How many tasks."""
+    matrix: dict[EnvName, Annotated[list[MatrixValue], Field(min_length=1)]] | None = Field(
+        None, min_length=1, max_length=64
+    )
+    """Instead of count: one task for each combination, given as environment variables. Keys are sorted, and
+    the last varies fastest."""
+    working_dir: Text | None = None
+    """Each task's folder. {index} stands for its index."""
+
+
+class BatchAnswer(Answer):
+    action: BatchAnswerAction  # type: ignore[assignment]
+    """release, abandon and ack are passed on to the jobs that the escalation gathers. give-up fails the batch.
+    resume goes on submitting after a refusal. retry-failed submits the failed tasks again."""
+
+
+class Controls(Input):
+    """What can still be changed while a batch runs."""
+
+    only: Annotated[str, PlainValidator(_ranges), _STRING_OR_INTEGER] | None = None
+    """Submit just these task indexes, such as "3,7-9". Without it, all that are not yet submitted."""
+    max_active_jobs: int = Field(100, ge=1, le=500)
+    """How many of the batch's jobs may be unfinished at once."""
+    tolerate: Annotated[int | str, PlainValidator(_tolerance), _STRING_OR_INTEGER] = 0
+    """How many tasks may fail, as a number or a percentage, for the batch still to succeed."""
+
+
+class BatchSpec(Controls):
+    EDITABLE: ClassVar[tuple[str, ...]] = ("only", "maxActiveJobs", "tolerate", "cancel", "answers")
+
+    template: JobTemplate = JobTemplate()
+    """What each job is made from: a DispatchJob's spec without a command."""
+    tasks: list[Task] = Field(default_factory=list, max_length=10_000)
+    """The tasks, one by one."""
+    sweep: Sweep | None = None
+    """Instead of tasks: one command, many times."""
+    group_size: int | None = Field(None, ge=0)
+    """Tasks in each job; 0 means all in one. Default: 1."""
+    chunks: int | None = Field(None, ge=1)
+    """Instead of groupSize: this many jobs, of near-equal size."""
+    shuffle: bool = True
+    """Whether tasks are shuffled before they are grouped, so that slow neighbours are spread out."""
+    seed: int = 42
+    """The seed of the shuffle."""
+    parallel_degree: int = Field(1, ge=1, le=1024)
+    """How many tasks of one job run at once. The next wave starts when all of this one has ended."""
+    gpu_round_robin: bool = False
+    """Runs parallelDegree tasks on each of the job's GPUs, and shows each task only its own."""
+    as_array: bool = False
+    """Runs each task of a group as a pod, or an array element, of its own."""
+    job_delay: Annotated[str, Field(max_length=32), AfterValidator(_delay)] = "none"
+    """none; a duration between the starts of jobs; or auto, which spreads the starts of n jobs from 0.1n to
+    0.2n seconds if there are more than 100."""
+    task_retries: int = Field(0, ge=0, le=100)
+    """How often a task that fails is run again at once."""
+    task_time_limit: Limit | None = None
+    """How long one run of a task may take. Past it the task is stopped, and has failed."""
+    plan_only: bool = False
+    """Plan, and create nothing until this is removed."""
+    cancel: bool = False
+    """Stops the batch and its jobs. Final once it is recorded in status."""
+    answers: list[BatchAnswer] = Field(default_factory=list, max_length=MOST_ANSWERS, json_schema_extra=ANSWER_LIST)
+    """Answers to escalations. Each is final once it is recorded in status."""

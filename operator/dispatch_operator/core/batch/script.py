@@ -1,0 +1,59 @@
+"""What the task script is told, and what its report means."""
+
+import math
+import shlex
+from collections.abc import Sequence
+
+from dispatch_operator.api.batch import BatchSpec
+from dispatch_operator.api.units import span
+
+MOST_TASKS_IN_A_JOB = 4000
+"""A report has a letter for each task, and a pod's termination message holds 4 KiB."""
+MOST_LISTING_BYTES = 120 * 1024
+"""The listing is one argument."""
+
+
+def wave_size(spec: BatchSpec, gpus: int | None) -> int:
+    return spec.parallel_degree * (gpus if spec.gpu_round_robin and gpus else 1)
+
+
+def gpu_position(spec: BatchSpec, gpus: int | None, position: int) -> int | None:
+    return position // spec.parallel_degree % gpus if spec.gpu_round_robin and gpus else None
+
+
+def task_env(spec: BatchSpec, index: int) -> dict[str, str]:
+    if spec.sweep is None:
+        return spec.tasks[index].env
+    env = {}
+    for name, values in sorted((spec.sweep.matrix or {}).items(), reverse=True):
+        index, choice = divmod(index, len(values))
+        env[name] = values[choice]
+    return dict(reversed(env.items()))
+
+
+def task_line(spec: BatchSpec, index: int, gpu: int | None, env: dict[str, str]) -> str:
+    if spec.sweep:
+        folder, command = (spec.sweep.working_dir or "").replace("{index}", str(index)), []
+    else:
+        folder, command = spec.tasks[index].working_dir or "", spec.tasks[index].command
+    settings = (f"{name}={value}" for name, value in env.items())
+    return shlex.join(["t", str(index), "-" if gpu is None else str(gpu), folder, *settings, "--", *command]) + "\n"
+
+
+def listing(spec: BatchSpec, gpus: int | None, tasks: Sequence[int]) -> str:
+    """Shell text in which every word of the user's is quoted."""
+    limit = math.ceil(span(spec.task_time_limit).total_seconds()) if spec.task_time_limit else ""
+    element = "$DISPATCH_RANK" if spec.as_array else ""
+    lines = (task_line(spec, t, gpu_position(spec, gpus, at), task_env(spec, t)) for at, t in enumerate(tasks))
+    return (
+        f"_d_wave={wave_size(spec, gpus)} _d_retries={spec.task_retries} _d_limit={limit} _d_element={element}\n"
+        f't() {{ _d_task "$@" {shlex.join(spec.sweep.command if spec.sweep else ())}; }}\n'
+        f"_d_tasks() {{\n{''.join(lines)}:\n}}\n"
+    )
+
+
+def succeeded(reports: Sequence[str], count: int, *, array: bool) -> list[bool]:
+    """For each task of a job, whether its success is recorded: by its own element, or else by every rank."""
+    if array:
+        return [position < len(reports) and reports[position] == "S" for position in range(count)]
+    return [bool(reports) and all(report[at : at + 1] == "S" for report in reports) for at in range(count)]

@@ -1,0 +1,86 @@
+"""The faults of a batch's spec that no single field shows. Each message names the field, and the limit or fix."""
+
+from collections.abc import Iterator
+
+from dispatch_operator.api.batch import MOST_TASKS, BatchSpec, Controls
+from dispatch_operator.api.job import MOST_NODES
+from dispatch_operator.api.ranges import Ranges
+from dispatch_operator.core.batch import grouping, script
+
+_MOST_INLINE_BYTES = 1024**2
+_MOST_REPORT_BYTES = 16 * 1024
+_SMALLER = "lower groupSize, or raise chunks"
+
+
+def faults(spec: BatchSpec) -> Iterator[str]:
+    """Only the first is taken, so each check may rely on those before it."""
+    yield from _task_faults(spec)
+    yield from selection_faults(spec, grouping.task_count(spec))
+    yield from _grouping_faults(spec)
+    yield from _running_faults(spec)
+
+
+def selection_faults(controls: Controls, total: int) -> Iterator[str]:
+    if controls.only and (last := Ranges.parse(controls.only).spans[-1][1]) >= total:
+        yield f"spec.only: there is no task {last}; the indexes go from 0 to {total - 1}"
+
+
+def storage_faults(spec: BatchSpec, groups: grouping.Grouping, gpus: int | None) -> Iterator[str]:
+    if spec.sweep:
+        # No task's line is longer than one with the last index and the longest of each value.
+        last, widest = grouping.task_count(spec) - 1, {}
+        for name, values in (spec.sweep.matrix or {}).items():
+            widest[name] = max(values, key=lambda value: len(script.task_line(spec, 0, 0, {name: value}).encode()))
+        line = script.task_line(spec, last, gpus, widest)
+        size = len(script.listing(spec, gpus, ()).encode()) + len(line.encode()) * len(groups[0])
+    else:
+        size = max(len(script.listing(spec, gpus, groups[group]).encode()) for group in range(len(groups)))
+    if size > script.MOST_LISTING_BYTES:
+        limit = f"past the limit of {script.MOST_LISTING_BYTES // 1024} KiB"
+        yield f"spec.groupSize: one job's tasks take {size // 1024 + 1} KiB to write down, {limit}; {_SMALLER}"
+
+
+def _task_faults(spec: BatchSpec) -> Iterator[str]:
+    if bool(spec.tasks) == bool(spec.sweep):
+        yield "spec: give exactly one of tasks and sweep, with at least one task"
+    if spec.sweep and (spec.sweep.count is None) == (spec.sweep.matrix is None):
+        yield "spec.sweep: give exactly one of count and matrix"
+    if (total := grouping.task_count(spec)) > MOST_TASKS:
+        yield f"spec.sweep.matrix: makes {total:,} tasks, past the limit of {MOST_TASKS:,}; split the batch"
+    if (
+        size := sum(len(task.model_dump_json(exclude_defaults=True).encode()) for task in spec.tasks)
+    ) > _MOST_INLINE_BYTES:
+        yield f"spec.tasks: takes {size // 1024} KiB, past the limit of 1 MiB; use a sweep, or split the batch"
+    places = [(f"spec.tasks[{i}]", task.command, "env", task.env.keys()) for i, task in enumerate(spec.tasks)]
+    if spec.sweep:
+        places = [("spec.sweep", spec.sweep.command, "matrix", dict.fromkeys(spec.sweep.matrix or (), "").keys())]
+    for path, command, field, names in places:
+        if not command[0] or command[0].startswith("-"):
+            yield f"{path}.command: must start with the program to run"
+        for name in (name for name in names if name.startswith(("DISPATCH_", "_d_"))):
+            yield f"{path}.{field}.{name}: names starting DISPATCH_ or _d_ are the operator's; choose another"
+
+
+def _grouping_faults(spec: BatchSpec) -> Iterator[str]:
+    if spec.group_size is not None and spec.chunks:
+        yield "spec.chunks: goes instead of groupSize; remove one of them"
+    if grouping.by_hand(spec):
+        for index in (index for index, task in enumerate(spec.tasks) if task.group is None):
+            yield f"spec.tasks[{index}].group: is missing, while other tasks have one; give it on all or on none"
+        if spec.group_size is not None or spec.chunks:
+            yield "spec.tasks: groups given by hand go instead of groupSize and chunks; remove those"
+    most = MOST_NODES if spec.as_array else min(script.MOST_TASKS_IN_A_JOB, _MOST_REPORT_BYTES // spec.template.nodes)
+    if (largest := grouping.largest_group(spec)) > most:
+        yield f"spec.groupSize: a job would have {largest:,} tasks, past the limit of {most:,}; {_SMALLER}"
+
+
+def _running_faults(spec: BatchSpec) -> Iterator[str]:
+    template = spec.template
+    if template.nodes > 1:
+        alone = {"gpuRoundRobin": spec.gpu_round_robin, "asArray": spec.as_array, "taskRetries": spec.task_retries}
+        for field in (field for field, value in alone.items() if value):
+            yield f"spec.{field}: is limited to jobs of one node; remove it, or set template.nodes to 1"
+    if spec.as_array and (spec.gpu_round_robin or spec.parallel_degree > 1):
+        yield "spec.asArray: runs each task by itself, so there are no waves; remove parallelDegree and gpuRoundRobin"
+    if template.checkpoint and template.checkpoint.resume_from:
+        yield "spec.template.checkpoint.resumeFrom: names one job's checkpoint, but each task has its own; remove it"
