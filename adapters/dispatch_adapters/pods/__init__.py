@@ -13,7 +13,7 @@ class Settings(Input):
 
 ADAPTER = Adapter(
     settings=Settings,
-    profile=lambda _settings, _cluster: PodsProfile(),
+    profile=lambda _settings, cluster: PodsProfile(cluster),
     connect=lambda _settings, cluster, wake: PodsBackend(cluster, wake),
     watches=(POD_WATCH, NODE_WATCH, WORKLOAD_WATCH),
     planning_watches=(KUEUE_PRESENCE,),

@@ -13,7 +13,7 @@ from dispatch_operator.kube.resources import Document
 
 def has_peers(spec: JobSpec) -> bool:
     """Whether its ranks work together."""
-    return spec.nodes > 1
+    return spec.nodes > 1 and not spec.array
 
 
 def pod_name(job: JobRef, submission: int, attempt: int, rank: int) -> str:

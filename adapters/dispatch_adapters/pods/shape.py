@@ -1,15 +1,24 @@
 """Checks that `spec.pod` is shaped like a PodTemplateSpec, which the CRD cannot see."""
 
 from collections.abc import Iterator
-from typing import Any, get_args, get_origin
+from typing import Annotated, Any, get_args, get_origin
 
 from pydantic import BaseModel
 
 from dispatch_operator.api.reading import models_in, nearest
 
+_EXPECTED = {
+    str: "a string; put it in quotes",
+    int: "a whole number, without quotes",
+    bool: "true or false, without quotes",
+}
+# The client's models call a quantity a string, but the API server takes a number too.
+_QUANTITY_MAPS = (".limits", ".requests", ".overhead")
+_QUANTITIES = (".sizeLimit", ".divisor")
+
 
 def misshapen(template: dict[str, Any]) -> Iterator[str]:
-    """Misspelt fields and wrong shapes. Values are left to the API server."""
+    """Misspelt fields, missing merge keys and wrong types. Values are left to the API server."""
     # Imported late: it takes seconds, and most jobs have no template.
     from kubernetes.client import V1PodTemplateSpec
 
@@ -17,7 +26,7 @@ def misshapen(template: dict[str, Any]) -> Iterator[str]:
 
 
 def _misshapen(value: Any, annotation: Any, path: str) -> Iterator[str]:
-    shape = next(arg for arg in get_args(annotation) if arg is not type(None)) if _optional(annotation) else annotation
+    shape = _bare(annotation)
     model = next(models_in(shape), None)
     if get_origin(shape) is list:
         if not isinstance(value, list):
@@ -30,12 +39,14 @@ def _misshapen(value: Any, annotation: Any, path: str) -> Iterator[str]:
             yield f"{path}: must be a mapping"
         elif model:
             yield from _misshapen_fields(value, model, path)
-        elif path.endswith((".labels", ".annotations", ".nodeSelector")):
-            yield from (
-                f"{path}.{k}: must be a string; put it in quotes" for k in value if not isinstance(value[k], str)
-            )
-    elif isinstance(value, dict | list) and shape is not object:
+        else:
+            entries = Any if path.endswith(_QUANTITY_MAPS) else get_args(shape)[1]
+            for key, item in value.items():
+                yield from _misshapen(item, entries, f"{path}.{key}")
+    elif isinstance(value, dict | list):
         yield f"{path}: must be a single value"
+    elif shape in _EXPECTED and type(value) is not shape and not path.endswith(_QUANTITIES):
+        yield f"{path}: must be {_EXPECTED[shape]}"
 
 
 def _misshapen_fields(value: dict[str, Any], model: type[BaseModel], path: str) -> Iterator[str]:
@@ -44,10 +55,14 @@ def _misshapen_fields(value: dict[str, Any], model: type[BaseModel], path: str) 
         if key in fields:
             yield from _misshapen(item, fields[key].annotation, f"{path}.{key}")
         else:
-            yield f"{path}.{key}: no such field; {nearest(str(key), fields)}"
-    if "name" in fields and fields["name"].is_required() and "name" not in value:
-        yield f"{path}.name: is required; add it"
+            yield f"{path}.{key[:80]}: no such field; {nearest(key, fields)}"
+    for key in ("name", "mountPath"):
+        if key in fields and fields[key].is_required() and key not in value:
+            yield f"{path}.{key}: is required; add it"
 
 
-def _optional(annotation: Any) -> bool:
-    return type(None) in get_args(annotation)
+def _bare(annotation: Any) -> Any:
+    """The type without its Optional and Annotated."""
+    while get_origin(annotation) is Annotated or type(None) in get_args(annotation):
+        annotation = get_args(annotation)[0]
+    return annotation

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from functools import cached_property
 
 from dispatch_adapters.pods.kueue import other_holders
-from dispatch_adapters.pods.watches import MAIN_NAME
+from dispatch_adapters.pods.watches import MAIN_NAME, REPORTS
 from dispatch_operator.api.names import FINALIZER, GATE
 from dispatch_operator.api.vocabulary import Cause
 from dispatch_operator.core.port import End, Object
@@ -94,6 +94,7 @@ class PodSignals:
             started_at=time_of((self._state.get("running") or self._state.get("terminated") or {}).get("startedAt")),
             unreachable_since=self._unreachable_since() if self._alive else None,
             end=self._end(),
+            reports=(self._report,) if self._reports and self.main_ended else (),
             alive=self._alive,
             stopping="deletionTimestamp" in metadata or self._sidecars_stopped,
             grace_until=time_of(metadata.get("deletionTimestamp")),
@@ -111,7 +112,18 @@ class PodSignals:
     @property
     def last_words(self) -> str:
         """The end of a failed main's output, which the kubelet keeps in the pod."""
-        return str(self._state.get("terminated", {}).get("message", ""))
+        return "" if self._reports else str(self._state.get("terminated", {}).get("message", ""))
+
+    @property
+    def _reports(self) -> bool:
+        return REPORTS in self.pod["metadata"].get("annotations", {})
+
+    @property
+    def _report(self) -> str:
+        # Where main never ran, or was lost track of, the message is the runtime's or the kubelet's own.
+        exit_ = self._state["terminated"]
+        ran = TERMINATIONS.get(exit_.get("reason", "")) in (None, "out-of-memory")
+        return str(exit_.get("message", "")).strip() if ran else ""
 
     def _end(self) -> End | None:
         """What befell the pod outranks how main exited, unless main had already ended by itself."""

@@ -8,7 +8,7 @@ from dispatch_adapters.pods import placement
 from dispatch_adapters.pods.kueue import other_holders
 from dispatch_adapters.pods.merge import merge
 from dispatch_adapters.pods.signals import MAIN
-from dispatch_adapters.pods.watches import ADMISSION_GATES, JOB_NAME
+from dispatch_adapters.pods.watches import ADMISSION_GATES, JOB_NAME, REPORTS
 from dispatch_operator.api import names
 from dispatch_operator.api.job import Checkpoint, Resources
 from dispatch_operator.api.units import span
@@ -19,6 +19,7 @@ from dispatch_operator.runner import helper_files
 
 CHECKPOINTS = "/dispatch/checkpoints"
 HELPERS = "/dispatch/helpers"
+REPORT_FILE = "/dev/termination-log"
 # A second way into the container's log, which stays open wherever the command sends its own output.
 _HEARTBEAT = ("exec 8>&1", 'export DISPATCH_HEARTBEAT="/proc/$$/fd/8"')
 
@@ -92,9 +93,13 @@ def _ours(request: Request, seat: Seat) -> Document:
         "containers": [_without_unset(main)],
     }
     metadata = {"labels": attempt_labels(request), "annotations": {JOB_NAME: request.job.name}}
-    made = {"metadata": metadata, "spec": _without_unset(pod_spec)}
+    made: Document = {"metadata": metadata, "spec": _without_unset(pod_spec)}
     if spec.checkpoint:
         _mount_checkpoints(made, spec.checkpoint)
+    if spec.report:
+        # With the other policy, the end of a failed rank's log would pass for its report.
+        made["spec"]["containers"][0] |= {"terminationMessagePath": REPORT_FILE, "terminationMessagePolicy": "File"}
+        made["metadata"]["annotations"][REPORTS] = "true"
     return made
 
 
@@ -102,6 +107,8 @@ def _environment(request: Request, seat: Seat) -> dict[str, str]:
     env = identity.environment(request, rank=seat.rank, leader=seat.leader, checkpoints=CHECKPOINTS)
     if request.spec.checkpoint:
         env["DISPATCH_HELPERS"] = HELPERS
+    if request.spec.report:
+        env["DISPATCH_REPORT"] = REPORT_FILE
     return env
 
 
