@@ -7,7 +7,7 @@ import tempfile
 import pytest
 
 from dispatch_sandbox import Sandbox, SandboxError
-from harness.jobs import Space
+from harness.jobs import Space, unique
 from harness.kube import Kube
 from harness.operator import Operator
 from harness.proxy import Proxy
@@ -77,3 +77,15 @@ def nodes(kube):
         kube.kubectl("uncordon", node)
     for node in kube.sandbox.nodes:
         kube.await_node(node, ready=True)
+
+
+@pytest.fixture
+def one_slot(kube):
+    """A resource of which the cluster has one, so that a second claim has to preempt the first."""
+    resource, priority = f"example.com/{unique('slot')}", unique("urgent")
+    classes = "/apis/scheduling.k8s.io/v1/priorityclasses"
+    kube.call("PATCH", "/api/v1/nodes/node-1/status", {"status": {"capacity": {resource: "1"}}})
+    kube.call("POST", classes, {"metadata": {"name": priority}, "value": 1000})
+    yield {"gpus": 1, "gpuResource": resource}, priority
+    kube.call("DELETE", f"{classes}/{priority}")
+    kube.call("PATCH", "/api/v1/nodes/node-1/status", {"status": {"capacity": {resource: None}}})

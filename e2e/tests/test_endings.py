@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness.jobs import AWAIT_GO, causes, holds, resubmit, sh, unique
+from harness.jobs import AWAIT_GO, causes, holds, resubmit, sh
 from harness.waiting import until
 
 EAT_MEMORY = "dd if=/dev/zero of=/dev/null bs=200M count=1"
@@ -29,18 +29,6 @@ def test_e2_exit_137_alone_is_a_non_zero_exit_and_calls_a_person(space):
     assert holds(status, "Escalated")
     assert [event["message"].split(": ")[0] for event in job.events(type="Warning")] == ["failed:non-zero-exit"]
     assert job.log() == "last words\n"
-
-
-@pytest.fixture
-def one_slot(kube):
-    """A resource of which the cluster has one, so that a second claim has to preempt the first."""
-    resource, priority = f"example.com/{unique('slot')}", unique("urgent")
-    classes = "/apis/scheduling.k8s.io/v1/priorityclasses"
-    kube.call("PATCH", "/api/v1/nodes/node-1/status", {"status": {"capacity": {resource: "1"}}})
-    kube.call("POST", classes, {"metadata": {"name": priority}, "value": 1000})
-    yield {"gpus": 1, "gpuResource": resource}, priority
-    kube.call("DELETE", f"{classes}/{priority}")
-    kube.call("PATCH", "/api/v1/nodes/node-1/status", {"status": {"capacity": {resource: None}}})
 
 
 def test_e3_a_preempted_pod_that_exits_0_is_preempted_and_runs_again(space, one_slot):

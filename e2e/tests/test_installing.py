@@ -50,3 +50,11 @@ def test_an_example_succeeds(space, name):
     manifest = yaml.safe_load((CHECKOUT / "examples" / f"{name}.yaml").read_text())
 
     assert space.apply(manifest).ends("none")["phase"] == "Succeeded"
+
+
+def test_the_sweep_example_succeeds(space):
+    space.kube.kubectl("apply", "-n", space.name, "-f", CHECKOUT / "examples" / "sweep.yaml")
+
+    space.kube.kubectl("wait", "-n", space.name, "dbatch/sweep", "--for=condition=Complete", "--timeout=90s")
+
+    assert space.kube.kubectl("get", "-n", space.name, "dbatch/sweep", "-o=jsonpath={..tasks.succeeded}").stdout == "12"

@@ -5,17 +5,7 @@ import json
 import pytest
 
 from harness.jobs import sh
-
-AWKWARD = [
-    'it\'s "quoted"',
-    "two  spaces ",
-    "line\nbreak\n",
-    "$(HOME) $HOME $(DISPATCH_JOB)",
-    "$$ $$$ $",
-    "`id`",
-    "é🙂",
-    "",
-]
+from harness.text import AWKWARD
 
 
 @pytest.mark.parametrize("setup", [[], ["set -- other arguments", "export FROM_SETUP=yes"]])

@@ -16,8 +16,9 @@ _d_report() { printf %s "$_d_done" 1<>"$DISPATCH_REPORT"; }
 
 _d_pass_on() {
   _d_signalled=1
-  case $1 in USR*) ;; *) _d_stopping=1 ;; esac
-  for _d_to in $_d_children; do kill -s "$1" -- "$_d_group$_d_to" 2>/dev/null || kill -s "$1" "$_d_to" 2>/dev/null; done
+  # A user signal is for the task itself: it would kill the workers that do not expect it.
+  case $1 in USR*) _d_all= ;; *) _d_all=$_d_group _d_stopping=1 ;; esac
+  for _d_to in $_d_children; do kill -s "$1" -- "$_d_all$_d_to" 2>/dev/null || kill -s "$1" "$_d_to" 2>/dev/null; done
 }
 
 _d_listen() { for _d_name in TERM INT HUP USR1 USR2; do trap "_d_pass_on $_d_name" $_d_name; done; }
@@ -90,11 +91,15 @@ _d_label() {
   _d_listen
   until read -r _d_children || [ -z "$_d_signalled" ]; do _d_signalled=; done
   [ -z "$_d_stopping" ] || _d_pass_on TERM
-  while _d_signalled=; IFS= read -r _d_line || [ -n "$_d_signalled" ]; do
+  _d_line=
+  while :; do
+    _d_signalled= _d_part=
+    IFS= read -r _d_part || { [ -n "$_d_signalled" ] || exit 2; _d_line=$_d_line$_d_part; continue; }
+    _d_line=$_d_line$_d_part
     case $_d_line in "$_d_end"?) exit "${_d_line#"$_d_end"}" ;; esac
-    [ -n "$_d_signalled" ] && [ -z "$_d_line" ] || printf '[%s] %s\n' "$1" "$_d_line"
+    printf '[%s] %s\n' "$1" "$_d_line"
+    _d_line=
   done
-  exit 2
 }
 
 _d_collect() {

@@ -1,0 +1,203 @@
+"""The task script, under each shell that is present, with real processes."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from dispatch_operator.api.batch import BatchSpec
+from dispatch_operator.core.batch import grouping, script
+from dispatch_operator.runner import task_script
+from harness.text import AWKWARD
+from harness.waiting import until
+from runner.checkpoint_rig import SHELLS
+
+AWAIT_GO = "until [ -e go ]; do sleep 0.05; done"
+
+
+class Group:
+    def __init__(self, shell, folder):
+        self.shell, self.folder, self.process = shell, folder, None
+
+    def start(self, tasks=None, *, gpus=None, env=(), **fields):
+        listed = [{"command": ["sh", "-c", task]} if isinstance(task, str) else task for task in tasks or ()]
+        spec = BatchSpec.model_validate({"tasks": listed} | fields)
+        listing = script.listing(spec, gpus, range(grouping.task_count(spec)))
+        (self.folder / "report").write_text("")
+        given = {"PATH": os.environ["PATH"], "DISPATCH_REPORT": str(self.folder / "report"), "DISPATCH_ATTEMPT": "a"}
+        command = [*self.shell, "-c", task_script(), "tasks", listing]
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "errors": "replace"}
+        self.process = subprocess.Popen(command, cwd=self.folder, env=given | dict(env), **options)
+        return self
+
+    def sees(self, words):
+        assert any(words in line for line in self.process.stdout)
+
+    def finish(self, code=0):
+        self.output = self.process.stdout.read()
+        assert self.process.wait() == code, self.output
+        return (self.folder / "report").read_text()
+
+    def lines(self, name):
+        return (self.folder / name).read_text().splitlines()
+
+
+@pytest.fixture(params=[*SHELLS.values(), ["bash", "--posix"]], ids=[*SHELLS, "bash"])
+def group(request, tmp_path):
+    group = Group(request.param, tmp_path)
+    yield group
+    with group.process:
+        group.process.terminate()
+
+
+@pytest.fixture(params=[1, 3])
+def degree(request):
+    return {"parallelDegree": request.param}
+
+
+def test_a_task_that_fails_stops_no_other_and_is_reported(group, degree):
+    tasks = [
+        "true",
+        "exit 3",
+        {"command": ["no-such-program"]},
+        "kill -9 $$",
+        {"command": ["true"], "workingDir": "no"},
+    ]
+
+    assert group.start([*tasks, "true"], **degree).finish() == "SFFKFS"
+    assert "--- task 1 failed with code 3" in group.output
+
+
+def test_t1_arguments_env_and_folder_arrive_byte_for_byte(group, degree):
+    program = "import json, os, sys; json.dump([sys.argv[1:], dict(os.environ)], open('seen', 'w'))"
+    env, folder = {f"V{i}": text for i, text in enumerate(AWKWARD)}, "-it's $(a) *"
+    (group.folder / folder).mkdir()
+
+    group.start([{"command": [sys.executable, "-c", program, *AWKWARD], "env": env, "workingDir": folder}], **degree)
+
+    assert group.finish() == "S"
+    arguments, environment = json.loads((group.folder / folder / "seen").read_text())
+    assert arguments == AWKWARD
+    assert environment.items() >= (env | {"DISPATCH_TASK_INDEX": "0"}).items()
+    assert not (group.folder / "x").exists()
+
+
+def test_a_sweep_gives_each_task_its_values_and_its_folder(group):
+    for index in range(4):
+        (group.folder / f"run-{index}").mkdir()
+    command = ["sh", "-c", 'echo "$A $B $1 ${PWD##*/}" >> ../seen', "sh", "it's"]
+
+    group.start(sweep={"command": command, "matrix": {"B": [1, 2], "A": ["x", 0.5]}, "workingDir": "run-{index}"})
+
+    assert group.finish() == "SSSS"
+    assert group.lines("seen") == ["x 1 it's run-0", "x 2 it's run-1", "0.5 1 it's run-2", "0.5 2 it's run-3"]
+
+
+@pytest.mark.parametrize(
+    ("reported", "rerun", "report"),
+    [("SFK.", ["2", "3", "4"], "SFSSS"), ("SSS SF.S", ["2", "3", "4"], "SFSSS"), ("SS -", list("01234"), "SSSSS")],
+)
+def test_a_recovered_group_runs_only_what_not_every_rank_has_finished(group, degree, reported, rerun, report):
+    group.start(["echo $DISPATCH_TASK_INDEX >> ran"] * 5, env={"DISPATCH_REPORTED": reported}, **degree)
+
+    assert (group.finish(), sorted(group.lines("ran"))) == (report, rerun)
+
+
+@pytest.mark.parametrize(("reported", "ran"), [("S - -", True), ("- S -", False)])
+def test_an_array_element_runs_only_its_own_task(group, reported, ran):
+    group.start(
+        ["echo ran $DISPATCH_TASK_INDEX"] * 3, asArray=True, env={"DISPATCH_RANK": "1", "DISPATCH_REPORTED": reported}
+    )
+
+    assert group.finish() == "S"
+    assert [line for line in group.output.splitlines() if line.startswith("ran")] == ["ran 1"] * ran
+
+
+def test_a_wave_runs_together_and_the_next_waits_for_all_of_it(group):
+    group.start([f"{AWAIT_GO}; sleep 0.2; touch slow", "touch go", "test -e slow"], parallelDegree=2)
+
+    assert group.finish() == "SSS"
+
+
+def test_the_output_of_a_wave_is_labelled_line_by_line(group):
+    group.start(
+        [f"printf 'one '; {AWAIT_GO}; printf 'line\\n  %%s \\\\ end'", "echo other >&2; touch go"], parallelDegree=2
+    )
+    group.finish()
+
+    lines = group.output.splitlines()
+
+    assert [line for line in lines if line.startswith("[0]")][1:] == [
+        "[0] one line",
+        "[0]   %s \\ end--- task 0 succeeded",
+    ]
+    assert "[1] other" in lines
+
+
+@pytest.mark.parametrize(
+    ("visible", "given"), [({}, "0 0 1 1 0"), ({"CUDA_VISIBLE_DEVICES": "5,GPU-b"}, "5 5 GPU-b GPU-b 5")]
+)
+def test_gpus_go_round(group, visible, given):
+    task = "echo $DISPATCH_TASK_INDEX $CUDA_VISIBLE_DEVICES >> gpus"
+
+    group.start([task] * 5, gpus=2, gpuRoundRobin=True, parallelDegree=2, env=visible).finish()
+
+    assert [line.split()[1] for line in sorted(group.lines("gpus"))] == given.split()
+
+
+def test_a_task_is_retried_until_it_succeeds_or_its_retries_are_spent(group, degree):
+    group.start(["echo >> a; test $(wc -l < a) = 2", "echo >> b; false"], taskRetries=2, **degree)
+
+    assert (group.finish(), len(group.lines("a")), len(group.lines("b"))) == ("SF", 2, 3)
+
+
+def test_a_task_past_its_time_limit_has_failed_even_if_it_exits_0(group, degree):
+    group.start(["trap 'exit 0' TERM; sleep 1000 & wait", "true"], taskTimeLimit="1s", **degree)
+
+    assert group.finish() == "FS"
+    assert "--- task 0 failed at its time limit" in group.output
+
+
+def test_term_reaches_the_task_and_what_it_started_and_only_finished_tasks_count(group, degree):
+    saving = "trap 'echo saved; exit 0' TERM; sleep 1000 & echo waiting; wait"
+    group.start(["true", saving, "false", "touch late"], env={"DISPATCH_REPORTED": "..S"}, **degree)
+    group.sees("waiting")
+    until(lambda: group.lines("report")[0].startswith("S"), "the first task to be reported")
+
+    group.process.terminate()
+
+    # The output only ends once the sleep, which shares it, is gone too.
+    assert group.finish(143) == "S.S."
+    assert "saved" in group.output
+    assert not (group.folder / "late").exists()
+
+
+def test_a_user_signal_is_passed_on_and_stops_nothing(group, degree):
+    group.start([f"trap 'touch go' USR1; echo waiting; {AWAIT_GO}", "true"], **degree).sees("waiting")
+
+    group.process.send_signal(signal.SIGUSR1)
+
+    assert group.finish() == "SS"
+
+
+def test_a_group_that_is_killed_has_reported_what_it_finished_and_what_it_was_told(group):
+    group.start(["true", f"echo waiting; {AWAIT_GO}", "true"], env={"DISPATCH_REPORTED": "..S"}).sees("waiting")
+
+    group.process.kill()
+    (group.folder / "go").touch()
+
+    assert group.finish(-9) == "S.S"
+
+
+@pytest.mark.parametrize(
+    ("mode", "given", "own"), [("isolated", "uid/exec/a", "uid/task-{}/exec/a"), ("shared", "uid", "uid/task-{}")]
+)
+def test_e14_each_task_has_a_checkpoint_folder_of_its_own(group, mode, given, own):
+    env = {"DISPATCH_CHECKPOINT_MODE": mode, "DISPATCH_CHECKPOINT_DIR": str(group.folder / given)}
+
+    group.start(['echo $DISPATCH_TASK_INDEX > "$DISPATCH_CHECKPOINT_DIR/state"'] * 2, env=env).finish()
+
+    assert [group.lines(f"{own.format(index)}/state") for index in range(2)] == [["0"], ["1"]]
