@@ -1,6 +1,7 @@
 """Reads a document into a model, or says which field is wrong and how to mend it."""
 
 import difflib
+import json
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar, get_args
 
@@ -12,6 +13,7 @@ from dispatch_operator.api.text import printable
 M = TypeVar("M", bound=BaseModel)
 
 _MOST_FAULTS = 5
+_MOST_LEVELS = 64
 _EXPECTED = {
     "int_type": "a whole number, without quotes",
     "float_type": "a number, without quotes",
@@ -28,7 +30,7 @@ class UnreadableError(ValueError):
 
 def read(model: type[M], document: object, root: str) -> M:
     try:
-        return model.model_validate(_without_nulls(document), by_name=False)
+        return model.model_validate(_without_nulls(document, root), by_name=False)
     except ValidationError as error:
         faults = [f"{_path(root, fault)}: {_advice(model, fault)}" for fault in error.errors()[:_MOST_FAULTS]]
         if error.error_count() > _MOST_FAULTS:
@@ -44,12 +46,14 @@ def nearest(word: str, choices: Iterable[str]) -> str:
     return f"choose from {', '.join(by_lower_case.values())}"
 
 
-def _without_nulls(value: object) -> object:
+def _without_nulls(value: object, root: str, level: int = 0) -> object:
     """The API server drops a key whose value is null, so a file must read the same way."""
+    if level > _MOST_LEVELS:
+        raise UnreadableError(f"{root}: is nested deeper than the limit of {_MOST_LEVELS} levels")
     if isinstance(value, dict):
-        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+        return {key: _without_nulls(item, root, level + 1) for key, item in value.items() if item is not None}
     if isinstance(value, list):
-        return [_without_nulls(item) for item in value]
+        return [_without_nulls(item, root, level + 1) for item in value]
     return value
 
 
@@ -71,7 +75,9 @@ def _advice(model: type[BaseModel], fault: ErrorDetails) -> str:
         case "missing":
             return "is required; add it"
         case "string_type" if not isinstance(given, dict | list):
-            return f"must be a string, but YAML read it as {given}; put it in quotes"
+            return f"must be a string, but YAML read it as {json.dumps(given, default=str)}; put it in quotes"
+        case "string_type":
+            return "must be a string, not a list or a mapping; put it in quotes"
         case "too_long" | "string_too_long":
             return f"has a length of {len(given)}, past the limit of {context['max_length']}"
         case "too_short" | "string_too_short":

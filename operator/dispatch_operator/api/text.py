@@ -6,6 +6,16 @@ from typing import Annotated
 from pydantic import AfterValidator, Field
 
 _TERMINAL_ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))")
+_LABEL = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
+_NAME = rf"{_LABEL}(?:\.{_LABEL})*"
+# Linux takes no single argument or env entry past 128 KiB.
+_LONGEST_ARGUMENT = 131_000
+
+LONGEST_NAME = 253
+NAME_RULE = (
+    f"a Kubernetes name: at most {LONGEST_NAME} lower-case letters, digits, - and ., "
+    "with a letter or digit at each end and beside each dot"
+)
 
 
 def printable(text: str, limit: int, *, keep_end: bool = False) -> str:
@@ -20,7 +30,13 @@ def printable(text: str, limit: int, *, keep_end: bool = False) -> str:
     return encoded[: limit - 3].decode(errors="ignore") + "..."
 
 
-def _without_nul(text: str) -> str:
+def is_object_name(text: str) -> bool:
+    return len(text) <= LONGEST_NAME and re.fullmatch(_NAME, text) is not None
+
+
+def _argument(text: str) -> str:
+    if (size := len(text.encode())) > _LONGEST_ARGUMENT:
+        raise ValueError(f"takes {size} bytes, past the limit of {_LONGEST_ARGUMENT}")
     if "\0" in text:
         raise ValueError("holds a NUL character, which no process can be given; remove it")
     return text
@@ -29,28 +45,23 @@ def _without_nul(text: str) -> str:
 def _matching(pattern: str, shape: str) -> AfterValidator:
     def check(text: str) -> str:
         if not re.fullmatch(pattern, text):
-            raise ValueError(f"{text!r} must be {shape}")
+            raise ValueError(f"{text[:80]!r} must be {shape}")
         return text
 
     return AfterValidator(check)
 
 
-# Linux takes no single argument or env entry past 128 KiB.
-Text = Annotated[str, Field(max_length=131_000), AfterValidator(_without_nul)]
+Text = Annotated[str, Field(max_length=_LONGEST_ARGUMENT), AfterValidator(_argument)]
 Word = Annotated[str, Field(max_length=512), _matching(r"[!-~]+", "one word of printable ASCII, with no space")]
 Path = Annotated[str, Field(max_length=4096), _matching(r"/[^\0]*", "an absolute path, starting with /")]
 EnvName = Annotated[
     str, _matching(r"[A-Za-z_][A-Za-z0-9_]*", "letters, digits and underscores, not starting with a digit")
 ]
-ObjectName = Annotated[
-    str,
-    Field(max_length=253),
-    _matching(r"[a-z0-9]([-.a-z0-9]*[a-z0-9])?", "a Kubernetes name: lower-case letters, digits, - and ."),
-]
+ObjectName = Annotated[str, Field(max_length=LONGEST_NAME), _matching(_NAME, NAME_RULE)]
 RuleName = Annotated[
     str,
     Field(max_length=63),
-    _matching(r"[A-Za-z][-\w.]*", "a letter, and then letters, digits, -, _ and ."),
+    _matching(r"[A-Za-z][-A-Za-z0-9_.]*", "a letter, and then letters, digits, -, _ and ."),
 ]
 Uid = Annotated[
     str,

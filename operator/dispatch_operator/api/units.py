@@ -8,7 +8,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator, WithJsonSchema
 
-_SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
+_SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "\u03bcs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
 _NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)"
 _TERM = re.compile(rf"({_NUMBER})({'|'.join(_SECONDS)})")
 _LONGEST = timedelta(hours=87600)
@@ -18,7 +18,8 @@ _MULTIPLES = (
     | {unit: Decimal(1000) ** power for power, unit in enumerate("kMGTPE", 1)}
     | {f"{unit}i": Decimal(1024) ** power for power, unit in enumerate("KMGTPE", 1)}
 )
-_QUANTITY = re.compile(rf"({_NUMBER}(?:[eE][-+]?[0-9]{{1,2}})?)({'|'.join(_MULTIPLES)})")
+# An exponent takes the place of a unit.
+_QUANTITY = re.compile(rf"({_NUMBER}(?:[eE][-+]?[0-9]{{1,2}}\Z)?)({'|'.join(_MULTIPLES)})")
 MEBIBYTE = 1024**2
 
 
