@@ -1,0 +1,93 @@
+"""The fields around `spec`. The API server checks them on apply, so for a file the plugin has to."""
+
+import difflib
+import json
+from collections.abc import Iterator
+
+from dispatch_operator.api.backend import RESERVED_NAMES, BackendSpec
+from dispatch_operator.api.job import JobSpec
+from dispatch_operator.api.model import Input
+from dispatch_operator.api.names import API_VERSION, GROUP
+from dispatch_operator.api.reading import nearest
+from dispatch_operator.api.text import NAME_RULE, is_object_name
+from dispatch_operator.cli.connection import is_namespace
+from dispatch_operator.cli.files import Manifest
+from dispatch_operator.cli.terminal import UNREADABLE, CommandError
+
+_SPECS: dict[str, type[Input]] = {"DispatchJob": JobSpec, "DispatchBackend": BackendSpec}
+_TOP = ("apiVersion", "kind", "metadata", "spec", "status")
+_WRITTEN_METADATA = ("name", "generateName", "namespace", "labels", "annotations", "finalizers", "ownerReferences")
+_SERVER_METADATA = (
+    "uid",
+    "resourceVersion",
+    "generation",
+    "creationTimestamp",
+    "deletionTimestamp",
+    "deletionGracePeriodSeconds",
+    "managedFields",
+    "selfLink",
+)
+
+
+def our_kind(manifest: Manifest) -> str | None:
+    """None for another project's object. One that was probably meant as ours is an error."""
+    kind, version = manifest.document.get("kind"), manifest.document.get("apiVersion")
+    if not isinstance(kind, str) or not kind:
+        raise CommandError(f"{manifest.place}: kind: is required; add it, as in kind: DispatchJob", UNREADABLE)
+    if kind in _SPECS:
+        return kind
+    alike = difflib.get_close_matches(kind[:100].lower(), [ours.lower() for ours in _SPECS], cutoff=0.9)
+    if alike or (isinstance(version, str) and version.startswith(GROUP)):
+        raise CommandError(f"{manifest.place}: kind: there is no {kind[:80]}; {nearest(kind, _SPECS)}", UNREADABLE)
+    return None
+
+
+def fault(manifest: Manifest) -> str | None:
+    return next(_faults(manifest), None)
+
+
+def _faults(manifest: Manifest) -> Iterator[str]:
+    document, metadata = manifest.document, manifest.metadata
+    for key in (key for key in document if key not in _TOP):
+        yield f"{key[:80]}: {_stray(key, document['kind'], _TOP)}"
+    if document.get("apiVersion") != API_VERSION:
+        yield f"apiVersion: must be {API_VERSION}"
+    for key in (key for key in metadata if key not in (*_WRITTEN_METADATA, *_SERVER_METADATA)):
+        yield f"metadata.{key[:80]}: {_stray(key, document['kind'], _WRITTEN_METADATA)}"
+    yield from _name_faults(manifest)
+    if metadata.get("namespace") not in (None, "") and not is_namespace(metadata["namespace"]):
+        yield "metadata.namespace: must be text of at most 63 lower-case letters, digits and -"
+    for field in ("labels", "annotations"):
+        if not isinstance(entries := metadata.get(field) or {}, dict):
+            yield f"metadata.{field}: must be a mapping, such as {{key: value}}"
+        for key in (key for key, value in entries.items() if not isinstance(value, str | None)):
+            yield f"metadata.{field}.{key[:80]}: must be a string; put it in quotes"
+    if document.get("spec") is None:
+        yield "spec: is required; add it"
+
+
+def _name_faults(manifest: Manifest) -> Iterator[str]:
+    name, prefix = manifest.metadata.get("name"), manifest.metadata.get("generateName")
+    if name is None and isinstance(prefix, str) and prefix:
+        if not is_object_name(f"{prefix[:58]}x"):
+            yield f"metadata.generateName: {prefix[:80]!r} must start {NAME_RULE}"
+    elif name is None:
+        yield "metadata.name: is required; add it"
+    elif isinstance(name, dict | list):
+        yield "metadata.name: must be a string"
+    elif not isinstance(name, str):
+        yield f"metadata.name: must be a string, but YAML read it as {json.dumps(name)}; put it in quotes"
+    elif not is_object_name(name):
+        yield f"metadata.name: {name[:80]!r} must be {NAME_RULE}"
+    elif manifest.document["kind"] == "DispatchBackend" and name in RESERVED_NAMES:
+        yield f"metadata.name: {name} is reserved; choose another"
+
+
+def _stray(key: str, kind: str, expected: tuple[str, ...]) -> str:
+    if key in (field.alias for field in _SPECS[kind].model_fields.values()):
+        return "belongs under spec; move it there"
+    if key in _WRITTEN_METADATA:
+        return "belongs under metadata; move it there"
+    if key in _TOP:
+        return "belongs at the top level; move it there"
+    return f"no such field; {nearest(key, expected)}"

@@ -1,0 +1,107 @@
+"""`escalations`: the on-call list."""
+
+import re
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+
+import typer
+
+from dispatch_operator.api.status import Escalation
+from dispatch_operator.cli import options
+from dispatch_operator.cli.connection import Connection
+from dispatch_operator.cli.jobs import StoredJob
+from dispatch_operator.cli.terminal import FAILED, CommandError, remark, say, say_json
+from dispatch_operator.core.answers import ABANDONABLE
+from dispatch_operator.core.port import JobRef
+from dispatch_operator.core.turn import moment
+from dispatch_operator.kube.api import Api
+from dispatch_operator.kube.resources import JOBS
+
+commands = typer.Typer()
+
+# A detail ends with a command for people who have no plugin. The list shows the shorter one.
+_PLAIN_COMMAND = re.compile(r"\n[^\n]*: kubectl patch [^\n]*\Z")
+
+
+@dataclass(frozen=True)
+class Call:
+    """An open escalation, or a hold."""
+
+    job: JobRef
+    kind: str
+    id: str
+    since: datetime
+    detail: str
+    answer: tuple[str, ...]
+    """The plugin's arguments that answer it."""
+
+
+@commands.command()
+def escalations(
+    all_namespaces: options.AllNamespaces = False,
+    output: options.Output = "text",
+    namespace: options.Namespace = None,
+    context: options.Context = None,
+    kubeconfig: options.Kubeconfig = None,
+) -> None:
+    """List open escalations and holds, oldest first."""
+    connection = Connection(namespace, context, kubeconfig)
+    scope = None if all_namespaces else connection.namespace
+    found, unreadable = connection.run(lambda api: _gather(api, scope))
+    for call in sorted(found, key=lambda call: call.since):
+        _show(call, connection, as_json=output == "json")
+    for problem in unreadable:
+        remark(f"error: {problem}")
+    if unreadable:
+        raise typer.Exit(FAILED)
+    if not found:
+        remark(f"Nothing waits for a person in {f'the namespace {scope}' if scope else 'any namespace'}.")
+
+
+async def _gather(api: Api, namespace: str | None) -> tuple[list[Call], list[CommandError]]:
+    found, unreadable = list[Call](), list[CommandError]()
+    async for document in api.list(JOBS, namespace):
+        try:
+            found += calls(StoredJob(document))
+        except CommandError as error:
+            unreadable.append(error)
+    return found, unreadable
+
+
+def calls(job: StoredJob) -> Iterator[Call]:
+    record, ref = job.record, job.ref
+    if hold := record.hold:
+        since = next((c.last_transition_time for c in record.conditions if c.type == "Held"), hold.deadline)
+        yield Call(ref, "hold", hold.instance, since, hold.detail, ("release", ref.name, hold.instance))
+    for escalation in (escalation for escalation in record.escalations if escalation.open):
+        answer = _answer(ref.name, escalation)
+        yield Call(ref, "escalation", escalation.id, escalation.committed_at, escalation.detail, answer)
+
+
+def _answer(name: str, escalation: Escalation) -> tuple[str, ...]:
+    if escalation.kind == "admin-held":
+        return "cancel", name
+    if escalation.kind == "overdue":
+        return "release", name, escalation.id.partition(":")[2]
+    return "abandon" if escalation.kind in ABANDONABLE else "ack", name, escalation.id
+
+
+def _show(call: Call, connection: Connection, *, as_json: bool) -> None:
+    command = shlex.join(["kubectl", "dispatch", *call.answer, *connection.flags(call.job.namespace)])
+    detail = _PLAIN_COMMAND.sub("", call.detail)
+    if as_json:
+        about = {"namespace": call.job.namespace, "job": call.job.name, "type": call.kind, "id": call.id}
+        say_json(about | {"since": moment(call.since), "detail": detail, "command": command})
+        return
+    say(f"{call.job.namespace}/{call.job.name}  {call.kind} {call.id}  {_age(datetime.now(UTC) - call.since)} ago")
+    say(detail, indent=2)
+    say(f"To {call.answer[0]}: {command}", indent=2)
+    say("")
+
+
+def _age(length: timedelta) -> str:
+    seconds = max(0, int(length.total_seconds()))
+    units = {"d": 86400, "h": 3600, "m": 60}
+    return next((f"{seconds // size}{unit}" for unit, size in units.items() if seconds >= 2 * size), f"{seconds}s")

@@ -1,0 +1,80 @@
+"""The objects in the files that `-f` names, found as kubectl finds them."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from dispatch_operator.cli import documents
+from dispatch_operator.cli.terminal import UNREADABLE, CommandError, remark
+from dispatch_operator.kube.resources import Document
+
+MOST_MIB = 8
+_SUFFIXES = (".yaml", ".yml", ".json")
+
+
+@dataclass(frozen=True)
+class Manifest:
+    place: str
+    """The file and the position in it, for messages."""
+    document: Document
+
+    @property
+    def metadata(self) -> Document:
+        metadata = self.document.get("metadata")
+        return metadata if isinstance(metadata, dict) else {}
+
+
+def manifests(sources: Sequence[str], *, recursive: bool) -> list[Manifest]:
+    try:
+        return [found for source in sources for file in _files(source, recursive) for found in _read(file)]
+    except OSError as error:
+        raise CommandError(f"{error.filename or 'standard input'}: {error.strerror}", UNREADABLE) from None
+
+
+def _files(source: str, recursive: bool) -> Sequence[Path | None]:
+    """None stands for standard input."""
+    if source == "-":
+        return [None]
+    if source.startswith(("http://", "https://")):
+        raise CommandError(f"{source}: a URL is not read; download it, or pipe it to -f -", UNREADABLE)
+    if not (path := Path(source)).is_dir():
+        return [path]
+    entries = path.rglob("*") if recursive else path.iterdir()
+    if files := sorted(entry for entry in entries if entry.suffix in _SUFFIXES and not entry.is_dir()):
+        return files
+    hint = "" if recursive else "; -R reads the folders below it"
+    raise CommandError(f"{source}: holds no {', '.join(_SUFFIXES)} file{hint}", UNREADABLE)
+
+
+def _read(file: Path | None) -> Iterator[Manifest]:
+    name, limit = str(file or "standard input"), MOST_MIB * 2**20
+    if file:
+        with file.open("rb") as stream:
+            data = stream.read(limit + 1)
+    else:
+        data = sys.stdin.buffer.read(limit + 1) if sys.stdin else b""
+    if len(data) > limit:
+        raise CommandError(f"{name}: is larger than the limit of {MOST_MIB} MiB; split it", UNREADABLE)
+    try:
+        loaded = documents.load(data, lambda warning: remark(f"warning: {name}: {warning}"))
+    except ValueError as error:
+        raise CommandError(f"{name}: {error}", UNREADABLE) from None
+    filled = [document for document in loaded if document is not None]
+    for number, document in enumerate(filled, 1):
+        yield from _objects(f"{name}, document {number}" if len(filled) > 1 else name, document)
+
+
+def _objects(place: str, document: Any) -> Iterator[Manifest]:
+    pending = [(place, document)]
+    while pending:
+        place, document = pending.pop()
+        if not isinstance(document, dict):
+            raise CommandError(f"{place}: is not a Kubernetes object, with apiVersion and kind", UNREADABLE)
+        if not (str(document.get("kind")).endswith("List") and "items" in document):
+            yield Manifest(place, document)
+        elif isinstance(items := document["items"] or [], list):
+            pending += reversed([(f"{place}, items[{index}]", item) for index, item in enumerate(items)])
+        else:
+            raise CommandError(f"{place}: items: must be a list", UNREADABLE)

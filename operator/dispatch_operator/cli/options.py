@@ -1,0 +1,52 @@
+"""The options and arguments that commands share, spelt as kubectl spells them."""
+
+import re
+from datetime import timedelta
+from typing import Annotated, Literal
+
+import typer
+
+from dispatch_operator.api.names import GROUP, VERSION
+from dispatch_operator.api.text import NAME_RULE, is_object_name
+from dispatch_operator.api.units import span
+
+CONNECTION_FLAGS = ("-n", "--namespace", "--context", "--kubeconfig")
+
+Namespace = Annotated[
+    str | None, typer.Option("--namespace", "-n", metavar="NAME", help="The namespace. Default: the context's.")
+]
+Context = Annotated[str | None, typer.Option("--context", metavar="NAME", help="The kubeconfig context to use.")]
+Kubeconfig = Annotated[str | None, typer.Option("--kubeconfig", metavar="FILE", help="The kubeconfig file to use.")]
+AllNamespaces = Annotated[bool, typer.Option("--all-namespaces", "-A", help="Look in every namespace.")]
+Output = Annotated[Literal["text", "json"], typer.Option("--output", "-o", help="json prints one object a line.")]
+Files = Annotated[
+    list[str],
+    typer.Option("--filename", "-f", metavar="FILE", help="A file, a folder, or - for standard input. Repeatable."),
+]
+Recursive = Annotated[bool, typer.Option("--recursive", "-R", help="Read the folders below those given with -f.")]
+JobName = Annotated[str, typer.Argument(metavar="NAME", help="The job, as NAME or dj/NAME.")]
+Note = Annotated[str | None, typer.Option(metavar="TEXT", help="Why, for the record.")]
+Timeout = Annotated[
+    str, typer.Option(metavar="DURATION", help="How long to wait until the operator has recorded it. 0 does not wait.")
+]
+
+
+def job_name(argument: str) -> str:
+    """Takes what `kubectl get -o name` prints, too."""
+    kind, slash, name = argument.rpartition("/")
+    if slash and not re.fullmatch(rf"(dj|dispatchjobs?)((\.{VERSION})?\.{re.escape(GROUP)})?", kind.lower()):
+        raise typer.BadParameter(f"{argument!r} is not a DispatchJob; write NAME or dj/NAME", param_hint="NAME")
+    return object_name(name, "NAME")
+
+
+def object_name(name: str, option: str) -> str:
+    if not is_object_name(name):
+        raise typer.BadParameter(f"{name!r} must be {NAME_RULE}", param_hint=option)
+    return name
+
+
+def patience(timeout: str) -> timedelta:
+    try:
+        return span(f"{timeout}s" if timeout.isdigit() else timeout)
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint="--timeout") from None

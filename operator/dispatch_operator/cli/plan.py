@@ -1,0 +1,55 @@
+"""`plan`: what the operator would decide for the jobs in some files, with nothing created."""
+
+from typing import Annotated
+
+import typer
+
+from dispatch_operator.api.plan import Plan, Refusal
+from dispatch_operator.cli import options
+from dispatch_operator.cli.connection import Connection
+from dispatch_operator.cli.files import manifests
+from dispatch_operator.cli.surroundings import Draft, survey
+from dispatch_operator.cli.terminal import FAILED, say, say_json
+
+commands = typer.Typer()
+
+
+@commands.command()
+def plan(
+    files: options.Files,
+    recursive: options.Recursive = False,
+    offline: Annotated[
+        bool, typer.Option("--offline", help="Use no cluster, and read DispatchBackends from the same files.")
+    ] = False,
+    output: options.Output = "text",
+    namespace: options.Namespace = None,
+    context: options.Context = None,
+    kubeconfig: options.Kubeconfig = None,
+) -> None:
+    """Show each job's plan, and create nothing.
+
+    Exits 0 if every job is planned, 1 if one is refused, and 2 if a file or the cluster cannot be read.
+    """
+    connection = Connection(namespace, context, kubeconfig)
+    drafts, surroundings = survey(manifests(files, recursive=recursive), connection, offline=offline)
+    verdicts = [surroundings.plan(draft) for draft in drafts]
+    for draft, verdict in zip(drafts, verdicts, strict=True):
+        if output == "json":
+            say_json({"plan" if isinstance(verdict, Plan) else "refusal": verdict.document()})
+        else:
+            _describe(draft, verdict)
+    if any(isinstance(verdict, Refusal) for verdict in verdicts):
+        raise typer.Exit(FAILED)
+
+
+def _describe(draft: Draft, verdict: Plan | Refusal) -> None:
+    subject = f"dj/{draft.name[:253]}" if draft.name else f"The job in {draft.place}"
+    if isinstance(verdict, Refusal):
+        say(f"{subject} is refused: {verdict.kind}, at step {verdict.step}")
+        say(verdict.message, indent=2)
+        return
+    nodes = verdict.resolved.nodes
+    ranks = f"{nodes} rank{'s' if nodes > 1 else ''}"
+    say(f"{subject} is planned: {ranks} on backend {verdict.resolved.backend.name}, checkpoint {verdict.checkpoint}")
+    for sentence in verdict.summary:
+        say(sentence, indent=2)

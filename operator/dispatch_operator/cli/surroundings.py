@@ -1,0 +1,102 @@
+"""What a plan depends on besides the job itself: the backends on offer, and the other jobs that wait."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Self
+
+from dispatch_operator.api.backend import RESERVED_NAMES
+from dispatch_operator.api.job import JobSpec
+from dispatch_operator.api.plan import Plan, Refusal
+from dispatch_operator.backends import adapters, site_for
+from dispatch_operator.cli import envelope
+from dispatch_operator.cli.connection import Connection, is_namespace
+from dispatch_operator.cli.files import Manifest
+from dispatch_operator.cli.terminal import UNREADABLE, CommandError, remark
+from dispatch_operator.core import planner
+from dispatch_operator.core.cycles import cycle_through
+from dispatch_operator.core.inputs import read_spec
+from dispatch_operator.kube.api import Api
+from dispatch_operator.kube.cluster import Cluster
+from dispatch_operator.kube.resources import BACKENDS, JOBS, Document
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A job that is in a file, and perhaps not yet in the cluster."""
+
+    place: str
+    namespace: str
+    name: str | None
+    spec: JobSpec | Refusal
+
+    @classmethod
+    def of(cls, manifest: Manifest, connection: Connection) -> Self:
+        name, own = manifest.metadata.get("name"), manifest.metadata.get("namespace")
+        namespace = str(own) if is_namespace(own) else connection.namespace
+        if connection.given_namespace and namespace != connection.given_namespace:
+            clash = f"its namespace is {namespace}, but -n says {connection.given_namespace}; drop one of them"
+            raise CommandError(f"{manifest.place}: {clash}", UNREADABLE)
+        fault = envelope.fault(manifest)
+        spec = planner.refusal("Invalid", 1, fault) if fault else read_spec(manifest.document["spec"])
+        return cls(manifest.place, namespace, name if isinstance(name, str) else None, spec)
+
+
+@dataclass
+class Surroundings:
+    backends: dict[str, Document] = field(default_factory=dict)
+    waits: dict[tuple[str, str], Sequence[str]] = field(default_factory=dict)
+    """Each job's `after`, by namespace and name."""
+    cluster: Cluster | None = None
+
+    @classmethod
+    def of_files(cls, drafts: Sequence[Draft], backends: Sequence[Manifest]) -> Self:
+        for backend in backends:
+            if fault := envelope.fault(backend):
+                raise CommandError(f"{backend.place}: {fault}", UNREADABLE)
+        waits = {(draft.namespace, draft.name): _after(draft.spec) for draft in drafts if draft.name}
+        return cls({backend.metadata.get("name", ""): backend.document for backend in backends}, waits)
+
+    @classmethod
+    async def of_cluster(cls, drafts: Sequence[Draft], api: Api) -> Self:
+        """Reads only what these jobs need, so that it works for people who may read little."""
+        found = cls.of_files(drafts, ())
+        found.cluster = Cluster(api, sorted({draft.namespace for draft in drafts}))
+        named = {draft.spec.backend for draft in drafts if isinstance(draft.spec, JobSpec)}
+        if named - set(RESERVED_NAMES):
+            found.backends = {backend["metadata"]["name"]: backend async for backend in api.list(BACKENDS, None)}
+        used = {found.backends[name]["spec"].get("adapter") if name in found.backends else name for name in named}
+        for watch in {watch for name in used & adapters().keys() for watch in adapters()[name].planning_watches}:
+            await found.cluster.fill(watch)
+        for namespace in {draft.namespace for draft in drafts if _after(draft.spec)}:
+            async for job in api.list(JOBS, namespace):
+                key = namespace, job["metadata"]["name"]
+                if job.get("status", {}).keys() & {"submissions", "outcome"}:
+                    found.waits[key] = ()
+                else:
+                    found.waits.setdefault(key, _after(read_spec(job.get("spec"))))
+        return found
+
+    def plan(self, draft: Draft) -> Plan | Refusal:
+        if isinstance(draft.spec, Refusal):
+            return draft.spec
+        site = site_for(draft.spec.backend, draft.namespace, self.backends, self.cluster)
+        cycle = cycle_through(draft.name or "", lambda name: self.waits.get((draft.namespace, name), ()))
+        return planner.plan(draft.spec, site, cycle)
+
+
+def survey(manifests: Sequence[Manifest], connection: Connection, *, offline: bool) -> tuple[list[Draft], Surroundings]:
+    drafts = [Draft.of(m, connection) for m in manifests if envelope.our_kind(m) == "DispatchJob"]
+    backends = [m for m in manifests if envelope.our_kind(m) == "DispatchBackend"]
+    if not drafts:
+        kinds = ", ".join(sorted({manifest.document["kind"] for manifest in manifests}))
+        instead = f"only {kinds}" if kinds else "which is empty"
+        raise CommandError(f"there is no DispatchJob in the input, {instead}", UNREADABLE)
+    if offline:
+        return drafts, Surroundings.of_files(drafts, backends)
+    if backends:
+        remark("warning: backends are read from the cluster; to use the DispatchBackends in the files, add --offline")
+    return drafts, connection.run(lambda api: Surroundings.of_cluster(drafts, api), UNREADABLE)
+
+
+def _after(spec: JobSpec | Refusal) -> Sequence[str]:
+    return spec.after if isinstance(spec, JobSpec) else ()
