@@ -4,6 +4,12 @@ from datetime import timedelta
 from dispatch_operator.controller.queue import Queue, now
 
 
+def open_queue():
+    allowed = asyncio.Event()
+    allowed.set()
+    return Queue("test", allowed)
+
+
 async def passes_until(done, queue, work):
     passes, finished = [], asyncio.Event()
 
@@ -20,7 +26,7 @@ async def passes_until(done, queue, work):
 
 
 async def test_wake_ups_coalesce_and_a_key_is_never_worked_on_twice_at_once():
-    queue, busy, overlaps = Queue(), set(), []
+    queue, busy, overlaps = open_queue(), set(), []
 
     async def work(key, passes):
         overlaps.append(key in busy)
@@ -42,7 +48,7 @@ async def test_wake_ups_coalesce_and_a_key_is_never_worked_on_twice_at_once():
 
 
 async def test_a_key_that_raises_is_tried_again_and_stops_no_other():
-    queue = Queue()
+    queue = open_queue()
 
     async def work(key, passes):
         if key == "bad":

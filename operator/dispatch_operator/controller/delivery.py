@@ -27,6 +27,10 @@ class AppriseCourier:
         self._delivered: defaultdict[str, set[str]] = defaultdict(set)
         self._turns = asyncio.Semaphore(_AT_ONCE)
 
+    @property
+    def backlog(self) -> int:
+        return len(self._sending)
+
     def send(self, job: JobRef, notice: Deliver) -> None:
         under_way = (job.uid, notice.key) in self._sending or notice.key in self.delivered(job)
         if self._secret and not under_way:

@@ -2,19 +2,32 @@
 
 import asyncio
 import logging
+from enum import StrEnum
+from pathlib import Path
 from typing import Annotated
 
 import typer
+from pythonjsonlogger.json import JsonFormatter
 
-from dispatch_operator.controller import operator
+from dispatch_operator.api.units import span
+from dispatch_operator.controller.leadership import Term
+from dispatch_operator.controller.operator import Operator, Options
 from dispatch_operator.kube.api import Api, ApiError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
+_OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+_DEFAULT_LEASE = "15s"
+
+
+class LogFormat(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
 
 @app.callback()
 def main() -> None:
-    """The operator for DispatchJobs."""
+    """The operator for DispatchJobs and DispatchBatches."""
 
 
 @app.command()
@@ -26,26 +39,76 @@ def run(
         str | None,
         typer.Option(metavar="NAMESPACE/NAME", help="A Secret of apprise URLs, one a line, to send escalations to."),
     ] = None,
+    lease_duration: Annotated[
+        str | None, typer.Option(help="How long a dead leader is waited for.", show_default=_DEFAULT_LEASE)
+    ] = None,
+    lease_namespace: Annotated[
+        str | None, typer.Option(help="Where the Lease is. Outside a cluster there is none without a --lease flag.")
+    ] = None,
+    listen: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Serve /metrics, /healthz and /readyz here.")
+    ] = None,
+    log_format: LogFormat = LogFormat.TEXT,
     request_timeout: Annotated[float, typer.Option(min=0.1, help="Seconds to wait for the API server.")] = 30,
 ) -> None:
     """Run until stopped, with KUBECONFIG or the in-cluster account."""
-    secret = None
-    if delivery_secret is not None:
-        secret_namespace, _, name = delivery_secret.partition("/")
-        if not (secret_namespace and name):
-            raise typer.BadParameter("write it as NAMESPACE/NAME", param_hint="--delivery-secret")
-        secret = secret_namespace, name
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
-    logging.getLogger("kopf").setLevel(logging.WARNING)
-    # apprise logs the URLs that it fails on, and they hold credentials.
-    logging.getLogger("apprise").disabled = True
+    namespaces = list(dict.fromkeys(namespace or ()))
+    term = _term(lease_duration, lease_namespace, namespaces)
+    options = Options(namespaces, _secret(delivery_secret), term, _address(listen))
+    _start_logging(log_format)
 
     async def serve() -> None:
         async with Api(timeout=request_timeout) as api:
-            await operator.run(api, namespace or (), secret)
+            await Operator(api, options).run()
 
     try:
         asyncio.run(serve())
-    except ApiError as error:
-        typer.echo(f"error: {error}", err=True)
+    except (ApiError, OSError) as error:
+        logging.getLogger(__name__).error("%s", error)
         raise typer.Exit(1) from None
+
+
+def _secret(text: str | None) -> tuple[str, str] | None:
+    if text is None:
+        return None
+    namespace, _, name = text.partition("/")
+    if not (namespace and name):
+        raise typer.BadParameter("write it as NAMESPACE/NAME", param_hint="--delivery-secret")
+    return namespace, name
+
+
+def _address(text: str | None) -> tuple[str, int] | None:
+    if text is None:
+        return None
+    host, colon, port = text.rpartition(":")
+    if not (colon and port.isdecimal() and int(port) < 2**16):
+        raise typer.BadParameter("write it as HOST:PORT, or :PORT for every address", param_hint="--listen")
+    return host.strip("[]"), int(port)
+
+
+def _term(duration: str | None, namespace: str | None, served: list[str]) -> Term | None:
+    own = _OWN_NAMESPACE.read_text().strip() if _OWN_NAMESPACE.exists() else None
+    if not (duration or namespace or own):
+        return None
+    try:
+        seconds = span(duration or _DEFAULT_LEASE).total_seconds()
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint="--lease-duration") from None
+    if seconds < 1:
+        raise typer.BadParameter("must be 1s or longer", param_hint="--lease-duration")
+    return Term(namespace or own or min(served, default="default"), seconds)
+
+
+def _start_logging(log_format: LogFormat) -> None:
+    handler = logging.StreamHandler()
+    if log_format is LogFormat.JSON:
+        names = {"levelname": "level", "name": "logger"}
+        handler.setFormatter(JsonFormatter(["levelname", "name", "message"], rename_fields=names, timestamp=True))
+    logging.basicConfig(
+        level=logging.INFO, format="%(asctime)s %(levelname)s %(name)s: %(message)s", handlers=[handler]
+    )
+    logging.captureWarnings(True)
+    for library in ("kopf", "asyncssh"):
+        logging.getLogger(library).setLevel(logging.WARNING)
+    # apprise logs the URLs that it fails on, and they hold credentials.
+    logging.getLogger("apprise").disabled = True

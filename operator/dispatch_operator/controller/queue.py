@@ -7,12 +7,17 @@ from collections.abc import Awaitable, Callable, Hashable
 from datetime import UTC, datetime
 from typing import Generic, TypeVar
 
+import prometheus_client
+
 from dispatch_operator.controller.loop import backoff
 from dispatch_operator.core.port import BackendError
 
 Key = TypeVar("Key", bound=Hashable)
 
 log = logging.getLogger(__name__)
+
+_SECONDS = prometheus_client.Histogram("dispatch_reconcile_seconds", "How long a pass takes.", ["queue"])
+_ERRORS = prometheus_client.Counter("dispatch_reconcile_errors", "Passes that failed and are repeated.", ["queue"])
 
 
 def now() -> datetime:
@@ -22,12 +27,26 @@ def now() -> datetime:
 
 
 class Queue(Generic[Key]):
-    def __init__(self) -> None:
+    """No pass starts while `allowed` is clear. Wake-ups are kept meanwhile."""
+
+    def __init__(self, name: str, allowed: asyncio.Event) -> None:
+        self.name = name
+        self._allowed = allowed
+        self._resting = asyncio.Event()
+        self._resting.set()
         self._ready: asyncio.Queue[Key] = asyncio.Queue()
         self._due: set[Key] = set()
         self._busy: set[Key] = set()
         self._timers: dict[Key, asyncio.TimerHandle] = {}
         self._failures: Counter[Key] = Counter()
+
+    @property
+    def depth(self) -> int:
+        return len(self._due)
+
+    async def rested(self) -> None:
+        """Returns when no pass is under way."""
+        await self._resting.wait()
 
     def wake(self, key: Key) -> None:
         if key not in self._due:
@@ -44,12 +63,16 @@ class Queue(Generic[Key]):
     async def _work(self, work: Callable[[Key], Awaitable[datetime | None]]) -> None:
         while True:
             key = await self._ready.get()
+            await self._allowed.wait()
+            self._resting.clear()
             self._due.discard(key)
             self._busy.add(key)
             if timer := self._timers.pop(key, None):
                 timer.cancel()
             again = await self._attempt(work, key)
             self._busy.discard(key)
+            if not self._busy:
+                self._resting.set()
             if key in self._due:
                 self._ready.put_nowait(key)
             elif again:
@@ -60,9 +83,11 @@ class Queue(Generic[Key]):
 
     async def _attempt(self, work: Callable[[Key], Awaitable[datetime | None]], key: Key) -> datetime | None:
         try:
-            again = await work(key)
+            with _SECONDS.labels(self.name).time():
+                again = await work(key)
         except Exception as error:  # One bad object never stops the others.
             log.warning("%s will be tried again: %s", key, error, exc_info=not isinstance(error, BackendError))
+            _ERRORS.labels(self.name).inc()
             self._failures[key] += 1
             return now() + backoff(self._failures[key])
         self._failures.pop(key, None)

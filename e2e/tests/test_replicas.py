@@ -1,0 +1,80 @@
+"""Two replicas with a Lease, and what an operator shows of itself."""
+
+import json
+import socket
+
+import pytest
+import requests
+from prometheus_client.parser import text_string_to_metric_families
+
+from harness.jobs import AWAIT_GO, resubmit, sh
+from harness.operator import Operator
+from harness.waiting import until
+
+
+def leads(operator):
+    return until(lambda: "Leading as" in operator.log.read_text(), "it to lead", show=operator.log.read_text)
+
+
+def free_address():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return f"127.0.0.1:{server.getsockname()[1]}"
+
+
+def scrape(address):
+    families = text_string_to_metric_families(requests.get(f"http://{address}/metrics", timeout=30).text)
+    samples = (sample for family in families for sample in family.samples)
+    return {
+        (s.name, *(value for name, value in sorted(s.labels.items()) if name != "namespace")): s.value for s in samples
+    }
+
+
+@pytest.fixture
+def standby(own_space, tmp_path):
+    standby = Operator(own_space.kube, own_space.name, tmp_path / "standby.log")
+    yield standby
+    standby.kill()
+
+
+def test_a_standby_does_nothing_until_the_leader_dies(own_space, standby, operator, proxy):
+    leader, follower, address = standby, operator, free_address()
+    leads(leader.start("--lease-duration", "12s"))
+    follower.start("--lease-duration", "12s", "--listen", address)
+    job = own_space.run(sh(AWAIT_GO))
+    job.reaches("Running")
+    assert (proxy.writes, scrape(address)["dispatch_leader",]) == ([], 0)
+    assert requests.get(f"http://{address}/readyz", timeout=30).ok
+
+    leader.kill()
+    job.go()
+
+    job.ends("none")
+    assert (job.runs(), scrape(address)["dispatch_leader",]) == ([(1_000_000, 0)], 1)
+
+
+def test_a_leader_that_is_told_to_stop_exits_cleanly_and_hands_over_at_once(own_space, standby, operator):
+    leads(operator.start("--lease-duration", "1h"))
+    standby.start("--lease-duration", "12s")
+
+    operator.process.terminate()
+
+    assert operator.process.wait(60) == 0
+    leads(standby)
+    own_space.run(sh("true")).ends("none")
+
+
+def test_metrics_and_json_logs_follow_the_jobs_and_hold_none_of_their_text(own_space, operator):
+    address = free_address()
+    operator.start("--listen", address, "--log-format", "json")
+    job = own_space.run(sh('echo "$TOKEN"; exit 1'), env={"TOKEN": "s3cret"}, rules=[resubmit("non-zero-exit")])
+    job.escalation("failed:non-zero-exit")
+
+    values = scrape(address)
+
+    assert values["dispatch_jobs", "Failed"] == values["dispatch_open_escalations", "failed"] == 1
+    assert values["dispatch_executions_ended_total", "non-zero-exit"] == 2
+    assert values["dispatch_reconcile_seconds_count", "jobs"] > 0
+    assert ("dispatch_queue_depth", "jobs") in values
+    lines = [json.loads(line) for line in operator.log.read_text().splitlines()]
+    assert [line["object"] for line in lines if line.get("escalation") == "failed:non-zero-exit"] == [job.name]
+    assert "s3cret" not in operator.log.read_text()
