@@ -69,11 +69,17 @@ class Rig:
     async def run(self, script, test, **options):
         """Opens a new attempt, and returns the objects that run its ranks once they all pass the test."""
         await self.create(script, **options)
-        return runners(await self.until(lambda found: runners(found) and all(map(test, runners(found))), opening=1))
+
+        def passing(found):
+            ranks = {target.rank for target in runners(found)}
+            return ranks in ({None}, set(range(options.get("nodes", 1)))) and all(map(test, runners(found)))
+
+        return runners(await self.until(passing, opening=1))
 
 
 def runners(found):
-    return list(found.objects)
+    """An object that delegates runs nothing itself: the scheduler makes another for each rank."""
+    return [target for target in found.objects if not target.delegates]
 
 
 def recorded(target):
@@ -107,7 +113,7 @@ class Conformance:
         (gated,) = await rig.create(SUCCEEDS)
         await rig.create(SUCCEEDS, attempt=2)
 
-        await rig.until(lambda found: any(target.end for target in found.objects), opening=2)
+        await rig.until(lambda found: any(target.end for target in runners(found)), opening=2)
 
         (first,) = (target for target in (await rig.find()).objects if target.attempt == 1)
         assert (first.uid, first.gated, first.started_at, first.end) == (gated.uid, True, None, None)
@@ -140,7 +146,7 @@ class Conformance:
                 await effect(rig.job, target)
 
         found = await rig.until(lambda found: all(map(ended, found.objects)))
-        assert all(target.end.cause != "none" for target in found.objects)
+        assert all(target.end.cause != "none" for target in runners(found))
         for target in running * 2:
             await rig.backend.release(rig.job, target)
         await rig.until(lambda _: not rig.backend.retaining(rig.job.key))

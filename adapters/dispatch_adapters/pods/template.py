@@ -36,6 +36,8 @@ class Seat:
     """Further fields that are ours."""
     prelude: tuple[str, ...] = ()
     """Shell lines to run before the job's own."""
+    checkpoints: str | None = None
+    """Where the job itself mounts the checkpoint volume, if it must not be mounted a second time."""
 
 
 def template(request: Request, seat: Seat, conflicts: list[str] | None = None) -> Document:
@@ -95,7 +97,7 @@ def _ours(request: Request, seat: Seat) -> Document:
     metadata = {"labels": attempt_labels(request), "annotations": {JOB_NAME: request.job.name}}
     made: Document = {"metadata": metadata, "spec": _without_unset(pod_spec)}
     if spec.checkpoint:
-        _mount_checkpoints(made, spec.checkpoint)
+        _mount_checkpoints(made, spec.checkpoint, seat)
     if spec.report:
         # With the other policy, the end of a failed rank's log would pass for its report.
         made["spec"]["containers"][0] |= {"terminationMessagePath": REPORT_FILE, "terminationMessagePolicy": "File"}
@@ -104,7 +106,7 @@ def _ours(request: Request, seat: Seat) -> Document:
 
 
 def _environment(request: Request, seat: Seat) -> dict[str, str]:
-    env = identity.environment(request, rank=seat.rank, leader=seat.leader, checkpoints=CHECKPOINTS)
+    env = identity.environment(request, rank=seat.rank, leader=seat.leader, checkpoints=seat.checkpoints or CHECKPOINTS)
     if request.spec.checkpoint:
         env["DISPATCH_HELPERS"] = HELPERS
     if request.spec.report:
@@ -130,7 +132,7 @@ def _resources(resources: Resources) -> Document:
     return _without_unset({"requests": _without_unset({"cpu": resources.cpu}) | limits, "limits": limits})
 
 
-def _mount_checkpoints(made: Document, checkpoint: Checkpoint) -> None:
+def _mount_checkpoints(made: Document, checkpoint: Checkpoint, seat: Seat) -> None:
     # As annotations, the helpers need no second object and no change to the image.
     keys = {file: f"{names.GROUP}/{file}" for file in helper_files()}
     made["metadata"]["annotations"] |= {keys[file]: text for file, text in helper_files().items()}
@@ -139,7 +141,7 @@ def _mount_checkpoints(made: Document, checkpoint: Checkpoint) -> None:
     if checkpoint.claim_name:
         volumes.append({"name": "dispatch-checkpoints", "persistentVolumeClaim": {"claimName": checkpoint.claim_name}})
     made["spec"]["volumes"] = volumes
-    made["spec"]["containers"][0]["volumeMounts"] = [
-        {"name": "dispatch-helpers", "mountPath": HELPERS, "readOnly": True},
-        {"name": checkpoint.volume or "dispatch-checkpoints", "mountPath": CHECKPOINTS},
-    ]
+    mounts: list[Document] = [{"name": "dispatch-helpers", "mountPath": HELPERS, "readOnly": True}]
+    if seat.checkpoints is None:
+        mounts.append({"name": checkpoint.volume or "dispatch-checkpoints", "mountPath": CHECKPOINTS})
+    made["spec"]["containers"][0]["volumeMounts"] = mounts

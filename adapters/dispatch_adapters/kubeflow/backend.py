@@ -1,0 +1,137 @@
+"""Creates a job's TrainJob or PyTorchJob, and follows the pods that Kubeflow makes for it."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+from dispatch_adapters.kubeflow import opening, pytorchjob, trainjob
+from dispatch_adapters.kubeflow.complaints import Complaints
+from dispatch_adapters.kubeflow.kinds import KINDS, TRAIN_JOB, parent_name
+from dispatch_adapters.kubeflow.parent import kind_of
+from dispatch_adapters.kubeflow.parents import Parents
+from dispatch_adapters.kubeflow.runtime import find_runtime, runtime_name
+from dispatch_adapters.kubeflow.signals import Family, Rank, place_of_parent, place_of_pod
+from dispatch_adapters.pods import kueue
+from dispatch_adapters.pods.control import PodControl
+from dispatch_adapters.pods.reader import FOREIGN, Naming, PodReader
+from dispatch_adapters.pods.watches import POD_WATCH
+from dispatch_adapters.pods.workloads import Workloads
+from dispatch_operator.api.names import GATE
+from dispatch_operator.backends import Wake
+from dispatch_operator.core.identity import fingerprint
+from dispatch_operator.core.port import BackendError, Found, JobKey, JobRef, Object, Recorded, Reply, Request, Search
+from dispatch_operator.kube.api import ApiError
+from dispatch_operator.kube.cluster import Cluster
+from dispatch_operator.kube.handle import Handle
+from dispatch_operator.kube.refusals import reply_to
+from dispatch_operator.kube.resources import Document
+
+
+class KubeflowBackend:
+    def __init__(self, cluster: Cluster, wake: Wake) -> None:
+        self._cluster = cluster
+        self._parents = Parents(cluster, wake)
+        self._pods = PodReader(cluster, wake, Naming(place_of_pod, _recorded_name))
+        self._workloads = Workloads(cluster, wake, [cluster.cache(kind.watch) for kind in KINDS.values()])
+        self._complaints = Complaints(cluster.api, wake)
+
+    async def probe(self) -> None:
+        for kind in KINDS.values():
+            served = await self._cluster.api.get(f"/apis/{kind.api_version}") or {}
+            if any(resource["kind"] == kind.name for resource in served.get("resources", ())):
+                return
+        raise BackendError("Kubeflow is not installed: the cluster has neither TrainJob nor PyTorchJob")
+
+    async def create(self, request: Request) -> Reply:
+        kind, job = kind_of(request.spec), request.job
+        body = self._train_job(request) if kind is TRAIN_JOB else pytorchjob.manifest(request)
+        if isinstance(body, Reply):
+            return body
+        try:
+            path = kind.watch.resource.path(job.namespace)
+            parent = await self._cluster.api.call("POST", path, body, fieldValidation="Strict")
+        except ApiError as error:
+            return reply_to(error)
+        self._cluster.cache(kind.watch).put(parent)
+        return Reply("created", objects=[Family(kind, parent).as_object(place_of_parent(job, parent))])
+
+    async def find(self, job: JobRef, search: Search) -> Found:
+        # Effects are read before their causes, so that none is seen without its cause.
+        parents, gone = await self._parents.find(job, search)
+        pods, gone_pods = await self._pods.find(job, search)
+        if search.fresh:
+            await self._workloads.refresh(job.namespace, [parent for (_, parent), _ in parents])
+        attempts: defaultdict[object, list[Rank]] = defaultdict(list)
+        for pod, rank in pods:
+            attempts[rank.submission, rank.attempt].append((pod, rank))
+        recorded = {(entry.submission, entry.attempt) for entry in search.recorded if entry.rank is not None}
+        objects: list[Object] = []
+        for (kind, parent), place in parents:
+            own = attempts.pop(place[:2], []) if place != FOREIGN else []
+            family = Family(kind, parent, self._workloads.of(parent), own, place[:2] in recorded)
+            objects += [await self._with_complaint(family, family.as_object(place)), *family.ranks()]
+        return Found([*objects, *(rank for rest in attempts.values() for _, rank in rest)], [*gone, *gone_pods])
+
+    async def open(self, job: JobRef, target: Object) -> None:
+        if target.rank is not None:
+            await self._open_rank(job, target, target.rank)
+        elif (family := await self._family(job, target)) and kueue.holders(family.parent) == [GATE]:
+            await Handle(self._cluster, family.kind.watch, target).edit(opening.parent_edits(family))
+
+    async def stop(self, job: JobRef, target: Object) -> None:
+        if target.rank is not None:
+            await PodControl(self._cluster, target).stop()
+        # Suspending would not do: Kueue undoes it. A deletion also frees the quota, even past a dead node.
+        elif (family := await self._family(job, target)) and not family.winding_up:
+            await Handle(self._cluster, family.kind.watch, target).delete()
+
+    async def release(self, job: JobRef, target: Object) -> None:
+        if target.rank is not None:
+            await PodControl(self._cluster, target).release()
+
+    async def output(self, job: JobRef, target: Object) -> str:
+        """A parent's is that of its rank 0."""
+        ranks = [target] if target.rank is not None else [r for _, r in self._ranks(job, target) if r.rank == 0]
+        started = next((rank for rank in ranks if rank.started_at or rank is target), None)
+        return await PodControl(self._cluster, started).output() if started else ""
+
+    def retaining(self, key: JobKey) -> Sequence[JobRef]:
+        return self._pods.retaining(key)
+
+    def _train_job(self, request: Request) -> Document | Reply:
+        """The runtime may have changed since the plan."""
+        name = runtime_name(request.spec)
+        if (runtime := find_runtime(self._cluster, request.job.namespace, name)) is None:
+            return Reply("temporary", f"the training runtime {name} no longer exists")
+        if obstacle := next(runtime.obstacles(request.spec), None):
+            return Reply("fatal", f"since the job was planned, {runtime} {obstacle}")
+        if obstacle := next(trainjob.obstacles(request.spec, request.resolved, runtime), None):
+            return Reply("fatal", f"{runtime} has changed since the job was planned: {obstacle}")
+        if not request.weakened and (rerun := next(runtime.reruns(), None)):
+            return Reply("fatal", f"since the job was planned, {runtime} {rerun}")
+        return trainjob.manifest(request, runtime)
+
+    async def _open_rank(self, job: JobRef, target: Object, rank: int) -> None:
+        parent = await self._parents.get(job.namespace, parent_name(job, target.submission or 0, target.attempt or 0))
+        # With no parent, the pod is about to be collected.
+        if parent and (pod := await self._cluster.api.get(Handle(self._cluster, POD_WATCH, target).path)):
+            await PodControl(self._cluster, target).open(opening.pod_edits(pod, rank, parent[1]))
+
+    async def _family(self, job: JobRef, target: Object) -> Family | None:
+        found = await self._parents.get(job.namespace, target.name.partition("/")[2], fingerprint(target.uid))
+        return Family(*found, self._workloads.of(found[1]), self._ranks(job, target)) if found else None
+
+    def _ranks(self, job: JobRef, parent: Object) -> list[Rank]:
+        attempt = parent.submission, parent.attempt
+        return [(pod, rank) for pod, rank in self._pods.cached(job) if (rank.submission, rank.attempt) == attempt]
+
+    async def _with_complaint(self, family: Family, found: Object) -> Object:
+        if not (found.placed_at and family.lacks_pods) or found.submission is None:
+            return found
+        complaint = await self._complaints.latest(family, found.placed_at)
+        return replace(found, waiting=f"{found.waiting}: {complaint}") if complaint else found
+
+
+def _recorded_name(_job: JobRef, entry: Recorded) -> str | None:
+    """A TrainJob's pods have random names."""
+    return entry.name and entry.name.partition("/")[2]

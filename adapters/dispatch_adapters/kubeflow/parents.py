@@ -1,0 +1,60 @@
+"""Finds a job's TrainJobs and PyTorchJobs."""
+
+from dispatch_adapters.kubeflow.kinds import KINDS, Kind, parent_name
+from dispatch_adapters.kubeflow.signals import place_of_parent
+from dispatch_adapters.pods.reader import Absences, Place, of_a_namesake
+from dispatch_adapters.pods.watches import job_key
+from dispatch_operator.api.names import JOB_LABEL
+from dispatch_operator.backends import Wake
+from dispatch_operator.core.identity import fingerprint
+from dispatch_operator.core.port import JobRef, Recorded, Search
+from dispatch_operator.kube.cluster import Cluster
+from dispatch_operator.kube.resources import Document
+
+Parent = tuple[Kind, Document]
+
+
+class Parents:
+    def __init__(self, cluster: Cluster, wake: Wake) -> None:
+        self._cluster = cluster
+        self._wake = wake
+        self._absences = Absences()
+        for kind in KINDS.values():
+            cluster.cache(kind.watch).listen(self._changed)
+
+    async def find(self, job: JobRef, search: Search) -> tuple[list[tuple[Parent, Place]], list[Recorded]]:
+        """Each parent with its place, and the recorded ones that are gone."""
+        shown: dict[str, tuple[Parent, Place]] = {}
+        for kind in KINDS.values():
+            cache = self._cluster.cache(kind.watch)
+            if search.fresh and not cache.lack:
+                selector = f"{JOB_LABEL}={job.key[1]}"
+                await self._cluster.refresh(kind.watch, job.namespace, selector, cache.where("job", job.key))
+            for parent in cache.where("job", job.key):
+                if not of_a_namesake(job, parent):
+                    shown[parent["metadata"]["uid"]] = (kind, parent), place_of_parent(job, parent)
+        gone = []
+        for entry in (entry for entry in search.recorded if entry.rank is None):
+            name = parent_name(job, entry.submission, entry.attempt)
+            # The recorded UID proves it ours, whatever has become of its labels.
+            if not self._absences.known(job, entry) and (one := await self.get(job.namespace, name, entry.fingerprint)):
+                shown[one[1]["metadata"]["uid"]] = one, (entry.submission, entry.attempt, None)
+            else:
+                self._absences.note(job, entry)
+                gone.append(entry)
+        return list(shown.values()), gone
+
+    async def get(self, namespace: str, name: str, mark: str | None = None) -> Parent | None:
+        """The parent of this name and, if one is given, this fingerprint. Only the server can say there is none."""
+        for ask in (False, True):
+            for kind in KINDS.values():
+                parent = self._cluster.cache(kind.watch).get(namespace, name)
+                if ask:
+                    parent = await self._cluster.api.get(kind.watch.resource.path(namespace, name))
+                if parent and mark in (None, fingerprint(parent["metadata"]["uid"])):
+                    return kind, parent
+        return None
+
+    def _changed(self, old: Document | None, new: Document | None) -> None:
+        for parent in filter(None, (old, new)):
+            self._wake(job_key(parent))

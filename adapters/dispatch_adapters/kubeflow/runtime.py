@@ -1,0 +1,115 @@
+"""Reads a training runtime: whether a job can run on it at all, and whether it would run a rank again."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from dispatch_adapters.kubeflow.kinds import RUNTIME_WATCHES, TRAIN_JOB
+from dispatch_adapters.pods.template import REPORT_FILE
+from dispatch_operator.api.job import JobSpec
+from dispatch_operator.kube.cache import name_of
+from dispatch_operator.kube.cluster import Cluster
+from dispatch_operator.kube.resources import Document
+
+OUR_RUNTIME = "dispatch-torch"
+STEP = "node"
+"""The replicated job that runs the ranks."""
+
+_STEP_LABEL = "trainer.kubeflow.org/trainjob-ancestor-step"
+_STOCK_BACKOFF_LIMIT = 6
+
+
+def runtime_name(spec: JobSpec) -> str:
+    return (spec.kubeflow and spec.kubeflow.runtime) or OUR_RUNTIME
+
+
+def find_runtime(cluster: Cluster, namespace: str | None, name: str) -> "Runtime | None":
+    for kind, watch in RUNTIME_WATCHES.items():
+        if document := cluster.cache(watch).get((watch.resource.namespaced and namespace) or "", name):
+            return Runtime(kind, name, document.get("spec", {}))
+    return None
+
+
+def runtime_names(cluster: Cluster, namespace: str | None) -> list[str]:
+    every = (name_of(runtime) for watch in RUNTIME_WATCHES.values() for runtime in cluster.cache(watch).all())
+    return sorted(name for scope, name in every if scope in ("", namespace))
+
+
+def _dig(document: Document, *keys: str) -> Document:
+    for key in keys:
+        document = document.get(key) or {}
+    return document
+
+
+@dataclass(frozen=True)
+class Runtime:
+    kind: str
+    name: str
+    spec: Document
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.name}"
+
+    @property
+    def sets_up_torchrun(self) -> bool:
+        return "torch" in _dig(self.spec, "mlPolicy")
+
+    def obstacles(self, spec: JobSpec) -> Iterator[str]:
+        """Each goes on from the runtime's name. Only the first is taken, so a check may rely on those before it."""
+        if "mlPolicy" not in self.spec:
+            yield "has no mlPolicy, so Kubeflow would ignore spec.nodes and spec.resources"
+        for launcher in sorted(self.spec["mlPolicy"].keys() & {"mpi", "flux"}):
+            yield f"starts its ranks through {launcher}, not one in each pod"
+        if (steps := [step["name"] for step in self._steps]) != [STEP]:
+            yield f"has the replicated jobs [{', '.join(steps)}], where a job needs exactly one, named {STEP}"
+        if _dig(self._steps[0], "template", "metadata", "labels").get(_STEP_LABEL) != "trainer":
+            yield f"lacks the label {_STEP_LABEL}: trainer on its job"
+        if not self._main:
+            yield f"has no container named {TRAIN_JOB.main}"
+        if self._main.get("args"):
+            yield "has args, which would be added to the command"
+        if self._job.get("completionMode", "Indexed") != "Indexed":
+            yield "is not Indexed, so its pods have no rank"
+        network = _dig(self._set, "network")
+        if spec.nodes > 1 and (network.get("subdomain") or network.get("enableDNSHostnames") is False):
+            yield "changes the pods' host names, so the ranks could not find their leader"
+        message = (
+            self._main.get("terminationMessagePath", REPORT_FILE),
+            self._main.get("terminationMessagePolicy", "File"),
+        )
+        if spec.report and message != (REPORT_FILE, "File"):
+            yield "changes the termination message, which carries the report"
+
+    def reruns(self) -> Iterator[str]:
+        """The settings by which a failed rank comes back under its old identity."""
+        # JobSet's default, not the pod's.
+        if (policy := self._pod.get("restartPolicy", "OnFailure")) != "Never":
+            yield f"restarts a failed rank in its pod (restartPolicy: {policy})"
+        if self._main.get("restartPolicy", "Never") != "Never" or self._main.get("restartPolicyRules"):
+            yield f"restarts the container {TRAIN_JOB.main} by a policy of its own"
+        only_the_gate = "which only our gate keeps from running"
+        field = "backoffLimitPerIndex" if "backoffLimitPerIndex" in self._job else "backoffLimit"
+        if limit := self._job.get(field, _STOCK_BACKOFF_LIMIT):
+            yield f"replaces a failed rank's pod ({field}: {limit}), {only_the_gate}"
+        if restarts := _dig(self._set, "failurePolicy").get("maxRestarts"):
+            yield f"replaces all pods after a failure (maxRestarts: {restarts}), {only_the_gate}"
+
+    @property
+    def _set(self) -> Document:
+        return _dig(self.spec, "template", "spec")
+
+    @property
+    def _steps(self) -> list[Any]:
+        return list(self._set.get("replicatedJobs", ()))
+
+    @property
+    def _job(self) -> Document:
+        return _dig(self._steps[0], "template", "spec")
+
+    @property
+    def _pod(self) -> Document:
+        return _dig(self._job, "template", "spec")
+
+    @property
+    def _main(self) -> Document:
+        return next((c for c in self._pod.get("containers", ()) if c["name"] == TRAIN_JOB.main), {})

@@ -1,0 +1,163 @@
+"""Reads a TrainJob or PyTorchJob together with its pods. Causes come from the pods, and from Kueue's Workload."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+from functools import cached_property
+
+from dispatch_adapters.kubeflow.kinds import KINDS, OPENED_AT, RANKS, TRAIN_JOB, Kind, parent_name
+from dispatch_adapters.pods import kueue
+from dispatch_adapters.pods.admission import Admission, in_queue
+from dispatch_adapters.pods.reader import FOREIGN, Place, labelled_attempt
+from dispatch_adapters.pods.signals import condition_of, merely_deleted, time_of, words_of
+from dispatch_operator.api.names import GATE, RANK_LABEL
+from dispatch_operator.core.port import End, JobRef, Object
+from dispatch_operator.kube.resources import Document
+
+Rank = tuple[Document, Object]
+"""A pod, and what it says."""
+
+_SECOND = timedelta(seconds=1)
+
+
+def place_of_parent(job: JobRef, parent: Document) -> Place:
+    attempt = labelled_attempt(job, parent)
+    return (*attempt, None) if attempt and parent["metadata"]["name"] == parent_name(job, *attempt) else FOREIGN
+
+
+def place_of_pod(job: JobRef, pod: Document) -> Place:
+    """Its labels, its name and its controller, if it still has one, must all prove it the job's own."""
+    if attempt := labelled_attempt(job, pod):
+        metadata, parent = pod["metadata"], parent_name(job, *attempt)
+        makers = {owner["name"] for owner in metadata.get("ownerReferences", ()) if owner.get("controller")}
+        for kind in KINDS.values():
+            rank = metadata["labels"].get(kind.rank_label, "")
+            if rank.isdecimal() and metadata["name"].startswith(f"{parent}-") and makers <= {parent + kind.pod_maker}:
+                return *attempt, int(rank)
+    return FOREIGN
+
+
+@dataclass(frozen=True)
+class Family:
+    """One attempt: the parent, its Workload and its pods."""
+
+    kind: Kind
+    parent: Document
+    workload: Document | None = None
+    pods: Sequence[Rank] = ()
+    recorded: bool = False
+    """Whether the record names its ranks."""
+
+    def as_object(self, place: Place) -> Object:
+        metadata = self.parent["metadata"]
+        found = Object(
+            name=f"{metadata['namespace']}/{metadata['name']}",
+            uid=metadata["uid"],
+            submission=place[0],
+            attempt=place[1],
+            delegates=True,
+            gated=GATE in kueue.holders(self.parent),
+            held_by=", ".join(kueue.other_holders(self.parent)) or None,
+            started_at=min((rank.started_at for _, rank in self._opened if rank.started_at), default=None),
+            end=self._end(),
+            alive=not self._finished,
+            stopping="deletionTimestamp" in metadata,
+        )
+        if self._has_ranks or found.end:
+            return found
+        opened_at = time_of(metadata.get("annotations", {}).get(OPENED_AT))
+        if self.queued:
+            found = in_queue(found, self.workload, opened_at)
+            if not (self.workload and Admission(self.workload).admitted_at):
+                return found
+            opened_at = opened_at and max(opened_at, found.placed_at or opened_at)
+        waiting = f"Kubeflow has made {len(self.pods)} of its {self._size} pods"
+        return replace(found, placed_at=opened_at, waiting=waiting if opened_at else None)
+
+    def ranks(self) -> list[Object]:
+        """A pod that Kubeflow deleted does not say why, so that is worked out here."""
+        failures = [rank.end for _, rank in self.pods if rank.end and rank.end.cause not in ("none", "unknown")]
+        first_failure = min((end.at for end in failures if end.at), default=None)
+        return [self._explained(rank, first_failure) for _, rank in self.pods]
+
+    @property
+    def queued(self) -> bool:
+        """Whether it is for Kueue to start it. A Kueue that takes every job needs no label."""
+        return self.workload is not None or kueue.QUEUE_LABEL in self.parent["metadata"].get("labels", {})
+
+    @property
+    def lacks_pods(self) -> bool:
+        return not self._has_ranks and len(self.pods) < self._size
+
+    @property
+    def winding_up(self) -> bool:
+        """Whether it is about to finish by itself, which unlike a deletion keeps the pods that have ended."""
+        ranks = [rank for _, rank in self._opened]
+        if self._eviction or len(ranks) < len(self.pods) or any(rank.unreachable_since for rank in ranks):
+            return False
+        kept = [(pod, rank.end) for pod, rank in self.pods if rank.end and "deletionTimestamp" not in pod["metadata"]]
+        # Kubeflow goes by the exit code, even where a kill for memory has made the cause another.
+        failed = any(end.exit_code or pod["status"].get("phase") == "Failed" for pod, end in kept)
+        return failed or len(kept) == self._size
+
+    def _explained(self, rank: Object, first_failure: datetime | None) -> Object:
+        if rank.end is None or not merely_deleted(rank):
+            return rank
+        if eviction := self._eviction:
+            return replace(rank, end=replace(eviction, at=rank.end.at or eviction.at, exit_code=rank.end.exit_code))
+        # A Job deletes the peers of a failed pod, often within the second. That must not pass for the first loss.
+        if self.kind is TRAIN_JOB and first_failure and rank.end.at and abs(first_failure - rank.end.at) <= _SECOND:
+            return replace(rank, end=replace(rank.end, at=first_failure + _SECOND))
+        return rank
+
+    def _end(self) -> End | None:
+        """Once it has ranks, their ends say more than its own failure, which only follows from them."""
+        if eviction := self._eviction:
+            # With no time it comes last, after a rank that can say the same and has output.
+            return replace(eviction, at=None) if any(merely_deleted(rank) for _, rank in self._opened) else eviction
+        if self._has_ranks:
+            return End("none", self._finished_at) if self._holds(self.kind.success) else None
+        if self._finished:
+            words = words_of(self._finished)
+            return End("launch-failed", self._finished_at, f"it ended before its pods were opened: {words}")
+        deleted_at = time_of(self.parent["metadata"].get("deletionTimestamp"))
+        return End("unknown", deleted_at, f"the {self.kind.name} was deleted") if deleted_at else None
+
+    @cached_property
+    def _eviction(self) -> End | None:
+        """One from before it had ranks is no loss: it only went back into the queue."""
+        if self.workload is None or not self._has_ranks:
+            return None
+        ranks = [rank for _, rank in self._opened]
+        undisturbed = len(ranks) == self._size and not any(map(merely_deleted, ranks))
+        if undisturbed and condition_of(self.workload, "Evicted").get("status") != "True":
+            return None
+        births = (time_of(pod["metadata"]["creationTimestamp"]) for pod, _ in self._opened)
+        since = min(filter(None, births), default=None)
+        return Admission(self.workload).eviction_since(since, all_placed=all(rank.nodes for rank in ranks))
+
+    @cached_property
+    def _opened(self) -> list[Rank]:
+        # We add the label as we open a pod.
+        return [(pod, rank) for pod, rank in self.pods if RANK_LABEL in pod["metadata"].get("labels", {})]
+
+    @property
+    def _has_ranks(self) -> bool:
+        return self.recorded or bool(self._opened)
+
+    @property
+    def _size(self) -> int:
+        ranks = self.parent["metadata"].get("annotations", {}).get(RANKS, "")
+        return int(ranks) if ranks.isdecimal() else 1
+
+    @property
+    def _finished(self) -> Document:
+        return self._holds("Failed") or self._holds(self.kind.success)
+
+    @property
+    def _finished_at(self) -> datetime | None:
+        return time_of(self._finished.get("lastTransitionTime"))
+
+    def _holds(self, kind: str) -> Document:
+        condition = condition_of(self.parent, kind)
+        return condition if condition.get("status") == "True" else {}

@@ -1,0 +1,112 @@
+"""A job as a TrainJob, and what a TrainJob cannot say. Its pods come from a runtime, which it may only patch."""
+
+import shlex
+from collections import Counter
+from collections.abc import Iterator
+
+from dispatch_adapters.kubeflow import parent
+from dispatch_adapters.kubeflow.kinds import TRAIN_JOB
+from dispatch_adapters.kubeflow.runtime import STEP, Runtime
+from dispatch_adapters.pods.signals import MAIN
+from dispatch_adapters.pods.template import Seat
+from dispatch_adapters.pods.watches import only
+from dispatch_operator.api.job import JobSpec
+from dispatch_operator.api.names import GROUP
+from dispatch_operator.api.plan import Resolved
+from dispatch_operator.core import identity
+from dispatch_operator.core.port import JobRef, Request
+from dispatch_operator.kube.resources import Document
+
+_POD_FIELDS = (
+    "affinity",
+    "imagePullSecrets",
+    "nodeSelector",
+    "schedulingGates",
+    "securityContext",
+    "serviceAccountName",
+    "terminationGracePeriodSeconds",
+    "tolerations",
+    "volumes",
+)
+_MAIN_FIELDS = ("name", "command", "env", "image", "resources", "securityContext", "volumeMounts", "workingDir")
+_RESERVED = ("PET_MASTER_ADDR", "PET_MASTER_PORT", "PET_NNODES", "PET_NODE_RANK", parent.PROCESSES)
+_MOST_ENTRIES = 128
+_OTHER_KIND = "or set spec.kubeflow.kind: PyTorchJob"
+
+
+def manifest(request: Request, runtime: Runtime) -> Document:
+    made, pod = _split(request, torchrun=runtime.sets_up_torchrun)
+    spec = pod["spec"]
+    main = spec["containers"][0]
+    trainer = only(main, "image", "command", "env") | {"numNodes": request.spec.nodes}
+    if main.get("resources"):
+        trainer["resourcesPerNode"] = main["resources"]
+    if runtime.sets_up_torchrun:
+        trainer["numProcPerNode"] = int(parent.processes(request))
+        trainer["env"] = [entry for entry in main["env"] if entry["name"] != parent.PROCESSES]
+    containers = [only(main, "name", "securityContext", "volumeMounts")]
+    patch = {"metadata": pod["metadata"], "spec": only(spec, *_POD_FIELDS) | {"containers": containers}}
+    step = {"name": STEP, "template": {"spec": {"template": patch}}}
+    patches = [
+        {"manager": f"{GROUP}/operator", "trainingRuntimeSpec": {"template": {"spec": {"replicatedJobs": [step]}}}}
+    ]
+    reference = {"kind": runtime.kind, "name": runtime.name}
+    return made | {"spec": {"suspend": True, "runtimeRef": reference, "trainer": trainer, "runtimePatches": patches}}
+
+
+def obstacles(spec: JobSpec, resolved: Resolved, runtime: Runtime | None) -> Iterator[str]:
+    """`runtime` is None where it cannot be read, and then what depends on it passes."""
+    if spec.priority and not resolved.queue:
+        yield f"spec.priority: a TrainJob has a priority only in a queue; set spec.queue, {_OTHER_KIND}"
+    yield from _beyond_a_patch(spec.pod or {})
+    torchrun = runtime is None or runtime.sets_up_torchrun
+    for name, field in parent.variables_given(spec).items():
+        if torchrun and name == parent.PROCESSES:
+            count = spec.env.get(name, "")
+            if not (count.isascii() and count.isdecimal() and int(count)):
+                yield f"{field}: a TrainJob takes only a whole number from 1 up, in spec.env; write one there"
+        elif torchrun and name in _RESERVED:
+            yield f"{field}: Kubeflow sets it on a TrainJob; remove it"
+    sample = Request(JobRef("namespace", "job", "uid"), spec, resolved, submission=1, attempt=1, epoch=1)
+    main = _split(sample, torchrun=torchrun)[1]["spec"]["containers"][0]
+    for volume, mounts in Counter(mount["name"] for mount in main.get("volumeMounts", ())).items():
+        if mounts > 1:
+            limit = f"a TrainJob can mount {volume} only once, and with any checkpoint this makes {mounts}"
+            yield f"spec.pod.spec.containers[{MAIN}].volumeMounts: {limit}; mount it whole, {_OTHER_KIND}"
+    for field in ("command", "env"):
+        if (entries := len(main[field])) > _MOST_ENTRIES:
+            limit = f"a TrainJob takes {_MOST_ENTRIES} entries, and with the operator's own this has {entries}"
+            yield f"spec.{field}: {limit}; use fewer, {_OTHER_KIND}"
+
+
+def _split(request: Request, *, torchrun: bool) -> tuple[Document, Document]:
+    name, spec = parent.name_of(request), request.spec
+    leader = f"{name}-{STEP}-0-0.{name}.{request.job.namespace}.svc" if spec.nodes > 1 else "localhost"
+    defaults = {} if torchrun else identity.torchrun_environment(request, rank=parent.OWN_RANK, leader=leader)
+    folder = spec.working_dir or parent.given_main(spec).get("workingDir")
+    # A patch has no workingDir. A container runtime would make the folder too.
+    prelude = [f"{verb} -- {shlex.quote(folder)}" for verb in ("mkdir -p", "cd")] if folder else []
+    seat = Seat(parent.OWN_RANK, leader, defaults, prelude=tuple(prelude), checkpoints=_own_checkpoint_mount(spec))
+    return parent.split(request, TRAIN_JOB, seat)
+
+
+def _own_checkpoint_mount(spec: JobSpec) -> str | None:
+    """A patch can mount a volume only once, so where the job mounts all of this one, that mount serves."""
+    for mount in parent.given_main(spec).get("volumeMounts", ()):
+        whole = not any(mount.get(key) for key in ("subPath", "subPathExpr", "readOnly"))
+        if whole and spec.checkpoint and mount["name"] == spec.checkpoint.volume:
+            return str(mount["mountPath"]).rstrip("/")
+    return None
+
+
+def _beyond_a_patch(template: Document) -> Iterator[str]:
+    fix = f"a TrainJob cannot set it; put it in a runtime of your own, {_OTHER_KIND}"
+    if "finalizers" in template.get("metadata", {}):
+        yield f"spec.pod.metadata.finalizers: {fix}"
+    spec = template.get("spec", {})
+    yield from (f"spec.pod.spec.{key}: {fix}" for key in spec if key not in (*_POD_FIELDS, "containers"))
+    for container in spec.get("containers", ()):
+        path = f"spec.pod.spec.containers[{container['name']}]"
+        if container["name"] != MAIN:
+            yield f"{path}: a TrainJob cannot add a container; put it in a runtime of your own, {_OTHER_KIND}"
+        yield from (f"{path}.{key}: {fix}" for key in container if key not in _MAIN_FIELDS)

@@ -1,0 +1,95 @@
+"""How a parent and its pods are read in the orders of events that are hard to stage on a cluster."""
+
+import pytest
+
+from dispatch_adapters.kubeflow.kinds import PYTORCH_JOB, RANKS, TRAIN_JOB, parent_name
+from dispatch_adapters.kubeflow.signals import Family, place_of_pod
+from dispatch_adapters.pods.reader import FOREIGN
+from dispatch_adapters.pods.signals import PodSignals
+from dispatch_operator.api import names
+from dispatch_operator.core.port import JobRef
+
+JOB = JobRef("ns", "job", "job-uid")
+PARENT = parent_name(JOB, 1, 1)
+
+
+def at(second):
+    return f"2030-01-01T00:00:{second:02}Z"
+
+
+def rank(number, *, exit_code=None, deleted=None, opened=True, ready="True"):
+    labels = {names.RANK_LABEL: str(number)} if opened else {}
+    metadata = {"namespace": "ns", "name": f"pod-{number}", "uid": f"u{number}", "creationTimestamp": at(5)}
+    if deleted:
+        metadata |= {"deletionTimestamp": at(deleted + 30), "deletionGracePeriodSeconds": 30}
+    ended = {"terminated": {"exitCode": exit_code, "startedAt": at(6), "finishedAt": at(20)}}
+    main = {"name": "main", "state": {"running": {"startedAt": at(6)}} if exit_code is None else ended}
+    pod = {
+        "metadata": metadata | {"labels": labels},
+        "spec": {"nodeName": "n"},
+        "status": {"containerStatuses": [main]},
+    }
+    conditions = [{"type": "Ready", "status": ready, "lastTransitionTime": at(10)}]
+    node = {"metadata": {"creationTimestamp": at(0)}, "status": {"conditions": conditions}}
+    return pod, PodSignals(pod, node).as_object(1, 1, number)
+
+
+def family(*pods, kind=TRAIN_JOB, failed=False, evicted=False):
+    failure = {"type": "Failed", "status": "True", "message": "no such runtime", "lastTransitionTime": at(21)}
+    metadata = {"namespace": "ns", "name": PARENT, "uid": "p", "annotations": {RANKS: "2"}}
+    eviction = {"type": "Evicted", "status": "True", "reason": "Preempted", "lastTransitionTime": at(19)}
+    workload = {"metadata": {"name": "w"}, "spec": {}, "status": {"conditions": [eviction]}} if evicted else None
+    return Family(kind, {"metadata": metadata, "status": {"conditions": [failure] * failed}}, workload, pods)
+
+
+@pytest.mark.parametrize(("kind", "later"), [(TRAIN_JOB, True), (PYTORCH_JOB, False)])
+def test_only_a_trainjob_deletes_the_peers_of_a_failed_rank_so_only_there_a_tie_goes_to_the_failure(kind, later):
+    peer, failed = family(rank(0, deleted=20), rank(1, exit_code=3), kind=kind).ranks()
+
+    assert (peer.end.at > failed.end.at) is later
+
+
+def test_a_parents_failure_is_a_loss_only_before_it_has_ranks():
+    early, late = (family(*pods, failed=True).as_object((1, 1, None)) for pods in ([], [rank(0, exit_code=0), rank(1)]))
+
+    assert (early.end.cause, "no such runtime" in early.end.detail) == ("launch-failed", True)
+    assert (late.end, late.alive) == (None, False)
+
+
+def test_an_eviction_before_any_rank_was_opened_is_only_a_wait():
+    assert family(rank(0, opened=False, deleted=20), evicted=True).as_object((1, 1, None)).end is None
+    assert family(rank(0), rank(1), evicted=True).as_object((1, 1, None)).end.cause == "preempted"
+
+
+@pytest.mark.parametrize(
+    ("pods", "by_itself"),
+    [
+        ([rank(0, exit_code=0), rank(1, exit_code=0)], True),
+        ([rank(0, exit_code=1), rank(1)], True),
+        ([rank(0, exit_code=0), rank(1)], False),
+        ([rank(0, exit_code=1), rank(1, ready="Unknown")], False),
+        ([rank(0, exit_code=1), rank(1), rank(0, opened=False)], False),
+    ],
+)
+def test_a_parent_is_left_to_finish_only_if_it_will(pods, by_itself):
+    assert family(*pods).winding_up is by_itself
+
+
+@pytest.mark.parametrize(
+    ("name", "maker", "place"),
+    [
+        (f"{PARENT}-node-0-1-abcde", f"{PARENT}-node-0", (1, 1, 1)),
+        (f"{PARENT}-node-0-1-abcde", "someone-elses-job", FOREIGN),
+        ("a-copy", f"{PARENT}-node-0", FOREIGN),
+    ],
+)
+def test_labels_alone_do_not_make_a_pod_ours(name, maker, place):
+    labels = {
+        names.UID_LABEL: JOB.uid,
+        names.SUBMISSION_LABEL: "1",
+        names.ATTEMPT_LABEL: "1",
+        TRAIN_JOB.rank_label: "1",
+    }
+    metadata = {"name": name, "labels": labels, "ownerReferences": [{"name": maker, "controller": True}]}
+
+    assert place_of_pod(JOB, {"metadata": metadata}) == place
