@@ -4,7 +4,7 @@ JOBS ?= 2
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest -q -ra
 
-.PHONY: install dev test lint test-unit test-cluster demo simulate generate
+.PHONY: install dev test lint test-unit test-cluster demo bench simulate generate
 .NOTPARALLEL:
 
 install: .venv/installed
@@ -39,8 +39,13 @@ test-cluster: dev
 demo: install
 	$(BIN)/python e2e/demo.py
 
+bench: dev
+	PYTHONPATH=e2e $(BIN)/python -m bench $(ONLY)
+
 simulate: dev
 	PYTHONPATH=tests $(BIN)/python -m simulation $(if $(SEED),--seed $(SEED),--seeds $(SEEDS) --jobs $(JOBS))
 
 generate: dev
 	$(BIN)/python -m dispatch_operator.api.crds crds
+	$(BIN)/python -m dispatch_operator.api.reference .
+	$(BIN)/python -m dispatch_operator.capability_table docs/capabilities.md

@@ -1,6 +1,7 @@
 """Finds adapters by name, and gives each job the backend that it names. Nothing else imports an adapter."""
 
 import json
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -41,7 +42,13 @@ class Adapter(Generic[Settings]):
 
 @cache
 def adapters() -> Mapping[str, Adapter[Any]]:
-    return {entry.name: entry.load() for entry in entry_points(group=ENTRY_POINTS)}
+    found = {}
+    for entry in entry_points(group=ENTRY_POINTS):
+        try:
+            found[entry.name] = entry.load()
+        except Exception as error:  # Someone else's broken package must not stop the jobs on other backends.
+            logging.getLogger(__name__).warning("The adapter %s cannot be loaded: %r", entry.name, error)
+    return found
 
 
 def site_of(name: str, spec: BackendSpec, cluster: Cluster | None) -> Site:
