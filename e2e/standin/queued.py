@@ -60,7 +60,8 @@ class QueuedTrainJob(Queued):
         return any(job["status"].get("active") for job in self.world.owned_by(BATCH_JOBS, *self.members))
 
     async def run(self, wanted, _why=None):
-        if self.spec["suspend"] == wanted:
+        # The real one drops this field as it admits the job, and JobSet then refuses to resume it.
+        if self.spec["suspend"] == wanted and "terminationGracePeriodSeconds" not in str(self.spec["runtimePatches"]):
             await self.world.patch(TRAIN_JOBS, self.members[0], {"spec": {"suspend": not wanted}})
 
 

@@ -5,7 +5,9 @@ import json
 import pytest
 
 from dispatch_operator.api.names import RANK_LABEL
+from harness.batches import Batch, sweep
 from harness.jobs import AWAIT_GO, attempt_states, causes, resubmit, sh, unique
+from harness.text import AWKWARD
 from harness.waiting import until
 from standin.fixtures import PARENTS, log_of, on, parents, parents_path, pod_of
 
@@ -24,7 +26,7 @@ def test_ranks_meet_where_torchrun_would_and_the_parent_stays_with_their_logs(se
     script = f"""
         echo $PET_NODE_RANK/$PET_NNODES/$PET_NPROC_PER_NODE
         [ $DISPATCH_RANK = 0 ] && exec nc -l -p $PET_MASTER_PORT -e echo hello
-        until nc $PET_MASTER_ADDR $PET_MASTER_PORT </dev/null | grep hello; do sleep 0.2; done
+        until nc $PET_MASTER_ADDR $PET_MASTER_PORT </dev/null 2>&1 | grep hello; do sleep 0.2; done
         {AWAIT_GO}
     """
     job = served.run(sh(script), f"9.{unique('s8')}.{'x' * 240}"[:200], nodes=2, **on(kind))
@@ -44,17 +46,16 @@ def test_ranks_meet_where_torchrun_would_and_the_parent_stays_with_their_logs(se
 
 
 def test_t1_text_arrives_byte_for_byte(served, kind):
-    awkward = ['it\'s "quoted"', "line\nbreak\n", "$(HOME) $(DISPATCH_JOB)", "$$ $$$ $", "`id`", "é🙂", ""]
-    env, folder = {f"V{index}": text for index, text in enumerate(awkward)}, "/tmp/it's $(new) $$"
+    env, folder = {f"V{index}": text for index, text in enumerate(AWKWARD)}, "/tmp/it's $(new) $$"
     program = "import json, os, sys; print(json.dumps([sys.argv[1:], dict(os.environ), os.getcwd()]))"
     job = served.run(
-        ["python3", "-c", program, *awkward], image="python:sandbox", env=env, workingDir=folder, **on(kind)
+        ["python3", "-c", program, *AWKWARD], image="python:sandbox", env=env, workingDir=folder, **on(kind)
     )
     job.ends("none")
 
     arguments, environment, started_in = json.loads(log_of(job))
 
-    assert (arguments, started_in) == (awkward, folder)
+    assert (arguments, started_in) == (AWKWARD, folder)
     assert environment.items() >= env.items()
 
 
@@ -154,18 +155,29 @@ def test_more_ranks_than_the_record_can_name_each_run_once(served):
     assert job.runs() == [(1_000_000, rank) for rank in range(9)]
 
 
-def test_a_cancel_removes_the_parent_and_a_parent_that_someone_deletes_is_unknown(served, kind):
-    cancelled, robbed = (served.run(sh("sleep 1000"), **on(kind)) for _ in range(2))
-    cancelled.has_run(1)
-    robbed.has_run(1)
+def test_a_cancel_or_a_deletion_removes_the_parent_and_a_parent_that_someone_deletes_is_unknown(served, kind):
+    cancelled, deleted, robbed = jobs = [served.run(sh("sleep 1000"), **on(kind)) for _ in range(3)]
+    for job in jobs:
+        job.has_run(1)
 
+    deleted.delete()
     cancelled.patch(cancel=True)
     served.kube.call("DELETE", f"{parents_path(served, kind)}/{parents(robbed, kind)[0]['metadata']['name']}")
 
-    for job, cause in ((cancelled, "cancelled"), (robbed, "unknown")):
-        job.ends(cause)
+    cancelled.ends("cancelled")
+    robbed.ends("unknown")
+    for job in jobs:
         until(lambda job=job: not job.pods() and not parents(job, kind), "its objects to go")
         assert len(job.runs()) == 1
+
+
+def test_a_batch_learns_from_its_trainjobs_reports_which_tasks_failed(served):
+    batch = Batch(served, on("TrainJob"), sweep=sweep(4, "[ $DISPATCH_TASK_INDEX != 2 ]"), groupSize=4)
+
+    status = batch.settles()
+
+    assert (status["failedIndexes"], status["tasks"]["succeeded"]) == ("2", 3)
+    assert batch.runs() == dict.fromkeys(range(4), 1)
 
 
 def test_s3_pods_that_the_cluster_refuses_are_a_failed_launch_in_its_words(served):

@@ -12,6 +12,7 @@ from standin.world import condition
 pytest_plugins = ["standin.fixtures"]
 
 ADMISSION_GATES = "kueue.x-k8s.io/admission-gated-by"
+SAVE_ON_TERM = f"trap 'exit 0' TERM; {AWAIT_GO}"
 EVERY_KIND = pytest.mark.parametrize("kind", ["pods", *PARENTS])
 
 
@@ -52,8 +53,7 @@ def test_a_wait_in_the_queue_ends_at_the_queue_limit_and_leaves_nothing(served, 
 @EVERY_KIND
 def test_a_job_of_higher_priority_preempts_and_the_loser_runs_again_as_a_new_execution(served, queues, kind):
     queue, priority = queues.add(served, pods=2), queues.urgent()
-    script = f"trap 'exit 0' TERM; {AWAIT_GO}"
-    job = served.run(sh(script), nodes=2, queue=queue, rules=[resubmit("preempted")], **on(kind))
+    job = served.run(sh(SAVE_ON_TERM), nodes=2, queue=queue, rules=[resubmit("preempted")], **on(kind))
     job.has_run(2)
 
     served.run(["true"], queue=queue, priority=priority, **on(kind)).ends("none")
@@ -68,7 +68,7 @@ def test_a_job_of_higher_priority_preempts_and_the_loser_runs_again_as_a_new_exe
 @EVERY_KIND
 def test_an_administrators_eviction_is_not_retried_as_a_preemption(served, queues, kind):
     queue = queues.add(served, pods=1)
-    job = served.run(sh("sleep 1000"), queue=queue, rules=[resubmit("preempted", "unknown")], **on(kind))
+    job = served.run(sh(SAVE_ON_TERM), queue=queue, rules=[resubmit("preempted", "unknown")], **on(kind))
     job.has_run(1)
 
     path = f"{QUEUES}/namespaces/{served.name}/workloads/{workloads(served, queue)[0]['metadata']['name']}"
@@ -105,7 +105,7 @@ def test_with_the_operator_down_a_preempted_and_resumed_trainjob_never_runs_twic
 ):
     queue = queues.add(upstream.serve(own_space), pods=2)
     operator.start()
-    job = own_space.run(sh(AWAIT_GO), nodes=2, queue=queue, rules=[resubmit("preempted")], **on("TrainJob"))
+    job = own_space.run(sh(SAVE_ON_TERM), nodes=2, queue=queue, rules=[resubmit("preempted")], **on("TrainJob"))
     job.has_run(2)
     operator.kill()
     (before,), first = parents(job, "TrainJob"), {pod["metadata"]["uid"] for pod in job.pods()}

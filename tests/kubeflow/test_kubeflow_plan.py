@@ -135,6 +135,7 @@ def test_what_the_kind_cannot_say_is_refused_by_its_field(fields, words):
         (TRAIN_JOB.presence, "absent", {}, "or set spec.kubeflow.kind: PyTorchJob"),
         (PYTORCH_JOB.presence, "absent", PYTORCH, "Training Operator 1.9 is not installed"),
         (RUNTIME_WATCHES["TrainingRuntime"], "forbidden", {}, "may not list trainingruntimes"),
+        (KUEUE_PRESENCE, "failing", {"queue": "q"}, "fails to list workloads"),
         (KUEUE_PRESENCE, "absent", {"queue": "q"}, "Kueue is not installed"),
         (KUEUE_PRESENCE, "absent", {"queue": "q", "backend": "pods"}, "Kueue is not installed"),
     ],
@@ -147,6 +148,14 @@ def test_what_the_cluster_lacks_is_refused_until_it_has_it(watch, lack, fields, 
     cluster.cache(watch).note_lack(None)
 
     assert isinstance(planned(cluster, **fields), Plan)
+
+
+def test_in_a_queue_a_trainjob_has_its_runtimes_grace_period_which_must_be_long_enough():
+    fields = {"queue": "q", "pod": {"spec": {"terminationGracePeriodSeconds": 60}}}
+    patient = with_runtime({f"{POD}.terminationGracePeriodSeconds": 90})
+
+    assert "spec.pod.spec.terminationGracePeriodSeconds" in refused(with_runtime(), **fields)
+    assert "90 seconds to stop, not the 60" in planned(patient, **fields).summary[-1]
 
 
 def test_a_cluster_without_our_runtime_is_told_where_it_is():

@@ -1,5 +1,7 @@
 """How a parent and its pods are read in the orders of events that are hard to stage on a cluster."""
 
+from dataclasses import replace
+
 import pytest
 
 from dispatch_adapters.kubeflow.kinds import PYTORCH_JOB, RANKS, TRAIN_JOB, parent_name
@@ -59,6 +61,16 @@ def test_a_parents_failure_is_a_loss_only_before_it_has_ranks():
 def test_an_eviction_before_any_rank_was_opened_is_only_a_wait():
     assert family(rank(0, opened=False, deleted=20), evicted=True).as_object((1, 1, None)).end is None
     assert family(rank(0), rank(1), evicted=True).as_object((1, 1, None)).end.cause == "preempted"
+
+
+def test_an_eviction_that_is_over_is_a_loss_only_if_it_took_a_recorded_rank():
+    eviction = {"type": "Evicted", "status": "False", "reason": "QuotaReserved", "lastTransitionTime": at(4)}
+    status = {"conditions": [eviction], "schedulingStats": {"evictions": [{"reason": "Preempted", "count": 1}]}}
+    resumed = family(rank(0, opened=False), rank(1, opened=False))
+    resumed = replace(resumed, workload={"metadata": {}, "spec": {}, "status": status}, recorded=True)
+
+    assert resumed.as_object((1, 1, None)).end is None
+    assert replace(resumed, bereft=True).as_object((1, 1, None)).end.cause == "preempted"
 
 
 @pytest.mark.parametrize(

@@ -65,10 +65,11 @@ class KubeflowBackend:
         for pod, rank in pods:
             attempts[rank.submission, rank.attempt].append((pod, rank))
         recorded = {(entry.submission, entry.attempt) for entry in search.recorded if entry.rank is not None}
+        bereft = {(entry.submission, entry.attempt) for entry in gone_pods}
         objects: list[Object] = []
         for (kind, parent), place in parents:
             own = attempts.pop(place[:2], []) if place != FOREIGN else []
-            family = Family(kind, parent, self._workloads.of(parent), own, place[:2] in recorded)
+            family = Family(kind, parent, self._workloads.of(parent), own, place[:2] in recorded, place[:2] in bereft)
             objects += [await self._with_complaint(family, family.as_object(place)), *family.ranks()]
         return Found([*objects, *(rank for rest in attempts.values() for _, rank in rest)], [*gone, *gone_pods])
 

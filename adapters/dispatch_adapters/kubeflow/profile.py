@@ -44,6 +44,9 @@ class KubeflowProfile(PodsProfile):
     def notes(self, spec: JobSpec, resolved: Resolved) -> Sequence[str]:
         kind, runtime = kind_of(spec), self._runtime(spec)
         notes = [f"Each attempt is one {kind.name}" + (f" on {runtime}." if runtime else ".")]
+        asked, given = trainjob.grace_periods(spec, resolved, runtime)
+        if kind is TRAIN_JOB and asked != given:
+            notes.append(f"In a queue, a rank gets its runtime's {given} seconds to stop, not the {asked} in spec.pod.")
         if self._cluster is None:
             also = f" and the runtime {runtime_name(spec)}" if kind is TRAIN_JOB else ""
             notes.append(presence.assumed(kind.product + also))

@@ -17,6 +17,8 @@ STEP = "node"
 
 _STEP_LABEL = "trainer.kubeflow.org/trainjob-ancestor-step"
 _STOCK_BACKOFF_LIMIT = 6
+STOCK_GRACE_SECONDS = 30
+GRACE = "terminationGracePeriodSeconds"
 
 
 def runtime_name(spec: JobSpec) -> str:
@@ -53,6 +55,10 @@ class Runtime:
     @property
     def sets_up_torchrun(self) -> bool:
         return "torch" in _dig(self.spec, "mlPolicy")
+
+    @property
+    def grace_seconds(self) -> int:
+        return int(self._pod.get(GRACE, STOCK_GRACE_SECONDS))
 
     def obstacles(self, spec: JobSpec) -> Iterator[str]:
         """Each goes on from the runtime's name. Only the first is taken, so a check may rely on those before it."""

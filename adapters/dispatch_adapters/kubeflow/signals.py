@@ -47,6 +47,8 @@ class Family:
     pods: Sequence[Rank] = ()
     recorded: bool = False
     """Whether the record names its ranks."""
+    bereft: bool = False
+    """Whether one of those is gone."""
 
     def as_object(self, place: Place) -> Object:
         metadata = self.parent["metadata"]
@@ -129,8 +131,8 @@ class Family:
         if self.workload is None or not self._has_ranks:
             return None
         ranks = [rank for _, rank in self._opened]
-        undisturbed = len(ranks) == self._size and not any(map(merely_deleted, ranks))
-        if undisturbed and condition_of(self.workload, "Evicted").get("status") != "True":
+        disturbed = self.bereft or any(map(merely_deleted, ranks))
+        if not disturbed and condition_of(self.workload, "Evicted").get("status") != "True":
             return None
         births = (time_of(pod["metadata"]["creationTimestamp"]) for pod, _ in self._opened)
         since = min(filter(None, births), default=None)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from dispatch_adapters.kubeflow import parent
 from dispatch_adapters.kubeflow.kinds import TRAIN_JOB
-from dispatch_adapters.kubeflow.runtime import STEP, Runtime
+from dispatch_adapters.kubeflow.runtime import GRACE, STEP, STOCK_GRACE_SECONDS, Runtime
 from dispatch_adapters.pods.signals import MAIN
 from dispatch_adapters.pods.template import Seat
 from dispatch_adapters.pods.watches import only
@@ -24,7 +24,7 @@ _POD_FIELDS = (
     "schedulingGates",
     "securityContext",
     "serviceAccountName",
-    "terminationGracePeriodSeconds",
+    GRACE,
     "tolerations",
     "volumes",
 )
@@ -38,6 +38,9 @@ def manifest(request: Request, runtime: Runtime) -> Document:
     made, pod = _split(request, torchrun=runtime.sets_up_torchrun)
     spec = pod["spec"]
     main = spec["containers"][0]
+    if request.resolved.queue:
+        # Kueue 0.19 drops this field as it admits a TrainJob, after which JobSet refuses ever to resume it.
+        spec.pop(GRACE, None)
     trainer = only(main, "image", "command", "env") | {"numNodes": request.spec.nodes}
     if main.get("resources"):
         trainer["resourcesPerNode"] = main["resources"]
@@ -59,6 +62,10 @@ def obstacles(spec: JobSpec, resolved: Resolved, runtime: Runtime | None) -> Ite
     if spec.priority and not resolved.queue:
         yield f"spec.priority: a TrainJob has a priority only in a queue; set spec.queue, {_OTHER_KIND}"
     yield from _beyond_a_patch(spec.pod or {})
+    asked, given = grace_periods(spec, resolved, runtime)
+    if asked > given:
+        limit = f"in a queue, a TrainJob's ranks get their runtime's {given} seconds"
+        yield f"spec.pod.spec.{GRACE}: {limit}; put it in a runtime of your own, {_OTHER_KIND}"
     torchrun = runtime is None or runtime.sets_up_torchrun
     for name, field in parent.variables_given(spec).items():
         if torchrun and name == parent.PROCESSES:
@@ -77,6 +84,13 @@ def obstacles(spec: JobSpec, resolved: Resolved, runtime: Runtime | None) -> Ite
         if (entries := len(main[field])) > _MOST_ENTRIES:
             limit = f"a TrainJob takes {_MOST_ENTRIES} entries, and with the operator's own this has {entries}"
             yield f"spec.{field}: {limit}; use fewer, {_OTHER_KIND}"
+
+
+def grace_periods(spec: JobSpec, resolved: Resolved, runtime: Runtime | None) -> tuple[int, int]:
+    """The seconds that the job asks for, and those that its ranks get."""
+    usual = runtime.grace_seconds if runtime else STOCK_GRACE_SECONDS
+    asked = (spec.pod or {}).get("spec", {}).get(GRACE, usual)
+    return asked, usual if resolved.queue else asked
 
 
 def _split(request: Request, *, torchrun: bool) -> tuple[Document, Document]:

@@ -12,6 +12,8 @@ def lacking(cluster: Cluster | None, watch: Watch, product: str, otherwise: str)
             return f"{product} is not installed (the cluster has no {kind}); install it, or {otherwise}"
         case "forbidden":
             return f"this account may not list {kind}; have an administrator allow it, or {otherwise}"
+        case "failing":
+            return f"the API server fails to list {kind}; have an administrator mend {product}, or {otherwise}"
         case None:
             return None
 

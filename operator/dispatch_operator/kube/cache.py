@@ -11,7 +11,7 @@ from dispatch_operator.kube.resources import Document, Resource
 Listener = Callable[[Document | None, Document | None], None]
 """Told the old and the new state of an object; None where it does not exist. Both are None if the kind came or went."""
 
-Lack = Literal["absent", "forbidden"]
+Lack = Literal["absent", "forbidden", "failing"]
 
 _REMEMBERED_DELETIONS = 10_000
 

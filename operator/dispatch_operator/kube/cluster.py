@@ -45,9 +45,10 @@ class Cluster:
             async for document in self._listed(watch, metadata_only=False):
                 self.cache(watch).put(document)
         except ApiError as error:
-            if not watch.optional or error.status not in LACKS:
+            # Someone else's broken conversion webhook must not hold up the jobs that do without this kind.
+            if not watch.optional or not (error.status in LACKS or error.status >= HTTPStatus.INTERNAL_SERVER_ERROR):
                 raise
-            self.cache(watch).note_lack(LACKS[error.status])
+            self.cache(watch).note_lack(LACKS.get(error.status, "failing"))
         else:
             self.cache(watch).note_lack(None)
 
