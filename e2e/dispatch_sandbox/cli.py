@@ -11,6 +11,7 @@ import typer
 
 from dispatch_sandbox.commands import SandboxError
 from dispatch_sandbox.sandbox import Sandbox
+from dispatch_sandbox.slurm.site import SlurmSite
 
 app = typer.Typer(
     help="A real, disposable Kubernetes cluster with the CRDs applied and no operator.",
@@ -42,14 +43,21 @@ def up(
     default_timings: Annotated[
         bool, typer.Option("--default-timings", help="Notice a lost node after the stock 50 s, not 10 s.")
     ] = False,
+    slurm: Annotated[bool, typer.Option("--slurm", help="Also start Slurm, as the DispatchBackend slurm.")] = False,
 ) -> None:
     """Start the cluster, and wait until it can run pods."""
     with _opened(dir) as sandbox:
+        if slurm:
+            SlurmSite.check_machine()
         started = sandbox.up(nodes, default_timings=default_timings)
+        programs = shlex.quote(str(sandbox.kubectl.parent))
+        if slurm:
+            sandbox.add_slurm()
+            programs += f":{shlex.quote(str(sandbox.slurm_programs))}"
+            typer.echo("Slurm is up, as the DispatchBackend slurm, open to the namespace default.")
         state = "is up" if started else "was already up"
         typer.echo(f"The sandbox {state}, with {', '.join(sandbox.nodes)}. To use it:")
-        kubeconfig, programs = shlex.quote(str(sandbox.kubeconfig)), shlex.quote(str(sandbox.kubectl.parent))
-        typer.echo(f'  export KUBECONFIG={kubeconfig} PATH={programs}:"$PATH"')
+        typer.echo(f'  export KUBECONFIG={shlex.quote(str(sandbox.kubeconfig))} PATH={programs}:"$PATH"')
 
 
 @app.command()

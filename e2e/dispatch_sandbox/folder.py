@@ -26,16 +26,26 @@ class ProcessId(BaseModel):
     started: str
 
 
-class Record(BaseModel):
+class Machines(BaseModel):
+    """A set of machines that start and end together."""
+
+    id: str = Field(default_factory=lambda: secrets.token_hex(5))
+    ready: bool = False
+    processes: dict[str, ProcessId] = {}
+    cgroups: list[Path] = []
+
+
+class SlurmRecord(Machines):
+    address: str = ""
+
+
+class Record(Machines):
     """Saved before each thing that it names takes effect, so a killed `up` leaves nothing unrecorded."""
 
     provider: ProviderName
     nodes: list[str]
     default_timings: bool = False
-    id: str = Field(default_factory=lambda: secrets.token_hex(5))
-    ready: bool = False
-    processes: dict[str, ProcessId] = {}
-    cgroups: list[Path] = []
+    slurm: SlurmRecord | None = None
 
 
 class Folder:
@@ -46,6 +56,7 @@ class Folder:
         self.shared = path / "shared"
         self.state = path / "sandbox-state"
         self.logs = self.state / "logs"
+        self.slurm = self.state / "slurm"
         self.audit_log = self.logs / "audit.log"
         self._record = self.state / "record.json"
         self._draft = self.state / "record.json.new"

@@ -5,8 +5,9 @@ import fcntl
 import hashlib
 import logging
 import os
+import re
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -58,14 +59,30 @@ async def _install(specs: tuple[str, ...], prefix: Path) -> None:
 
 def from_debian(name: str, *packages: str) -> Path:
     """Unpacks packages without installing them, which would start containerd as a service of the host."""
+    return cached(name, " ".join(packages), lambda root: _unpack(packages, root))
+
+
+def with_libraries(name: str, *packages: str) -> Path:
+    """The same, with the libraries that the host lacks, as a tree whose `usr` can be laid over the host's."""
 
     def build(root: Path) -> None:
-        _apt_get("download", *packages, cwd=root)
-        for archive in root.glob("*.deb"):
-            run("dpkg-deb", "--extract", archive, root)
-            archive.unlink()
+        trial = _apt_get("install", "--simulate", "--no-install-recommends", *packages)
+        _unpack([*packages, *re.findall(r"^Inst (lib\S+) \(", trial, re.MULTILINE)], root)
+        if (root / "lib").is_dir():
+            shutil.copytree(root / "lib", root / "usr" / "lib", symlinks=True, dirs_exist_ok=True)
+        # Installing would make these links, through update-alternatives.
+        for program in list(root.glob("usr/*bin/*-wlm")):
+            program.with_name(program.name.removesuffix("-wlm")).symlink_to(program.name)
+        (root / "usr").chmod(0o755)
 
     return cached(name, " ".join(packages), build)
+
+
+def _unpack(packages: Sequence[str], root: Path) -> None:
+    _apt_get("download", *packages, cwd=root)
+    for archive in root.glob("*.deb"):
+        run("dpkg-deb", "--extract", archive, root)
+        archive.unlink()
 
 
 def ensure_on_path(program: str, package: str) -> None:
@@ -74,11 +91,11 @@ def ensure_on_path(program: str, package: str) -> None:
         _apt_get("install", "--yes", "--no-install-recommends", package)
 
 
-def _apt_get(*args: str, cwd: Path | None = None) -> None:
+def _apt_get(*args: str, cwd: Path | None = None) -> str:
     command = ("env", "DEBIAN_FRONTEND=noninteractive", "apt-get", *args)
     try:
-        run(*command, cwd=cwd, timeout=600)
+        return run(*command, cwd=cwd, timeout=600)
     except SandboxError:
         # The package lists may be missing or stale. One broken source fails the update, yet need not matter.
         succeeds("apt-get", "update", timeout=600)
-        run(*command, cwd=cwd, timeout=600)
+        return run(*command, cwd=cwd, timeout=600)

@@ -14,6 +14,8 @@ from dispatch_sandbox.folder import Folder, ProviderName, Record
 from dispatch_sandbox.kind import Kind
 from dispatch_sandbox.namespaces.provider import Namespaces
 from dispatch_sandbox.provider import Provider
+from dispatch_sandbox.slurm.configuration import NODES as SLURM_NODES
+from dispatch_sandbox.slurm.site import SlurmSite
 
 MAX_NODES = 32
 PROVIDERS: dict[ProviderName, type[Provider]] = {"kind": Kind, "namespaces": Namespaces}
@@ -46,6 +48,8 @@ class Sandbox:
         self.shared = self._folder.shared
         self.logs = self._folder.logs
         self.audit_log = self._folder.audit_log
+        self.slurm_programs = self._folder.slurm / "bin"
+        self.slurm_home = self._folder.slurm / "home"
 
     @property
     def running(self) -> bool:
@@ -75,6 +79,17 @@ class Sandbox:
             names = [f"node-{number}" for number in range(1, nodes + 1)]
             self._start(Record(provider=choose_provider(), nodes=names, default_timings=default_timings))
             return True
+
+    def add_slurm(self) -> bool:
+        """Starts Slurm beside the running cluster, and registers it. Returns False if it was running already."""
+        self._running_record()
+        with self._folder.locked():
+            site = SlurmSite(self._folder, self._running_record())
+            if not (was_alive := site.alive()):
+                site.check_machine()
+                site.start()
+            site.register(self._cluster)
+            return not was_alive
 
     def down(self) -> bool:
         """Removes the cluster, in whatever state it is. Returns False if there was none."""
@@ -129,14 +144,21 @@ class Sandbox:
         record = self._folder.load()
         if record is None:
             return False
+        SlurmSite(self._folder, record).stop()
         self._provider(record).stop()
         self._folder.clear()
         return True
 
-    def _connect(self, node: str, connected: bool) -> None:
+    def _running_record(self) -> Record:
         record = self._folder.load()
         if record is None or not self.running:
             raise SandboxError(f"no sandbox runs in {self.dir}; start one with `dispatch-sandbox up`")
-        if node not in record.nodes:
-            raise SandboxError(f"there is no node {node!r}; the nodes are {', '.join(record.nodes)}")
-        self._provider(record).connect(node, connected)
+        return record
+
+    def _connect(self, node: str, connected: bool) -> None:
+        record = self._running_record()
+        slurm = SlurmSite(self._folder, record)
+        nodes = [*record.nodes, *(SLURM_NODES if slurm.alive() else ())]
+        if node not in nodes:
+            raise SandboxError(f"there is no node {node!r}; the nodes are {', '.join(nodes)}")
+        (slurm if node in SLURM_NODES else self._provider(record)).connect(node, connected)

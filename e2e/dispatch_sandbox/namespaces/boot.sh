@@ -17,7 +17,7 @@ mount --no-mtab -t tmpfs -o mode=755 tmpfs /run
 mkdir /run/{state,shared,kubernetes-programs,debian-programs}
 mount --no-canonicalize --bind . /run/state
 mount --no-canonicalize --bind ../shared /run/shared
-mount --bind "$KUBERNETES_PROGRAMS" /run/kubernetes-programs
+[ -z "${KUBERNETES_PROGRAMS-}" ] || mount --bind "$KUBERNETES_PROGRAMS" /run/kubernetes-programs
 mount --bind "$DEBIAN_PROGRAMS" /run/debian-programs
 cd /run/state
 export PATH=/run/kubernetes-programs/bin:/run/debian-programs/usr/bin:$PATH HOME=/run

@@ -19,7 +19,9 @@ _children: dict[int, subprocess.Popen[bytes]] = {}
 
 
 @contextlib.contextmanager
-def booting(script: str, cgroups: list[Path], environment: dict[str, str], cwd: Path, log: Path) -> Iterator[ProcessId]:
+def booting(
+    script: Path, cgroups: list[Path], environment: dict[str, str], cwd: Path, log: Path
+) -> Iterator[ProcessId]:
     """Makes a machine's namespaces, and runs its script only once the block has finished.
 
     Until then the machine waits on a pipe, and exits if that closes. So if we are killed before
@@ -29,7 +31,7 @@ def booting(script: str, cgroups: list[Path], environment: dict[str, str], cwd: 
     with os.fdopen(release, "wb", buffering=0) as releasing:
         with os.fdopen(gate, "rb") as waiting, log.open("ab") as output:
             child = subprocess.Popen(
-                [*UNSHARE, "bash", SCRIPTS / "boot.sh", SCRIPTS / script, *cgroups],
+                [*UNSHARE, "bash", SCRIPTS / "boot.sh", script, *cgroups],
                 stdin=waiting,
                 stdout=output,
                 stderr=output,

@@ -26,14 +26,26 @@ def pod_subnet(number: int) -> str:
     return f"10.244.{number}.0/24"
 
 
-def wire_control_plane(control: ProcessId, nodes: int) -> None:
+def wire_bridge(hub: ProcessId, address: str) -> None:
     _ip(
-        control,
+        hub,
         "link set lo up",
         "link add cluster type bridge",
         # A bridge otherwise takes its lowest port's address, which changes as nodes join.
         "link set cluster address 02:00:00:00:00:fe up",
-        f"address add {CONTROL_PLANE}/24 dev cluster",
+        f"address add {address}/24 dev cluster",
+    )
+
+
+def join_bridge(hub: ProcessId, machine: ProcessId, name: str, address: str) -> None:
+    _ip(hub, f"link add {name} type veth peer name eth0 netns {machine.pid}", f"link set {name} master cluster up")
+    _ip(machine, "link set lo up", "link set eth0 up", f"address add {address}/24 dev eth0")
+
+
+def wire_control_plane(control: ProcessId, nodes: int) -> None:
+    wire_bridge(control, CONTROL_PLANE)
+    _ip(
+        control,
         # There is no kube-proxy: the two Services that every pod expects are plain addresses.
         f"address add {API_SERVICE}/32 dev cluster",
         f"address add {DNS_SERVICE}/32 dev cluster",
@@ -42,16 +54,9 @@ def wire_control_plane(control: ProcessId, nodes: int) -> None:
 
 
 def wire_node(control: ProcessId, node: ProcessId, name: str, number: int, nodes: int) -> None:
-    _ip(
-        control,
-        f"link add {name} type veth peer name eth0 netns {node.pid}",
-        f"link set {name} master cluster up",
-    )
+    join_bridge(control, node, name, node_address(number))
     _ip(
         node,
-        "link set lo up",
-        "link set eth0 up",
-        f"address add {node_address(number)}/24 dev eth0",
         *(f"route add {service} via {CONTROL_PLANE}" for service in (API_SERVICE, DNS_SERVICE)),
         *(_route_to_pods(other) for other in range(1, nodes + 1) if other != number),
     )

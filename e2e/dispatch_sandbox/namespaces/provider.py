@@ -5,10 +5,11 @@ import os
 import shutil
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 
 from dispatch_sandbox import programs, settings
 from dispatch_sandbox.commands import succeeds, wait_until
-from dispatch_sandbox.folder import Folder, ProcessId, Record
+from dispatch_sandbox.folder import Folder, Machines, ProcessId, Record
 from dispatch_sandbox.namespaces import cgroups, configuration, images, machines, network
 
 CONTROL_PLANE = "control-plane"
@@ -54,13 +55,15 @@ class Namespaces:
             "SERVICES": network.SERVICES,
             "CONTROLLER_FLAGS": " ".join(f"--{flag}={value}" for flag, value in flags.items()),
         }
-        with self._booting(CONTROL_PLANE, "control-plane.sh", control_environment) as control:
+        with booting(
+            folder, record, record, CONTROL_PLANE, machines.SCRIPTS / "control-plane.sh", control_environment
+        ) as control:
             network.wire_control_plane(control, len(record.nodes))
             api_address = network.link_to_host(control, record.id)
             configuration.write(folder, record, kubernetes / "bin" / "openssl", api_address)
         for number, name in enumerate(record.nodes, 1):
             node_environment = environment | {"ADDRESS": network.node_address(number)}
-            with self._booting(name, "node.sh", node_environment) as node:
+            with booting(folder, record, record, name, machines.SCRIPTS / "node.sh", node_environment) as node:
                 network.wire_node(control, node, name, number, len(record.nodes))
 
     def stop(self) -> None:
@@ -78,16 +81,19 @@ class Namespaces:
     def connect(self, node: str, connected: bool) -> None:
         network.set_link(self._record.processes[CONTROL_PLANE], node, connected)
 
-    @contextlib.contextmanager
-    def _booting(self, name: str, script: str, environment: dict[str, str]) -> Iterator[ProcessId]:
-        folder, record = self._folder, self._record
-        own = cgroups.paths(f"dispatch-{record.id}-{name}")
-        record.cgroups += own
+
+@contextlib.contextmanager
+def booting(
+    folder: Folder, record: Record, group: Machines, name: str, script: Path, environment: dict[str, str]
+) -> Iterator[ProcessId]:
+    """Adds a machine to `group`, which is the record or a part of it."""
+    own = cgroups.paths(f"dispatch-{group.id}-{name}")
+    group.cgroups += own
+    folder.save(record)
+    for path in own:
+        cgroups.create(path)
+    log = folder.logs / f"{name}.log"
+    with machines.booting(script, own, environment | {"MACHINE": name}, folder.state, log) as process:
+        group.processes[name] = process
         folder.save(record)
-        for path in own:
-            cgroups.create(path)
-        log = folder.logs / f"{name}.log"
-        with machines.booting(script, own, environment | {"MACHINE": name}, folder.state, log) as process:
-            record.processes[name] = process
-            folder.save(record)
-            yield process
+        yield process
