@@ -1,0 +1,109 @@
+"""The backend port on Slurm. The gate is a user hold, together with a note that the job script waits for."""
+
+import re
+from collections.abc import Sequence
+from shlex import quote
+
+from dispatch_adapters.slurm import naming, notes, rank_files, refusals, submission
+from dispatch_adapters.slurm.finding import Finder
+from dispatch_adapters.slurm.naming import Mark
+from dispatch_adapters.slurm.polling import Poller
+from dispatch_adapters.slurm.settings import Settings
+from dispatch_adapters.slurm.shell import NotSentError, Shell
+from dispatch_operator.api.units import span
+from dispatch_operator.backends import Wake
+from dispatch_operator.core.port import BackendError, Found, JobKey, JobRef, Object, Reply, Request, Search
+
+# Slurm reuses ids, so each effect first checks that the id is still this attempt's. That also gives us $reason.
+_IF_OURS = """\
+row=$(slurm squeue --all --array --states=all --noheader --jobs="$id" '--Format=Comment:0|,Reason:0' 2>&1) || {
+    status=$?
+    case $row in *'Invalid job id specified'*) exit 0 ;; esac
+    echo "$row" >&2
+    exit $status
+}
+reason=$(printf '%s\\n' "$row" | sed -n "s/^$mark|//p")
+[ "$reason" ] || exit 0
+"""
+_OPEN = """\
+noted 0 opened && exit
+case $reason in
+JobHeldUser) slurm scontrol release "$id" || exit ;;
+JobHeldAdmin) exit 0 ;;
+esac
+note 0 opened || noted 0 opened
+"""
+
+
+class SlurmBackend:
+    def __init__(self, settings: Settings, shell: Shell, wake: Wake) -> None:
+        self._settings = settings
+        self._shell = shell
+        self._poller = Poller(shell, span(settings.poll_period).total_seconds(), wake)
+        self._finder = Finder(shell, settings.directory)
+
+    async def probe(self) -> None:
+        await self._poller.listing()
+
+    async def create(self, request: Request) -> Reply:
+        try:
+            result = await self._shell.run(submission.script(request, self._settings))
+        except NotSentError as error:
+            return Reply("temporary", str(error))
+        except BackendError as error:
+            return Reply("no-answer", str(error))
+        finally:
+            self._poller.hurry()
+        if result.status or not (match := re.search(r"^([0-9]+)(;\S+)?$", result.output, re.MULTILINE)):
+            detail = result.complaint if result.status else "it printed no job id"
+            return Reply(refusals.classify(result), f"sbatch failed: {detail}")
+        ids = [f"{match[1]}_{rank}" for rank in range(request.spec.nodes)] if request.spec.array else [match[1]]
+        made = [Object(id_, id_, request.submission, request.attempt, naming.rank_of(id_), gated=True) for id_ in ids]
+        return Reply("created", objects=made)
+
+    async def find(self, job: JobRef, search: Search) -> Found:
+        self._poller.watch(job.key)
+        listed = await self._poller.listing(fresh=search.fresh)
+        found = await self._finder.find(job, search, listed)
+        if len(found.objects) + len(found.gone) < len(search.recorded):
+            self._poller.remind(job.key)
+        return found
+
+    async def open(self, job: JobRef, target: Object) -> None:
+        await self._change("releasing", job, target, _IF_OURS + notes.within(self._folder(job, target), _OPEN))
+
+    async def stop(self, job: JobRef, target: Object) -> None:
+        # The note keeps the job script from requeuing what we cancel. Without its folder it could not anyway.
+        note = notes.within(self._folder(job, target), "note 0 stopped")
+        await self._change("cancelling", job, target, f'{_IF_OURS}({note}) 2>/dev/null\nslurm scancel --quiet "$id"')
+
+    async def release(self, job: JobRef, target: Object) -> None:
+        """Nothing is retained: the evidence is in the attempt's folder, which stays."""
+
+    async def output(self, job: JobRef, target: Object) -> str:
+        return await rank_files.tail(self._shell, self._folder(job, target), target)
+
+    def retaining(self, key: JobKey) -> Sequence[JobRef]:
+        return ()
+
+    async def _change(self, doing: str, job: JobRef, target: Object, commands: str) -> None:
+        if target.uid != target.name:
+            return
+        mark = _mark(job, target)
+        try:
+            script = f"id={quote(target.uid)} mark={quote(str(mark))}\n{commands}"
+            await self._shell.output(f"{doing} Slurm job {target.name}", script)
+        finally:
+            self._finder.changed(mark)
+            self._poller.remind(job.key)
+            self._poller.hurry()
+
+    def _folder(self, job: JobRef, target: Object) -> str:
+        mark = _mark(job, target)
+        return naming.attempt_folder(self._settings.directory, job, mark.submission, mark.attempt)
+
+
+def _mark(job: JobRef, target: Object) -> Mark:
+    if target.submission is None or target.attempt is None:
+        raise BackendError(f"Slurm job {target.name} is not ours")
+    return Mark(job.uid, target.submission, target.attempt)

@@ -1,0 +1,93 @@
+"""What Slurm can do, what only a site can say, and which rules the job script enforces by itself."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from dispatch_adapters.slurm import options
+from dispatch_adapters.slurm.settings import Settings
+from dispatch_operator.api.job import JobSpec
+from dispatch_operator.api.plan import Resolved
+from dispatch_operator.api.policy import Rule
+from dispatch_operator.api.units import amount, span
+from dispatch_operator.api.vocabulary import Capability, Support
+from dispatch_operator.core.site import DEFAULT_GPU_RESOURCE
+
+# The others are found by the operator's own clock, which the job script cannot follow.
+_NATIVE_CAUSES = {"preempted", "node-lost", "out-of-memory", "non-zero-exit", "requeued"}
+_ANSWERS: dict[bool | None, Support] = {True: "Yes", False: "No", None: "Unknown"}
+
+
+class SlurmProfile:
+    outside = True
+    extensions = ("slurm",)
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+
+    def capabilities(self) -> Mapping[Capability, Support]:
+        site = self._settings.site
+        return {
+            "GatedSubmit": "Yes",
+            "AttemptInjection": "Yes",
+            "MultiNode": "Yes",
+            "Gpus": _ANSWERS[site.gpus],
+            "Queue": "Yes",
+            "Priority": "No",
+            "TimeLimit": "Yes",
+            "HangDetection": "Yes",
+            "Checkpoint": _ANSWERS[site.checkpoints],
+            "AvoidNodes": "Yes",
+            "OutputRead": "Yes",
+            "OutputFollow": _ANSWERS[site.output_follow],
+            "OutputRetained": _ANSWERS[site.output_retained],
+            "Report": "Yes",
+            "Array": _ANSWERS[site.arrays],
+        }
+
+    def invalid(self, spec: JobSpec, resolved: Resolved) -> str | None:
+        return next(options.faults(spec, resolved, self._settings.extra_options), None)
+
+    def unsupported(self, spec: JobSpec, resolved: Resolved) -> str | None:
+        if spec.checkpoint and not spec.checkpoint.path:
+            return "spec.checkpoint: Slurm mounts no volumes; give path, a folder on its shared file system"
+        if spec.priority:
+            return "spec.priority: Slurm has no priority classes; use spec.slurm.qos"
+        if spec.array and any(rule.action == "restart" for rule in spec.policy.rules):
+            return "spec.policy.rules: restart cannot keep each element of a job array on its node; use resubmit"
+        if spec.report and spec.nodes > 1 and not spec.array and spec.slurm and spec.slurm.launcher == "none":
+            return "spec.slurm.launcher: with none, only one of the ranks could report; use srun, or one node"
+        if (spec.array or spec.report) and any(a.enforcer == "backend" for a in spec.policy.accept_unverified):
+            return "spec.policy.acceptUnverified: Slurm cannot requeue a batch's job by itself; name the supervisor"
+        return None
+
+    def weakened(self, spec: JobSpec) -> str | None:
+        return None
+
+    def notes(self, spec: JobSpec, resolved: Resolved) -> Sequence[str]:
+        return list(_notes(spec, resolved))
+
+    def support(self, rules: Sequence[Rule]) -> Sequence[Support]:
+        return [_ANSWERS[self._settings.site.requeue] if _native(rule) else "Yes" for rule in rules]
+
+    def offer(self, spec: JobSpec) -> Sequence[int]:
+        if spec.array or spec.report or not self._settings.site.requeue:
+            return ()
+        return [index for index, rule in enumerate(spec.policy.rules) if _native(rule)]
+
+
+def _native(rule: Rule) -> bool:
+    return rule.action == "requeue" and set(rule.causes) <= _NATIVE_CAUSES and not span(rule.backoff or "0")
+
+
+def _notes(spec: JobSpec, resolved: Resolved) -> Iterator[str]:
+    resources = resolved.resources
+    if spec.image:
+        yield "The image is not used: on Slurm the command runs directly on the nodes."
+    if resources.cpu and amount(resources.cpu) % 1:
+        yield f"Slurm gives whole cores, so cpu {resources.cpu} is rounded up."
+    if resources.gpu_resource not in (None, DEFAULT_GPU_RESOURCE):
+        yield "gpuResource is not used: Slurm is asked for the generic resource gpu."
+    if spec.node_lost_after != JobSpec.model_fields["node_lost_after"].default:
+        yield "nodeLostAfter is not used: Slurm's SlurmdTimeout says when a node is lost."
+    for index, rule in enumerate(spec.policy.rules):
+        if rule.action == "requeue" and (spec.array or spec.report or not _native(rule)):
+            yield f"Slurm cannot carry out rule {index} by itself, so each requeue is a new Slurm job."

@@ -1,0 +1,62 @@
+"""Reads what ranks write in the attempt's folder, as <job id>.<run>.<rank>.out, .beat and .report."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import datetime
+from shlex import quote
+
+from dispatch_adapters.slurm.listing import Row, moment
+from dispatch_adapters.slurm.shell import Shell
+from dispatch_operator.core.identity import NO_REPORT
+from dispatch_operator.core.port import Object
+
+_REPORT_BYTES = 4096
+_TAIL_BYTES, _TAIL_LINES = 4096, 20
+
+
+async def tail(shell: Shell, folder: str, target: Object) -> str:
+    """That of the rank on which the loss began; or, if it wrote nothing, what Slurm said."""
+    # A job that is back in the queue last wrote in its previous run.
+    rerun = not target.started_at and target.reruns
+    end, run = (target.reruns[-1], len(target.reruns) - 1) if rerun else (target.end, len(target.reruns))
+    rank = target.rank if target.rank is not None else (end and end.rank) or 0
+    script = f"""cd {quote(folder)} || exit
+for file in {quote(target.name)}.{run}.{rank}.out {quote(target.name)}.{run}.slurm; do
+    if [ -s "$file" ]; then tail -c {_TAIL_BYTES} "$file" | tail -n {_TAIL_LINES}; exit; fi
+done"""
+    return await shell.output("reading the job's output", script)
+
+
+async def reports(shell: Shell, folder: str, ended: Sequence[Object]) -> dict[str, tuple[str, ...]]:
+    patterns = " ".join(f"{one.name}.{len(one.reruns)}.*.report" for one in ended)
+    script = f"""cd {quote(folder)} 2>/dev/null || exit 0
+for file in {patterns}; do
+    [ ! -f "$file" ] || {{ printf '%s ' "$file"; head -c {_REPORT_BYTES} "$file" | tr '\\n' ' '; echo; }}
+done"""
+    lines = (await shell.output("reading the job's reports", script)).split("\n")
+    texts = {name: text.strip() for name, _, text in (line.partition(" ") for line in lines)}
+    found = {}
+    for one in ended:
+        ranks = range(len(one.nodes) or 1) if one.rank is None else [one.rank]
+        names = [f"{one.name}.{len(one.reruns)}.{rank}.report" for rank in ranks]
+        found[one.uid] = tuple(texts.get(name) or NO_REPORT for name in names) if texts.keys() & names else ()
+    return found
+
+
+async def with_activity(
+    shell: Shell, folder: str, objects: Sequence[Object], rows: Sequence[Row], now: datetime
+) -> list[Object]:
+    if not any(one.alive and one.started_at for one in objects):
+        return list(objects)
+    script = f"cd {quote(folder)} && find . -name '*.out' -o -name '*.beat' | xargs -r stat -c '%n %Y'"
+    # A suspended job is silent, but not hung.
+    latest = {row.id: now for row in rows if row.state in ("SUSPENDED", "STOPPED")}
+    listed = await shell.output("looking for signs of life", script)
+    for slurm_id, seconds in re.findall(r"^\./([0-9_]+)\.\S+ ([0-9]+)$", listed, re.MULTILINE):
+        if at := moment(seconds):
+            latest[slurm_id] = max(at, latest.get(slurm_id, at))
+    return [
+        replace(one, active_at=max(one.started_at, latest.get(one.uid, one.started_at))) if one.started_at else one
+        for one in objects
+    ]

@@ -1,0 +1,117 @@
+"""Slurm's states and our notes as causes. The table follows JOB STATE CODES in squeue's manual."""
+
+from dataclasses import replace
+from datetime import datetime
+
+from dispatch_adapters.slurm.listing import Row, hosts
+from dispatch_adapters.slurm.naming import rank_of
+from dispatch_adapters.slurm.notes import Note, Notes
+from dispatch_operator.api.vocabulary import Cause
+from dispatch_operator.core.port import End, Object
+
+FORGOTTEN = "(forgotten)"
+"""In place of a state, for a job that Slurm no longer has."""
+# A state that is not here is taken as alive, so that one from a later release ends nothing.
+FINAL: dict[str, Cause | None] = {
+    "PREEMPTED": "preempted",
+    "NODE_FAIL": "node-lost",
+    "OUT_OF_MEMORY": "out-of-memory",
+    "TIMEOUT": "time-limit",
+    "BOOT_FAIL": "launch-failed",
+    "DEADLINE": "no-capacity",
+    "CANCELLED": "unknown",
+    # These say only how the job script exited. Its note says why.
+    "COMPLETED": None,
+    "FAILED": None,
+    FORGOTTEN: None,
+}
+_DETAILS: dict[Cause, str] = {
+    "none": "",
+    "preempted": "Slurm preempted it",
+    "node-lost": "one of its nodes failed or stopped answering",
+    "out-of-memory": "it was killed for using too much memory",
+    "time-limit": "it reached its time limit in Slurm",
+    "non-zero-exit": "it exited with code {code}",
+    "launch-failed": "its command could not be started",
+    "no-capacity": "it could not start before its deadline",
+    "requeued": "Slurm, or a person, put it back in the queue",
+    "unknown": "it was cancelled or signalled in Slurm",
+}
+_UNSTARTED = "its script did not start ({reason}); check that every node can write to the backend's directory"
+
+
+def describe(row: Row, notes: Notes, listed_at: datetime) -> Object:
+    assert row.mark is not None, "only our own jobs have notes"
+    run, alive = current_run(row, notes), row.state not in FINAL
+    opened, start = notes.get("opened"), notes.get("start", run)
+    placed = alive and not row.waiting
+    # Between the hold being lifted and our note, a job's script only waits.
+    running = placed and opened and row.state not in ("CONFIGURING", "COMPLETING")
+    return Object(
+        name=row.id,
+        uid=row.id,
+        submission=row.mark.submission,
+        attempt=row.mark.attempt,
+        rank=rank_of(row.id),
+        gated=alive and not opened,
+        held_by=_holder(row, opened, listed_at) if row.waiting else None,
+        waiting=f"Slurm says {row.reason}" if row.waiting and opened and row.reason != "None" else None,
+        nodes=hosts(start.words[0] if start and start.words else row.nodes),
+        placed_at=row.started_at if placed and run == row.restarts else None,
+        started_at=row.started_at if running else start.at if start else None,
+        end=None if alive else _end(row, notes, run),
+        reruns=tuple(_noted_end(notes.get("end", earlier)) or End("requeued") for earlier in range(run)),
+        alive=alive,
+        stopping=row.state == "COMPLETING" and notes.get("stopped") is not None,
+    )
+
+
+def current_run(row: Row, notes: Notes) -> int:
+    """A requeued run counts as over once its nodes have wound it up, since only then is its cause on record."""
+    if row.state == "COMPLETING" and row.restarts and not notes.get("requeued", row.restarts - 1):
+        return row.restarts - 1
+    return row.restarts
+
+
+def _holder(row: Row, opened: Note | None, listed_at: datetime) -> str | None:
+    if row.reason == "JobHeldAdmin":
+        return "a Slurm administrator (JobHeldAdmin)"
+    if row.reason == "JobHeldUser":
+        # Unless the listing is later than our release, this is still our own hold.
+        return "someone's hold (JobHeldUser)" if opened and opened.at and opened.at < listed_at else None
+    words = row.reason.lower()
+    if row.state in ("REQUEUE_HOLD", "SPECIAL_EXIT", "RESV_DEL_HOLD") or "held" in words or "jobhold" in words:
+        return f"Slurm ({row.reason})"
+    return None
+
+
+def _end(row: Row, notes: Notes, run: int) -> End:
+    noted = _noted_end(notes.get("end", run))
+    cause = "preempted" if row.preempted else FINAL[row.state]
+    if noted and (cause in (None, noted.cause) or (cause == "unknown" and noted.cause != "none")):
+        return replace(noted, at=row.ended_at or noted.at)
+    if cause:
+        return End(cause, row.ended_at, _DETAILS[cause])
+    if row.state == "COMPLETED":
+        return End("none", row.ended_at, exit_code=0)
+    if row.state == FORGOTTEN:
+        return End("unknown", detail="it left Slurm's queue without having started")
+    if not notes.get("start", run):
+        return End("launch-failed", row.ended_at, _UNSTARTED.format(reason=row.reason))
+    detail = f"its script ended with {row.exit_code} before it could note why ({row.reason})"
+    return End("unknown", row.ended_at, detail)
+
+
+def _noted_end(note: Note | None) -> End | None:
+    if note is None:
+        return None
+    word, code, rank, nodes = (*note.words, "-", "-", "-", "-")[:4]
+    cause: Cause = next((known for known in _DETAILS if known == word), "unknown")
+    return End(
+        cause,
+        note.at,
+        _DETAILS[cause].format(code=code),
+        exit_code=int(code) if code.isdecimal() else None,
+        rank=int(rank) if rank.isdecimal() else None,
+        node=None if nodes == "-" else next(iter(hosts(nodes)), None),
+    )

@@ -1,0 +1,129 @@
+"""One attempt as a script for the login node: it fills the attempt's folder, and submits the job held.
+
+Users' text is only ever written in quotes, to rank.sh. The batch script holds none of it.
+"""
+
+import math
+import shlex
+from collections.abc import Iterator
+from shlex import quote
+
+from dispatch_adapters.slurm import naming, notes, options
+from dispatch_adapters.slurm.settings import Settings
+from dispatch_operator.api.slurm import Slurm
+from dispatch_operator.api.units import MEBIBYTE, amount, span
+from dispatch_operator.core import identity
+from dispatch_operator.core.port import Request
+from dispatch_operator.runner import helper_files
+
+# These stand for what only the node knows. No value of a user's can hold a NUL.
+_RANK, _LEADER = "\0rank", "\0leader"
+_AT_RUN_TIME = {_RANK: '"$dispatch_rank"', _LEADER: '"$dispatch_leader"'}
+_RANK_START = """\
+dispatch_folder=$1 dispatch_id=$2 dispatch_run=$3 dispatch_leader=$4
+dispatch_rank=${SLURM_ARRAY_TASK_ID:-${SLURM_PROCID:-0}}
+dispatch_files=$1/$2.$3.$dispatch_rank
+exec >>"$dispatch_files.out" 2>&1 </dev/null
+dispatch_unlaunched() { : >"$dispatch_folder/notes/$dispatch_id.$dispatch_run.unlaunched"; exit 127; }
+dispatch_rerun=
+[ "$dispatch_run" -eq 0 ] || dispatch_rerun=-r$dispatch_run"""
+
+
+def script(request: Request, settings: Settings) -> str:
+    folder = naming.attempt_folder(settings.directory, request.job, request.submission, request.attempt)
+    slurm = request.spec.slurm or Slurm()
+    written = {
+        "job.sh": f"#!/bin/sh\n{notes.script('notes.sh')}\n{notes.script('job.sh')}",
+        "rank.sh": "\n".join(_rank_script(request, folder)) + "\n",
+        "rules": "".join(f"{line}\n" for line in _rules(request)),
+    }
+    if request.spec.checkpoint:
+        written |= {f"helpers/{name}": text for name, text in helper_files().items()}
+    patience = math.ceil(span(request.resolved.launch_limit).total_seconds())
+    shell = settings.setup_shell if request.spec.setup else ["/bin/sh"]
+    sbatch = ["sbatch", *_options(request, slurm, folder), "job.sh", slurm.launcher, str(patience), *shell]
+    return "\n".join(
+        [
+            "set -e",
+            f"(umask 077; mkdir -p {quote(folder)}/notes {quote(folder)}/helpers)",
+            f"cd {quote(folder)}",
+            *(f"printf %s {quote(text)} >{name}" for name, text in written.items()),
+            *(["chmod +x helpers/*"] if request.spec.checkpoint else ()),
+            # Only sbatch's own failure may follow: after it, a refusal could not be told from a job that exists.
+            f"slurm {shlex.join(sbatch)}",
+        ]
+    )
+
+
+def _options(request: Request, slurm: Slurm, folder: str) -> list[str]:
+    spec, resolved, resources = request.spec, request.resolved, request.resolved.resources
+    theirs = {options.name_of(option): option.partition("=")[2] for option in slurm.options}
+    own_layout = bool(options.TASK_LAYOUT & theirs.keys())
+    cores = resources.cpu and math.ceil(amount(resources.cpu))
+    excluded = [*filter(None, [theirs.get("exclude")]), *request.avoid_nodes]
+    values = {
+        "job-name": naming.job_name(request.job),
+        "comment": naming.Mark(request.job.uid, request.submission, request.attempt),
+        "chdir": folder,
+        "output": f"{folder}/{'%A_%a' if spec.array else '%j'}.slurm",
+        "open-mode": "append",
+        "array": spec.array and f"0-{spec.nodes - 1}",
+        "nodes": 1 if spec.array else spec.nodes,
+        "ntasks-per-node": not own_layout and 1,
+        "mincpus" if own_layout or "cpus-per-gpu" in theirs else "cpus-per-task": cores,
+        "mem": resources.memory and f"{math.ceil(amount(resources.memory) / MEBIBYTE)}M",
+        "gres": resources.gpus and f"gpu:{resources.gpus}",
+        "time": resolved.time_limit and math.ceil(span(resolved.time_limit).total_seconds() / 60),
+        "partition": resolved.queue,
+        "account": slurm.account,
+        "qos": slurm.qos,
+        "exclude": ",".join(excluded),
+        "nodelist": ",".join(filter(None, request.same_nodes)),
+    }
+    # Ours come last, and so win. If a site's own option lacks its value, all that it swallows is --ignore-pbs.
+    return [
+        *slurm.options,
+        "--ignore-pbs",
+        "--parsable",
+        "--hold",
+        "--requeue" if any(request.budgets.values()) else "--no-requeue",
+        *(f"--{name}={value}" for name, value in values.items() if value),
+    ]
+
+
+def _rules(request: Request) -> Iterator[str]:
+    """Every rule, because another enforcer's exit codes are not for a backend's catch-all rule to take."""
+    for index, rule in enumerate(request.spec.policy.rules):
+        tail = f"{index} {request.budgets[index]}" if index in request.budgets else "- 0"
+        for cause in rule.causes:
+            for code in (cause == "non-zero-exit" and rule.exit_codes) or ["*"]:
+                yield f"{cause} {code} {tail}"
+
+
+def _rank_script(request: Request, folder: str) -> Iterator[str]:
+    spec, checkpoint = request.spec, request.spec.checkpoint
+    checkpoints = (checkpoint and checkpoint.path) or ""
+    env = identity.torchrun_environment(request, rank=_RANK, leader=_LEADER) | spec.env
+    env |= identity.environment(request, rank=_RANK, leader=_LEADER, checkpoints=checkpoints.rstrip("/"))
+    words = {name: _AT_RUN_TIME.get(value) or quote(value) for name, value in env.items()}
+    words["DISPATCH_ATTEMPT"] += '"$dispatch_rerun"'
+    words["DISPATCH_EPOCH"] = f"$(({request.epoch} + dispatch_run))"
+    if checkpoint:
+        words["DISPATCH_HELPERS"] = quote(f"{folder}/helpers")
+        if checkpoint.mode == "isolated":
+            words["DISPATCH_CHECKPOINT_DIR"] += '"$dispatch_rerun"'
+    if spec.hang_timeout:
+        words["DISPATCH_HEARTBEAT"] = '"$dispatch_files.beat"'
+    if spec.report:
+        words["DISPATCH_REPORT"] = '"$dispatch_files.report"'
+    yield _RANK_START
+    yield f"cd {quote(spec.working_dir or folder.rpartition('/')[0])} || dispatch_unlaunched"
+    # In one command, so that no variable of the user's can change what a later one is set to.
+    yield "export " + " ".join(f"{name}={word}" for name, word in words.items())
+    if not spec.setup:
+        program = quote(spec.command[0])
+        yield f"command -v -- {program} >/dev/null || {{ printf '%s: not found\\n' {program}; dispatch_unlaunched; }}"
+    yield f"set -- {shlex.join(spec.command)}"
+    argv = identity.argv(spec)
+    # This shell runs the setup itself, since a new one would lack the login's functions.
+    yield 'exec "$@"' if argv == spec.command else f"eval {quote(argv[2])}"
