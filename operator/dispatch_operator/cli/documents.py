@@ -33,7 +33,9 @@ def load(data: bytes, warn: Warn) -> list[Any]:
         raise ValueError(f"position {error.position}: {error.reason}; save the file as UTF-8 text") from None
     except yaml.MarkedYAMLError as error:
         line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
-        raise ValueError(f"{line}{error.problem} {error.context or ''}".strip()) from None
+        # libyaml reads ahead, so it may meet its own, higher limit before we meet ours.
+        problem = _TOO_DEEP if "nesting depth" in str(error.problem) else f"{error.problem} {error.context or ''}"
+        raise ValueError(f"{line}{problem}".strip()) from None
 
 
 def dump(document: object) -> str:
