@@ -6,6 +6,8 @@ GROUP = "dispatch-operator.dev"
 VERSION = "v1alpha1"
 API_VERSION = f"{GROUP}/{VERSION}"
 
+SHORT_NAMES = {"DispatchJob": "dj", "DispatchBatch": "dbatch"}
+
 JOB_LABEL = f"{GROUP}/job"
 UID_LABEL = f"{GROUP}/uid"
 SUBMISSION_LABEL = f"{GROUP}/submission"
@@ -16,6 +18,7 @@ GROUP_LABEL = f"{GROUP}/group"
 PASS_LABEL = f"{GROUP}/pass"
 TASKS_ANNOTATION = f"{GROUP}/tasks"
 BATCH_FINALIZER = f"{GROUP}/batch"
+MAIN_ANNOTATION = f"{GROUP}/main"
 GATE = f"{GROUP}/gate"
 FINALIZER = f"{GROUP}/record"
 

@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterator
 
 from dispatch_operator.api.backend import RESERVED_NAMES, BackendSpec
+from dispatch_operator.api.batch import BatchSpec
 from dispatch_operator.api.job import JobSpec
 from dispatch_operator.api.model import Input
 from dispatch_operator.api.names import API_VERSION, GROUP
@@ -14,7 +15,7 @@ from dispatch_operator.cli.connection import is_namespace
 from dispatch_operator.cli.files import Manifest
 from dispatch_operator.cli.terminal import UNREADABLE, CommandError
 
-_SPECS: dict[str, type[Input]] = {"DispatchJob": JobSpec, "DispatchBackend": BackendSpec}
+_SPECS: dict[str, type[Input]] = {"DispatchJob": JobSpec, "DispatchBatch": BatchSpec, "DispatchBackend": BackendSpec}
 _TOP = ("apiVersion", "kind", "metadata", "spec", "status")
 _WRITTEN_METADATA = ("name", "generateName", "namespace", "labels", "annotations", "finalizers", "ownerReferences")
 _SERVER_METADATA = (

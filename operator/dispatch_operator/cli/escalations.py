@@ -11,13 +11,14 @@ import typer
 from dispatch_operator.api.status import Escalation
 from dispatch_operator.cli import options
 from dispatch_operator.cli.connection import Connection
-from dispatch_operator.cli.jobs import StoredJob
+from dispatch_operator.cli.jobs import KINDS, StoredBatch, StoredJob, Subject
 from dispatch_operator.cli.terminal import FAILED, CommandError, remark, say, say_json
 from dispatch_operator.core.answers import ABANDONABLE
+from dispatch_operator.core.batch.gathering import answer_for, topic_of
+from dispatch_operator.core.inputs import owning_batch
 from dispatch_operator.core.port import JobRef
 from dispatch_operator.core.turn import moment
 from dispatch_operator.kube.api import Api
-from dispatch_operator.kube.resources import JOBS
 
 commands = typer.Typer()
 
@@ -62,21 +63,23 @@ def escalations(
 
 async def _gather(api: Api, namespace: str | None) -> tuple[list[Call], list[CommandError]]:
     found, unreadable = list[Call](), list[CommandError]()
-    async for document in api.list(JOBS, namespace):
-        try:
-            found += calls(StoredJob(document))
-        except CommandError as error:
-            unreadable.append(error)
+    for kind in KINDS:
+        async for document in api.list(kind.RESOURCE, namespace):
+            try:
+                # A batch calls for its jobs.
+                found += () if owning_batch(document) else calls(kind(document))
+            except CommandError as error:
+                unreadable.append(error)
     return found, unreadable
 
 
-def calls(job: StoredJob) -> Iterator[Call]:
+def calls(job: Subject) -> Iterator[Call]:
     record, ref = job.record, job.ref
-    if hold := record.hold:
+    if isinstance(job, StoredJob) and (hold := job.record.hold):
         since = next((c.last_transition_time for c in record.conditions if c.type == "Held"), hold.deadline)
         yield Call(ref, "hold", hold.instance, since, hold.detail, ("release", ref.name, hold.instance))
     for escalation in (escalation for escalation in record.escalations if escalation.open):
-        answer = _answer(ref.name, escalation)
+        answer = _batch_answer(job, escalation) if isinstance(job, StoredBatch) else _answer(ref.name, escalation)
         yield Call(ref, "escalation", escalation.id, escalation.committed_at, escalation.detail, answer)
 
 
@@ -86,6 +89,12 @@ def _answer(name: str, escalation: Escalation) -> tuple[str, ...]:
     if escalation.kind == "overdue":
         return "release", name, escalation.id.partition(":")[2]
     return "abandon" if escalation.kind in ABANDONABLE else "ack", name, escalation.id
+
+
+def _batch_answer(batch: StoredBatch, escalation: Escalation) -> tuple[str, ...]:
+    if action := {"refused": "resume", "failed": "retry-failed"}.get(escalation.kind):
+        return action, str(batch)
+    return answer_for(topic_of(escalation.id)), str(batch), escalation.id
 
 
 def _show(call: Call, connection: Connection, *, as_json: bool) -> None:

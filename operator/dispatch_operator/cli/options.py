@@ -9,8 +9,10 @@ import typer
 from dispatch_operator.api.names import GROUP, VERSION
 from dispatch_operator.api.text import NAME_RULE, is_object_name
 from dispatch_operator.api.units import span
+from dispatch_operator.api.vocabulary import Kind
 
 CONNECTION_FLAGS = ("-n", "--namespace", "--context", "--kubeconfig")
+_KINDS: dict[Kind, str] = {"DispatchJob": "dj|dispatchjobs?", "DispatchBatch": "dbatch|dispatchbatch(es)?"}
 
 Namespace = Annotated[
     str | None, typer.Option("--namespace", "-n", metavar="NAME", help="The namespace. Default: the context's.")
@@ -25,18 +27,32 @@ Files = Annotated[
 ]
 Recursive = Annotated[bool, typer.Option("--recursive", "-R", help="Read the folders below those given with -f.")]
 JobName = Annotated[str, typer.Argument(metavar="NAME", help="The job, as NAME or dj/NAME.")]
+_NAME = typer.Argument(metavar="NAME", help="The job or batch, as NAME, dj/NAME or dbatch/NAME.")
+Name = Annotated[str, _NAME]
+OptionalName = Annotated[str | None, _NAME]
 Note = Annotated[str | None, typer.Option(metavar="TEXT", help="Why, for the record.")]
 Timeout = Annotated[
     str, typer.Option(metavar="DURATION", help="How long to wait until the operator has recorded it. 0 does not wait.")
 ]
 
 
-def job_name(argument: str) -> str:
+def subject(argument: str) -> tuple[Kind | None, str]:
     """Takes what `kubectl get -o name` prints, too."""
-    kind, slash, name = argument.rpartition("/")
-    if slash and not re.fullmatch(rf"(dj|dispatchjobs?)((\.{VERSION})?\.{re.escape(GROUP)})?", kind.lower()):
+    prefix, slash, name = argument.rpartition("/")
+    for kind, words in _KINDS.items():
+        if re.fullmatch(rf"({words})((\.{VERSION})?\.{re.escape(GROUP)})?", prefix.lower()):
+            return kind, object_name(name, "NAME")
+    if slash:
+        fix = "write NAME, dj/NAME or dbatch/NAME"
+        raise typer.BadParameter(f"{argument!r} is not a DispatchJob or DispatchBatch; {fix}", param_hint="NAME")
+    return None, object_name(name, "NAME")
+
+
+def job_name(argument: str) -> str:
+    kind, name = subject(argument)
+    if kind == "DispatchBatch":
         raise typer.BadParameter(f"{argument!r} is not a DispatchJob; write NAME or dj/NAME", param_hint="NAME")
-    return object_name(name, "NAME")
+    return name
 
 
 def object_name(name: str, option: str) -> str:

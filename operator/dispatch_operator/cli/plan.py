@@ -4,6 +4,8 @@ from typing import Annotated
 
 import typer
 
+from dispatch_operator.api.batch_status import BatchPlan
+from dispatch_operator.api.names import SHORT_NAMES
 from dispatch_operator.api.plan import Plan, Refusal
 from dispatch_operator.cli import options
 from dispatch_operator.cli.connection import Connection
@@ -26,7 +28,7 @@ def plan(
     context: options.Context = None,
     kubeconfig: options.Kubeconfig = None,
 ) -> None:
-    """Show each job's plan, and create nothing.
+    """Show the plan of each job and batch, and create nothing.
 
     Exits 0 if every job is planned, 1 if one is refused, and 2 if a file or the cluster cannot be read.
     """
@@ -43,7 +45,7 @@ def plan(
 
 
 def _describe(draft: Draft, verdict: Plan | Refusal) -> None:
-    subject = f"dj/{draft.name[:253]}" if draft.name else f"The job in {draft.place}"
+    subject = f"{SHORT_NAMES[draft.kind]}/{draft.name[:253]}" if draft.name else f"The job in {draft.place}"
     if isinstance(verdict, Refusal):
         say(f"{subject} is refused: {verdict.kind}, at step {verdict.step}")
         say(verdict.message, indent=2)
@@ -53,3 +55,6 @@ def _describe(draft: Draft, verdict: Plan | Refusal) -> None:
     say(f"{subject} is planned: {ranks} on backend {verdict.resolved.backend.name}, checkpoint {verdict.checkpoint}")
     for sentence in verdict.summary:
         say(sentence, indent=2)
+    for group in verdict.preview if isinstance(verdict, BatchPlan) else ():
+        more = f" and {group.size - len(group.tasks):,} more" if group.size > len(group.tasks) else ""
+        say(f"Group {group.group}: {' '.join(map(str, group.tasks))}{more}", indent=2)

@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from dispatch_operator.api.backend import RESERVED_NAMES
+from dispatch_operator.api.batch import BatchSpec
 from dispatch_operator.api.job import JobSpec
+from dispatch_operator.api.names import SHORT_NAMES
 from dispatch_operator.api.plan import Plan, Refusal
 from dispatch_operator.backends import adapters, site_for
 from dispatch_operator.cli import envelope
@@ -13,6 +15,9 @@ from dispatch_operator.cli.connection import Connection, is_namespace
 from dispatch_operator.cli.files import Manifest
 from dispatch_operator.cli.terminal import UNREADABLE, CommandError, remark
 from dispatch_operator.core import planner
+from dispatch_operator.core.batch import grouping
+from dispatch_operator.core.batch.planner import plan as plan_batch
+from dispatch_operator.core.batch.planner import read_batch_spec
 from dispatch_operator.core.cycles import cycle_through
 from dispatch_operator.core.inputs import read_spec
 from dispatch_operator.kube.api import Api
@@ -22,12 +27,13 @@ from dispatch_operator.kube.resources import BACKENDS, JOBS, Document
 
 @dataclass(frozen=True)
 class Draft:
-    """A job that is in a file, and perhaps not yet in the cluster."""
+    """A job or batch that is in a file, and perhaps not yet in the cluster."""
 
     place: str
     namespace: str
     name: str | None
-    spec: JobSpec | Refusal
+    spec: JobSpec | BatchSpec | Refusal
+    kind: str = "DispatchJob"
 
     @classmethod
     def of(cls, manifest: Manifest, connection: Connection) -> Self:
@@ -37,8 +43,16 @@ class Draft:
             clash = f"its namespace is {namespace}, but -n says {connection.given_namespace}; drop one of them"
             raise CommandError(f"{manifest.place}: {clash}", UNREADABLE)
         fault = envelope.fault(manifest)
-        spec = planner.refusal("Invalid", 1, fault) if fault else read_spec(manifest.document["spec"])
-        return cls(manifest.place, namespace, name if isinstance(name, str) else None, spec)
+        kind = manifest.document["kind"]
+        read = read_batch_spec if kind == "DispatchBatch" else read_spec
+        spec = planner.refusal("Invalid", 1, fault) if fault else read(manifest.document["spec"])
+        return cls(manifest.place, namespace, name if isinstance(name, str) else None, spec, kind)
+
+    @property
+    def backend(self) -> str | None:
+        if isinstance(self.spec, Refusal):
+            return None
+        return (self.spec.template if isinstance(self.spec, BatchSpec) else self.spec).backend
 
 
 @dataclass
@@ -53,7 +67,11 @@ class Surroundings:
         for backend in backends:
             if fault := envelope.fault(backend):
                 raise CommandError(f"{backend.place}: {fault}", UNREADABLE)
-        waits = {(draft.namespace, draft.name): _after(draft.spec) for draft in drafts if draft.name}
+        waits = {
+            (draft.namespace, draft.name): _after(draft.spec)
+            for draft in drafts
+            if draft.name and draft.kind == "DispatchJob"
+        }
         return cls({backend.metadata.get("name", ""): backend.document for backend in backends}, waits)
 
     @classmethod
@@ -61,7 +79,7 @@ class Surroundings:
         """Reads only what these jobs need, so that it works for people who may read little."""
         found = cls.of_files(drafts, ())
         found.cluster = Cluster(api, sorted({draft.namespace for draft in drafts}))
-        named = {draft.spec.backend for draft in drafts if isinstance(draft.spec, JobSpec)}
+        named = {draft.backend for draft in drafts if draft.backend}
         if named - set(RESERVED_NAMES):
             found.backends = {backend["metadata"]["name"]: backend async for backend in api.list(BACKENDS, None)}
         used = {found.backends[name]["spec"].get("adapter") if name in found.backends else name for name in named}
@@ -79,18 +97,20 @@ class Surroundings:
     def plan(self, draft: Draft) -> Plan | Refusal:
         if isinstance(draft.spec, Refusal):
             return draft.spec
-        site = site_for(draft.spec.backend, draft.namespace, self.backends, self.cluster)
+        site = site_for(str(draft.backend), draft.namespace, self.backends, self.cluster)
+        if isinstance(draft.spec, BatchSpec):
+            return plan_batch(draft.spec, grouping.group(draft.spec), site)
         cycle = cycle_through(draft.name or "", lambda name: self.waits.get((draft.namespace, name), ()))
         return planner.plan(draft.spec, site, cycle)
 
 
 def survey(manifests: Sequence[Manifest], connection: Connection, *, offline: bool) -> tuple[list[Draft], Surroundings]:
-    drafts = [Draft.of(m, connection) for m in manifests if envelope.our_kind(m) == "DispatchJob"]
+    drafts = [Draft.of(m, connection) for m in manifests if envelope.our_kind(m) in SHORT_NAMES]
     backends = [m for m in manifests if envelope.our_kind(m) == "DispatchBackend"]
     if not drafts:
         kinds = ", ".join(sorted({manifest.document["kind"] for manifest in manifests}))
         instead = f"only {kinds}" if kinds else "which is empty"
-        raise CommandError(f"there is no DispatchJob in the input, {instead}", UNREADABLE)
+        raise CommandError(f"there is no DispatchJob or DispatchBatch in the input, {instead}", UNREADABLE)
     if offline:
         return drafts, Surroundings.of_files(drafts, backends)
     if backends:
@@ -98,5 +118,5 @@ def survey(manifests: Sequence[Manifest], connection: Connection, *, offline: bo
     return drafts, connection.run(lambda api: Surroundings.of_cluster(drafts, api), UNREADABLE)
 
 
-def _after(spec: JobSpec | Refusal) -> Sequence[str]:
+def _after(spec: JobSpec | BatchSpec | Refusal) -> Sequence[str]:
     return spec.after if isinstance(spec, JobSpec) else ()

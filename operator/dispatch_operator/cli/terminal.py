@@ -33,6 +33,18 @@ def say_document(text: str) -> None:
     _write(sys.stdout, text)
 
 
+def say_output(line: bytes) -> None:
+    """A pipe gets a job's output byte for byte, and a terminal only its text."""
+    if sys.stdout.isatty():
+        # The mark keeps the line's indentation from being trimmed.
+        line = (
+            line
+            and (printable(f"|{line.decode(errors='replace').expandtabs()}", len(line) * 8 + 8)[1:] + "\n").encode()
+        )
+    sys.stdout.buffer.write(line)
+    sys.stdout.buffer.flush()
+
+
 def remark(text: str) -> None:
     """Goes to standard error, so that standard output can be piped."""
     _write(sys.stderr, f"{printable(text, _LONGEST_LINE)}\n")

@@ -5,12 +5,10 @@ import shlex
 from functools import lru_cache
 from typing import Protocol
 
-from dispatch_operator.api.names import short_hash
+from dispatch_operator.api.names import SHORT_NAMES, short_hash
 from dispatch_operator.api.status import Record
 from dispatch_operator.api.vocabulary import BatchAnswerAction
 from dispatch_operator.core.port import JobRef
-
-_SHORT_NAMES = {"DispatchJob": "dj", "DispatchBatch": "dbatch"}
 
 
 class Answerable(Protocol):
@@ -41,5 +39,5 @@ def cancel(job: JobRef) -> str:
 def _patch(job: JobRef, spec: dict[str, object]) -> str:
     body = json.dumps({"spec": spec}, separators=(",", ":"))
     return shlex.join(
-        ["kubectl", "patch", _SHORT_NAMES[job.kind], job.name, "-n", job.namespace, "--type=merge", "-p", body]
+        ["kubectl", "patch", SHORT_NAMES[job.kind], job.name, "-n", job.namespace, "--type=merge", "-p", body]
     )

@@ -6,7 +6,7 @@ An adapter turns its scheduler's signals into these types, and keeps no policy o
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Literal, Protocol
+from typing import Literal, Protocol, runtime_checkable
 
 from dispatch_operator.api.job import JobSpec
 from dispatch_operator.api.names import job_label
@@ -198,3 +198,11 @@ class Backend(Protocol):
 
     def retaining(self, key: JobKey) -> Sequence[JobRef]:
         """The jobs under this key that have retained objects, so that those of a deleted job are released."""
+
+
+@runtime_checkable
+class KeepsOutput(Protocol):
+    """A backend outside Kubernetes whose whole output `kubectl dispatch logs` can read."""
+
+    async def read_output(self, job: JobRef, execution: str, rank: int, offset: int) -> bytes:
+        """Some of what the rank has written from this byte on, or nothing if there is no more."""

@@ -22,6 +22,7 @@ _JSON = "application/json"
 _METADATA_LIST = f"{_JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 _PAGE = 500
 _WATCH_SECONDS = 300
+_A_YEAR = 365 * 86400
 
 
 class ApiError(BackendError):
@@ -96,18 +97,23 @@ class Api:
         """The events of one watch, until the server ends it."""
         query = {"watch": "true", "labelSelector": selector, "resourceVersion": since}
         query |= {"allowWatchBookmarks": "true", "timeoutSeconds": str(_WATCH_SECONDS)}
+        rest = b""
+        async for chunk in self.chunks(resource.path(namespace), query, _WATCH_SECONDS):
+            *lines, rest = (rest + chunk).split(b"\n")
+            for event in map(_parsed, lines):
+                if event["type"] == "ERROR":
+                    raise ApiError(event["object"].get("code", 0), event["object"].get("message", ""))
+                yield event
+
+    async def chunks(self, path: str, query: Mapping[str, str], lasts: int = _A_YEAR) -> AsyncIterator[bytes]:
+        """An answer as it arrives."""
         with _answering():
-            response = await self._start("GET", resource.path(namespace), None, {}, query, _WATCH_SECONDS)
+            response = await self._start("GET", path, None, {}, query, lasts)
             with closing(response.response) as stream:
                 if stream.status != HTTPStatus.OK:
                     raise ApiError(stream.status, _complaint(stream.status, await stream.read()))
-                rest = b""
                 async for chunk in stream.content.iter_any():
-                    *lines, rest = (rest + chunk).split(b"\n")
-                    for event in map(_parsed, lines):
-                        if event["type"] == "ERROR":
-                            raise ApiError(event["object"].get("code", 0), event["object"].get("message", ""))
-                        yield event
+                    yield chunk
 
     async def send(
         self, method: str, path: str, body: object, headers: Mapping[str, str], query: Mapping[str, str]

@@ -1,0 +1,35 @@
+"""`kubectl_complete-dispatch`, which kubectl's own shell completion calls with the words typed so far."""
+
+import sys
+from collections.abc import Sequence
+from typing import Any, cast
+
+import typer
+
+from dispatch_operator.cli.main import app
+from dispatch_operator.cli.terminal import say
+
+# The last line tells the shell whether to offer files.
+_FILES, _NO_FILES = ":0", ":4"
+
+
+def completions(words: Sequence[str]) -> list[str]:
+    *earlier, typed = words or [""]
+    commands = cast(Any, typer.main.get_command(app)).commands
+    command = next((commands[word] for word in earlier if word in commands), None)
+    if command is None:
+        return [*(name for name in commands if name.startswith(typed)), _NO_FILES]
+    flags = {flag: option for option in command.params for flag in option.opts if flag.startswith("-")}
+    if typed.startswith("-"):
+        return [*(flag for flag in flags if flag.startswith(typed)), _NO_FILES]
+    option = flags.get(earlier[-1])
+    if option and option.metavar == "FILE":
+        return [_FILES]
+    return [
+        *(choice for choice in getattr(option and option.type, "choices", ()) if choice.startswith(typed)),
+        _NO_FILES,
+    ]
+
+
+def main() -> None:
+    say("\n".join(completions(sys.argv[1:])))

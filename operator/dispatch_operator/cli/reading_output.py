@@ -1,0 +1,105 @@
+"""Gets one rank's output from wherever its backend keeps it."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from http import HTTPStatus
+
+from dispatch_operator.api import names
+from dispatch_operator.api.history import Execution
+from dispatch_operator.backends import Connections
+from dispatch_operator.cli.jobs import StoredJob, fetch_again
+from dispatch_operator.cli.terminal import CommandError
+from dispatch_operator.core import roster
+from dispatch_operator.core.identity import fingerprint
+from dispatch_operator.core.outcome import OUTPUT_FOLLOWS
+from dispatch_operator.core.port import BackendError, KeepsOutput
+from dispatch_operator.core.turn import attempts
+from dispatch_operator.kube.api import Api, ApiError
+from dispatch_operator.kube.cluster import Cluster
+from dispatch_operator.kube.resources import PODS
+
+_POLL_SECONDS = 2
+
+
+class NotYetError(CommandError):
+    """There is no output yet, but there may be."""
+
+
+class OutputGoneError(CommandError):
+    def __init__(self, execution: Execution, rank: int) -> None:
+        self.headline = f"the output of rank {rank} of execution {execution.id} went with its pod"
+        kept = (execution.detail or "").partition(OUTPUT_FOLLOWS)[2] if rank == execution.rank else ""
+        super().__init__(self.headline + (f". The record has its end:\n{kept}" if kept else ""))
+
+
+def rank_output(api: Api, job: StoredJob, execution: Execution, rank: int, *, follow: bool) -> AsyncIterator[bytes]:
+    assert job.record.plan is not None, "a job that has run has a plan"
+    resolved = job.record.plan.resolved
+    if rank >= resolved.nodes:
+        raise CommandError(f"{job} has no rank {rank}; its ranks go from 0 to {resolved.nodes - 1}")
+    return (_of_scheduler if resolved.backend.outside else _of_pod)(api, job, execution, rank, follow)
+
+
+async def _of_pod(api: Api, job: StoredJob, execution: Execution, rank: int, follow: bool) -> AsyncIterator[bytes]:
+    labels = {
+        names.UID_LABEL: job.ref.uid,
+        names.SUBMISSION_LABEL: execution.submission,
+        names.ATTEMPT_LABEL: execution.attempt,
+    }
+    recorded = {
+        entry.fingerprint
+        for submission, attempt in attempts(job.record)
+        for entry in roster.recorded(submission, attempt)
+        if (entry.submission, entry.attempt, entry.rank) == (execution.submission, execution.attempt, rank)
+    }
+    async for pod in api.list(PODS, job.ref.namespace, ",".join(f"{key}={value}" for key, value in labels.items())):
+        metadata = pod["metadata"]
+        # Once the record has folded the UID away, the label has to do.
+        if (
+            fingerprint(metadata["uid"]) in recorded
+            if recorded
+            else metadata["labels"].get(names.RANK_LABEL) == str(rank)
+        ):
+            container = metadata.get("annotations", {}).get(names.MAIN_ANNOTATION, "main")
+            if "nodeName" not in pod["spec"]:
+                break
+            try:
+                path = f"{PODS.path(job.ref.namespace, metadata['name'])}/log"
+                async for chunk in api.chunks(path, {"container": container, "follow": str(follow).lower()}):
+                    yield chunk
+            except ApiError as error:
+                if error.status != HTTPStatus.BAD_REQUEST:
+                    raise
+                break
+            return
+    if execution.cause is None:
+        raise NotYetError(f"rank {rank} of {job} has not started: {job.record.message}")
+    raise OutputGoneError(execution, rank)
+
+
+async def _of_scheduler(
+    api: Api, job: StoredJob, execution: Execution, rank: int, follow: bool
+) -> AsyncIterator[bytes]:
+    """Through the job's own adapter, with this user's rights."""
+    assert job.record.plan is not None
+    address, offset = job.record.plan.resolved.backend, 0
+    try:
+        backend = Connections(Cluster(api), wake=lambda _key: None).connect(address)
+        if not isinstance(backend, KeepsOutput):
+            raise CommandError(f"the adapter {address.adapter} keeps no whole output; see the execution's detail")
+        while True:
+            # Asked before the read, so that nothing written before the end is missed.
+            last = not follow or _has_ended(job, execution)
+            while chunk := await backend.read_output(job.ref, execution.id, rank, offset):
+                offset += len(chunk)
+                yield chunk
+            if last:
+                return
+            await asyncio.sleep(_POLL_SECONDS)
+            job = StoredJob((await fetch_again(api, job)).document)
+    except BackendError as error:
+        raise CommandError(f"the output cannot be read from backend {address.name}: {error}") from None
+
+
+def _has_ended(job: StoredJob, execution: Execution) -> bool:
+    return all(other.cause for other in job.record.executions if other.id == execution.id)
