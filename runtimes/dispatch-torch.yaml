@@ -18,6 +18,8 @@ spec:
                 trainer.kubeflow.org/trainjob-ancestor-step: trainer
             spec:
               backoffLimit: 0
+              # Or stopping the peers of a failed rank could have its pod deleted too, with its log.
+              podReplacementPolicy: Failed
               template:
                 spec:
                   restartPolicy: Never

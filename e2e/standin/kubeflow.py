@@ -13,6 +13,7 @@ from standin.world import (
     TRAIN_JOBS,
     TRAINER,
     condition,
+    deleting,
     finished,
     phase,
     reference,
@@ -73,7 +74,7 @@ async def tend_pytorch_job(world, job):
     if finished(job):
         return
     pods, workers = world.owned_by(PYTORCH_PODS, job), job["spec"]["pytorchReplicaSpecs"]["Worker"]
-    phases = [phase(pod) for pod in pods]
+    phases = ["Failed" if phase(pod) == "Running" and deleting(pod) else phase(pod) for pod in pods]
     if job["spec"]["runPolicy"].get("suspend"):
         for pod in pods:
             await world.delete(PYTORCH_PODS, pod)
@@ -81,7 +82,7 @@ async def tend_pytorch_job(world, job):
         end = "Failed" if "Failed" in phases else "Succeeded"
         await world.mark(PYTORCH_JOBS, job, (end, True, f"PyTorchJob{end}", f"The PyTorchJob has {end.lower()}."))
     else:
-        # As upstream does, it makes a deleted pod again, whatever the restart policy.
+        # As upstream does, it makes a pod again that was deleted while not running, whatever the restart policy.
         for index in range(workers["replicas"]):
             if all(not pod["metadata"]["name"].endswith(f"-worker-{index}") for pod in pods):
                 await _make_worker(world, job, workers, index)

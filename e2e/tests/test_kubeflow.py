@@ -4,7 +4,6 @@ import json
 
 import pytest
 
-from dispatch_operator.api.names import RANK_LABEL
 from harness.batches import Batch, sweep
 from harness.jobs import AWAIT_GO, attempt_states, causes, resubmit, sh, unique
 from harness.text import AWKWARD
@@ -206,30 +205,33 @@ def test_a_missing_runtime_is_refused_until_it_is_made_and_a_stock_one_weakens_i
     assert [execution["exitCode"] for execution in status["executions"]] == [3]
 
 
-def test_with_the_operator_down_a_deleted_pod_is_made_again_and_never_runs(upstream, own_space, operator):
+def test_with_the_operator_down_no_deleted_pod_runs_again_and_no_result_is_lost(upstream, own_space, operator):
     upstream.serve(own_space)
     operator.start()
-    job = own_space.run(sh(AWAIT_GO), rules=[resubmit("unknown")], **on("PyTorchJob"))
-    finished = own_space.run(sh(AWAIT_GO), **on("TrainJob"))
-    job.has_run(1)
-    finished.has_run(1)
+    fields = {"rules": [resubmit("unknown")], **on("PyTorchJob")}
+    remade = own_space.run(sh(f"[ $DISPATCH_RANK = 0 ] || {AWAIT_GO}"), nodes=2, **fields)
+    running, finished = own_space.run(sh(AWAIT_GO), **fields), own_space.run(sh(AWAIT_GO), **on("TrainJob"))
+    for job, ranks in ((remade, 2), (running, 1), (finished, 1)):
+        job.has_run(ranks)
     operator.kill()
+    finished.go()
+    until(lambda: {pod_of(job)["status"]["phase"] for job in (remade, finished)} == {"Succeeded"}, "two ranks to end")
 
-    first = pod_of(job)["metadata"]
+    # Kubeflow makes a pod again only if it goes while it is not running.
+    first = pod_of(remade)["metadata"]
     path = f"{own_space.core}/pods/{first['name']}"
     own_space.kube.call("PATCH", path, {"metadata": {"finalizers": None}})
-    own_space.kube.call("DELETE", path, gracePeriodSeconds=0)
-    (second,) = until(lambda: [pod for pod in job.pods() if pod["metadata"]["uid"] != first["uid"]], "a new pod")
-    finished.go()
-    until(lambda: pod_of(finished)["status"]["phase"] == "Succeeded", "the other job's pod to end")
+    own_space.kube.call("DELETE", path)
+    own_space.kube.call("DELETE", f"{own_space.core}/pods/{pod_of(running)['metadata']['name']}")
     own_space.kube.call("DELETE", parents_path(own_space, "TrainJob"))
-    until(lambda: "deletionTimestamp" in pod_of(finished)["metadata"], "its pod to be deleted")
-    assert own_space.kube.get(path)["spec"]["schedulingGates"] == [{"name": "dispatch-operator.dev/gate"}]
-    assert RANK_LABEL not in second["metadata"]["labels"]
-    operator.start()
-    job.has_run(2)
-    job.go()
 
-    assert causes(job.ends("none")) == ["unknown", "none"]
-    assert job.runs() == [(1_000_000, 0), (2_000_000, 0)]
+    until(lambda: (own_space.kube.get(path) or {"metadata": first})["metadata"]["uid"] != first["uid"], "a new pod")
+    until(lambda: "deletionTimestamp" in pod_of(finished)["metadata"], "the TrainJob's pod to be deleted")
+    assert own_space.kube.get(path)["spec"]["schedulingGates"] == [{"name": "dispatch-operator.dev/gate"}]
+    operator.start()
+    for job, ranks in ((remade, 2), (running, 1)):
+        job.has_run(2 * ranks)
+        job.go()
+        assert causes(job.ends("none")) == ["unknown", "none"]
+        assert job.runs() == [(epoch, rank) for epoch in (1_000_000, 2_000_000) for rank in range(ranks)]
     assert causes(finished.ends("none")) == ["none"], "S6: the true outcome"
