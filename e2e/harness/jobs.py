@@ -63,6 +63,14 @@ class Space:
         self.kube.kubectl("apply", "-n", self.name, "-f", "-", *flags, stdin=json.dumps(manifest))
         return Job(self, self.kube.get(f"{self.jobs}/{manifest['metadata']['name']}"))
 
+    def claim(self, name):
+        """A PersistentVolumeClaim on the shared folder."""
+        terms = {"accessModes": ["ReadWriteMany"], "storageClassName": self.name}
+        volume = terms | {"capacity": {"storage": "1Gi"}, "hostPath": {"path": f"/mnt/shared/{self.name}"}}
+        self.kube.call("POST", "/api/v1/persistentvolumes", {"metadata": {"name": self.name}, "spec": volume})
+        claim = terms | {"resources": {"requests": volume["capacity"]}}
+        self.kube.call("POST", f"{self.core}/persistentvolumeclaims", {"metadata": {"name": name}, "spec": claim})
+
     def pods(self, selector=""):
         return self.kube.items(f"{self.core}/pods", labelSelector=selector)
 

@@ -143,11 +143,7 @@ def test_a_checkpoint_saved_on_term_counts(space):
         save() {{ sleep 3; echo saved > state; {HELPER} publish 1 "$PWD/state"; exit; }}
         trap save TERM; {AWAIT_GO}
     """
-    volume = {"capacity": {"storage": "1Gi"}, "accessModes": ["ReadWriteMany"], "storageClassName": space.name}
-    location = {"hostPath": {"path": f"/mnt/shared/{space.name}"}}
-    space.kube.call("POST", "/api/v1/persistentvolumes", {"metadata": {"name": space.name}, "spec": volume | location})
-    claim = {"resources": {"requests": volume.pop("capacity")}} | volume
-    space.kube.call("POST", f"{space.core}/persistentvolumeclaims", {"metadata": {"name": "ckpt"}, "spec": claim})
+    space.claim("ckpt")
     grace = {"terminationGracePeriodSeconds": 30}
     job = space.run(
         sh(script), checkpoint={"claimName": "ckpt"}, timeLimit="8s", pod_spec=grace, rules=[resubmit("time-limit")]
