@@ -89,7 +89,7 @@ class LocalBackend:
         name = f"{job_stem(job)}-{request.submission}-{request.attempt}-{number}"
         folder = self.root / job.namespace / job.name / name
         folder.mkdir(parents=True)
-        ours = environment(request, rank=str(number), leader="localhost", checkpoints=None)
+        ours = environment(request, rank=str(number), leader="localhost", checkpoints="")
         rank = {
             "uid": str(uuid.uuid4()),
             "job_uid": job.uid,
