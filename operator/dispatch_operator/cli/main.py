@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from dispatch_operator.cli import answers, cancel, escalations, logs, plan, rerun, status, watch
+from dispatch_operator.cli import answers, cancel, drill, escalations, logs, plan, rerun, status, watch
 from dispatch_operator.cli.options import CONNECTION_FLAGS
 from dispatch_operator.cli.terminal import CommandError, remark, say
 
@@ -28,7 +28,7 @@ class _Plugin(TyperGroup):
 
 
 app = typer.Typer(cls=_Plugin, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for family in (plan, status, watch, logs, escalations, cancel, answers, rerun):
+for family in (plan, drill, status, watch, logs, escalations, cancel, answers, rerun):
     app.add_typer(family.commands)
 
 

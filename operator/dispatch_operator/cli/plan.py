@@ -13,6 +13,10 @@ from dispatch_operator.cli.files import manifests
 from dispatch_operator.cli.surroundings import Draft, survey
 from dispatch_operator.cli.terminal import FAILED, say, say_json
 
+Offline = Annotated[
+    bool, typer.Option("--offline", help="Use no cluster, and read DispatchBackends from the same files.")
+]
+
 commands = typer.Typer()
 
 
@@ -20,9 +24,7 @@ commands = typer.Typer()
 def plan(
     files: options.Files,
     recursive: options.Recursive = False,
-    offline: Annotated[
-        bool, typer.Option("--offline", help="Use no cluster, and read DispatchBackends from the same files.")
-    ] = False,
+    offline: Offline = False,
     output: options.Output = "text",
     namespace: options.Namespace = None,
     context: options.Context = None,
@@ -39,13 +41,17 @@ def plan(
         if output == "json":
             say_json({"plan" if isinstance(verdict, Plan) else "refusal": verdict.document()})
         else:
-            _describe(draft, verdict)
+            describe(draft, verdict)
     if any(isinstance(verdict, Refusal) for verdict in verdicts):
         raise typer.Exit(FAILED)
 
 
-def _describe(draft: Draft, verdict: Plan | Refusal) -> None:
-    subject = f"{SHORT_NAMES[draft.kind]}/{draft.name[:253]}" if draft.name else f"The job in {draft.place}"
+def subject_of(draft: Draft) -> str:
+    return f"{SHORT_NAMES[draft.kind]}/{draft.name[:253]}" if draft.name else f"The job in {draft.place}"
+
+
+def describe(draft: Draft, verdict: Plan | Refusal) -> None:
+    subject = subject_of(draft)
     if isinstance(verdict, Refusal):
         say(f"{subject} is refused: {verdict.kind}, at step {verdict.step}")
         say(verdict.message, indent=2)
