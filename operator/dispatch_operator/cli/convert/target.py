@@ -1,0 +1,84 @@
+"""The manifest that a converter fills in, and what the user can tell a converter."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import timedelta
+from typing import Any
+
+from dispatch_operator.api.names import API_VERSION, LABEL_LIMIT
+from dispatch_operator.api.units import duration_text, span
+from dispatch_operator.cli.convert.fields import Field
+from dispatch_operator.cli.files import Manifest
+from dispatch_operator.kube.resources import Document
+
+MOST_ACTIVE_JOBS = 500
+MOST_TASK_RETRIES = 100
+_LONGEST_SECONDS = 87600 * 3600
+_FIRST = ("backend", "kubeflow", "slurm", "image", "command", "nodes", "resources", "queue", "priority", "timeLimit")
+
+
+@dataclass(frozen=True)
+class Given:
+    """What the source cannot say itself."""
+
+    name: str
+    """For a source that has none."""
+    image: str | None = None
+    entrypoint: Sequence[str] = ()
+    backend: str | None = None
+    others: Sequence[Manifest] = ()
+
+
+@dataclass
+class Target:
+    metadata: Document = field(default_factory=dict)
+    job: Document = field(default_factory=dict)
+    """A job's spec, or a batch's template."""
+    batch: Document = field(default_factory=dict)
+    """Empty for a job."""
+    plan_only: bool = False
+
+    def section(self, *path: str) -> Document:
+        found = self.job
+        for key in path:
+            found = found.setdefault(key, {})
+        return found
+
+    def limit_time(self, source: Field, seconds: int) -> None:
+        """The shortest limit stands."""
+        if not 0 < seconds <= _LONGEST_SECONDS:
+            raise source.fault("must be from one second to ten years")
+        limit = timedelta(seconds=seconds)
+        self.job["timeLimit"] = duration_text(
+            min(limit, span(self.job["timeLimit"])) if "timeLimit" in self.job else limit
+        )
+
+    def sweep(self, **tasks: Any) -> None:
+        """Makes it a batch that runs the job's command many times, in the order of the indexes."""
+        self.batch |= {"sweep": {"command": self.job.pop("command"), **tasks}, "shuffle": False}
+
+    def document(self) -> Document:
+        job = filled({key: self.job[key] for key in _FIRST if key in self.job} | self.job)
+        spec = {"template": job, **self.batch} if self.batch else job
+        return {
+            "apiVersion": API_VERSION,
+            "kind": "DispatchBatch" if self.batch else "DispatchJob",
+            "metadata": filled(self.metadata),
+            "spec": spec | ({"planOnly": True} if self.plan_only else {}),
+        }
+
+
+def filled(mapping: Document) -> Document:
+    """Only the top level, since deeper down an empty value can mean something, as in `emptyDir: {}`."""
+    return {key: value for key, value in mapping.items() if value not in (None, "", [], {})}
+
+
+def capped(source: Field, value: int, most: int, what: str) -> int:
+    if value > most:
+        source.change(f"{what} is {most:,}, the most that it can be")
+    return min(value, most)
+
+
+def object_name(text: str) -> str:
+    return re.sub(r"[^a-z0-9]+", "-", text.lower())[:LABEL_LIMIT].strip("-") or "converted"
