@@ -1,9 +1,11 @@
 """Counts each finished job's tasks into the record, lets the job go, and ends the batch."""
 
 import math
+from collections.abc import Sequence
 from decimal import Decimal
 
 from dispatch_operator.api.batch import Controls
+from dispatch_operator.api.batch_status import GroupJob
 from dispatch_operator.api.status import Outcome
 from dispatch_operator.api.vocabulary import Result
 from dispatch_operator.core import commands
@@ -23,7 +25,7 @@ def collect(turn: BatchTurn) -> None:
         turn.record.active.remove(entry)
         # Of a job that was removed by force, no task's success can be shown.
         readable = member is not None and len(member.tasks) == entry.tasks
-        unsuccessful = member.unsuccessful if member and readable else []
+        unsuccessful = member.unsuccessful if member and readable else _tasks_of(turn, entry)
         lost = len(unsuccessful) if readable else entry.tasks
         counts.succeeded += entry.tasks - lost
         if turn.record.cancelled_at:
@@ -65,11 +67,12 @@ def conclude(turn: BatchTurn) -> None:
         return
     allowed = allowed_failures(controls, counts.total)
     result: Result = "failed" if counts.failed > allowed else "succeeded"
-    if record.outcome and record.outcome.result == result:
-        return
     detail = f"{counts.succeeded:,} of {counts.total:,} tasks succeeded"
     if counts.failed:
         detail += f", and {counts.failed:,} failed, with {allowed:,} tolerated"
+    if record.outcome and record.outcome.result == result:
+        record.outcome.detail = f"{detail}."
+        return
     cause = "non-zero-exit" if result == "failed" else "none"
     record.outcome = Outcome.model_validate({"result": result, "cause": cause, "detail": f"{detail}.", "at": turn.now})
     turn.overtake("failed:tasks")
@@ -77,6 +80,12 @@ def conclude(turn: BatchTurn) -> None:
         escalation_id = turn.unused_id("failed:tasks")
         retry = commands.answer(turn, "retry-failed", escalation_id)
         turn.escalate(escalation_id, f"{detail}; see status.failedIndexes.\nTo run the failed ones again: {retry}")
+
+
+def _tasks_of(turn: BatchTurn, entry: GroupJob) -> Sequence[int]:
+    """Without the job, its tasks can be named only if it had all of its group."""
+    groups = turn.seen.groups if turn.batch.spec_hash == turn.record.spec_hash else None
+    return groups[entry.group] if groups and len(groups[entry.group]) == entry.tasks else ()
 
 
 def _passed(turn: BatchTurn, member: Member) -> bool:

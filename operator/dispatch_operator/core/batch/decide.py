@@ -28,8 +28,9 @@ def needs_groups(batch: Batch, record: BatchStatus) -> bool:
     """A finished batch needs them only if an edit may have reopened it."""
     selection = record.selections[-1] if record.selections else None
     unfinished = selection and record.plan and selection.next_group < record.plan.groups
+    unheeded = selection and not isinstance(batch.controls, str) and batch.controls.only != selection.only
     return record.cancelled_at is None and bool(
-        record.outcome is None or unfinished or batch.generation != record.observed_generation
+        record.outcome is None or unfinished or unheeded or batch.generation != record.observed_generation
     )
 
 

@@ -64,6 +64,8 @@ def feed(turn: BatchTurn) -> None:
             _submit(turn, order, controls)
         elif record.pass_number != pass_number:
             turn.wake_at = turn.now
+        if selecting.exhausted(turn):
+            record.retries, record.retry_at = 0, None
 
 
 def _submit(turn: BatchTurn, order: Order, controls: Controls) -> None:
@@ -76,12 +78,15 @@ def _submit(turn: BatchTurn, order: Order, controls: Controls) -> None:
         record.submitting = Submitting(group=order.group, suffix=order.suffix, uid=uid, tasks=size)
         record.retry_at, record.opened_at = None, None if order.spec.job_delay == "none" else turn.now
         _open(turn, namesake)
+    elif record.retry_at and not turn.reached(record.retry_at):
+        # Also if a reply is at hand: it is the one that began this pause, and we never heard that it was recorded.
+        return
     elif reply := turn.seen.replies.get((order.pass_number, order.group)):
         _take_refusal(turn, order, reply)
     elif namesake:
         turn.obstacle = f"job {namesake.name}, which never ran, has to go first"
-    elif (due := record.retry_at or _delayed_until(turn, order)) and not turn.reached(due):
-        turn.obstacle = None if record.retry_at else f"jobDelay keeps the next job until {moment(due)}"
+    elif (due := _delayed_until(turn, order)) and not turn.reached(due):
+        turn.obstacle = f"jobDelay keeps the next job until {moment(due)}"
     else:
         turn.effects.append(CreateJob(order))
 

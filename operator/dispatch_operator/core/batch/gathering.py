@@ -36,7 +36,7 @@ def gather(turn: BatchTurn) -> None:
     for member in turn.seen.members:
         passed_on = []
         for call in member.calls():
-            answers = list(_answers_to(turn, call))
+            answers = list(_answers_to(turn, call, member))
             if call.open and not answers:
                 unanswered[call.topic].append((member, call))
             passed_on += [entry for answer in answers if (entry := _pass_on(answer, call, member))]
@@ -52,13 +52,20 @@ def gather(turn: BatchTurn) -> None:
         _call(turn, topic, calls)
 
 
-def _answers_to(turn: BatchTurn, call: Call) -> Iterator[RecordedAnswer]:
+def _answers_to(turn: BatchTurn, call: Call, member: Member) -> Iterator[RecordedAnswer]:
     """An answer holds for the calls that were there when it was given."""
-    for answer in turn.record.answers:
+    # The others are for the batch itself, whatever target they were given.
+    for answer in (answer for answer in turn.record.answers if answer.action in ("ack", "abandon", "release")):
         topic = topic_of(answer.target)
         fits = topic == call.topic or (answer.action == "release" and call.topic == "held")
-        if answer.result == "applied" and fits and call.since <= answer.recorded_at:
+        spent = call.topic == "held" and _released_since(member, answer)
+        if answer.result == "applied" and fits and call.since <= answer.recorded_at and not spent:
             yield answer
+
+
+def _released_since(member: Member, answer: RecordedAnswer) -> bool:
+    """If so, its hold is a new one. The hold's own time cannot show that: it is in whole seconds."""
+    return any(own.action == "release" and own.recorded_at >= answer.recorded_at for own in member.record.answers)
 
 
 def _pass_on(answer: RecordedAnswer, call: Call, member: Member) -> dict[str, str] | None:

@@ -9,7 +9,6 @@ from dispatch_operator.core.batch import grouping, script
 
 _MOST_INLINE_BYTES = 1024**2
 _MOST_REPORT_BYTES = 16 * 1024
-_SMALLER = "lower groupSize, or raise chunks"
 
 
 def faults(spec: BatchSpec) -> Iterator[str]:
@@ -37,7 +36,15 @@ def storage_faults(spec: BatchSpec, groups: grouping.Grouping, gpus: int | None)
         size = max(len(script.listing(spec, gpus, groups[group]).encode()) for group in range(len(groups)))
     if size > script.MOST_LISTING_BYTES:
         limit = f"past the limit of {script.MOST_LISTING_BYTES // 1024} KiB"
-        yield f"spec.groupSize: one job's tasks take {size // 1024 + 1} KiB to write down, {limit}; {_SMALLER}"
+        yield _too_large(spec, f"one job's tasks take {size // 1024 + 1} KiB to write down, {limit}")
+
+
+def _too_large(spec: BatchSpec, what: str) -> str:
+    if grouping.largest_group(spec) == 1:
+        return f"spec.{'sweep' if spec.sweep else 'tasks'}: {what}; shorten the command and its values"
+    if grouping.by_hand(spec):
+        return f"spec.tasks: {what}; put fewer tasks in each group"
+    return f"spec.{'chunks' if spec.chunks else 'groupSize'}: {what}; lower groupSize, or raise chunks"
 
 
 def _task_faults(spec: BatchSpec) -> Iterator[str]:
@@ -71,7 +78,7 @@ def _grouping_faults(spec: BatchSpec) -> Iterator[str]:
             yield "spec.tasks: groups given by hand go instead of groupSize and chunks; remove those"
     most = MOST_NODES if spec.as_array else min(script.MOST_TASKS_IN_A_JOB, _MOST_REPORT_BYTES // spec.template.nodes)
     if (largest := grouping.largest_group(spec)) > most:
-        yield f"spec.groupSize: a job would have {largest:,} tasks, past the limit of {most:,}; {_SMALLER}"
+        yield _too_large(spec, f"a job would have {largest:,} tasks, past the limit of {most:,}")
 
 
 def _running_faults(spec: BatchSpec) -> Iterator[str]:
