@@ -7,6 +7,7 @@ import typer
 from typer.core import TyperGroup
 
 from dispatch_operator.cli import answers, cancel, drill, escalations, logs, plan, rerun, status, watch
+from dispatch_operator.cli.convert import convert
 from dispatch_operator.cli.options import CONNECTION_FLAGS
 from dispatch_operator.cli.terminal import CommandError, remark, say
 
@@ -30,6 +31,10 @@ class _Plugin(TyperGroup):
 app = typer.Typer(cls=_Plugin, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for family in (plan, drill, status, watch, logs, escalations, cancel, answers, rerun):
     app.add_typer(family.commands)
+# In a group of its own, or the help would list it first.
+_converting = typer.Typer()
+_converting.command()(convert)
+app.add_typer(_converting)
 
 
 def _show_version(wanted: bool) -> None:
