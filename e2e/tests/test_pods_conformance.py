@@ -3,8 +3,8 @@
 import pytest
 
 from conformance.cluster_rig import KubernetesConformance, KubernetesRig, connected
-from conformance.suite import ended
 from dispatch_operator.api.names import JOB_LABEL
+from dispatch_operator.conformance.suite import ended
 
 
 class PodsRig(KubernetesRig):

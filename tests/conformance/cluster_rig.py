@@ -3,9 +3,10 @@
 from contextlib import asynccontextmanager
 from dataclasses import replace
 
-from conformance.suite import Conformance, Rig, ended
 from dispatch_operator.api.backend import BackendSpec
 from dispatch_operator.backends import Connections, adapters, site_of
+from dispatch_operator.conformance import Conformance, Rig
+from dispatch_operator.conformance.suite import ended
 from dispatch_operator.core.port import JobRef
 from dispatch_operator.kube.api import Api
 from dispatch_operator.kube.cluster import Cluster

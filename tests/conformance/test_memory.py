@@ -1,8 +1,8 @@
 import pytest
 
-from conformance.suite import FAILS, SUCCEEDS, Conformance, Rig
 from dispatch_operator.api.backend import BackendSpec
 from dispatch_operator.backends import Connections, site_of
+from dispatch_operator.conformance import FAILS, SUCCEEDS, Conformance, Rig
 from dispatch_operator.core.port import JobRef
 from dispatch_operator.kube.cluster import Cluster
 
