@@ -98,6 +98,21 @@ def test_down_leaves_the_host_and_the_users_files_as_they_were(sandbox: Sandbox)
     assert left == {"bin", "bin/mine", "shared", "shared/result"}
 
 
+def test_slurm_changes_nothing_on_the_host_and_goes_with_the_sandbox(sandbox: Sandbox) -> None:
+    settings, resources, users = host_settings(), host_resources(), Path("/etc/passwd").read_text()
+
+    run(COMMAND, "up", "--nodes=1", "--slurm", "--dir", sandbox.dir, timeout=280)
+    assert not sandbox.add_slurm()
+    assert kubectl(sandbox, "get", "dispatchbackend/slurm", "-o=jsonpath={.spec.namespaces[*]}") == "default"
+    run(sandbox.slurm_programs / "sbatch", "--nodes=2", "--chdir=/mnt/home", "--output=log", "--wrap=srun sleep 600")
+    wait_until((sandbox.slurm_home / "log").exists, "the Slurm job to start")
+    sandbox.down()
+
+    assert host_resources() - resources == set()
+    assert (host_settings(), Path("/etc/passwd").read_text()) == (settings, users)
+    assert list(sandbox.dir.iterdir()) == []
+
+
 @pytest.mark.parametrize("reached", ["control-plane.log", "node-1.log", "node-1.kubelet.log"])
 def test_down_cleans_up_after_an_up_that_was_killed(sandbox: Sandbox, reached: str) -> None:
     resources = host_resources()

@@ -32,7 +32,7 @@ FORMS = {
 }
 UNREADABLE = {
     "which is empty": "",
-    "no DispatchJob in the input, only Job": stream(OTHER),
+    "no DispatchJob or DispatchBatch in the input, only Job": stream(OTHER),
     "did you mean DispatchJob?": stream(JOB, JOB | {"kind": "Dispatchjob", "apiVersion": "v1"}),
     "document 2: kind: is required": stream(JOB, {"spec": {}}),
     "not a Kubernetes object": "#!/bin/sh\nsrun train",

@@ -12,6 +12,7 @@ from dispatch_adapters.slurm.settings import Settings
 from dispatch_adapters.slurm.shell import NotSentError, Shell
 from dispatch_operator.api.units import span
 from dispatch_operator.backends import Wake
+from dispatch_operator.core.identity import parts_of
 from dispatch_operator.core.port import BackendError, Found, JobKey, JobRef, Object, Reply, Request, Search
 
 # Slurm reuses ids, so each effect first checks that the id is still this attempt's. That also gives us $reason.
@@ -82,6 +83,11 @@ class SlurmBackend:
 
     async def output(self, job: JobRef, target: Object) -> str:
         return await rank_files.tail(self._shell, self._folder(job, target), target)
+
+    async def read_output(self, job: JobRef, execution: str, rank: int, offset: int) -> bytes:
+        submission, attempt, run = parts_of(execution)
+        folder = naming.attempt_folder(self._settings.directory, job, submission, attempt)
+        return await rank_files.read(self._shell, folder, run, rank, offset)
 
     def retaining(self, key: JobKey) -> Sequence[JobRef]:
         return ()

@@ -62,7 +62,7 @@ class Finder:
         return Found(objects, gone)
 
     async def _read(self, mark: Mark, folder: str, rows: Sequence[Row], *, again: bool) -> _Known:
-        known = self._known[mark] = self._known.pop(mark, None) or _Known()
+        known = self._known[mark] = self._known.pop(mark, _Known())
         if len(self._known) > _MOST_REMEMBERED:
             self._known.popitem(last=False)
         if again or known.rows != rows:
@@ -85,7 +85,7 @@ class Finder:
             known.notes = await notes.read(self._shell, folder)
             noted = known.notes.get(slurm_id, Notes())
             row, run = Row(slurm_id, mark, signals.FORGOTTEN), noted.restarts
-            if noted.get("opened") and not noted.get("end", run):
+            if (noted.get("opened") or not noted.entries) and not noted.get("end", run):
                 account = await listing.accounted(self._shell, slurm_id, naming.job_name(job))
                 if account and account.state in signals.FINAL:
                     row = account

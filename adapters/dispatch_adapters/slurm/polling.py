@@ -27,7 +27,7 @@ class Poller:
         self._reminders: set[JobKey] = set()
         self._listing: Listing | None = None
         self._failure: str | None = None
-        self._asked_at = self._answered_as_of = self._used_at = -math.inf
+        self._asked_at = self._answered_as_of = self._used_at = self._changed_at = -math.inf
         self._query: asyncio.Task[None] | None = None
         self._timer: asyncio.TimerHandle | None = None
 
@@ -56,6 +56,7 @@ class Poller:
 
     def hurry(self) -> None:
         """We have changed something, and want to see it soon."""
+        self._changed_at = time.monotonic()
         self._schedule(self._period / _MOST_PER_PERIOD)
 
     def _schedule(self, delay: float) -> None:
@@ -67,7 +68,7 @@ class Poller:
 
     def _tick(self) -> None:
         self._timer = None
-        if time.monotonic() - self._used_at > _IDLE_SECONDS:
+        if time.monotonic() - max(self._used_at, self._changed_at) > _IDLE_SECONDS:
             self._watched.clear()
             self._shell.close()
         else:

@@ -1,5 +1,6 @@
 """Reads what ranks write in the attempt's folder, as <job id>.<run>.<rank>.out, .beat and .report."""
 
+import base64
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,6 +13,7 @@ from dispatch_operator.core.identity import NO_REPORT
 from dispatch_operator.core.port import Object
 
 _REPORT_BYTES = 4096
+_READ_BYTES = 1024**2
 _TAIL_BYTES, _TAIL_LINES = 4096, 20
 
 
@@ -26,6 +28,15 @@ for file in {quote(target.name)}.{run}.{rank}.out {quote(target.name)}.{run}.slu
     if [ -s "$file" ]; then tail -c {_TAIL_BYTES} "$file" | tail -n {_TAIL_LINES}; exit; fi
 done"""
     return await shell.output("reading the job's output", script)
+
+
+async def read(shell: Shell, folder: str, run: int, rank: int, offset: int) -> bytes:
+    # As base64, because output need not be text.
+    script = f"""cd {quote(folder)} || exit
+for file in *.{run}.{rank}.out; do
+    [ ! -f "$file" ] || {{ tail -c +{offset + 1} "$file" | head -c {_READ_BYTES} | base64; exit; }}
+done"""
+    return base64.b64decode(await shell.output("reading the job's output", script))
 
 
 async def reports(shell: Shell, folder: str, ended: Sequence[Object]) -> dict[str, tuple[str, ...]]:

@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import time
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from dispatch_adapters.slurm.settings import Login
@@ -12,10 +13,11 @@ from dispatch_operator.kube.api import Api
 from dispatch_operator.kube.resources import SECRETS
 
 if TYPE_CHECKING:
-    from asyncssh import SSHClientConnection
+    from asyncssh import SSHClientConnection, SSHClientProcess
 
 KEY, KNOWN_HOSTS = "ssh-privatekey", "known_hosts"
 _CONNECT_SECONDS = 20
+_SESSION_TRIES, _SESSION_PAUSE_SECONDS = 50, 0.1
 # Sites ban an address that fails to log in too often.
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 1.0, 60.0
 
@@ -49,11 +51,8 @@ class Ssh:
     async def exchange(self, script: bytes) -> tuple[bytes, bytes]:
         import asyncssh
 
-        if (connection := self._connection) is None:
-            raise NotSentError(f"the connection to {self._where} was closed")
         try:
-            # The user's login shell may be csh, so it is given nothing to interpret.
-            process = await connection.create_process("/bin/sh", encoding=None)
+            process = await self._session()
             try:
                 return await process.communicate(script)
             finally:
@@ -65,6 +64,19 @@ class Ssh:
         if self._connection:
             self._connection.close()
         self._connection = None
+
+    async def _session(self) -> "SSHClientProcess[bytes]":
+        """sshd limits the sessions of a connection, and counts one for a moment after it has closed."""
+        import asyncssh
+
+        for _ in range(_SESSION_TRIES):
+            if self._connection is None or self._connection.is_closed():
+                raise NotSentError(f"the connection to {self._where} was closed")
+            with suppress(asyncssh.ChannelOpenError):
+                # The user's login shell may be csh, so it is given nothing to interpret.
+                return await self._connection.create_process("/bin/sh", encoding=None)
+            await asyncio.sleep(_SESSION_PAUSE_SECONDS)
+        raise NotSentError(f"{self._where} refuses to open a session; see MaxSessions in its sshd_config")
 
     async def _log_in(self) -> "SSHClientConnection":
         import asyncssh

@@ -96,7 +96,7 @@ def _rules(request: Request) -> Iterator[str]:
     for index, rule in enumerate(request.spec.policy.rules):
         tail = f"{index} {request.budgets[index]}" if index in request.budgets else "- 0"
         for cause in rule.causes:
-            for code in (cause == "non-zero-exit" and rule.exit_codes) or ["*"]:
+            for code in map(str, rule.exit_codes) if cause == "non-zero-exit" and rule.exit_codes else ["*"]:
                 yield f"{cause} {code} {tail}"
 
 

@@ -20,6 +20,12 @@ def execution_id(job: JobRef, submission: int, attempt: int, rerun: int = 0) -> 
     return f"{short_hash(job.uid)}-{submission}-{attempt}" + (f"-r{rerun}" if rerun else "")
 
 
+def parts_of(execution: str) -> tuple[int, int, int]:
+    """The submission, attempt and rerun in an execution's id."""
+    _, submission, attempt, *rerun = execution.split("-")
+    return int(submission), int(attempt), int(rerun[0][1:]) if rerun else 0
+
+
 def job_stem(job: JobRef, room: int = 32) -> str:
     """A DNS label that starts with a letter, shows the job's name, and is unique to its UID."""
     readable = job.name.replace(".", "-")

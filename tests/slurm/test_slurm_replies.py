@@ -1,0 +1,139 @@
+"""Slurm's replies that the sandbox cannot give: those of accounting, of cgroups and of later releases.
+
+They are written after the format strings in the source of 22.05.8 and 26.05.3, not captured from a cluster.
+"""
+
+import subprocess
+from datetime import UTC, datetime
+
+import pytest
+
+from dispatch_adapters.slurm import listing, notes, refusals, signals
+from dispatch_adapters.slurm.backend import SlurmBackend
+from dispatch_adapters.slurm.listing import Row
+from dispatch_adapters.slurm.naming import Mark
+from dispatch_adapters.slurm.settings import Settings
+from dispatch_adapters.slurm.shell import Local, Result, Shell
+from dispatch_operator.core.identity import fingerprint
+from dispatch_operator.core.port import BackendError, JobRef, Recorded, Search
+
+FAILED = "sbatch: error: Batch job submission failed: "
+POLICY = f"{FAILED}Job violates accounting/QOS policy (job submit limit, user's size and/or time limits)"
+FORGOTTEN = "echo 'slurm_load_jobs error: Invalid job id specified' >&2; exit 1"
+ENTRY = Recorded(1, 1, None, "7", fingerprint("7"))
+
+
+@pytest.mark.parametrize(
+    ("status", "errors", "result"),
+    [
+        (1, f"sbatch: error: QOSMaxSubmitJobPerUserLimit\n{POLICY}", "temporary"),
+        (1, f"sbatch: error: QOSMaxWallDurationPerJobLimit\n{POLICY}", "fatal"),
+        (1, f"{FAILED}Unable to contact slurm controller (connect failure)", "temporary"),
+        (1, f"{FAILED}MaxJobCount limit reached", "temporary"),
+        (124, "sbatch: error: Slurm job queue full, sleeping and retrying", "temporary"),
+        (1, f"{FAILED}Socket timed out on send/recv operation", "no-answer"),
+        (1, f"{FAILED}Connection timed out reading", "no-answer"),
+        (124, "", "no-answer"),
+        (0, "", "no-answer"),
+        (1, f"{FAILED}Invalid account or account/partition combination specified", "fatal"),
+    ],
+)
+def test_sbatchs_failures_are_told_apart(status, errors, result):
+    assert refusals.classify(Result(status, "", errors)) == result
+
+
+@pytest.mark.parametrize(("text", "code"), [("768", 3), ("3:0", 3), ("9", 137), ("0:9", 137), ("", 0)])
+def test_exit_codes_are_read_in_the_old_and_the_new_form(text, code):
+    table = f"100\n7~ns.job~two\nlines~FAILED~NonZeroExitCode~0~n1~10~20~None~{text}~\n"
+
+    assert listing.parse(table, "~").rows["ns", "job"]["7"].exit_code == code
+
+
+@pytest.mark.parametrize("text", ["", "100\n7~ns.job~", "100\nslurm_load_jobs error"])
+def test_a_listing_that_is_not_whole_is_an_error(text):
+    with pytest.raises(BackendError, match="cannot be read"):
+        listing.parse(text, "~")
+
+
+def test_host_lists_are_expanded():
+    assert listing.hosts("g[08-10,3],r[1-2]n[1],c") == ("g08", "g09", "g10", "g3", "r1n1", "r2n1", "c")
+
+
+@pytest.mark.parametrize(
+    ("state", "cause"),
+    [
+        ("OUT_OF_MEMORY", "out-of-memory"),
+        ("BOOT_FAIL", "launch-failed"),
+        ("DEADLINE", "no-capacity"),
+        ("FAILED", "launch-failed"),
+        ("SUSPENDED", None),
+        ("A_STATE_OF_A_LATER_RELEASE", None),
+    ],
+)
+def test_states_of_a_job_without_notes(state, cause):
+    target = signals.describe(Row("7", Mark("uid", 1, 1), state), notes.Notes(), datetime.now(UTC))
+
+    assert (target.end and target.end.cause, target.alive) == (cause, cause is None)
+
+
+@pytest.mark.parametrize(
+    ("log", "verdict"),
+    [
+        ("srun: error: n2: task 1: Out Of Memory", "out-of-memory - 1 n2"),
+        ("error: Detected 1 oom-kill event(s) in StepId=7.0.", "out-of-memory -"),
+        ("srun: error: n1: task 0: Exited with exit code 1\nerror: Detected 1 oom_kill event in", "out-of-memory -"),
+        (
+            "[2026-01-01] error: *** JOB 7 ON n1 CANCELLED AT 2026-01-01T00:00:00 DUE to SIGNAL Terminated ***",
+            "unknown",
+        ),
+        ("srun: error: n2: task 1: Segmentation fault\nsrun: error: n1: task 0: Killed", "non-zero-exit - 1 n2"),
+    ],
+)
+def test_slurms_messages_give_the_cause(tmp_path, log, verdict):
+    (tmp_path / "7.0.slurm").write_text(f"{log}\n")
+
+    done = subprocess.run(["sh", "-c", notes.within(str(tmp_path), "id=7; verdict 0")], capture_output=True, text=True)
+
+    assert done.stdout.strip() == verdict
+
+
+async def find(folder, **programs):
+    for name, script in ({"squeue": "", "scontrol": FORGOTTEN} | programs).items():
+        (folder / name).write_text(f"#!/bin/sh\n{script}\n")
+        (folder / name).chmod(0o755)
+    settings = Settings(local=True, directory=str(folder), programs=str(folder))
+    backend = SlurmBackend(settings, Shell(settings, Local()), lambda key: None)
+    return await backend.find(JobRef("ns", "job", "uid"), Search(recorded=[ENTRY]))
+
+
+async def test_accounting_says_how_a_forgotten_job_ended(tmp_path):
+    found = await find(tmp_path, sacct="echo '7|TIMEOUT|0:0|100|200|n[1-2]|ns.job'")
+
+    assert [(one.end.cause, one.nodes) for one in found.objects] == [("time-limit", ("n1", "n2"))]
+
+
+async def test_an_older_job_with_the_same_id_is_not_taken_for_ours(tmp_path):
+    assert list((await find(tmp_path, sacct="echo '7|COMPLETED|0:0|100|200|n1|other'")).gone) == [ENTRY]
+
+
+@pytest.mark.parametrize("program", ["squeue", "scontrol", "sacct"])
+async def test_a_command_that_fails_proves_nothing(tmp_path, program):
+    with pytest.raises(BackendError, match="Connection refused"):
+        await find(tmp_path, **{program: "echo Connection refused >&2; exit 1"})
+
+
+async def test_empty_replies_prove_nothing(tmp_path):
+    found = await find(tmp_path, scontrol="")
+
+    assert (list(found.objects), list(found.gone)) == ([], [])
+
+
+async def test_a_reply_that_is_cut_short_is_an_error():
+    with pytest.raises(BackendError, match="cut short"):
+        await Shell(Settings(local=True, directory="/jobs"), Local()).run("echo half; kill -9 $$")
+
+
+async def test_local_jobs_do_not_inherit_the_operators_environment(monkeypatch):
+    monkeypatch.setenv("TOKEN", "secret")
+
+    assert await Shell(Settings(local=True, directory="/jobs"), Local()).output("echo", 'echo "[$TOKEN]"') == "[]\n"
