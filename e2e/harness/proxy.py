@@ -26,6 +26,7 @@ class Fault:
     """Runs before the operator hears anything."""
     answer: tuple | None = None
     """The status and body to reply with. Without it the operator waits until it times out."""
+    headers: dict = field(default_factory=dict)
     caught: list = field(default_factory=list)
     """The body of each request that it caught."""
 
@@ -109,7 +110,7 @@ class Proxy:
         fault.caught.append(body)
         if fault.answer is None:
             await asyncio.Future()
-        return web.json_response(fault.answer[1], status=fault.answer[0])
+        return web.json_response(fault.answer[1], status=fault.answer[0], headers=fault.headers)
 
     def _forward(self, request, data):
         headers = {

@@ -111,6 +111,22 @@ def test_an_unreadable_record_is_refused_and_kept_while_other_jobs_go_on(space):
     assert job.runs() == [(1_000_000, 0)]
 
 
+def test_a_job_nested_thousands_of_levels_deep_is_refused_and_stops_no_other(own_space, operator, tmp_path):
+    manifest = json.dumps(own_space.manifest(sh("true"), "deep", pod_spec={"affinity": "HERE"}))
+    (tmp_path / "deep").write_text(manifest.replace('"HERE"', '{"a":' * 3000 + "1" + "}" * 3000))
+    own_space.kube.kubectl("create", "--raw", own_space.jobs, "-f", tmp_path / "deep")
+
+    def message():
+        return own_space.kube.kubectl("get", "dj/deep", "-n", own_space.name, "-o=jsonpath={.status.message}").stdout
+
+    try:
+        operator.start()
+        own_space.run(sh("true")).ends("none")
+        assert "nested deeper than the limit" in until(message, "the refusal")
+    finally:
+        own_space.kube.request("DELETE", f"{own_space.jobs}/deep")
+
+
 def test_a_submitted_spec_is_frozen_but_for_cancel(space):
     job = space.run(sh(AWAIT_GO), resources={"cpu": 0.01})
     job.reaches("Running")

@@ -7,7 +7,7 @@ from dispatch_operator.controller.queue import Queue, now
 def open_queue():
     allowed = asyncio.Event()
     allowed.set()
-    return Queue("test", allowed)
+    return Queue("test", allowed, workers=4, lane_of=lambda key: key.partition("/")[0])
 
 
 async def passes_until(done, queue, work):
@@ -19,7 +19,7 @@ async def passes_until(done, queue, work):
             finished.set()
         return await work(key, passes)
 
-    serving = asyncio.create_task(queue.serve(noted, workers=4))
+    serving = asyncio.create_task(queue.serve(noted))
     await asyncio.wait_for(finished.wait(), 30)
     serving.cancel()
     return passes
@@ -60,3 +60,32 @@ async def test_a_key_that_raises_is_tried_again_and_stops_no_other():
 
     passes = await passes_until(lambda passes: passes.count("bad") == 2, queue, work)
     assert passes.count("good") >= 2
+
+
+async def test_a_lane_full_of_keys_that_hang_leaves_a_worker_for_another_lane():
+    queue = open_queue()
+
+    async def work(key, passes):
+        if len(passes) == 3:
+            queue.wake("small/1")
+        await asyncio.Future()
+
+    for number in range(5000):
+        queue.wake(f"big/{number}")
+
+    passes = await passes_until(lambda passes: "small/1" in passes, queue, work)
+    assert passes == ["big/0", "big/1", "big/2", "small/1"]
+
+
+async def test_a_key_that_is_due_again_at_once_goes_before_its_lanes_backlog_and_none_is_lost():
+    queue, keys = open_queue(), [f"big/{number}" for number in range(100)]
+
+    async def work(key, passes):
+        return now() if passes.count(key) == 1 else None
+
+    for key in keys:
+        queue.wake(key)
+
+    passes = await passes_until(lambda passes: len(passes) == 200, queue, work)
+    assert passes[:6].count("big/0") == 2
+    assert sorted(passes) == sorted(keys * 2)

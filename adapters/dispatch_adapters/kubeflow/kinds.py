@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-from dispatch_adapters.pods.watches import ADMISSION_GATES, job_key, only
+from dispatch_adapters.pods.watches import ADMISSION_GATES, job_key
 from dispatch_operator.api.names import GROUP, JOB_LABEL
 from dispatch_operator.core.identity import job_stem
 from dispatch_operator.core.port import JobRef
 from dispatch_operator.kube.cache import Watch, presence_of
-from dispatch_operator.kube.resources import Document, Resource
+from dispatch_operator.kube.resources import Document, Resource, only
 
 OPENED_AT = f"{GROUP}/opened-at"
 RANKS = f"{GROUP}/ranks"

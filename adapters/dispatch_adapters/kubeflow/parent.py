@@ -6,8 +6,9 @@ from dispatch_adapters.kubeflow.kinds import BACKSTOP, KINDS, RANKS, SAME_NODES,
 from dispatch_adapters.pods import kueue
 from dispatch_adapters.pods.signals import MAIN
 from dispatch_adapters.pods.template import Seat, attempt_labels, backstop_seconds, owned_by, template
-from dispatch_adapters.pods.watches import ADMISSION_GATES, MAIN_NAME
+from dispatch_adapters.pods.watches import ADMISSION_GATES
 from dispatch_operator.api.job import JobSpec
+from dispatch_operator.api.names import MAIN_ANNOTATION
 from dispatch_operator.core.port import Request
 from dispatch_operator.kube.resources import Document
 
@@ -31,7 +32,7 @@ def processes(request: Request) -> str:
 
 def split(request: Request, kind: Kind, seat: Seat) -> tuple[Document, Document]:
     """The parent without its spec, and the template of its pods."""
-    more = {"metadata": {"annotations": {MAIN_NAME: kind.main}}}
+    more = {"metadata": {"annotations": {MAIN_ANNOTATION: kind.main}}}
     pod = template(request, replace(seat, more=more))
     main = pod["spec"]["containers"][0]
     main["name"] = kind.main

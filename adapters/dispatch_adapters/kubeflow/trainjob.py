@@ -9,13 +9,12 @@ from dispatch_adapters.kubeflow.kinds import TRAIN_JOB
 from dispatch_adapters.kubeflow.runtime import GRACE, STEP, STOCK_GRACE_SECONDS, Runtime
 from dispatch_adapters.pods.signals import MAIN
 from dispatch_adapters.pods.template import Seat
-from dispatch_adapters.pods.watches import only
 from dispatch_operator.api.job import JobSpec
 from dispatch_operator.api.names import GROUP
 from dispatch_operator.api.plan import Resolved
 from dispatch_operator.core import identity
 from dispatch_operator.core.port import JobRef, Request
-from dispatch_operator.kube.resources import Document
+from dispatch_operator.kube.resources import Document, only
 
 _POD_FIELDS = (
     "affinity",

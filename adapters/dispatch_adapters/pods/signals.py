@@ -6,8 +6,8 @@ from datetime import datetime, timedelta
 from functools import cached_property
 
 from dispatch_adapters.pods.kueue import other_holders
-from dispatch_adapters.pods.watches import MAIN_NAME, REPORTS
-from dispatch_operator.api.names import FINALIZER, GATE
+from dispatch_adapters.pods.watches import REPORTS
+from dispatch_operator.api.names import FINALIZER, GATE, MAIN_ANNOTATION
 from dispatch_operator.api.vocabulary import Cause
 from dispatch_operator.core.port import End, Object
 from dispatch_operator.kube.resources import Document
@@ -103,7 +103,7 @@ class PodSignals:
 
     @property
     def main(self) -> str:
-        return str(self.pod["metadata"].get("annotations", {}).get(MAIN_NAME, MAIN))
+        return str(self.pod["metadata"].get("annotations", {}).get(MAIN_ANNOTATION, MAIN))
 
     @property
     def main_ended(self) -> bool:

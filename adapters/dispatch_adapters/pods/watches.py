@@ -1,34 +1,34 @@
 """What is cached of pods, nodes and Kueue's Workloads: only what the signals are read from."""
 
-from dispatch_operator.api.names import GROUP, JOB_LABEL
+from dispatch_operator.api.names import GROUP, JOB_LABEL, MAIN_ANNOTATION
 from dispatch_operator.core.port import JobKey
 from dispatch_operator.kube.cache import Watch, presence_of
-from dispatch_operator.kube.resources import NODES, PODS, Document, Resource
+from dispatch_operator.kube.resources import NODES, PODS, Document, Resource, only
 
 WORKLOADS = Resource("kueue.x-k8s.io", "v1beta2", "workloads")
 
 ADMISSION_GATES = "kueue.x-k8s.io/admission-gated-by"
 JOB_NAME = f"{GROUP}/job-name"
 """An annotation, since the label cannot hold a long name."""
-MAIN_NAME = f"{GROUP}/main"
-"""The name of the rank's own container, where it cannot be `main`."""
 REPORTS = f"{GROUP}/reports"
 """Present if that container's termination message is its report."""
+_POD_CONDITIONS = ("PodScheduled", "DisruptionTarget", "TerminationTarget")
 
 
 def job_key(document: Document) -> JobKey:
     return document["metadata"]["namespace"], document["metadata"].get("labels", {}).get(JOB_LABEL, "")
 
 
-def only(mapping: Document, *keys: str) -> Document:
-    return {key: mapping[key] for key in keys if key in mapping}
-
-
 def _trim_pod(pod: Document) -> Document:
-    annotations = only(pod["metadata"].get("annotations", {}), ADMISSION_GATES, JOB_NAME, MAIN_NAME, REPORTS)
+    annotations = only(pod["metadata"].get("annotations", {}), ADMISSION_GATES, JOB_NAME, MAIN_ANNOTATION, REPORTS)
     spec = only(pod["spec"], "nodeName", "schedulingGates", "activeDeadlineSeconds", "restartPolicy")
     spec["initContainers"] = [only(c, "name", "restartPolicy") for c in pod["spec"].get("initContainers", ())]
-    return {"metadata": pod["metadata"] | {"annotations": annotations}, "spec": spec, "status": pod.get("status", {})}
+    told = pod.get("status", {})
+    status = only(told, "phase", "reason", "message", "startTime", "observedGeneration")
+    status["conditions"] = [c for c in told.get("conditions", ()) if c["type"] in _POD_CONDITIONS]
+    for containers in ("initContainerStatuses", "containerStatuses"):
+        status[containers] = [only(c, "name", "state", "lastState") for c in told.get(containers, ())]
+    return {"metadata": pod["metadata"] | {"annotations": annotations}, "spec": spec, "status": status}
 
 
 def _trim_node(node: Document) -> Document:

@@ -8,6 +8,7 @@ from typing import assert_never
 from dispatch_operator.api.batch import BatchSpec
 from dispatch_operator.api.names import BATCH_FINALIZER
 from dispatch_operator.backends import Wake
+from dispatch_operator.controller.packing import unpack
 from dispatch_operator.controller.ports import StoredBatch
 from dispatch_operator.controller.records import Records, key_of, without_last_applied
 from dispatch_operator.controller.store import JOB_WATCH
@@ -111,7 +112,7 @@ class ClusterBatchStore(Records):
         return StoredBatch(batch, document.get("status", {}), metadata["resourceVersion"])
 
     def _member(self, job: Document, *, keep: bool) -> Member:
-        member = self._members.get(job["metadata"]["uid"]) or Member.from_document(job)
+        member = self._members.get(job["metadata"]["uid"]) or Member.from_document(unpack(job))
         if keep:
             self._members[member.uid] = member
         return member

@@ -1,7 +1,9 @@
 """The `dispatch-operator` command."""
 
 import asyncio
+import gc
 import logging
+import sys
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -18,6 +20,8 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _DEFAULT_LEASE = "15s"
+_DEEPEST_JSON = 10_000
+"""What the API server stores. One job nested past our own limit would make every listing unreadable."""
 
 
 class LogFormat(StrEnum):
@@ -50,15 +54,19 @@ def run(
     ] = None,
     log_format: LogFormat = LogFormat.TEXT,
     request_timeout: Annotated[float, typer.Option(min=0.1, help="Seconds to wait for the API server.")] = 30,
+    api_rate: Annotated[int, typer.Option(min=0, help="The most API requests in a second; 0 for no limit.")] = 500,
 ) -> None:
     """Run until stopped, with KUBECONFIG or the in-cluster account."""
     namespaces = list(dict.fromkeys(namespace or ()))
     term = _term(lease_duration, lease_namespace, namespaces)
     options = Options(namespaces, _secret(delivery_secret), term, _address(listen))
     _start_logging(log_format)
+    # The caches hold millions of containers and no cycles, which the default would scan again and again.
+    gc.set_threshold(50_000)
+    sys.setrecursionlimit(_DEEPEST_JSON + sys.getrecursionlimit())
 
     async def serve() -> None:
-        async with Api(timeout=request_timeout) as api:
+        async with Api(timeout=request_timeout, rate=api_rate) as api:
             await Operator(api, options).run()
 
     try:

@@ -14,6 +14,7 @@ from prometheus_client.registry import Collector
 
 from dispatch_operator.controller.batch_store import BATCH_WATCH
 from dispatch_operator.controller.delivery import AppriseCourier
+from dispatch_operator.controller.packing import unpack
 from dispatch_operator.controller.queue import Queue
 from dispatch_operator.controller.store import JOB_WATCH
 from dispatch_operator.core.inputs import owning_batch
@@ -55,7 +56,7 @@ class Metrics(Collector):
     def _changed(self, old: Document | None, new: Document | None) -> None:
         if not (old and new and self._leading.is_set() and old["metadata"]["uid"] == new["metadata"]["uid"]):
             return
-        before, after, metadata = old.get("status", {}), new.get("status", {}), new["metadata"]
+        before, after, metadata = unpack(old).get("status", {}), unpack(new).get("status", {}), new["metadata"]
         about = {"namespace": metadata["namespace"], "object": metadata["name"], "uid": metadata["uid"]}
         name = f"{metadata['namespace']}/{metadata['name']}"
         # Only our own words are logged. Messages and details may quote a job's output.

@@ -42,15 +42,20 @@ class Options:
     listen: tuple[str, int] | None = None
 
 
+def _namespace_of(key: JobKey) -> str:
+    return key[0]
+
+
 class Operator:
     def __init__(self, api: Api, options: Options) -> None:
         self._options = options
         self._cluster = cluster = Cluster(api, options.namespaces)
         self._leading = leading = asyncio.Event()
-        self._election = options.term and Election(api, options.term, options.namespaces, leading)
+        self._election = options.term and Election(api.unlimited(), options.term, options.namespaces, leading)
 
-        self._jobs, self._batches = Queue[JobKey]("jobs", leading), Queue[JobKey]("batches", leading)
-        self._backends = Queue[str]("backends", leading)
+        self._jobs = Queue[JobKey]("jobs", leading, _JOB_WORKERS, _namespace_of)
+        self._batches = Queue[JobKey]("batches", leading, _BATCH_WORKERS, _namespace_of)
+        self._backends = Queue[str]("backends", leading, _BACKEND_WORKERS, str)
         self._queues: list[Queue[Any]] = [self._jobs, self._batches, self._backends]
         self._store = ClusterStore(cluster, self._jobs.wake)
         self._batch_store = ClusterBatchStore(cluster, self._batches.wake)
@@ -82,9 +87,9 @@ class Operator:
         async with asyncio.TaskGroup() as group:
             campaign = group.create_task(self._campaign())
             tasks = [
-                group.create_task(self._jobs.serve(self._loop.reconcile, _JOB_WORKERS)),
-                group.create_task(self._batches.serve(self._batch_loop.reconcile, _BATCH_WORKERS)),
-                group.create_task(self._backends.serve(review, _BACKEND_WORKERS)),
+                group.create_task(self._jobs.serve(self._loop.reconcile)),
+                group.create_task(self._batches.serve(self._batch_loop.reconcile)),
+                group.create_task(self._backends.serve(review)),
                 group.create_task(self._resync()),
             ]
             # kopf takes every task that starts after it for its own.

@@ -1,8 +1,8 @@
-"""A keyed work queue: wake-ups for one key coalesce, and no key is worked on twice at once."""
+"""A keyed work queue: wake-ups for one key coalesce, no key is worked on twice at once, and lanes take turns."""
 
 import asyncio
 import logging
-from collections import Counter
+from collections import Counter, defaultdict, deque
 from collections.abc import Awaitable, Callable, Hashable
 from datetime import UTC, datetime
 from typing import Generic, TypeVar
@@ -27,11 +27,20 @@ def now() -> datetime:
 
 
 class Queue(Generic[Key]):
-    """No pass starts while `allowed` is clear. Wake-ups are kept meanwhile."""
+    """No pass starts while `allowed` is clear. Wake-ups are kept meanwhile.
 
-    def __init__(self, name: str, allowed: asyncio.Event) -> None:
+    Only a key with a seat is handed to the workers, and a lane has fewer seats than there are workers. So however
+    many keys one lane holds, and however slow they are, another lane's key finds a worker.
+    """
+
+    def __init__(self, name: str, allowed: asyncio.Event, workers: int, lane_of: Callable[[Key], str]) -> None:
         self.name = name
         self._allowed = allowed
+        self._workers = workers
+        self._lane_of = lane_of
+        self._seats = max(1, workers * 3 // 4)
+        self._seated: Counter[str] = Counter()
+        self._standing: defaultdict[str, deque[Key]] = defaultdict(deque)
         self._resting = asyncio.Event()
         self._resting.set()
         self._ready: asyncio.Queue[Key] = asyncio.Queue()
@@ -52,12 +61,13 @@ class Queue(Generic[Key]):
         if key not in self._due:
             self._due.add(key)
             if key not in self._busy:
-                self._ready.put_nowait(key)
+                self._standing[self._lane_of(key)].append(key)
+                self._seat_next(self._lane_of(key))
 
-    async def serve(self, work: Callable[[Key], Awaitable[datetime | None]], workers: int) -> None:
+    async def serve(self, work: Callable[[Key], Awaitable[datetime | None]]) -> None:
         """`work` returns when its key is next due."""
         async with asyncio.TaskGroup() as group:
-            for _ in range(workers):
+            for _ in range(self._workers):
                 group.create_task(self._work(work))
 
     async def _work(self, work: Callable[[Key], Awaitable[datetime | None]]) -> None:
@@ -73,13 +83,31 @@ class Queue(Generic[Key]):
             self._busy.discard(key)
             if not self._busy:
                 self._resting.set()
-            if key in self._due:
-                self._ready.put_nowait(key)
-            elif again:
-                delay = (again - now()).total_seconds()
-                self._timers[key] = asyncio.get_running_loop().call_later(delay, self.wake, key)
+            self._follow_up(key, again)
             # A pass that needs no request never yields, and a run of them would starve the watches.
             await asyncio.sleep(0)
+
+    def _follow_up(self, key: Key, again: datetime | None) -> None:
+        delay = (again - now()).total_seconds() if again else None
+        if delay is not None and delay <= 0:
+            # It keeps its seat, so that what was begun is finished before more is begun.
+            self._due.add(key)
+            self._ready.put_nowait(key)
+            return
+        lane = self._lane_of(key)
+        if key in self._due:
+            self._standing[lane].append(key)
+        elif delay:
+            self._timers[key] = asyncio.get_running_loop().call_later(delay, self.wake, key)
+        self._seated[lane] -= 1
+        self._seat_next(lane)
+
+    def _seat_next(self, lane: str) -> None:
+        if self._standing[lane] and self._seated[lane] < self._seats:
+            self._seated[lane] += 1
+            self._ready.put_nowait(self._standing[lane].popleft())
+        elif not self._seated[lane]:
+            del self._seated[lane], self._standing[lane]
 
     async def _attempt(self, work: Callable[[Key], Awaitable[datetime | None]], key: Key) -> datetime | None:
         try:

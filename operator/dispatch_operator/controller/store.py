@@ -4,8 +4,9 @@ from collections.abc import Hashable, Iterator
 
 from dispatch_operator.api.names import BATCH_FINALIZER, FINALIZER, GROUP_LABEL
 from dispatch_operator.backends import Wake
+from dispatch_operator.controller.packing import pack, unpack
 from dispatch_operator.controller.ports import Stored
-from dispatch_operator.controller.records import Records, holds, key_of, without_last_applied
+from dispatch_operator.controller.records import Records, holds, key_of
 from dispatch_operator.core.inputs import Job, owning_batch
 from dispatch_operator.core.port import JobKey
 from dispatch_operator.kube.api import MERGE_PATCH
@@ -35,7 +36,7 @@ def _in_batch(job: Document) -> Iterator[Hashable]:
 
 JOB_WATCH = Watch(
     JOBS,
-    trim=without_last_applied,
+    trim=pack,
     indexes={
         "key": lambda job: [key_of(job)],
         "after": _awaited,
@@ -80,5 +81,6 @@ class ClusterStore(Records):
             self._wake(key_of(dependent))
 
 
-def _stored(document: Document) -> Stored:
+def _stored(cached: Document) -> Stored:
+    document = unpack(cached)
     return Stored(Job.from_document(document), document.get("status", {}), document["metadata"]["resourceVersion"])

@@ -6,10 +6,21 @@ from typing import Any, cast
 
 import kopf
 
+from dispatch_operator.kube.api import PAGE
 from dispatch_operator.kube.cache import Cache
 from dispatch_operator.kube.cluster import Cluster
 from dispatch_operator.kube.following import follow
 from dispatch_operator.kube.resources import Document
+
+
+class _NoDiffs(kopf.MultiDiffBaseStorage):
+    """kopf would copy each event's object several times, to diff it for handlers that we do not have."""
+
+    def __init__(self) -> None:
+        super().__init__([])
+
+    def build(self, **_: Any) -> kopf.BodyEssence:
+        return {}
 
 
 async def watch(cluster: Cluster) -> None:
@@ -26,6 +37,11 @@ async def watch(cluster: Cluster) -> None:
 async def _run_kopf(cluster: Cluster) -> None:
     registry, settings = kopf.OperatorRegistry(), kopf.OperatorSettings()
     settings.posting.enabled = False
+    settings.persistence.diffbase_storage = _NoDiffs()
+    settings.persistence.progress_storage = kopf.MultiProgressStorage([])
+    settings.watching.chunk_size = PAGE
+    # An idle worker keeps its last event in memory.
+    settings.queueing.idle_timeout = 0.1
     # It would otherwise watch every CRD and namespace, and need the right to.
     settings.scanning.disabled = True
     # kopf ends when its retries run out, and we must outlast any outage of the API server.

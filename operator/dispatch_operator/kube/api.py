@@ -1,5 +1,7 @@
 """JSON requests to the API server, with every way of failing turned into one exception."""
 
+import asyncio
+import copy
 import json
 import os
 from collections.abc import AsyncIterator, Iterator, Mapping
@@ -8,6 +10,10 @@ from http import HTTPStatus
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, cast
+from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
+
+from aiolimiter import AsyncLimiter
 
 from dispatch_operator.core.port import BackendError
 from dispatch_operator.kube.resources import Document, Resource
@@ -20,9 +26,10 @@ MERGE_PATCH = "application/merge-patch+json"
 STRATEGIC_PATCH = "application/strategic-merge-patch+json"
 _JSON = "application/json"
 _METADATA_LIST = f"{_JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
-_PAGE = 500
+PAGE = 500
 _WATCH_SECONDS = 300
 _A_YEAR = 365 * 86400
+_PATIENCE_SECONDS = 60
 
 
 class ApiError(BackendError):
@@ -36,7 +43,11 @@ class ApiError(BackendError):
 class Api:
     """The client library is imported on first use: it takes seconds, and offline commands do without."""
 
-    def __init__(self, kubeconfig: str | None = None, context: str | None = None, timeout: float = 30) -> None:
+    def __init__(
+        self, kubeconfig: str | None = None, context: str | None = None, timeout: float = 30, rate: int = 0
+    ) -> None:
+        """`rate` is the most requests in a second; 0 is no limit."""
+        self._limiter = AsyncLimiter(rate, 1) if rate else None
         self._kubeconfig = kubeconfig or os.environ.get("KUBECONFIG") or _default_kubeconfig()
         self._context = context
         self._timeout = timeout
@@ -48,12 +59,21 @@ class Api:
         configuration = await self._load(Configuration())
         # Each watch keeps a connection, so with a limit enough of them would starve every request.
         configuration.connection_pool_maxsize = 0
+        # aiohttp would read the environment for a proxy on every request, in a thread.
+        configuration.client_session_kwargs = {"trust_env": False}
+        configuration.proxy = configuration.proxy or _proxy_to(configuration.host)
         self._client = ApiClient(configuration)
         self._client.user_agent = f"dispatch-operator/{version('dispatch-operator')}"
         return self
 
     async def __aexit__(self, *_: object) -> None:
         await cast(Any, self._client).close()
+
+    def unlimited(self) -> Self:
+        """The same connections, for the few requests that must not wait behind the rest."""
+        twin = copy.copy(self)
+        twin._limiter = None
+        return twin
 
     async def log_in(self) -> "Configuration":
         """Reads the credentials again, as tokens expire."""
@@ -83,7 +103,7 @@ class Api:
         self, resource: Resource, namespace: str | None, selector: str = "", *, metadata_only: bool = False
     ) -> AsyncIterator[Document]:
         headers = {"Accept": _METADATA_LIST if metadata_only else _JSON}
-        query = {"limit": str(_PAGE), "labelSelector": selector}
+        query = {"limit": str(PAGE), "labelSelector": selector}
         while True:
             page = _parsed(await self.send("GET", resource.path(namespace), None, headers, query))
             yield page
@@ -129,13 +149,22 @@ class Api:
     async def _exchange(
         self, method: str, path: str, body: object, headers: Mapping[str, str], query: Mapping[str, str]
     ) -> tuple[int, bytes]:
-        with _answering():
-            response = await self._start(method, path, body, headers, query)
-            return response.status, await response.read()
+        patience = _PATIENCE_SECONDS
+        while True:
+            with _answering():
+                response = await self._start(method, path, body, headers, query)
+                data = await response.read()
+            # A 429 means that nothing was done, so even a create can be sent again.
+            wait = response.headers.get("Retry-After", "") if response.status == HTTPStatus.TOO_MANY_REQUESTS else ""
+            if not wait.isdecimal() or (patience := patience - max(1, int(wait))) < 0:
+                return response.status, data
+            await asyncio.sleep(max(1, int(wait)))
 
     async def _start(
         self, method: str, path: str, body: object, headers: Mapping[str, str], query: Mapping[str, str], lasts: int = 0
     ) -> Any:
+        if self._limiter:
+            await self._limiter.acquire()
         client = cast(Any, self._client)
         _, url, signed, _, _ = await client.param_serialize(
             method,
@@ -168,6 +197,11 @@ def _answering() -> Iterator[None]:
         yield
     except (aiohttp.ClientError, TimeoutError) as error:
         raise ApiError(0, f"the API server did not answer ({str(error) or 'timed out'})") from error
+
+
+def _proxy_to(server: str) -> str | None:
+    url = urlsplit(server)
+    return None if proxy_bypass(url.netloc) else getproxies().get(url.scheme)
 
 
 def _default_kubeconfig() -> str | None:

@@ -31,3 +31,7 @@ SERVICES = Resource("", "v1", "services")
 SECRETS = Resource("", "v1", "secrets")
 LEASES = Resource("coordination.k8s.io", "v1", "leases")
 EVENTS = Resource("", "v1", "events")
+
+
+def only(mapping: Document, *keys: str) -> Document:
+    return {key: mapping[key] for key in keys if key in mapping}
