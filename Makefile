@@ -1,10 +1,11 @@
 PYTHON ?= python3
 SEEDS ?= 1000
 JOBS ?= 2
+FAULTS ?= 200
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest -q -ra
 
-.PHONY: install dev test lint test-unit test-cluster demo bench simulate generate
+.PHONY: install dev test lint test-unit test-cluster demo bench soak simulate generate
 .NOTPARALLEL:
 
 install: .venv/installed
@@ -41,6 +42,9 @@ demo: install
 
 bench: dev
 	PYTHONPATH=e2e $(BIN)/python -m bench $(ONLY)
+
+soak: dev
+	PYTHONPATH=e2e $(BIN)/python -m soak $(FAULTS) $(or $(SEED),1)
 
 simulate: dev
 	PYTHONPATH=tests $(BIN)/python -m simulation $(if $(SEED),--seed $(SEED),--seeds $(SEEDS) --jobs $(JOBS))

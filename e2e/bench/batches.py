@@ -11,13 +11,25 @@ from dispatch_operator.api.names import API_VERSION
 from harness.batches import Batch
 from harness.jobs import holds, unique
 from harness.kube import BIN
+from harness.stage import stage
 from harness.waiting import until
 
 MILLION = {"sweep": {"command": ["true"], "count": 1_000_000}, "groupSize": 1000}
 BARE_SHUFFLE = "import random; random.Random(42).shuffle(list(range(1_000_000)))"
 
 
-def short_tasks(space):
+def short_tasks():
+    with stage() as on:
+        _short_tasks(on.space)
+
+
+def planning():
+    with stage() as on:
+        _planning(on.space)
+        print(f"The operator's peak memory: {on.operator.peak_megabytes:.0f} MB")
+
+
+def _short_tasks(space):
     def packed(count=10_000):
         def run():
             batch = Batch(space, sweep={"command": ["true"], "count": count}, groupSize=1000, maxActiveJobs=4)
@@ -39,7 +51,7 @@ def short_tasks(space):
     compare("Short tasks, from apply to the last success", "a second", packed, "an Indexed Job", indexed)
 
 
-def planning(space):
+def _planning(space):
     def cost(command, stdin=""):
         start = time.monotonic()
         process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, text=True)

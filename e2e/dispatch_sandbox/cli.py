@@ -41,7 +41,7 @@ def up(
     nodes: Annotated[int, typer.Option(help="How many nodes to start.")] = 2,
     dir: Dir = DEFAULT_DIR,
     default_timings: Annotated[
-        bool, typer.Option("--default-timings", help="Notice a lost node after the stock 50 s, not 10 s.")
+        bool, typer.Option("--default-timings", help="Keep the stock 50 s to a lost node, and the stock rate limit.")
     ] = False,
     slurm: Annotated[bool, typer.Option("--slurm", help="Also start Slurm, as the DispatchBackend slurm.")] = False,
 ) -> None:

@@ -56,6 +56,10 @@ class Kind:
     def alive(self) -> bool:
         return len(self._containers()) > len(self._record.nodes)
 
+    def restart_api_server(self) -> None:
+        crictl = ("docker", "exec", f"{self._name}-control-plane", "crictl")
+        run(*crictl, "stop", "--timeout=0", run(*crictl, "ps", "--quiet", "--name=kube-apiserver").strip())
+
     def connect(self, node: str, connected: bool) -> None:
         iptables = ("docker", "exec", self._container(node), "iptables", "--wait", "--table", "mangle")
         for rule in CUTS:

@@ -20,5 +20,8 @@ class Provider(Protocol):
 
     def alive(self) -> bool: ...
 
+    def restart_api_server(self) -> None:
+        """Returns once it is dead. It comes back by itself."""
+
     def connect(self, node: str, connected: bool) -> None:
         """Cuts or restores a node's network, leaving its processes running."""

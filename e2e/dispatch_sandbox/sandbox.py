@@ -106,6 +106,11 @@ class Sandbox:
         """Reconnects the node at once. It turns Ready again at its next heartbeat."""
         self._connect(node, True)
 
+    def restart_api_server(self) -> None:
+        """Kills it, and returns when a new one answers."""
+        self._provider(self._running_record()).restart_api_server()
+        wait_until(self._cluster.answers, "the API server", timeout=180, every=0.25)
+
     def _provider(self, record: Record) -> Provider:
         return PROVIDERS[record.provider](self._folder, record)
 

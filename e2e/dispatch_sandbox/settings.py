@@ -16,7 +16,8 @@ AUDIT_POLICY = {
 def controller_manager_flags(default_timings: bool) -> dict[str, str]:
     if default_timings:
         return {}
-    return {"node-monitor-grace-period": "10s", "node-monitor-period": "2s", "node-eviction-rate": "10"}
+    quick_loss = {"node-monitor-grace-period": "10s", "node-monitor-period": "2s", "node-eviction-rate": "10"}
+    return quick_loss | {"kube-api-qps": "-1"}
 
 
 def kubelet(default_timings: bool) -> dict[str, Any]:

@@ -1,6 +1,8 @@
 """The operator as a real process."""
 
+import os
 import subprocess
+from pathlib import Path
 
 from harness.kube import BIN
 from harness.waiting import until
@@ -34,3 +36,12 @@ class Operator:
     def restart(self, *flags):
         self.kill()
         self.start(*flags)
+
+    @property
+    def cpu_seconds(self):
+        user, system = Path(f"/proc/{self.process.pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+        return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+    @property
+    def peak_megabytes(self):
+        return int(Path(f"/proc/{self.process.pid}/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024

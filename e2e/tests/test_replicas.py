@@ -78,3 +78,18 @@ def test_metrics_and_json_logs_follow_the_jobs_and_hold_none_of_their_text(own_s
     lines = [json.loads(line) for line in operator.log.read_text().splitlines()]
     assert [line["object"] for line in lines if line.get("escalation") == "failed:non-zero-exit"] == [job.name]
     assert "s3cret" not in operator.log.read_text()
+
+
+@pytest.mark.disruptive
+def test_the_operator_rides_out_a_restart_of_the_api_server(own_space, standby, nodes):
+    operator = standby.start("--lease-duration", "3s")
+    running = own_space.run(sh(AWAIT_GO), nodeLostAfter="5m")
+    running.reaches("Running")
+
+    running.go()
+    nodes.restart_api_server()
+
+    for job in (running, own_space.run(sh("true"))):
+        job.ends("none")
+        assert job.runs() == [(1_000_000, 0)]
+    assert operator.process.poll() is None

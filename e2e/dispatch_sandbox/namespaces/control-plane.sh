@@ -8,7 +8,20 @@ daemon etcd etcd --data-dir=etcd --unsafe-no-fsync --logger=zap --log-level=warn
     --listen-peer-urls=http://127.0.0.1:2380 --initial-advertise-peer-urls=http://127.0.0.1:2380 \
     --initial-cluster=default=http://127.0.0.1:2380 --election-timeout=500
 
-daemon kube-apiserver kube-apiserver --etcd-servers=http://127.0.0.1:2379 \
+# Kills the program and starts it again whenever the file restart-api-server appears.
+restartable() {
+    while :; do
+        "$@" &
+        until [ -e restart-api-server ]; do
+            kill -0 $! || return
+            sleep 1
+        done
+        kill -KILL $!
+        wait $! || rm restart-api-server
+    done
+}
+
+daemon kube-apiserver restartable kube-apiserver --etcd-servers=http://127.0.0.1:2379 \
     --advertise-address="$CONTROL_PLANE" --secure-port=443 --service-cluster-ip-range="$SERVICES" \
     --tls-cert-file=tls.crt --tls-private-key-file=tls.key \
     --token-auth-file=tokens.csv --authorization-mode=Node,RBAC --allow-privileged \
@@ -25,7 +38,7 @@ wait_for_api kube-scheduler.kubeconfig 3
 daemon kube-controller-manager kube-controller-manager --kubeconfig=kube-controller-manager.kubeconfig \
     --leader-elect=false --secure-port=0 --use-service-account-credentials \
     --service-account-private-key-file=tls.key --root-ca-file=tls.crt \
-    --kube-api-qps=200 --kube-api-burst=400 --flex-volume-plugin-dir=/run/volume-plugins $CONTROLLER_FLAGS
+    --flex-volume-plugin-dir=/run/volume-plugins $CONTROLLER_FLAGS
 
 daemon kube-scheduler kube-scheduler --kubeconfig=kube-scheduler.kubeconfig \
     --leader-elect=false --secure-port=0

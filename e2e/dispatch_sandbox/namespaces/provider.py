@@ -78,6 +78,11 @@ class Namespaces:
         processes = self._record.processes.values()
         return bool(processes) and all(machines.alive(process) for process in processes)
 
+    def restart_api_server(self) -> None:
+        request = self._folder.state / "restart-api-server"
+        request.touch()
+        wait_until(lambda: not request.exists(), "the API server to die")
+
     def connect(self, node: str, connected: bool) -> None:
         network.set_link(self._record.processes[CONTROL_PLANE], node, connected)
 

@@ -1,0 +1,36 @@
+"""`make soak [FAULTS=n] [SEED=n]`."""
+
+import json
+import sys
+from collections import Counter
+
+from harness.stage import stage
+from soak.run import Soak
+from soak.verdict import broken
+
+
+def main(count, seed):
+    with stage(nodes=3) as on:
+        soak = Soak(on.space, on.operator, seed)
+        for number, fault in enumerate(soak.schedule(count), 1):
+            print(f"{number}: {fault}", flush=True)
+            soak.inflict(fault)
+        cases = soak.cases()
+        log = on.operator.log.read_text()
+
+    ends = [case.statuses[-1] for case in cases.values()]
+    print(f"Seed {seed}. Faults: {dict(soak.faults)}")
+    print(f"Jobs: {dict(Counter(status['phase'] for status in ends))}")
+    print(f"Executions: {dict(Counter(e.get('cause') for status in ends for e in status.get('executions', ())))}")
+    print(f"Failures: {dict(Counter(e['id'] for status in ends for e in status.get('escalations', ())))}")
+    verdicts = {name: faults for name, case in cases.items() if (faults := broken(case))}
+    for name, faults in verdicts.items():
+        print(name, *faults, *cases[name].journal, json.dumps(cases[name].statuses[-1], indent=1), sep="\n")
+    if "Traceback" in log:
+        sys.exit(f"The operator raised:\n{log[log.index('Traceback') :][:5000]}")
+    if verdicts:
+        sys.exit(f"{len(verdicts)} jobs had a promise broken.")
+    print("No promise was broken.")
+
+
+main(*map(int, sys.argv[1:]))

@@ -1,0 +1,112 @@
+"""Checks one job's promises against its journal, which its ranks appended to in the order that things happened."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import NamedTuple
+
+
+class Entry(NamedTuple):
+    epoch: int
+    rank: int
+    attempt: str
+    what: str
+    words: tuple
+
+
+def entries(journal):
+    lines = map(str.split, journal.splitlines())
+    return [Entry(int(epoch), int(rank), attempt, what, tuple(words)) for epoch, rank, attempt, what, *words in lines]
+
+
+@dataclass
+class Case:
+    spec: dict
+    journal: list
+    statuses: list
+    """Each that was seen, oldest first."""
+    warnings: list
+    """The messages of its Warning Events."""
+    undisturbed: bool = False
+    """No fault was aimed at its pods or their node."""
+
+    def did(self, what):
+        return [entry for entry in self.journal if entry.what == what]
+
+
+def broken(case):
+    return [fault for check in (_once, _identity, _final, _resumes, _budgets, _told) for fault in check(case)]
+
+
+def _once(case):
+    started = case.did("started")
+    for (epoch, rank), count in Counter(entry[:2] for entry in started).items():
+        if count > 1:
+            yield f"P2: rank {rank} of epoch {epoch} ran {count} times"
+    status = case.statuses[-1]
+    if strays := {e.attempt for e in started} - {execution["id"] for execution in status.get("executions", ())}:
+        yield f"P2: {sorted(strays)} ran, and was never chosen"
+    if case.undisturbed and (status["phase"], len(started)) != ("Succeeded", case.spec["nodes"]):
+        yield f"P2: nothing befell it, but it is {status['phase']} after {len(started)} runs of a rank"
+
+
+def _identity(case):
+    identities = list(dict.fromkeys((entry.epoch, entry.attempt) for entry in case.did("started")))
+    epochs = [epoch for epoch, _ in identities]
+    if epochs != sorted(set(epochs)) or len({attempt for _, attempt in identities}) < len(identities):
+        yield f"P3: its executions started as {identities}"
+
+
+def _final(case):
+    verdicts = {}
+    for status in case.statuses:
+        ends = {execution["id"]: execution.get("cause") for execution in status.get("executions", ())}
+        for name, verdict in (ends | {"the outcome": status.get("outcome")}).items():
+            if verdicts.get(name, verdict) != verdict:
+                yield f"P4: {name} went from {verdicts[name]} to {verdict}"
+            if verdict:
+                verdicts[name] = verdict
+    if case.statuses[-1]["phase"] == "Succeeded":
+        last = max((entry.epoch for entry in case.journal), default=0)
+        whole = list(range(1, int(case.spec["env"]["STEPS"]) + 1))
+        finished = {e.rank for e in case.did("done") if e.epoch == last and _steps(e.words) == whole}
+        if len(finished) < case.spec["nodes"]:
+            yield f"P4: it succeeded, but of its last epoch only the ranks {sorted(finished)} took every step"
+
+
+def _resumes(case):
+    for epoch, count in Counter(epoch for epoch, _ in {(e.epoch, e.words) for e in case.did("resumed")}).items():
+        if count > 1:
+            yield f"P4: the ranks of epoch {epoch} resumed from different checkpoints"
+    valid, newest = set(), 0
+    for entry in case.journal:
+        if entry.what == "publishing" and entry.epoch >= newest:
+            valid.add(f"{entry.words[0]}:{entry.epoch}")
+        elif entry.what == "resumed":
+            newest = max(newest, entry.epoch)
+            if void := set(entry.words) - valid:
+                yield f"P4: epoch {entry.epoch} resumed from {sorted(void)}, published after a later one had started"
+
+
+def _budgets(case):
+    # A resubmit raises the epoch's millions, and a restart its units.
+    epochs = {entry.epoch for entry in case.journal} or {1_000_000}
+    taken = {"resubmit": max(epochs) // 1_000_000 - 1, "restart": sum(epoch % 1_000_000 > 0 for epoch in epochs)}
+    for rule in case.spec["policy"]["rules"]:
+        if taken[rule["action"]] > rule["budget"]:
+            yield f"P5: {taken[rule['action']]} times {rule['action']}, on a budget of {rule['budget']}"
+
+
+def _told(case):
+    status = case.statuses[-1]
+    ids = [escalation["id"] for escalation in status.get("escalations", ())]
+    for one in set(ids):
+        if (ids.count(one), sum(message.startswith(f"{one}: ") for message in case.warnings)) != (1, 1):
+            yield f"P6: {one} is not committed and announced exactly once"
+    if any(seen["phase"] == "Failed" and not seen.get("escalations") for seen in case.statuses):
+        yield "P6: it had failed with no escalation"
+    if not any((c["type"], c["status"]) == ("Settled", "True") for c in status["conditions"]):
+        yield f"P7: it never settled: {status['message']}"
+
+
+def _steps(trail):
+    return [int(word.partition(":")[0]) for word in trail]

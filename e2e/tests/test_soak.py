@@ -1,0 +1,18 @@
+"""A short soak, with each kind of fault. `make soak` runs a long one."""
+
+import pytest
+
+from soak.run import WEIGHTS, Soak
+from soak.verdict import broken
+
+
+@pytest.mark.disruptive
+def test_jobs_keep_their_promises_through_each_kind_of_fault(own_space, operator, nodes):
+    soak = Soak(own_space, operator.start(), seed=1)
+
+    for fault in soak.schedule(len(WEIGHTS)):
+        soak.inflict(fault)
+    cases = soak.cases()
+
+    assert {name: faults for name, case in cases.items() if (faults := broken(case))} == {}
+    assert any(len(case.statuses[-1]["executions"]) > 1 for case in cases.values())
