@@ -10,7 +10,7 @@ import typer
 from dispatch_operator.api.backend import RESERVED_NAMES
 from dispatch_operator.api.text import printable
 from dispatch_operator.cli import documents, options
-from dispatch_operator.cli.convert import checking, job, sources
+from dispatch_operator.cli.convert import checking, dpdispatcher, job, pytorchjob, sbatch, sources, trainjob
 from dispatch_operator.cli.convert.fields import Field, MisshapenError, Note, summary
 from dispatch_operator.cli.convert.sources import Source
 from dispatch_operator.cli.convert.target import Given, Target, object_name
@@ -20,8 +20,10 @@ from dispatch_operator.cli.terminal import FAILED, UNREADABLE, CommandError, rem
 _Converter = Callable[[Field, Given], Target]
 _KINDS: dict[tuple[str, str], _Converter] = {
     ("batch", "Job"): job.convert,
+    ("kubeflow.org", "PyTorchJob"): pytorchjob.convert,
+    ("trainer.kubeflow.org", "TrainJob"): trainjob.convert,
 }
-_TAKEN = "batch/v1 Job"
+_TAKEN = "Job, PyTorchJob, TrainJob, DPDispatcher submission or sbatch script"
 _LONGEST_NOTE = 2000
 
 
@@ -30,6 +32,10 @@ class _Result:
     place: str
     notes: list[Note]
     manifest: str | None = None
+
+    @property
+    def failed(self) -> bool:
+        return any(note.fate in ("no equivalent", "refused") for note in self.notes)
 
 
 def convert(
@@ -72,14 +78,18 @@ def convert(
             comments = (_line(str(note)).encode("ascii", "backslashreplace").decode() for note in result.notes)
             say_document(separator + "".join(f"# {comment}\n" for comment in comments) + result.manifest)
             separator = "---\n"
-    if any(note.fate in ("no equivalent", "refused") for result in results for note in result.notes):
+        elif result.failed:
+            remark(_line(f"error: {result.place}: was not converted, as something that it needs has no equivalent"))
+    if any(result.failed for result in results):
         raise typer.Exit(FAILED)
 
 
 def _converter(source: Source) -> _Converter | None:
     if isinstance(source.content, str):
-        return None
+        return sbatch.convert
     document = source.content.document
+    if "kind" not in document and "task_list" in document:
+        return dpdispatcher.convert
     return _KINDS.get((str(document.get("apiVersion")).partition("/")[0], str(document.get("kind"))))
 
 
@@ -91,6 +101,8 @@ def _kind(source: Source) -> str:
 
 def _convert(source: Source, given: Given) -> _Result:
     if (converter := _converter(source)) is None:
+        if _kind(source).startswith(trainjob.RUNTIME_KINDS):
+            return _Result(source.place, [Note("dropped", _kind(source), "is only read, for a TrainJob that names it")])
         return _Result(
             source.place, [Note("dropped", _kind(source), "is not converted; if it is needed, apply it too")]
         )

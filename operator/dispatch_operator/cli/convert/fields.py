@@ -63,6 +63,10 @@ class Field:
     def text(self, default: str = "") -> str:
         return self._taken_as(str, default)
 
+    def word(self, default: str = "") -> str:
+        """For a field that is a number or a string."""
+        return str(self.count()) if type(self.value) is int else self.text(default)
+
     def texts(self) -> list[str]:
         return [item.text() for item in self.items()]
 
@@ -93,10 +97,10 @@ class Field:
         return MisshapenError(f"{self.path}: {why}")
 
     def drop_unread(self) -> None:
-        for leaf in list(self._unread()):
+        for leaf in list(self.unread()):
             leaf._note("dropped", "has no equivalent")
 
-    def _unread(self) -> Iterator["Field"]:
+    def unread(self) -> Iterator["Field"]:
         if self.used or self.value is None:
             return
         if not isinstance(self.value, dict | list):
@@ -104,7 +108,7 @@ class Field:
             return
         for child in self.items() if isinstance(self.value, list) else self.entries().values():
             # An empty mapping can be a switch, as in `torch: {}`.
-            yield from [child] if child.value == {} and not child.used and not child._children else child._unread()
+            yield from [child] if child.value == {} and not child.used and not child._children else child.unread()
 
     def _note(self, fate: Fate, why: str) -> None:
         self.notes.append(Note(fate, self.path, why))

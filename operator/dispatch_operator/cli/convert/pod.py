@@ -80,8 +80,9 @@ def _resources(source: Field, ours: Document) -> Document:
     requests, limits = (
         {name: _quantity(value) for name, value in source[part].entries().items()} for part in ("requests", "limits")
     )
-    if cpu := requests.pop("cpu", limits.get("cpu")):
-        ours |= {"cpu": cpu} if amount(cpu) else {}
+    if amount(cpu := requests.get("cpu", limits.get("cpu", "0"))):
+        ours["cpu"] = cpu
+        requests.pop("cpu", None)
     # Ours is both request and limit, so any other pair stays in the pod.
     if "memory" in limits and amount(requests.get("memory", limits["memory"])) == amount(limits["memory"]):
         ours["memory"] = limits.pop("memory")

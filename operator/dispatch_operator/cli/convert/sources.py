@@ -14,7 +14,7 @@ from dispatch_operator.cli import documents
 from dispatch_operator.cli.files import MOST_MIB, Manifest, _files, _objects
 from dispatch_operator.cli.terminal import UNREADABLE, CommandError, remark
 
-_SCRIPT = re.compile(r"\A\s*#!|^#SBATCH\s", re.MULTILINE)
+_SCRIPT = re.compile(r"\A\s*#! ?/|^#SBATCH\s", re.MULTILINE)
 
 
 @dataclass(frozen=True)

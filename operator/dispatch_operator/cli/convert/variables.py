@@ -33,7 +33,7 @@ class Variables:
         self.in_pod: dict[str, Document] = {}
         self._exports: dict[str, str] = {}
         self._injected: Collection[str] = ()
-        self._open = bool(container.value.get("envFrom"))
+        self._open = isinstance(container.value, dict) and bool(container.value.get("envFrom"))
         self._indexed = indexed
         for entry in container["env"].items():
             self._define(entry)

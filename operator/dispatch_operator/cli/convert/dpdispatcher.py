@@ -1,0 +1,170 @@
+"""A DPDispatcher submission, as `dpdisp submit` takes it. The batch's shuffle gives the same groups."""
+
+import posixpath
+import re
+import shlex
+
+from dispatch_operator.cli.convert import directives, retries
+from dispatch_operator.cli.convert.directives import Options
+from dispatch_operator.cli.convert.fields import Field
+from dispatch_operator.cli.convert.target import MOST_TASK_RETRIES, Given, Target, capped, filled, object_name
+from dispatch_operator.kube.resources import Document
+
+_NO_COPYING = "nothing is copied; keep the files on a volume or a shared file system"
+_USUAL_RETRIES = 3
+
+
+def convert(source: Field, given: Given) -> Target:
+    target, machine, resources = Target({"name": given.name}), source["machine"], source["resources"]
+    if not source["task_list"].items():
+        raise source["task_list"].fault("needs at least one task")
+    _carry_backend(machine["batch_type"], given, target)
+    _carry_resources(resources, target)
+    _carry_setup(resources, target)
+    _carry_retries(machine["retry_count"], target)
+    base = _folder(source, target)
+    for key in ("forward_common_files", "backward_common_files"):
+        source[key].drop(_NO_COPYING)
+    if not source["continue_on_failure"].flag():
+        source["continue_on_failure"].change("a task that fails for good does not stop the others")
+    target.batch["tasks"] = [_task(task, base) for task in source["task_list"].items()]
+    return target
+
+
+def _carry_backend(kind: Field, given: Given, target: Target) -> None:
+    name = kind.text().lower()
+    if given.backend or (name.startswith("slurm") and not given.image):
+        target.job["backend"] = given.backend or directives.DEFAULT_BACKEND
+        target.section("slurm")["launcher"] = "none"
+        if name != "slurm":
+            kind.change("each group is one ordinary Slurm job")
+    elif given.image:
+        target.job["image"] = given.image
+        kind.change("the tasks run in pods; the image must have bash, and their files must be on a volume in pod")
+    else:
+        kind.block("only pods and Slurm can run a batch; pass --image for pods, or --backend for Slurm")
+
+
+def _carry_resources(source: Field, target: Target) -> None:
+    strategy, on_slurm = source["strategy"], "slurm" in target.job
+    nodes, cores, gpus = source["number_node"].count(1), source["cpu_per_node"].count(1), source["gpu_per_node"].count()
+    queue, size = source["queue_name"].text(), source["group_size"]
+    if not size:
+        raise size.fault("is required; add it")
+    if nodes > 1:
+        source["number_node"].block("every node of a batch's job runs every task; write a DispatchJob for each task")
+    facts = {"NUMBER_NODE": nodes, "CPU_PER_NODE": cores, "GPU_PER_NODE": gpus, "QUEUE_NAME": queue}
+    target.job["env"] = {f"DPDISPATCHER_{key}": str(v) for key, v in (facts | {"GROUP_SIZE": size.count()}).items()}
+    target.job |= {"queue": queue, "resources": {"gpus": gpus} if gpus else {}}
+    target.batch["groupSize"] = size.count()
+    if source["para_deg"].count(1) != 1:
+        target.batch["parallelDegree"] = source["para_deg"].count()
+    if strategy["if_cuda_multi_devices"].flag():
+        target.batch["gpuRoundRobin"] = True
+    if wait := _number(source["wait_time"]):
+        target.batch["jobDelay"] = f"{wait:g}s"
+    if ratio := _number(strategy["ratio_unfinished"]):
+        target.batch["tolerate"] = f"{ratio * 100:.4g}%"
+        strategy["ratio_unfinished"].change("becomes tolerate: that share may fail, but slow tasks are waited for")
+    if on_slurm:
+        _carry_flags(source, cores, target)
+        return
+    target.section("resources").update({"cpu": cores} if cores else {})
+    if queue:
+        source["queue_name"].change("must now name a Kueue LocalQueue")
+
+
+def _carry_flags(source: Field, cores: int, target: Target) -> None:
+    lines = [Field(f"--ntasks-per-node={cores}", source["cpu_per_node"].path, source.notes)]
+    gpu_line = source.at("kwargs.custom_gpu_line")
+    if gpu_line.value is not None:
+        target.section("resources").pop("gpus", None)
+    for flag in (gpu_line, *source["custom_flags"].items()):
+        for line in flag.text().splitlines():
+            if line.startswith(directives.PREFIX):
+                lines.append(Field(line, flag.path, flag.notes))
+            elif line.strip():
+                flag.drop("only #SBATCH lines are read; put shell lines in setup")
+    options = Options(lines)
+    if name := options.value("job-name"):
+        target.metadata["name"] = object_name(name)
+    directives.carry(options, target)
+    if target.job.get("nodes", 1) > 1:
+        options["nodes"].block("every node of a batch's job runs every task; write a DispatchJob for each task")
+
+
+def _carry_setup(source: Field, target: Target) -> None:
+    load = "source" if "slurm" in target.job else "."
+    setup = ["module purge"] if source["module_purge"].flag() else []
+    for key, verb in (("module_unload_list", "module unload"), ("module_list", "module load"), ("source_list", load)):
+        setup += [f"{verb} {shlex.join(words)}" for words in map(_words, source[key].items()) if words]
+    for name, entry in source["envs"].entries().items():
+        # DPDispatcher exports each item of a list in turn, after the lines above.
+        for item in entry.items() if isinstance(entry.value, list) else [entry]:
+            if isinstance(item.value, dict | list):
+                raise item.fault("must be text or a number")
+            target.section("env")[name] = str(item.take())
+    if setup and source["envs"]:
+        source["envs"].change("is set before setup and not after it, so a module or a sourced file can override it")
+    target.job["setup"] = setup + source["prepend_script"].texts()
+    if target.job["setup"]:
+        source.change("modules, sourced files and prepend_script become setup, whose first failure ends the job")
+    source["append_script"].drop("nothing runs after a group's tasks")
+
+
+def _carry_retries(limit: Field, target: Target) -> None:
+    if count := capped(limit, limit.count(_USUAL_RETRIES), MOST_TASK_RETRIES, "taskRetries"):
+        target.batch["taskRetries"] = count
+        target.job["policy"] = {"rules": retries.rerun([*retries.DISRUPTIONS, "out-of-memory", "time-limit"], count)}
+        limit.change(f"a task that fails is retried {count} times at once, and a group that is lost is resubmitted")
+
+
+def _folder(source: Field, target: Target) -> str:
+    """Sets the batch's folder if it is absolute. Returns it if it is not, for the tasks to start from."""
+    machine, base = source["machine"], source["work_base"]
+    if machine["context_type"].text().lower() not in ("lazylocal", "lazylocalcontext"):
+        machine["context_type"].change(_NO_COPYING)
+    machine["remote_profile"].drop("how to log in is the DispatchBackend's to say")
+    machine["remote_root"].drop("the tasks run in local_root and work_base, as nothing is copied")
+    folder = posixpath.normpath(posixpath.join(machine["local_root"].text(), base.text()))
+    if folder.startswith("/"):
+        target.job["workingDir"] = folder
+        return ""
+    base.change("was relative to where DPDispatcher ran; set template.workingDir to that folder")
+    return folder
+
+
+def _task(source: Field, base: str) -> Document:
+    if not (command := source["command"].text()):
+        raise source["command"].fault("is required; add it")
+    for key in ("forward_files", "backward_files"):
+        source[key].drop(_NO_COPYING)
+    redirections = []
+    for key, stream, usual in (("outlog", 1, "log"), ("errlog", 2, "err")):
+        # Absent means the usual file, and null means none.
+        if file := source[key].text("" if key in source.value else usual):
+            redirections.append(f"{stream}>>{shlex.quote(file)}")
+            source[key].change("stays a file, so kubectl dispatch logs does not show it")
+    script = f"exec {' '.join(redirections)}; {command}" if redirections else command
+    folder = posixpath.normpath(posixpath.join(base, source["task_work_path"].text()))
+    name = source["task_name"].text()
+    if name != (word := "-".join(name.encode("ascii", "replace").decode().split())):
+        source["task_name"].change("becomes one word of ASCII")
+    return filled({"name": word, "command": ["bash", "-c", script], "workingDir": folder if folder != "." else ""})
+
+
+def _number(source: Field) -> float:
+    value = source.take() or 0
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < 10**6:
+        raise source.fault("must be a number from 0 to a million, without quotes")
+    return float(value)
+
+
+def _words(source: Field) -> list[str]:
+    try:
+        words = shlex.split(source.text())
+    except ValueError as error:
+        raise source.fault(str(error).lower()) from None
+    if re.search(r"[$`~*]", source.text()):
+        source.change("is quoted, so the shell expands nothing in it; if it should, edit setup")
+    return words

@@ -1,0 +1,128 @@
+"""An sbatch script. Its directives become fields, and the rest runs once, as it did, and may call srun."""
+
+import re
+from pathlib import PurePosixPath
+
+from dispatch_operator.api.batch import MOST_TASKS
+from dispatch_operator.cli.convert import directives, retries
+from dispatch_operator.cli.convert.directives import Options
+from dispatch_operator.cli.convert.fields import Field
+from dispatch_operator.cli.convert.target import MOST_ACTIVE_JOBS, Given, Target, capped, object_name
+
+_TAKES_C = re.compile(r"(ba|da|k|z|c|tc)?sh|python[0-9.]*")
+_DIRECTIVE = re.compile(rf"{directives.PREFIX}(\s|$)")
+_ALMOST = re.compile(r"\s*#[ !]*(SBATCH|sbatch)\s*-|#(PBS|BSUB)\s")
+_INDEX = "SLURM_ARRAY_TASK_ID"
+_MOST_LISTED = 10_000
+_REQUEUES = 3
+_DIFFERENT = {
+    "SLURM_SUBMIT_DIR": "is now a folder of the operator's; set workingDir, and use $PWD",
+    "SLURM_JOB_NAME": "is now the operator's choice; use DISPATCH_JOB",
+    "SLURM_ARRAY_JOB_ID": "is not set, as each task is a Slurm job of its own",
+    "SLURM_RESTART_COUNT": "does not count resubmissions; use DISPATCH_EPOCH",
+}
+
+
+def convert(source: Field, given: Given) -> Target:
+    text = source.text().lstrip("\n")
+    first = source.value.count("\n", 0, len(source.value) - len(text)) + 1
+    lines = [Field(line, f"line {number}", source.notes) for number, line in enumerate(text.split("\n"), first)]
+    program = _interpreter(lines[0])
+    options = Options(_directives(lines))
+    body = "\n".join(line.value for line in lines if not line.used).strip("\n")
+    if not re.search(r"^\s*[^#\s]", body, re.MULTILINE):
+        lines[-1].block("the script has no command")
+    target = Target(job={"backend": given.backend or directives.DEFAULT_BACKEND, "slurm": {"launcher": "none"}})
+    # Any setup is run by the backend's login shell.
+    target.job |= {"command": [*program, "-c", f"{body}\n"], "setup": ["true"]}
+    _carry_name(options, given, target)
+    _carry_requeue(options, Field(None, "--requeue", source.notes), target)
+    _carry_array(options["array"], options.value("array"), body, target)
+    directives.carry(options, target)
+    _note_surroundings(Field(None, "the script", source.notes), lines, target)
+    return target
+
+
+def _interpreter(line: Field) -> list[str]:
+    if not line.value.lstrip().startswith("#!"):
+        line.change("names no interpreter, so bash is assumed")
+        return ["bash"]
+    words = line.text().lstrip()[2:].split()
+    if not any(_TAKES_C.fullmatch(PurePosixPath(word).name) for word in words):
+        line.block("only a shell or Python takes a script as an argument; run the file from a shell script")
+    return words
+
+
+def _directives(lines: list[Field]) -> list[Field]:
+    """As in sbatch, they end at the first command. Those that it ignores stay in the script as comments."""
+    found, header = [], True
+    for line in lines:
+        if _DIRECTIVE.match(line.value) and header:
+            found.append(line)
+        elif _DIRECTIVE.match(line.value):
+            line.change("stays a comment: sbatch too ignores a directive after the first command")
+        elif _ALMOST.match(line.value):
+            line.change("stays a comment: only a line that starts with #SBATCH and a space is read")
+        header = header and line.value.strip()[:1] in ("", "#")
+    return found
+
+
+def _carry_name(options: Options, given: Given, target: Target) -> None:
+    written = options.value("job-name")
+    target.metadata["name"] = name = object_name(written) if written else given.name
+    if name != written:
+        options["job-name"].change(f"becomes the Kubernetes name {name}")
+
+
+def _carry_requeue(options: Options, default: Field, target: Target) -> None:
+    asked = options["requeue"] or default
+    if options["no-requeue"].take():
+        asked.drop("--no-requeue is given too")
+        return
+    asked.take()
+    target.job["policy"] = {"rules": retries.rerun(retries.DISRUPTIONS, _REQUEUES)}
+    usual = ", Slurm's default," if asked is default else ""
+    asked.change(f"requeueing{usual} becomes a rule that resubmits {_REQUEUES} times after a preemption or a lost node")
+
+
+def _carry_array(option: Field, text: str, body: str, target: Target) -> None:
+    if not text:
+        return
+    spans, at_once = _array(option, text)
+    count = sum(map(len, spans))
+    if count > (MOST_TASKS if len(spans) == 1 else _MOST_LISTED):
+        option.block(f"a batch takes one range of {MOST_TASKS:,} indexes, or a list of {_MOST_LISTED:,}; split it")
+        return
+    if len(spans) == 1:
+        index = f"$(({spans[0].start} + {spans[0].step} * DISPATCH_TASK_INDEX))"
+        target.job["command"][:0] = ["sh", "-c", f'export {_INDEX}={index}; exec "$@"', "sh"]
+        target.sweep(count=count)
+    else:
+        indexes = sorted({index for span in spans for index in span})
+        target.sweep(matrix={_INDEX: indexes})
+        count = len(indexes)
+    target.batch["maxActiveJobs"] = capped(option, min(at_once or count, count), MOST_ACTIVE_JOBS, "maxActiveJobs")
+    facts = {"COUNT": count, "MIN": min(s[0] for s in spans), "MAX": max(s[-1] for s in spans), "STEP": spans[0].step}
+    names = {f"SLURM_ARRAY_TASK_{key}": str(value) for key, value in facts.items()}
+    target.section("env").update({name: value for name, value in names.items() if name in body})
+    option.change(f"each element is a task and a Slurm job of its own; it keeps {_INDEX}, but tasks count from 0")
+
+
+def _array(option: Field, text: str) -> tuple[list[range], int]:
+    listed, percent, at_once = text.partition("%")
+    parts = [re.fullmatch(r"([0-9]{1,9})(?:-([0-9]{1,9})(?::([1-9][0-9]{0,8}))?)?", p) for p in listed.split(",")]
+    spans = [range(int(p[1]), int(p[2] or p[1]) + 1, int(p[3] or 1)) if p else range(0) for p in parts]
+    if not all(spans) or (percent and not re.fullmatch("[0-9]{1,9}", at_once)):
+        raise option.fault("must be indexes and rising ranges, such as 0-15, 1,3,7-9 or 0-15:4%2")
+    return spans, int(at_once or 0)
+
+
+def _note_surroundings(script: Field, lines: list[Field], target: Target) -> None:
+    script.change("gets a login shell's environment, through setup, and not that of whoever ran sbatch")
+    if "workingDir" not in target.job:
+        script.change("starts in the backend's directory, and not where sbatch ran; set workingDir")
+    for name, how in _DIFFERENT.items():
+        if line := next((line for line in lines if name in line.value), None):
+            line.change(f"{name} {how}")
+    if line := next((line for line in lines if re.search(r"\$0|\$\{0|BASH_SOURCE|__file__", line.value)), None):
+        line.change("the script is no longer a file, so it has no path of its own")

@@ -1,0 +1,158 @@
+"""sbatch scripts, and DPDispatcher submissions."""
+
+import os
+import subprocess
+
+import pytest
+
+from cli.convert_samples import FOLDER, SCRIPT, convert, sample
+
+
+def script(*options, body="./work"):
+    return "\n".join(["#!/bin/sh", *(f"#SBATCH {option}" for option in options), body])
+
+
+def test_directives_become_fields_and_the_rest_runs_once():
+    manifest = convert(FOLDER / SCRIPT).manifest
+
+    assert manifest["metadata"] == {"name": "fold-1"}
+    assert manifest["spec"].pop("policy")["rules"][0]["causes"] == ["preempted", "node-lost"]
+    assert manifest["spec"] == {
+        "backend": "slurm",
+        "slurm": {"launcher": "none", "account": "lab", "options": ["--constraint=a100|h100"]},
+        "command": ["/bin/bash", "-c", 'module load cuda\nsrun ./fold "$HOME/café"\n'],
+        "setup": ["true"],
+        "nodes": 2,
+        "resources": {"cpu": 8, "memory": "16Gi", "gpus": 2},
+        "queue": "gpu",
+        "timeLimit": "36h",
+    }
+
+
+@pytest.mark.parametrize(
+    ("time", "limit"),
+    [
+        ("90", "1h30m"),
+        ("10:30", "10m30s"),
+        ("2:00:00", "2h"),
+        ("1-0", "24h"),
+        ("1-2:30", "26h30m"),
+        ("0-0:1:5", "1m5s"),
+    ],
+)
+def test_each_form_of_time_is_read_as_sbatch_reads_it(time, limit):
+    assert convert(script(f"-t {time}")).spec["timeLimit"] == limit
+
+
+def test_a_layout_of_tasks_and_gpus_by_type_stay_options():
+    spec = convert(script("-n 8 --ntasks-per-node=4 -c 2", "--gres=gpu:a100:2", "--exclusive", "--mem 500")).spec
+
+    assert (spec["nodes"], spec["resources"]) == (2, {"memory": "500Mi"})
+    assert spec["slurm"]["options"] == [
+        "--ntasks=8",
+        "--ntasks-per-node=4",
+        "--cpus-per-task=2",
+        "--gres=gpu:a100:2",
+        "--exclusive",
+    ]
+
+
+@pytest.mark.parametrize(
+    "option", ["--comment=hi", "--site-plugin=1", "--mem=0", "--time=UNLIMITED", "--chdir=runs", "--export=TOKEN"]
+)
+def test_an_option_that_cannot_be_carried_is_named(option):
+    result = convert(script(option))
+
+    assert result.spec["slurm"] == {"launcher": "none"}
+    assert f"dropped: line 2, {option.partition('=')[0]}: " in result.notes
+
+
+@pytest.mark.parametrize("body", ["./work\n#SBATCH -N 4", "  #SBATCH -N 4\n./work", "# SBATCH -N 4\n./work"])
+def test_a_directive_that_sbatch_would_ignore_is_ignored_with_a_note(body):
+    result = convert(script(body=body))
+
+    assert "nodes" not in result.spec
+    assert "stays a comment" in result.notes
+
+
+@pytest.mark.parametrize(
+    "option", ["--time=soon", "--mem=1.5G", "-N", "--array=5-1", "-J 'open", "--nodes = 2", "-a 1%"]
+)
+def test_a_directive_that_sbatch_would_refuse_is_named_by_its_line(option):
+    result = convert(script(option))
+
+    assert (result.code, result.text) == (2, "")
+    assert "line 2" in result.notes
+
+
+def test_a_heterogeneous_job_has_no_equivalent():
+    result = convert(script("-N 1", "hetjob", "-N 2"))
+
+    assert (result.code, result.text) == (1, "")
+    assert "no equivalent: line 3" in result.notes
+
+
+def test_a_script_that_is_never_requeued_gets_no_rule():
+    assert "policy" not in convert(script("--no-requeue")).spec
+
+
+def test_an_array_becomes_a_sweep_whose_tasks_keep_their_index():
+    spec = convert(script("--array=10-30:5%2", body="echo $SLURM_ARRAY_TASK_ID of $SLURM_ARRAY_TASK_COUNT")).spec
+
+    env = {"PATH": os.environ["PATH"], "DISPATCH_TASK_INDEX": "3"} | spec["template"]["env"]
+    assert (spec["sweep"]["count"], spec["maxActiveJobs"]) == (5, 2)
+    assert subprocess.check_output(spec["sweep"]["command"], env=env, text=True) == "25 of 5\n"
+
+
+def test_a_list_of_indexes_becomes_a_matrix():
+    assert convert(script("-a 7,1-3")).spec["sweep"]["matrix"] == {"SLURM_ARRAY_TASK_ID": [1, 2, 3, 7]}
+
+
+def test_a_submission_keeps_its_groups_waves_and_resources():
+    spec = convert(sample("submission.json")).spec
+
+    template = spec["template"]
+    assert (spec["groupSize"], spec["parallelDegree"], spec["gpuRoundRobin"], spec["taskRetries"]) == (2, 2, True, 3)
+    assert (template["queue"], template["timeLimit"], template["resources"]) == ("gpu", "2h", {"gpus": 2})
+    assert template["slurm"]["options"] == ["--ntasks-per-node=4", "--constraint=a100"]
+    assert (template["workingDir"], template["setup"]) == ("/scratch/ana/relax", ["module load lammps/2024"])
+    assert spec["tasks"][1] == {"command": ["bash", "-c", "lmp -i in.lmp"], "workingDir": "b"}
+
+
+def test_a_task_still_writes_its_log_files_whatever_their_names(tmp_path):
+    submission = sample("submission.json")
+    submission["task_list"][0]["outlog"] = "it's $(a) log"
+
+    subprocess.run(convert(submission).spec["tasks"][0]["command"], cwd=tmp_path, check=True)
+
+    assert {file.name: file.read_text() for file in tmp_path.iterdir()} == {"it's $(a) log": "one\n", "err": "two\n"}
+
+
+def test_another_scheduler_needs_an_image_or_a_backend():
+    submission = sample("submission.json")
+    submission["machine"]["batch_type"] = "PBS"
+
+    bare, on_pods = convert(submission), convert(submission, "--image", "lammps:1")
+
+    assert (bare.code, bare.text) == (1, "")
+    assert "no equivalent: machine.batch_type" in bare.notes
+    assert on_pods.spec["template"]["resources"] == {"gpus": 2, "cpu": 4}
+    assert "dropped: resources.custom_flags[0]" in on_pods.notes
+
+
+def test_tasks_that_span_nodes_have_no_equivalent():
+    submission = sample("submission.json")
+    submission["resources"]["number_node"] = 2
+
+    assert "no equivalent: resources.number_node" in convert(submission).notes
+
+
+def test_what_many_tasks_lose_is_said_once_and_no_password_is_shown():
+    submission = sample("submission.json")
+    submission["task_list"] *= 50
+    submission["machine"]["remote_profile"] = {"password": "hunter2"}
+
+    result = convert(submission)
+
+    assert result.notes.count("forward_files") == result.notes.count("task_list[*].forward_files") == 1
+    assert "hunter2" not in result.text + result.notes
