@@ -21,6 +21,7 @@ class Scheduler(MemoryScheduler):
         self.asked = []
         """The job and the time of each create."""
         self.runs = Counter()
+        self.on_start = lambda job_uid: None
 
     async def create(self, request):
         self.asked.append((request.job.name, self._clock()))
@@ -30,6 +31,7 @@ class Scheduler(MemoryScheduler):
     async def open(self, job, target):
         await super().open(job, target)
         if target.uid in self.entries:
+            self.on_start(job.uid)
             self.start(target.uid, "node")
 
     async def release(self, job, target):

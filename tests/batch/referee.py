@@ -1,0 +1,92 @@
+"""Checks a batch against what happened on the server and the scheduler. It shares no logic with the operator."""
+
+from collections import Counter
+
+from batch.scheduler import tasks_in
+from batch.server import BATCHES
+from dispatch_operator.api.ranges import Ranges
+from dispatch_operator.core.identity import fingerprint
+from simulation.timeline import require
+
+STATES = ("succeeded", "failed", "active", "pending", "unsubmitted", "cancelled")
+
+
+class Referee:
+    def __init__(self, world, total, most_active):
+        self._world, self._total, self._most_active = world, total, most_active
+        self._opened, self._unfinished, self._successes = {}, set(), {}
+        self._taken = set()
+        """The jobs that the scheduler has started."""
+        self._forfeited = set()
+        """The jobs removed by force before they were counted. Their successes may count, or be lost."""
+        world.server.watchers.append(self._watch)
+
+    def forcing(self, job):
+        status, uid = self._world.status, job["metadata"]["uid"]
+        uncounted = [*status.get("active", ()), status.get("submitting", {})]
+        if any(entry.get("uid") == fingerprint(uid) for entry in uncounted):
+            self._forfeited.add(uid)
+
+    def started(self, uid):
+        require(uid in self._opened, "once", f"{uid} runs without having been opened")
+        self._taken.add(uid)
+
+    def at_rest(self):
+        world, record = self._world, self._world.record
+        counts, sure = record.tasks, self._succeeded()
+        require(record.outcome and record.holds("Settled"), "ends", record.message)
+        require(not world.running, "ends", f"{world.running} still run")
+        for name, job in world.jobs.items():
+            require(not job["metadata"].get("finalizers"), "ends", f"{name} keeps a finalizer")
+            require(not job["spec"].get("planOnly"), "ends", f"{name} is left behind, gated")
+        most = len(set().union(*self._successes.values()))
+        require(len(sure) <= counts.succeeded <= most, "counts", f"{counts}, but {len(sure)} to {most} succeeded")
+        require(counts.active == counts.pending == 0, "counts", f"{counts} at the end")
+        if record.cancelled_at:
+            return
+        listed, failed = set(Ranges.parse(record.failed_indexes) if record.failed_indexes else ()), counts.failed
+        require(counts.unsubmitted == 0, "ends", f"{counts} although all tasks are selected")
+        require(not listed & sure, "counts", f"{listed & sure} succeeded, but are listed as failed")
+        require(record.failed_indexes_cut == (len(listed) < failed), "counts", f"{listed} of {failed} are listed")
+        if not self._forfeited:
+            require(listed == set(range(self._total)) - sure, "counts", f"{listed} are not all that failed")
+        require(record.phase == ("Failed" if failed else "Succeeded"), "counts", f"{record.phase} with {counts}")
+        for escalation in record.escalations:
+            require(escalation.id in world.alerts, "ends", f"{escalation.id} was never sent")
+
+    def _succeeded(self):
+        return {task for uid, tasks in self._successes.items() if uid not in self._forfeited for task in tasks}
+
+    def _watch(self, kind, old, new):
+        if kind == BATCHES:
+            self._check_counts(new.get("status", {}).get("tasks"))
+            return
+        job = new or old
+        uid, status = job["metadata"]["uid"], job.get("status", {})
+        if uid not in self._opened and not job["spec"].get("planOnly"):
+            self._opening(uid, job["metadata"]["name"], tasks_in(job["spec"]["command"]))
+        if reports := status.get("reports"):
+            letters = zip(self._opened[uid], "".join(reports), strict=False)
+            self._successes.setdefault(uid, set()).update(task for task, letter in letters if letter == "S")
+        if new is None or "outcome" in status:
+            self._unfinished.discard(uid)
+
+    def _opening(self, uid, name, tasks):
+        status = self._world.status
+        require(not (again := self._succeeded() & {*tasks}), "no-rerun", f"{name} has {again}, which had succeeded")
+        retries = sum((a["action"], a["result"]) == ("retry-failed", "applied") for a in status.get("answers", ()))
+        before = Counter(task for other in self._taken for task in self._opened[other])
+        busy = {task for other in self._unfinished for task in self._opened[other]}
+        twice = [task for task in tasks if task in busy or before[task] > retries]
+        require(not twice, "once", f"{name} has {twice} again, after {retries} retries")
+        require(len(self._unfinished) < self._most_active, "limit", f"{name} is past maxActiveJobs")
+        require("cancelledAt" not in status, "cancel", f"{name} is opened after the cancel")
+        self._opened[uid] = tasks
+        self._unfinished.add(uid)
+
+    def _check_counts(self, counts):
+        if counts:
+            parts = [counts.get(state, 0) for state in STATES]
+            require(min(parts) >= 0 and sum(parts) == self._total, "counts", f"{counts} do not add up")
+            most = len(set().union(*self._successes.values()))
+            require(counts["succeeded"] <= most, "counts", f"{counts}, but only {most} have succeeded")

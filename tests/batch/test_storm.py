@@ -1,0 +1,104 @@
+"""The seeded simulation, and proof that its referee can fail."""
+
+from collections import Counter
+
+import pytest
+
+from batch.storm import FAULTS, Storm
+from dispatch_operator.controller.batch_loop import BatchLoop
+from dispatch_operator.core.batch import collecting, feeding, selecting
+from dispatch_operator.core.batch.members import Member, Order
+from simulation.timeline import BrokenPromise
+
+SEEDS = range(70)
+
+
+def test_a_batch_keeps_its_promises_through_every_kind_of_fault():
+    struck, endings = Counter(), set()
+
+    for seed in SEEDS:
+        try:
+            storm = Storm(seed).play()
+        except BrokenPromise as broken:
+            pytest.fail(f"{broken}\nTo replay: PYTHONPATH=tests python -m batch.storm {seed}")
+        struck += storm.struck
+        endings.add(storm.record.phase)
+
+    assert set(struck) == set(FAULTS)
+    assert endings == {"Succeeded", "Failed", "Cancelled"}
+
+
+def test_a_seed_replays_exactly():
+    first, second = Storm(1).play(), Storm(1).play()
+
+    assert (first.steps, first.status) == (second.steps, second.status)
+
+
+def jobs_are_made_without_a_gate(patch):
+    manifest = Order.manifest
+
+    def ungated(order, script):
+        made = manifest(order, script)
+        return made | {"spec": made["spec"] | {"planOnly": False}}
+
+    patch.setattr(Order, "manifest", ungated)
+
+
+def a_retry_takes_all_of_a_group(patch):
+    failed = selecting._failed
+    patch.setattr(selecting, "_failed", lambda *given: failed(*given) and list(given[3]))
+
+
+def a_change_of_only_forgets_what_was_submitted(patch):
+    unsubmitted = selecting._unsubmitted
+    patch.setattr(selecting, "_unsubmitted", lambda past, *rest: (unsubmitted(past[-1:], *rest)[0], True))
+
+
+def a_job_is_counted_before_it_has_finished(patch):
+    patch.setattr(Member, "finished", property(lambda member: member.accepted))
+
+
+def a_retry_leaves_its_tasks_listed(patch):
+    accept = feeding._accept
+    patch.setattr(feeding, "_accept", lambda turn, entry, tasks: accept(turn, entry, []))
+
+
+def a_late_job_is_never_cleared_away(patch):
+    passed = collecting._passed
+    patch.setattr(collecting, "_passed", lambda turn, member: passed(turn, member) and not member.gated)
+
+
+def a_deadline_wakes_nobody(patch):
+    advance = BatchLoop._advance
+
+    async def sleepy(loop, stored):
+        again = await advance(loop, stored)
+        return again if again == loop._clock() else None
+
+    patch.setattr(BatchLoop, "_advance", sleepy)
+
+
+PLANTED = [
+    (jobs_are_made_without_a_gate, "once"),
+    (a_retry_takes_all_of_a_group, "no-rerun"),
+    (a_change_of_only_forgets_what_was_submitted, "once"),
+    (a_job_is_counted_before_it_has_finished, "limit"),
+    (a_retry_leaves_its_tasks_listed, "counts"),
+    (a_late_job_is_never_cleared_away, "ends"),
+    (a_deadline_wakes_nobody, "ends"),
+]
+
+
+def broken_by(seed):
+    try:
+        Storm(seed).play()
+    except BrokenPromise as broken:
+        return broken.promise
+    return None
+
+
+@pytest.mark.parametrize(("plant", "promise"), PLANTED)
+def test_the_same_seeds_catch_a_planted_fault(monkeypatch, plant, promise):
+    plant(monkeypatch)
+
+    assert promise in map(broken_by, SEEDS)
