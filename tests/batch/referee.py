@@ -24,7 +24,8 @@ class Referee:
     def forcing(self, job):
         status, uid = self._world.status, job["metadata"]["uid"]
         uncounted = [*status.get("active", ()), status.get("submitting", {})]
-        if any(entry.get("uid") == fingerprint(uid) for entry in uncounted):
+        # One that is still gated may be about to be recorded.
+        if job["spec"].get("planOnly") or any(entry.get("uid") == fingerprint(uid) for entry in uncounted):
             self._forfeited.add(uid)
 
     def started(self, uid):

@@ -11,17 +11,16 @@ def held(count):
     return started(count, 1, HOLD).wait("1m").end(cause="preempted", after=0)
 
 
-def test_a_thousand_groups_whose_tasks_fail_give_one_alert():
-    world = started(1000, maxActiveJobs=10).finish(failing=range(1000))
+def test_a_thousand_groups_lost_for_one_cause_give_one_alert():
+    world = started(1000, maxActiveJobs=20, tolerate="100%").finish(cause="node-lost")
 
     assert (world.counts, world.record.failed_indexes) == ({"failed": 1000}, "0-999")
-    assert (world.alerts, len(world.events("Escalated"))) == (["failed:tasks"], 1)
-
-
-def test_groups_that_are_lost_for_one_cause_give_one_alert_and_one_ack_quiets_them_all():
-    world = started(60, maxActiveJobs=10, tolerate="100%").finish(cause="node-lost")
     assert (world.alerts, len(world.events("Escalated"))) == (["jobs:failed:node-lost"], 1)
-    assert world.record.escalations[0].detail.startswith("60 of the batch's jobs")
+    assert world.record.escalations[0].detail.startswith("1,000 of the batch's jobs")
+
+
+def test_one_ack_reaches_more_jobs_than_are_answered_in_one_pass():
+    world = started(60, maxActiveJobs=10, tolerate="100%").finish(cause="node-lost")
 
     world.answer("ack", "jobs:failed:node-lost")
 

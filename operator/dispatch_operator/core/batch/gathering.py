@@ -1,7 +1,7 @@
 """One escalation for all the jobs that call about the same thing, and its answer passed on to each."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import timedelta
 
 from dispatch_operator.api.names import short_hash
@@ -32,14 +32,16 @@ def answer_for(topic: str | None) -> AnswerAction:
 
 def gather(turn: BatchTurn) -> None:
     unanswered: defaultdict[str, list[tuple[Member, Call]]] = defaultdict(list)
+    # The other actions are for the batch itself, whatever target they were given.
+    given = [a for a in turn.record.answers if a.result == "applied" and a.action in ("ack", "abandon", "release")]
     edits = []
     for member in turn.seen.members:
         passed_on = []
-        for call in member.calls():
-            answers = list(_answers_to(turn, call, member))
-            if call.open and not answers:
+        for call in member.calls:
+            if given and (answers := list(_answers_to(given, call, member))):
+                passed_on += [entry for answer in answers if (entry := _pass_on(answer, call, member))]
+            elif call.open:
                 unanswered[call.topic].append((member, call))
-            passed_on += [entry for answer in answers if (entry := _pass_on(answer, call, member))]
         if passed_on:
             recorded = {answer.id for answer in member.record.answers}
             waiting = [answer for answer in member.answers if answer["id"] not in recorded]
@@ -52,14 +54,13 @@ def gather(turn: BatchTurn) -> None:
         _call(turn, topic, calls)
 
 
-def _answers_to(turn: BatchTurn, call: Call, member: Member) -> Iterator[RecordedAnswer]:
+def _answers_to(given: Iterable[RecordedAnswer], call: Call, member: Member) -> Iterator[RecordedAnswer]:
     """An answer holds for the calls that were there when it was given."""
-    # The others are for the batch itself, whatever target they were given.
-    for answer in (answer for answer in turn.record.answers if answer.action in ("ack", "abandon", "release")):
+    for answer in given:
         topic = topic_of(answer.target)
         fits = topic == call.topic or (answer.action == "release" and call.topic == "held")
         spent = call.topic == "held" and _released_since(member, answer)
-        if answer.result == "applied" and fits and call.since <= answer.recorded_at and not spent:
+        if fits and call.since <= answer.recorded_at and not spent:
             yield answer
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 from typing import Any, Self
 
 from dispatch_operator.api import names
@@ -139,7 +140,12 @@ class Member:
         attempts = self.record.submissions[0].attempts if self.record.submissions else ()
         return [attempt for attempt in attempts if attempt.detail]
 
-    def calls(self) -> Iterator[Call]:
+    @cached_property
+    def calls(self) -> Sequence[Call]:
+        """Kept, because every pass looks at every job that calls, and there may be thousands."""
+        return list(self._calls())
+
+    def _calls(self) -> Iterator[Call]:
         record = self.record
         since = {condition.type: condition.last_transition_time for condition in record.conditions}
         if record.hold and "Held" in since:
