@@ -1,0 +1,13 @@
+FROM python:3.12-slim AS build
+COPY . /source
+# Only the sandbox uses py-rattler.
+RUN python -m venv /opt/dispatch \
+ && /opt/dispatch/bin/pip install --no-cache-dir /source \
+ && /opt/dispatch/bin/pip uninstall --yes py-rattler
+
+FROM python:3.12-slim
+COPY --from=build /opt/dispatch /opt/dispatch
+ENV PATH=/opt/dispatch/bin:$PATH
+USER 65534:65534
+ENTRYPOINT ["dispatch-operator"]
+CMD ["run"]

@@ -1,0 +1,85 @@
+{{- /* The group rights.dispatch-operator.dev is not served. It is apart so that a wildcard on ours grants none of it. */}}
+{{- if .Values.admission.enabled }}
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: {{ include "dispatch.clusterName" . }}
+  labels: {{ include "dispatch.labels" . }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups: [dispatch-operator.dev]
+      apiVersions: ["*"]
+      operations: [CREATE, UPDATE]
+      resources: [dispatchjobs, dispatchbatches, dispatchjobs/status, dispatchbatches/status]
+  variables:
+  - name: writesStatus
+    expression: request.?subResource.orValue('') == 'status'
+  - name: maySubmit
+    expression: >-
+      authorizer.group('').resource('pods').namespace(request.namespace).check('create').allowed() ||
+      authorizer.group('rights.dispatch-operator.dev').resource('submissions').namespace(request.namespace)
+      .check('create').allowed()
+  - name: restrained
+    expression: request.operation == 'UPDATE' && !variables.writesStatus && !variables.maySubmit
+  - name: new
+    expression: dyn(object)
+  - name: old
+    expression: dyn(oldObject)
+  # An answer can start pods again, and so can taking back a cancel.
+  - name: editable
+    expression: >-
+      authorizer.group('rights.dispatch-operator.dev').resource('answers').namespace(request.namespace)
+      .check('create').allowed() ? ['cancel', 'answers'] :
+      variables.new.spec.?cancel.orValue(false) == true ? ['cancel'] : []
+  validations:
+  # Asked cluster-wide: a forged plan could name a backend that is closed to the namespace.
+  - reason: Forbidden
+    message: only the operator may write status
+    expression: >-
+      !variables.writesStatus ||
+      authorizer.group('rights.dispatch-operator.dev').resource('records').check('create').allowed()
+  - reason: Forbidden
+    message: only someone who may create pods in this namespace may create a DispatchJob or DispatchBatch in it
+    expression: request.operation != 'CREATE' || variables.maySubmit
+  - reason: Forbidden
+    message: >-
+      without the right to create pods in this namespace, you may only set spec.cancel, and spec.answers if you
+      have the answer role
+    expression: >-
+      !variables.restrained ||
+      [variables.new.spec, variables.old.spec].all(spec, spec.all(field, field in variables.editable ||
+      (field in variables.new.spec && field in variables.old.spec &&
+      variables.new.spec[field] == variables.old.spec[field])))
+  # A batch finds its jobs by owner and label, reads their tasks from an annotation, and opens them.
+  - reason: Forbidden
+    message: >-
+      without the right to create pods in this namespace, the labels, annotations and finalizers of
+      dispatch-operator.dev may not be changed, nor may an owner be added
+    expression: >-
+      !variables.restrained || (
+      variables.new.metadata.?ownerReferences.orValue([]).all(owner,
+      owner in variables.old.metadata.?ownerReferences.orValue([])) &&
+      [[variables.new.metadata, variables.old.metadata], [variables.old.metadata, variables.new.metadata]].all(pair,
+      pair[0].?finalizers.orValue([]).all(name,
+      !name.startsWith('dispatch-operator.dev/') || name in pair[1].?finalizers.orValue([])) &&
+      ['labels', 'annotations'].all(part, !(part in pair[0]) || pair[0][part].all(key,
+      !key.startsWith('dispatch-operator.dev/') || key == 'dispatch-operator.dev/cancel-note' ||
+      (part in pair[1] && key in pair[1][part] && pair[0][part][key] == pair[1][part][key])))))
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: {{ include "dispatch.clusterName" . }}
+  labels: {{ include "dispatch.labels" . }}
+spec:
+  policyName: {{ include "dispatch.clusterName" . }}
+  validationActions: [Deny]
+  {{- with .Values.namespaces }}
+  matchResources:
+    namespaceSelector:
+      matchExpressions:
+      - {key: kubernetes.io/metadata.name, operator: In, values: {{ toJson . }}}
+  {{- end }}
+{{- end }}

@@ -1,0 +1,37 @@
+# Each value is explained in docs/install.md.
+image:
+  repository: dispatch-operator
+  tag: ""
+  digest: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+namespaces: []
+deliverySecret: ""
+backendSecrets: []
+
+admission:
+  enabled: true
+aggregateRoles: true
+backendReaders: ["system:authenticated"]
+crds:
+  install: true
+kubeflow:
+  installRuntime: false
+monitoring:
+  serviceMonitor: false
+  alerts: false
+  labels: {}
+
+replicas: 2
+leaseDuration: 15s
+logFormat: json
+resources:
+  requests: {cpu: 100m, memory: 256Mi}
+  limits: {memory: 1Gi}
+extraArgs: []
+env: []
+podAnnotations: {}
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []

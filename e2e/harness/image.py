@@ -1,0 +1,65 @@
+"""The operator's image, built with no Docker engine: the sandbox's Python image, the dependencies and this checkout."""
+
+import contextlib
+import json
+import shutil
+import sys
+import tempfile
+import tomllib
+from pathlib import Path
+
+from dispatch_sandbox import programs
+from dispatch_sandbox.commands import run
+from dispatch_sandbox.namespaces import images, provider
+from harness.chart import ROOT
+from harness.jobs import unique
+
+SITE = f"usr/local/lib/python{images.PYTHON}/site-packages"
+REPOSITORY = "dispatch-operator"
+
+
+@contextlib.contextmanager
+def published():
+    """Puts it in the sandbox's registry, and gives the chart's `image` values."""
+    store = images.store(programs.from_debian("debian", *provider.DEBIAN_PACKAGES))
+    digest = (store / "tags/library/python:sandbox").read_text()
+    base = json.loads((store / "blobs" / digest).read_text())["layers"]
+    dependencies, tag = _dependencies(), unique("test")
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as context:
+        _copy_build_context(Path(context))
+        _pip(folder, context, "--no-deps")
+        launcher = Path(folder, "bin", "dispatch-operator")
+        launcher.write_text("#!/usr/local/bin/python3\n" + launcher.read_text().partition("\n")[2])
+
+        def fill(tar):
+            tar.add(dependencies, SITE)
+            tar.add(folder, SITE, filter=lambda entry: entry.replace(mode=entry.mode | 0o555, deep=False))
+            tar.add(launcher, "usr/local/bin/dispatch-operator")
+
+        layer = images._layer(store, fill)
+    images._image(store, f"library/{REPOSITORY}:{tag}", [*base, layer], ["dispatch-operator", "run"])
+    try:
+        yield {"repository": REPOSITORY, "tag": tag}
+    finally:
+        (store / "tags/library" / f"{REPOSITORY}:{tag}").unlink()
+        (store / "blobs" / layer["digest"]).unlink()
+
+
+def _copy_build_context(to):
+    """What Docker would be given, so that a file which .dockerignore wrongly hides is missed here too."""
+    for line in (ROOT / ".dockerignore").read_text().splitlines():
+        if line.startswith("!"):
+            source = ROOT / line[1:]
+            (shutil.copytree if source.is_dir() else shutil.copy)(source, to / line[1:])
+
+
+def _dependencies():
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    # Only the sandbox uses it, and every node would have to unpack it.
+    needed = [requirement for requirement in listed if not requirement.startswith("py-rattler")]
+    return programs.cached("operator-dependencies", " ".join([images.PYTHON, *needed]), lambda to: _pip(to, *needed))
+
+
+def _pip(target, *arguments):
+    python = programs.from_conda_forge("python", f"python={images.PYTHON}") / "bin" / f"python{images.PYTHON}"
+    run(sys.executable, "-m", "pip", "--python", python, "install", "-q", "--target", target, *arguments, timeout=600)
