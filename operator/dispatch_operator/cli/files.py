@@ -26,14 +26,34 @@ class Manifest:
         return metadata if isinstance(metadata, dict) else {}
 
 
+@dataclass(frozen=True)
+class File:
+    name: str
+    stem: str
+    data: bytes
+
+    def manifests(self, expected: str = "a Kubernetes object, with apiVersion and kind") -> Iterator[Manifest]:
+        try:
+            loaded = documents.load(self.data, lambda warning: remark(f"warning: {self.name}: {warning}"))
+        except ValueError as error:
+            raise CommandError(f"{self.name}: {error}", UNREADABLE) from None
+        filled = [document for document in loaded if document is not None]
+        for number, document in enumerate(filled, 1):
+            yield from _objects(f"{self.name}, document {number}" if len(filled) > 1 else self.name, document, expected)
+
+
 def manifests(sources: Sequence[str], *, recursive: bool) -> list[Manifest]:
+    return [found for file in read_files(sources, recursive=recursive) for found in file.manifests()]
+
+
+def read_files(sources: Sequence[str], *, recursive: bool) -> Iterator[File]:
     try:
-        return [found for source in sources for file in _files(source, recursive) for found in _read(file)]
+        yield from (_read(path) for source in sources for path in _paths(source, recursive))
     except OSError as error:
         raise CommandError(f"{error.filename or 'standard input'}: {error.strerror}", UNREADABLE) from None
 
 
-def _files(source: str, recursive: bool) -> Sequence[Path | None]:
+def _paths(source: str, recursive: bool) -> Sequence[Path | None]:
     """None stands for standard input."""
     if source == "-":
         return [None]
@@ -48,30 +68,24 @@ def _files(source: str, recursive: bool) -> Sequence[Path | None]:
     raise CommandError(f"{source}: holds no {', '.join(_SUFFIXES)} file{hint}", UNREADABLE)
 
 
-def _read(file: Path | None) -> Iterator[Manifest]:
-    name, limit = str(file or "standard input"), MOST_MIB * 2**20
-    if file:
-        with file.open("rb") as stream:
+def _read(path: Path | None) -> File:
+    name, limit = str(path or "standard input"), MOST_MIB * 2**20
+    if path:
+        with path.open("rb") as stream:
             data = stream.read(limit + 1)
     else:
         data = sys.stdin.buffer.read(limit + 1) if sys.stdin else b""
     if len(data) > limit:
         raise CommandError(f"{name}: is larger than the limit of {MOST_MIB} MiB; split it", UNREADABLE)
-    try:
-        loaded = documents.load(data, lambda warning: remark(f"warning: {name}: {warning}"))
-    except ValueError as error:
-        raise CommandError(f"{name}: {error}", UNREADABLE) from None
-    filled = [document for document in loaded if document is not None]
-    for number, document in enumerate(filled, 1):
-        yield from _objects(f"{name}, document {number}" if len(filled) > 1 else name, document)
+    return File(name, path.stem if path else "", data)
 
 
-def _objects(place: str, document: Any) -> Iterator[Manifest]:
+def _objects(place: str, document: Any, expected: str) -> Iterator[Manifest]:
     pending = [(place, document)]
     while pending:
         place, document = pending.pop()
         if not isinstance(document, dict):
-            raise CommandError(f"{place}: is not a Kubernetes object, with apiVersion and kind", UNREADABLE)
+            raise CommandError(f"{place}: is not {expected}", UNREADABLE)
         if not (str(document.get("kind")).endswith("List") and "items" in document):
             yield Manifest(place, document)
         elif isinstance(items := document["items"] or [], list):
