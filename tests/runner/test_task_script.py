@@ -161,8 +161,19 @@ def test_a_task_past_its_time_limit_has_failed_even_if_it_exits_0(group, degree)
     assert "--- task 0 failed at its time limit" in group.output
 
 
+def test_quick_tasks_leave_no_timer_behind_to_signal_a_later_process(group):
+    limit = f"{os.getpid()}7"
+    group.start(["true"] * 200, taskTimeLimit=f"{limit}s")
+
+    assert group.finish() == "S" * 200
+    assert len(group.output.splitlines()) == 400
+    sleeping = ["pgrep", "-fx", f"sleep {limit}"]
+    until(lambda: subprocess.run(sleeping, capture_output=True, check=False).returncode == 1, "no timer", timeout=5)
+
+
 def test_term_reaches_the_task_and_what_it_started_and_only_finished_tasks_count(group, degree):
-    saving = "trap 'echo saved; exit 0' TERM; sleep 1000 & echo waiting; wait"
+    # The child speaks, as a shell that has only just forked can lose a signal.
+    saving = "trap 'echo saved; exit 0' TERM; { echo waiting; exec sleep 1000; } & wait"
     group.start(["true", saving, "false", "touch late"], env={"DISPATCH_REPORTED": "..S"}, **degree)
     group.sees("waiting")
     until(lambda: group.lines("report")[0].startswith("S"), "the first task to be reported")
@@ -176,11 +187,12 @@ def test_term_reaches_the_task_and_what_it_started_and_only_finished_tasks_count
 
 
 def test_a_user_signal_is_passed_on_and_stops_nothing(group, degree):
-    group.start([f"trap 'touch go' USR1; echo waiting; {AWAIT_GO}", "true"], **degree).sees("waiting")
+    group.start(["true", "true", f"trap 'touch go' USR1; echo waiting; {AWAIT_GO}", "true"], **degree).sees("waiting")
+    until(lambda: group.lines("report")[0].startswith("SS"), "the tasks that do not expect it to end")
 
     group.process.send_signal(signal.SIGUSR1)
 
-    assert group.finish() == "SS"
+    assert group.finish() == "SSSS"
 
 
 def test_a_group_that_is_killed_has_reported_what_it_finished_and_what_it_was_told(group):

@@ -51,8 +51,9 @@ _d_exec() {
 }
 
 # Signals our parent with ALRM at the time limit, and again when the task has had ten seconds to stop.
+# It is ended by a signal that its parent does not trap: a shell that has only just forked loses those that it does.
 _d_time() {
-  trap 'kill $! 2>/dev/null; exit' TERM
+  trap 'kill -s KILL $! 2>/dev/null; exit' VTALRM
   for _d_wait in "$_d_limit" 10; do sleep "$_d_wait" & wait $! || exit; kill -s ALRM "$_d_self"; done
 }
 
@@ -62,7 +63,7 @@ _d_run() {
   read -r _d_self _d_word </proc/self/stat
   _d_listen
   trap '_d_keep=$_d_stopping; _d_pass_on ${_d_late:-TERM}; _d_stopping=$_d_keep _d_late=KILL' ALRM
-  [ $_d_wave = 1 ] || echo "$_d_self"
+  [ $_d_wave = 1 ] || echo "pid $_d_self"
   while :; do
     echo "--- task $1 started"
     _d_late= _d_timer=
@@ -71,7 +72,7 @@ _d_run() {
     [ -z "$_d_stopping" ] || _d_pass_on TERM
     [ -z "$_d_limit" ] || { _d_time >/dev/null 2>&1 & _d_timer=$!; }
     _d_await "$_d_children"
-    [ -z "$_d_timer" ] || kill "$_d_timer" 2>/dev/null
+    [ -z "$_d_timer" ] || { kill -s VTALRM "$_d_timer"; wait "$_d_timer"; } 2>/dev/null
     # A task that saves its state on TERM and exits 0 has not finished.
     if [ -n "$_d_stopping" ]; then _d_verdict=3 _d_words="was interrupted"
     elif [ -n "$_d_late" ]; then _d_verdict=1 _d_words="failed at its time limit"
@@ -89,7 +90,9 @@ _d_run() {
 _d_label() {
   _d_children=
   _d_listen
-  until read -r _d_children || [ -z "$_d_signalled" ]; do _d_signalled=; done
+  until read -r _d_line || [ -z "$_d_signalled" ]; do _d_signalled=; done
+  # A signal can make read drop the start of a line, and the rest of a number would be some other process.
+  case $_d_line in 'pid '*) _d_children=${_d_line#pid } ;; esac
   [ -z "$_d_stopping" ] || _d_pass_on TERM
   _d_line=
   while :; do
