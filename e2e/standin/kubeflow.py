@@ -20,10 +20,11 @@ from standin.world import (
 )
 
 _SET_LABEL = "jobset.sigs.k8s.io/jobset-name"
+_OURS = "trainer.kubeflow.org/trainjob-controller"
 
 
 async def tend_train_job(world, train_job):
-    if finished(train_job):
+    if finished(train_job) or train_job["spec"].get("managedBy", _OURS) != _OURS:
         return
     namespace, name = name_of(train_job)
     job, suspend = world.get(BATCH_JOBS, namespace, f"{name}-node-0"), train_job["spec"].get("suspend", False)

@@ -97,7 +97,9 @@ def test_t2_cpu_is_taken_as_meant(space, cpu, requested):
     assert job.pods()[0]["spec"]["containers"][0]["resources"] == {"requests": {"cpu": requested}}
 
 
-def test_an_unreadable_record_is_refused_and_kept_while_other_jobs_go_on(space):
+def test_an_unreadable_record_is_refused_and_kept_while_other_jobs_go_on(own_space, operator):
+    space = own_space
+    operator.start()
     job = space.run(sh("true"))
     record = job.ends("none")
     unreadable = [{"op": "add", "path": "/status/plan/resolved/resources", "value": {"cpu": "lots"}}]

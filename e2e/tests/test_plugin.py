@@ -20,8 +20,11 @@ def dispatch(space, *arguments, stdin=None, code=0):
 
 
 def calls(space, job, *flags):
-    listed = map(json.loads, dispatch(space, "escalations", "-o", "json", *flags).stdout.splitlines())
-    return [call for call in listed if call["job"] == job.name]
+    # With -A the exit code can be 1, for a record that another test has made unreadable.
+    done = space.kube.kubectl(
+        "dispatch", "escalations", "-o", "json", "-n", space.name, *flags, check="-A" not in flags
+    )
+    return [call for call in map(json.loads, done.stdout.splitlines()) if call["job"] == job.name]
 
 
 @pytest.fixture
@@ -99,7 +102,7 @@ def test_a_cancelled_jobs_manifest_can_be_applied_again(space, fields):
     manifest = space.manifest(sh(AWAIT_GO), node="node-1", **fields)
     job = space.apply(manifest, "--server-side")
     done = dispatch(space, "cancel", "absent", job.name, "--note", "wrong seed", code=1)
-    assert (done.stdout, "no DispatchJob absent" in done.stderr) == (f"dj/{job.name} is cancelled\n", True)
+    assert (done.stdout, "DispatchBatch absent" in done.stderr) == (f"dj/{job.name} is cancelled\n", True)
     space.apply(manifest, "--server-side")
     assert job.settles()["phase"] == "Cancelled"
 

@@ -41,7 +41,7 @@ def test_status_and_logs_tell_of_every_execution(space):
     assert events[4].startswith(f"Execution {first} ended with non-zero-exit on node-")
     assert events[-2:] == [f"Execution {second} succeeded", f"Succeeded: Execution {second} succeeded."]
     assert "Rule 0 has spent 1 of its budget of 1" in dispatch(space, "status", job.name).stdout
-    assert f"{space.name} dj/{job.name} " in space.kube.kubectl("dispatch", "status", "-A").stdout
+    assert f"{space.name} dj/{job.name} " in space.kube.kubectl("dispatch", "status", "-A", check=False).stdout
     assert dispatch(space, "logs", job.name).stdout == "  epoch 2000000 \x1b[31mred\n"
     assert on_a_terminal(space, "logs", job.name, "--previous") == "  epoch 1000000 red\r\n"
 

@@ -35,8 +35,8 @@ def test_a_failing_setup_line_keeps_the_command_from_running(space):
 def test_every_rank_knows_who_it_is_and_reaches_the_leader(space):
     script = """
         env
-        if [ $DISPATCH_RANK = 0 ]; then nc -l -p 9000 -e echo hello; else
-            until nc $DISPATCH_LEADER 9000 -e cat > /dev/null; do sleep 0.2; done
+        if [ $DISPATCH_RANK = 0 ]; then nc -l -p 9000 -e true; else
+            until nc $DISPATCH_LEADER 9000 -e true; do sleep 0.2; done
         fi
     """
     job = space.run(sh(script), nodes=2, env={"PET_MASTER_PORT": "1234"})

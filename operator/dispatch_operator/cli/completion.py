@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any, Literal, cast, get_args, get_origin, get_type_hints
 
 import typer
 
@@ -25,10 +25,9 @@ def completions(words: Sequence[str]) -> list[str]:
     option = flags.get(earlier[-1])
     if option and option.metavar == "FILE":
         return [_FILES]
-    return [
-        *(choice for choice in getattr(option and option.type, "choices", ()) if choice.startswith(typed)),
-        _NO_FILES,
-    ]
+    hint = get_type_hints(command.callback).get(option.name if option else "")
+    choices = get_args(hint) if get_origin(hint) is Literal else ()
+    return [*(choice for choice in choices if choice.startswith(typed)), _NO_FILES]
 
 
 def main() -> None:
