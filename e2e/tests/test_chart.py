@@ -209,7 +209,8 @@ def test_killing_the_leader_in_the_middle_of_200_jobs_loses_none_and_runs_none_t
     kube, leader, label = team.kube, until(release.leader, "a leader"), unique("crowd")
 
     def create(_):
-        manifest = team.manifest(sh("true"))
+        # An attempt that the kill leaves unresolved keeps its job from settling for that long.
+        manifest = team.manifest(sh("true"), unresolvedAge="15s")
         manifest["metadata"]["labels"] = {"crowd": label}
         return kube.call("POST", team.jobs, manifest)
 
@@ -224,7 +225,7 @@ def test_killing_the_leader_in_the_middle_of_200_jobs_loses_none_and_runs_none_t
         jobs = [Job(team, document) for document in creating]
 
     for job in jobs:
-        job.settles(timeout=600)
+        job.settles(timeout=240)
     assert [status["phase"] for status in statuses()] == ["Succeeded"] * 200
     assert [len(job.runs()) for job in jobs] == [1] * 200
     (killed,) = kube.get(f"/api/v1/namespaces/{release.namespace}/pods/{leader}")["status"]["containerStatuses"]

@@ -5,6 +5,7 @@ Values are built from the parser's events, since a loader would expand aliases a
 
 import base64
 import json
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -18,6 +19,11 @@ MOST_LEVELS = 100
 MOST_ALIASED_MIB = 3
 _TOO_DEEP = f"it is nested deeper than the limit of {MOST_LEVELS} levels"
 _TAG = "tag:yaml.org,2002:"
+_PASTING_SLIPS = {
+    r"^ *\t": "is indented with a tab; use spaces",
+    r"(^ *|[:-])\xa0": "has a no-break space; use a plain one",
+    r"^```": "is a Markdown fence; remove it",
+}
 # libyaml, where PyYAML has it, is faster and is what kubectl's parser was ported from.
 _PARSER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
@@ -35,7 +41,17 @@ def load(data: bytes, warn: Warn) -> list[Any]:
         line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
         # libyaml reads ahead, so it may meet its own, higher limit before we meet ours.
         problem = _TOO_DEEP if "nesting depth" in str(error.problem) else f"{error.problem} {error.context or ''}"
-        raise ValueError(f"{line}{problem}".strip()) from None
+        raise ValueError(f"{line}{problem}".strip() + _likely_cause(text, error)) from None
+
+
+def _likely_cause(text: str, error: yaml.MarkedYAMLError) -> str:
+    """The parser often notices one line late, and names neither of the characters that nobody can see."""
+    at = error.problem_mark.line if error.problem_mark else 0
+    for number, line in reversed(list(enumerate(text.splitlines()[: at + 1], 1))[-2:]):
+        for pattern, cause in _PASTING_SLIPS.items():
+            if re.search(pattern, line):
+                return f"; line {number} {cause}"
+    return ""
 
 
 def dump(document: object) -> str:
