@@ -50,10 +50,12 @@ def _once(case):
 
 
 def _identity(case):
-    identities = list(dict.fromkeys((entry.epoch, entry.attempt) for entry in case.did("started")))
+    # In the order that they were opened: a node that returns can start a lost execution after its successor.
+    opened = {execution["id"]: place for place, execution in enumerate(case.statuses[-1].get("executions", ()))}
+    identities = sorted({(e.epoch, e.attempt) for e in case.did("started")}, key=lambda pair: opened.get(pair[1], -1))
     epochs = [epoch for epoch, _ in identities]
     if epochs != sorted(set(epochs)) or len({attempt for _, attempt in identities}) < len(identities):
-        yield f"P3: its executions started as {identities}"
+        yield f"P3: its executions ran as {identities}"
 
 
 def _final(case):

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from datetime import timedelta
+from functools import partial
 
 from dispatch_operator.core.port import End
 from simulation.runs import Rank, Run
@@ -84,7 +85,22 @@ class Process:
         if self._wanted(run):
             self.rank.placed = self._timeline.now()
             self._change(nodes=(f"node-{self._timeline.random.randrange(8)}",), placed_at=self.rank.placed)
-            self._later("stuck-launch", self._start)
+            if not self._world.scheduler.whole and self._timeline.fault("lost-at-launch"):
+                self._lose_node(on_return=partial(self._start_late, run))
+            else:
+                self._later("stuck-launch", self._start)
+
+    def _start_late(self, run):
+        """A node that returns starts what it was given before it hears that it should not."""
+        if not self._wanted(run):
+            self.rank.started = self._timeline.now()
+            self._world.referee.starting(run)
+            if any(other.key > run.key for other in run.life.runs.values()):
+                self._timeline.coverage["zombie", "late-start"] += 1
+            if (volume := self._world.volume(run.life)) and volume.resume(run):
+                volume.publish(run)
+        self._reconnect()
+        self._start(run)
 
     def _start(self, run):
         if not self._wanted(run):
@@ -162,13 +178,16 @@ class Process:
 
     def _cut_off(self):
         if self._running:
-            timeline = self._timeline
-            seconds = FOR_GOOD if timeline.chance(0.3) else timeline.between(5, 3000)
-            self.rank.outage = timeline.now(), timeline.now() + timedelta(seconds=seconds + 0.001)
-            self._change(unreachable_since=timeline.now())
-            self._upset_peers()
-            if seconds != FOR_GOOD:
-                timeline.after(seconds, self._reconnect)
+            self._lose_node(on_return=self._reconnect)
+
+    def _lose_node(self, on_return):
+        timeline = self._timeline
+        seconds = FOR_GOOD if timeline.chance(0.3) else timeline.between(5, 3000)
+        self.rank.outages.append((timeline.now(), timeline.now() + timedelta(seconds=seconds + 0.001)))
+        self._change(unreachable_since=timeline.now())
+        self._upset_peers()
+        if seconds != FOR_GOOD:
+            timeline.after(seconds, on_return)
 
     def _reconnect(self):
         self._change(unreachable_since=None)

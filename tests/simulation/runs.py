@@ -15,7 +15,7 @@ class Rank:
     placed: datetime | None = None
     started: datetime | None = None
     succeeded: bool = False
-    outage: tuple | None = None
+    outages: list = field(default_factory=list)
     """From when until when its node is out of reach."""
 
 
@@ -56,7 +56,7 @@ class Run:
             "no-capacity": lambda rank: took("queueLimit", rank.opened, rank.placed),
             "launch-failed": lambda rank: took("launchLimit", rank.placed, rank.started),
             "hung": lambda rank: self.hangs and took("hangTimeout", rank.started),
-            "node-lost": lambda rank: rank.outage and took("nodeLostAfter", rank.outage[0], min(now, rank.outage[1])),
+            "node-lost": lambda rank: any(took("nodeLostAfter", cut, min(now, back)) for cut, back in rank.outages),
         }
         return cause in checks and any(map(checks[cause], self.ranks))
 

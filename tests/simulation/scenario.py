@@ -24,6 +24,7 @@ FAULTS = {
     "namesake": 0.1,
     "vanished-object": 0.1,
     "lost-node": 0.25,
+    "lost-at-launch": 0.3,
     "slow-stop": 0.3,
     "stuck-queue": 0.2,
     "stuck-launch": 0.15,

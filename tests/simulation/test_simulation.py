@@ -25,7 +25,7 @@ CASES = {
     "applied": get_args(AnswerAction),
     "ignored": get_args(AnswerAction),
     "checkpoint": ("resumed", "published-late"),
-    "zombie": ("late-success",),
+    "zombie": ("late-success", "late-start"),
     "roster": ("listed", "digest"),
     "record": ("folded",),
     "job": ("after", "made-again"),

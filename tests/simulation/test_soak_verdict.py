@@ -31,6 +31,12 @@ def test_a_job_that_recovered_beside_its_zombie_breaks_nothing():
     assert broken(case()) == []
 
 
+def test_a_lost_execution_that_starts_after_its_successor_breaks_nothing():
+    late = "2000000 0 b started\n2000000 0 b resumed\n1000000 0 a started\n2000000 0 b done 1:2000000 2:2000000"
+
+    assert broken(case(late)) == []
+
+
 @pytest.mark.parametrize(
     ("mistreated", "words"),
     [
@@ -38,7 +44,7 @@ def test_a_job_that_recovered_beside_its_zombie_breaks_nothing():
         (case(executions=STATUS["executions"][1:]), "P2: ['a'] ran, and was never chosen"),
         (case(undisturbed=True), "P2: nothing befell it"),
         (case(JOURNAL.replace(" b ", " a ")), "P3"),
-        (case("2000000 0 b started\n" + JOURNAL), "P3"),
+        (case("2000000 0 a started\n1000000 0 b started"), "P3"),
         (case(earlier=[STATUS | {"executions": [{"id": "b", "cause": "node-lost"}]}]), "P4: b went from node-lost"),
         (case(JOURNAL.replace("done 1:1000000", "done")), "P4: it succeeded"),
         (case(JOURNAL + "3000000 0 c resumed 1:1000000 2:1000000"), "P4: epoch 3000000 resumed from ['2:1000000']"),
