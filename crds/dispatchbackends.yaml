@@ -139,6 +139,7 @@ spec:
                 description: The generation that this status describes.
                 type: integer
             type: object
+            x-kubernetes-map-type: atomic
         required:
         - spec
         type: object

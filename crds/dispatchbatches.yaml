@@ -1380,59 +1380,57 @@ spec:
                 - unsubmitted
                 type: object
             type: object
+            x-kubernetes-map-type: atomic
         required:
         - spec
         type: object
         x-kubernetes-validations:
-        - message: spec.template cannot change once the batch has started; apply it under a new name
-          rule: '!has(oldSelf.status) || !has(oldSelf.status.startedAt) || (has(self.spec.template) ? has(oldSelf.spec.template)
-            && self.spec.template == oldSelf.spec.template : !has(oldSelf.spec.template))'
-        - message: spec.tasks cannot change once the batch has started; apply it under a new name
-          rule: '!has(oldSelf.status) || !has(oldSelf.status.startedAt) || (has(self.spec.tasks) ? has(oldSelf.spec.tasks)
-            && self.spec.tasks == oldSelf.spec.tasks : !has(oldSelf.spec.tasks))'
-        - message: spec.sweep cannot change once the batch has started; apply it under a new name
-          rule: '!has(oldSelf.status) || !has(oldSelf.status.startedAt) || (has(self.spec.sweep) ? has(oldSelf.spec.sweep)
-            && self.spec.sweep == oldSelf.spec.sweep : !has(oldSelf.spec.sweep))'
-        - message: spec.groupSize cannot change once the batch has started; apply it under a new name
-          rule: '!has(oldSelf.status) || !has(oldSelf.status.startedAt) || (has(self.spec.groupSize) ? has(oldSelf.spec.groupSize)
-            && self.spec.groupSize == oldSelf.spec.groupSize : !has(oldSelf.spec.groupSize))'
-        - message: spec.chunks cannot change once the batch has started; apply it under a new name
-          rule: '!has(oldSelf.status) || !has(oldSelf.status.startedAt) || (has(self.spec.chunks) ? has(oldSelf.spec.chunks)
-            && self.spec.chunks == oldSelf.spec.chunks : !has(oldSelf.spec.chunks))'
-        - message: spec.shuffle cannot change once the batch has started; apply it under a new name
-          rule: '!has(oldSelf.status) || !has(oldSelf.status.startedAt) || (has(self.spec.shuffle) ? has(oldSelf.spec.shuffle)
-            && self.spec.shuffle == oldSelf.spec.shuffle : !has(oldSelf.spec.shuffle))'
-        - message: spec.seed cannot change once the batch has started; apply it under a new name
-          rule: '!has(oldSelf.status) || !has(oldSelf.status.startedAt) || (has(self.spec.seed) ? has(oldSelf.spec.seed)
-            && self.spec.seed == oldSelf.spec.seed : !has(oldSelf.spec.seed))'
-        - message: spec.parallelDegree cannot change once the batch has started; apply it under a new name
-          rule: '!has(oldSelf.status) || !has(oldSelf.status.startedAt) || (has(self.spec.parallelDegree) ? has(oldSelf.spec.parallelDegree)
-            && self.spec.parallelDegree == oldSelf.spec.parallelDegree : !has(oldSelf.spec.parallelDegree))'
-        - message: spec.gpuRoundRobin cannot change once the batch has started; apply it under a new name
-          rule: '!has(oldSelf.status) || !has(oldSelf.status.startedAt) || (has(self.spec.gpuRoundRobin) ? has(oldSelf.spec.gpuRoundRobin)
-            && self.spec.gpuRoundRobin == oldSelf.spec.gpuRoundRobin : !has(oldSelf.spec.gpuRoundRobin))'
-        - message: spec.asArray cannot change once the batch has started; apply it under a new name
-          rule: '!has(oldSelf.status) || !has(oldSelf.status.startedAt) || (has(self.spec.asArray) ? has(oldSelf.spec.asArray)
-            && self.spec.asArray == oldSelf.spec.asArray : !has(oldSelf.spec.asArray))'
-        - message: spec.jobDelay cannot change once the batch has started; apply it under a new name
-          rule: '!has(oldSelf.status) || !has(oldSelf.status.startedAt) || (has(self.spec.jobDelay) ? has(oldSelf.spec.jobDelay)
-            && self.spec.jobDelay == oldSelf.spec.jobDelay : !has(oldSelf.spec.jobDelay))'
-        - message: spec.taskRetries cannot change once the batch has started; apply it under a new name
-          rule: '!has(oldSelf.status) || !has(oldSelf.status.startedAt) || (has(self.spec.taskRetries) ? has(oldSelf.spec.taskRetries)
-            && self.spec.taskRetries == oldSelf.spec.taskRetries : !has(oldSelf.spec.taskRetries))'
-        - message: spec.taskTimeLimit cannot change once the batch has started; apply it under a new name
-          rule: '!has(oldSelf.status) || !has(oldSelf.status.startedAt) || (has(self.spec.taskTimeLimit) ? has(oldSelf.spec.taskTimeLimit)
-            && self.spec.taskTimeLimit == oldSelf.spec.taskTimeLimit : !has(oldSelf.spec.taskTimeLimit))'
-        - message: spec.planOnly cannot change once the batch has started; apply it under a new name
-          rule: '!has(oldSelf.status) || !has(oldSelf.status.startedAt) || (has(self.spec.planOnly) ? has(oldSelf.spec.planOnly)
-            && self.spec.planOnly == oldSelf.spec.planOnly : !has(oldSelf.spec.planOnly))'
-        - message: only only, maxActiveJobs, tolerate, cancel and answers can be set once the batch has started;
-            apply it under a new name
-          rule: '!has(oldSelf.status) || !has(oldSelf.status.startedAt) || size(dyn(self.spec)) - (has(self.spec.only)
+        - messageExpression: '(!((has(self.spec.template) ? has(oldSelf.spec.template) && self.spec.template ==
+            oldSelf.spec.template : !has(oldSelf.spec.template))) ? ''spec.template cannot change'' : !((has(self.spec.tasks)
+            ? has(oldSelf.spec.tasks) && self.spec.tasks == oldSelf.spec.tasks : !has(oldSelf.spec.tasks))) ? ''spec.tasks
+            cannot change'' : !((has(self.spec.sweep) ? has(oldSelf.spec.sweep) && self.spec.sweep == oldSelf.spec.sweep
+            : !has(oldSelf.spec.sweep))) ? ''spec.sweep cannot change'' : !((has(self.spec.groupSize) ? has(oldSelf.spec.groupSize)
+            && self.spec.groupSize == oldSelf.spec.groupSize : !has(oldSelf.spec.groupSize))) ? ''spec.groupSize
+            cannot change'' : !((has(self.spec.chunks) ? has(oldSelf.spec.chunks) && self.spec.chunks == oldSelf.spec.chunks
+            : !has(oldSelf.spec.chunks))) ? ''spec.chunks cannot change'' : !((has(self.spec.shuffle) ? has(oldSelf.spec.shuffle)
+            && self.spec.shuffle == oldSelf.spec.shuffle : !has(oldSelf.spec.shuffle))) ? ''spec.shuffle cannot
+            change'' : !((has(self.spec.seed) ? has(oldSelf.spec.seed) && self.spec.seed == oldSelf.spec.seed :
+            !has(oldSelf.spec.seed))) ? ''spec.seed cannot change'' : !((has(self.spec.parallelDegree) ? has(oldSelf.spec.parallelDegree)
+            && self.spec.parallelDegree == oldSelf.spec.parallelDegree : !has(oldSelf.spec.parallelDegree))) ? ''spec.parallelDegree
+            cannot change'' : !((has(self.spec.gpuRoundRobin) ? has(oldSelf.spec.gpuRoundRobin) && self.spec.gpuRoundRobin
+            == oldSelf.spec.gpuRoundRobin : !has(oldSelf.spec.gpuRoundRobin))) ? ''spec.gpuRoundRobin cannot change''
+            : !((has(self.spec.asArray) ? has(oldSelf.spec.asArray) && self.spec.asArray == oldSelf.spec.asArray
+            : !has(oldSelf.spec.asArray))) ? ''spec.asArray cannot change'' : !((has(self.spec.jobDelay) ? has(oldSelf.spec.jobDelay)
+            && self.spec.jobDelay == oldSelf.spec.jobDelay : !has(oldSelf.spec.jobDelay))) ? ''spec.jobDelay cannot
+            change'' : !((has(self.spec.taskRetries) ? has(oldSelf.spec.taskRetries) && self.spec.taskRetries ==
+            oldSelf.spec.taskRetries : !has(oldSelf.spec.taskRetries))) ? ''spec.taskRetries cannot change'' : !((has(self.spec.taskTimeLimit)
+            ? has(oldSelf.spec.taskTimeLimit) && self.spec.taskTimeLimit == oldSelf.spec.taskTimeLimit : !has(oldSelf.spec.taskTimeLimit)))
+            ? ''spec.taskTimeLimit cannot change'' : !((has(self.spec.planOnly) ? has(oldSelf.spec.planOnly) &&
+            self.spec.planOnly == oldSelf.spec.planOnly : !has(oldSelf.spec.planOnly))) ? ''spec.planOnly cannot
+            change'' : ''only only, maxActiveJobs, tolerate, cancel and answers can be set'') + '' once the batch
+            has started; apply it under a new name'''
+          rule: '!has(oldSelf.status) || !has(oldSelf.status.startedAt) || self.spec == oldSelf.spec || ((has(self.spec.template)
+            ? has(oldSelf.spec.template) && self.spec.template == oldSelf.spec.template : !has(oldSelf.spec.template)))
+            && ((has(self.spec.tasks) ? has(oldSelf.spec.tasks) && self.spec.tasks == oldSelf.spec.tasks : !has(oldSelf.spec.tasks)))
+            && ((has(self.spec.sweep) ? has(oldSelf.spec.sweep) && self.spec.sweep == oldSelf.spec.sweep : !has(oldSelf.spec.sweep)))
+            && ((has(self.spec.groupSize) ? has(oldSelf.spec.groupSize) && self.spec.groupSize == oldSelf.spec.groupSize
+            : !has(oldSelf.spec.groupSize))) && ((has(self.spec.chunks) ? has(oldSelf.spec.chunks) && self.spec.chunks
+            == oldSelf.spec.chunks : !has(oldSelf.spec.chunks))) && ((has(self.spec.shuffle) ? has(oldSelf.spec.shuffle)
+            && self.spec.shuffle == oldSelf.spec.shuffle : !has(oldSelf.spec.shuffle))) && ((has(self.spec.seed)
+            ? has(oldSelf.spec.seed) && self.spec.seed == oldSelf.spec.seed : !has(oldSelf.spec.seed))) && ((has(self.spec.parallelDegree)
+            ? has(oldSelf.spec.parallelDegree) && self.spec.parallelDegree == oldSelf.spec.parallelDegree : !has(oldSelf.spec.parallelDegree)))
+            && ((has(self.spec.gpuRoundRobin) ? has(oldSelf.spec.gpuRoundRobin) && self.spec.gpuRoundRobin == oldSelf.spec.gpuRoundRobin
+            : !has(oldSelf.spec.gpuRoundRobin))) && ((has(self.spec.asArray) ? has(oldSelf.spec.asArray) && self.spec.asArray
+            == oldSelf.spec.asArray : !has(oldSelf.spec.asArray))) && ((has(self.spec.jobDelay) ? has(oldSelf.spec.jobDelay)
+            && self.spec.jobDelay == oldSelf.spec.jobDelay : !has(oldSelf.spec.jobDelay))) && ((has(self.spec.taskRetries)
+            ? has(oldSelf.spec.taskRetries) && self.spec.taskRetries == oldSelf.spec.taskRetries : !has(oldSelf.spec.taskRetries)))
+            && ((has(self.spec.taskTimeLimit) ? has(oldSelf.spec.taskTimeLimit) && self.spec.taskTimeLimit == oldSelf.spec.taskTimeLimit
+            : !has(oldSelf.spec.taskTimeLimit))) && ((has(self.spec.planOnly) ? has(oldSelf.spec.planOnly) && self.spec.planOnly
+            == oldSelf.spec.planOnly : !has(oldSelf.spec.planOnly))) && (size(dyn(self.spec)) - (has(self.spec.only)
             ? 1 : 0) - (has(self.spec.maxActiveJobs) ? 1 : 0) - (has(self.spec.tolerate) ? 1 : 0) - (has(self.spec.cancel)
             ? 1 : 0) - (has(self.spec.answers) ? 1 : 0) == size(dyn(oldSelf.spec)) - (has(oldSelf.spec.only) ? 1
             : 0) - (has(oldSelf.spec.maxActiveJobs) ? 1 : 0) - (has(oldSelf.spec.tolerate) ? 1 : 0) - (has(oldSelf.spec.cancel)
-            ? 1 : 0) - (has(oldSelf.spec.answers) ? 1 : 0)'
+            ? 1 : 0) - (has(oldSelf.spec.answers) ? 1 : 0))'
     served: true
     storage: true
     subresources:

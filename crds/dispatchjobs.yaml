@@ -1422,127 +1422,93 @@ spec:
                   type: object
                 type: array
             type: object
+            x-kubernetes-map-type: atomic
         required:
         - spec
         type: object
         x-kubernetes-validations:
-        - message: spec.backend cannot change once the job is submitted; `kubectl dispatch rerun NAME` prints a
-            new job that you can edit
-          rule: '!has(oldSelf.status) || !has(oldSelf.status.submissions) || (has(self.spec.backend) ? has(oldSelf.spec.backend)
-            && self.spec.backend == oldSelf.spec.backend : !has(oldSelf.spec.backend))'
-        - message: spec.image cannot change once the job is submitted; `kubectl dispatch rerun NAME` prints a new
-            job that you can edit
-          rule: '!has(oldSelf.status) || !has(oldSelf.status.submissions) || (has(self.spec.image) ? has(oldSelf.spec.image)
-            && self.spec.image == oldSelf.spec.image : !has(oldSelf.spec.image))'
-        - message: spec.env cannot change once the job is submitted; `kubectl dispatch rerun NAME` prints a new
-            job that you can edit
-          rule: '!has(oldSelf.status) || !has(oldSelf.status.submissions) || (has(self.spec.env) ? has(oldSelf.spec.env)
-            && self.spec.env == oldSelf.spec.env : !has(oldSelf.spec.env))'
-        - message: spec.workingDir cannot change once the job is submitted; `kubectl dispatch rerun NAME` prints
-            a new job that you can edit
-          rule: '!has(oldSelf.status) || !has(oldSelf.status.submissions) || (has(self.spec.workingDir) ? has(oldSelf.spec.workingDir)
-            && self.spec.workingDir == oldSelf.spec.workingDir : !has(oldSelf.spec.workingDir))'
-        - message: spec.setup cannot change once the job is submitted; `kubectl dispatch rerun NAME` prints a new
-            job that you can edit
-          rule: '!has(oldSelf.status) || !has(oldSelf.status.submissions) || (has(self.spec.setup) ? has(oldSelf.spec.setup)
-            && self.spec.setup == oldSelf.spec.setup : !has(oldSelf.spec.setup))'
-        - message: spec.nodes cannot change once the job is submitted; `kubectl dispatch rerun NAME` prints a new
-            job that you can edit
-          rule: '!has(oldSelf.status) || !has(oldSelf.status.submissions) || (has(self.spec.nodes) ? has(oldSelf.spec.nodes)
-            && self.spec.nodes == oldSelf.spec.nodes : !has(oldSelf.spec.nodes))'
-        - message: spec.resources cannot change once the job is submitted; `kubectl dispatch rerun NAME` prints
-            a new job that you can edit
-          rule: '!has(oldSelf.status) || !has(oldSelf.status.submissions) || (has(self.spec.resources) ? has(oldSelf.spec.resources)
-            && self.spec.resources == oldSelf.spec.resources : !has(oldSelf.spec.resources))'
-        - message: spec.queue cannot change once the job is submitted; `kubectl dispatch rerun NAME` prints a new
-            job that you can edit
-          rule: '!has(oldSelf.status) || !has(oldSelf.status.submissions) || (has(self.spec.queue) ? has(oldSelf.spec.queue)
-            && self.spec.queue == oldSelf.spec.queue : !has(oldSelf.spec.queue))'
-        - message: spec.priority cannot change once the job is submitted; `kubectl dispatch rerun NAME` prints a
-            new job that you can edit
-          rule: '!has(oldSelf.status) || !has(oldSelf.status.submissions) || (has(self.spec.priority) ? has(oldSelf.spec.priority)
-            && self.spec.priority == oldSelf.spec.priority : !has(oldSelf.spec.priority))'
-        - message: spec.timeLimit cannot change once the job is submitted; `kubectl dispatch rerun NAME` prints
-            a new job that you can edit
-          rule: '!has(oldSelf.status) || !has(oldSelf.status.submissions) || (has(self.spec.timeLimit) ? has(oldSelf.spec.timeLimit)
-            && self.spec.timeLimit == oldSelf.spec.timeLimit : !has(oldSelf.spec.timeLimit))'
-        - message: spec.queueLimit cannot change once the job is submitted; `kubectl dispatch rerun NAME` prints
-            a new job that you can edit
-          rule: '!has(oldSelf.status) || !has(oldSelf.status.submissions) || (has(self.spec.queueLimit) ? has(oldSelf.spec.queueLimit)
-            && self.spec.queueLimit == oldSelf.spec.queueLimit : !has(oldSelf.spec.queueLimit))'
-        - message: spec.launchLimit cannot change once the job is submitted; `kubectl dispatch rerun NAME` prints
-            a new job that you can edit
-          rule: '!has(oldSelf.status) || !has(oldSelf.status.submissions) || (has(self.spec.launchLimit) ? has(oldSelf.spec.launchLimit)
-            && self.spec.launchLimit == oldSelf.spec.launchLimit : !has(oldSelf.spec.launchLimit))'
-        - message: spec.nodeLostAfter cannot change once the job is submitted; `kubectl dispatch rerun NAME` prints
-            a new job that you can edit
-          rule: '!has(oldSelf.status) || !has(oldSelf.status.submissions) || (has(self.spec.nodeLostAfter) ? has(oldSelf.spec.nodeLostAfter)
-            && self.spec.nodeLostAfter == oldSelf.spec.nodeLostAfter : !has(oldSelf.spec.nodeLostAfter))'
-        - message: spec.hangTimeout cannot change once the job is submitted; `kubectl dispatch rerun NAME` prints
-            a new job that you can edit
-          rule: '!has(oldSelf.status) || !has(oldSelf.status.submissions) || (has(self.spec.hangTimeout) ? has(oldSelf.spec.hangTimeout)
-            && self.spec.hangTimeout == oldSelf.spec.hangTimeout : !has(oldSelf.spec.hangTimeout))'
-        - message: spec.after cannot change once the job is submitted; `kubectl dispatch rerun NAME` prints a new
-            job that you can edit
-          rule: '!has(oldSelf.status) || !has(oldSelf.status.submissions) || (has(self.spec.after) ? has(oldSelf.spec.after)
-            && self.spec.after == oldSelf.spec.after : !has(oldSelf.spec.after))'
-        - message: spec.checkpoint cannot change once the job is submitted; `kubectl dispatch rerun NAME` prints
-            a new job that you can edit
-          rule: '!has(oldSelf.status) || !has(oldSelf.status.submissions) || (has(self.spec.checkpoint) ? has(oldSelf.spec.checkpoint)
-            && self.spec.checkpoint == oldSelf.spec.checkpoint : !has(oldSelf.spec.checkpoint))'
-        - message: spec.output cannot change once the job is submitted; `kubectl dispatch rerun NAME` prints a new
-            job that you can edit
-          rule: '!has(oldSelf.status) || !has(oldSelf.status.submissions) || (has(self.spec.output) ? has(oldSelf.spec.output)
-            && self.spec.output == oldSelf.spec.output : !has(oldSelf.spec.output))'
-        - message: spec.pod cannot change once the job is submitted; `kubectl dispatch rerun NAME` prints a new
-            job that you can edit
-          rule: '!has(oldSelf.status) || !has(oldSelf.status.submissions) || (has(self.spec.pod) ? has(oldSelf.spec.pod)
-            && self.spec.pod == oldSelf.spec.pod : !has(oldSelf.spec.pod))'
-        - message: spec.kubeflow cannot change once the job is submitted; `kubectl dispatch rerun NAME` prints a
-            new job that you can edit
-          rule: '!has(oldSelf.status) || !has(oldSelf.status.submissions) || (has(self.spec.kubeflow) ? has(oldSelf.spec.kubeflow)
-            && self.spec.kubeflow == oldSelf.spec.kubeflow : !has(oldSelf.spec.kubeflow))'
-        - message: spec.slurm cannot change once the job is submitted; `kubectl dispatch rerun NAME` prints a new
-            job that you can edit
-          rule: '!has(oldSelf.status) || !has(oldSelf.status.submissions) || (has(self.spec.slurm) ? has(oldSelf.spec.slurm)
-            && self.spec.slurm == oldSelf.spec.slurm : !has(oldSelf.spec.slurm))'
-        - message: spec.submit cannot change once the job is submitted; `kubectl dispatch rerun NAME` prints a new
-            job that you can edit
-          rule: '!has(oldSelf.status) || !has(oldSelf.status.submissions) || (has(self.spec.submit) ? has(oldSelf.spec.submit)
-            && self.spec.submit == oldSelf.spec.submit : !has(oldSelf.spec.submit))'
-        - message: spec.unresolvedAge cannot change once the job is submitted; `kubectl dispatch rerun NAME` prints
-            a new job that you can edit
-          rule: '!has(oldSelf.status) || !has(oldSelf.status.submissions) || (has(self.spec.unresolvedAge) ? has(oldSelf.spec.unresolvedAge)
-            && self.spec.unresolvedAge == oldSelf.spec.unresolvedAge : !has(oldSelf.spec.unresolvedAge))'
-        - message: spec.cleanupDeadline cannot change once the job is submitted; `kubectl dispatch rerun NAME` prints
-            a new job that you can edit
-          rule: '!has(oldSelf.status) || !has(oldSelf.status.submissions) || (has(self.spec.cleanupDeadline) ? has(oldSelf.spec.cleanupDeadline)
-            && self.spec.cleanupDeadline == oldSelf.spec.cleanupDeadline : !has(oldSelf.spec.cleanupDeadline))'
-        - message: spec.policy cannot change once the job is submitted; `kubectl dispatch rerun NAME` prints a new
-            job that you can edit
-          rule: '!has(oldSelf.status) || !has(oldSelf.status.submissions) || (has(self.spec.policy) ? has(oldSelf.spec.policy)
-            && self.spec.policy == oldSelf.spec.policy : !has(oldSelf.spec.policy))'
-        - message: spec.command cannot change once the job is submitted; `kubectl dispatch rerun NAME` prints a
-            new job that you can edit
-          rule: '!has(oldSelf.status) || !has(oldSelf.status.submissions) || (has(self.spec.command) ? has(oldSelf.spec.command)
-            && self.spec.command == oldSelf.spec.command : !has(oldSelf.spec.command))'
-        - message: spec.report cannot change once the job is submitted; `kubectl dispatch rerun NAME` prints a new
-            job that you can edit
-          rule: '!has(oldSelf.status) || !has(oldSelf.status.submissions) || (has(self.spec.report) ? has(oldSelf.spec.report)
-            && self.spec.report == oldSelf.spec.report : !has(oldSelf.spec.report))'
-        - message: spec.array cannot change once the job is submitted; `kubectl dispatch rerun NAME` prints a new
-            job that you can edit
-          rule: '!has(oldSelf.status) || !has(oldSelf.status.submissions) || (has(self.spec.array) ? has(oldSelf.spec.array)
-            && self.spec.array == oldSelf.spec.array : !has(oldSelf.spec.array))'
-        - message: spec.planOnly cannot change once the job is submitted; `kubectl dispatch rerun NAME` prints a
-            new job that you can edit
-          rule: '!has(oldSelf.status) || !has(oldSelf.status.submissions) || (has(self.spec.planOnly) ? has(oldSelf.spec.planOnly)
-            && self.spec.planOnly == oldSelf.spec.planOnly : !has(oldSelf.spec.planOnly))'
-        - message: only cancel and answers can be set once the job is submitted; `kubectl dispatch rerun NAME` prints
-            a new job that you can edit
-          rule: '!has(oldSelf.status) || !has(oldSelf.status.submissions) || size(dyn(self.spec)) - (has(self.spec.cancel)
-            ? 1 : 0) - (has(self.spec.answers) ? 1 : 0) == size(dyn(oldSelf.spec)) - (has(oldSelf.spec.cancel) ?
-            1 : 0) - (has(oldSelf.spec.answers) ? 1 : 0)'
+        - messageExpression: '(!((has(self.spec.backend) ? has(oldSelf.spec.backend) && self.spec.backend == oldSelf.spec.backend
+            : !has(oldSelf.spec.backend))) ? ''spec.backend cannot change'' : !((has(self.spec.image) ? has(oldSelf.spec.image)
+            && self.spec.image == oldSelf.spec.image : !has(oldSelf.spec.image))) ? ''spec.image cannot change''
+            : !((has(self.spec.env) ? has(oldSelf.spec.env) && self.spec.env == oldSelf.spec.env : !has(oldSelf.spec.env)))
+            ? ''spec.env cannot change'' : !((has(self.spec.workingDir) ? has(oldSelf.spec.workingDir) && self.spec.workingDir
+            == oldSelf.spec.workingDir : !has(oldSelf.spec.workingDir))) ? ''spec.workingDir cannot change'' : !((has(self.spec.setup)
+            ? has(oldSelf.spec.setup) && self.spec.setup == oldSelf.spec.setup : !has(oldSelf.spec.setup))) ? ''spec.setup
+            cannot change'' : !((has(self.spec.nodes) ? has(oldSelf.spec.nodes) && self.spec.nodes == oldSelf.spec.nodes
+            : !has(oldSelf.spec.nodes))) ? ''spec.nodes cannot change'' : !((has(self.spec.resources) ? has(oldSelf.spec.resources)
+            && self.spec.resources == oldSelf.spec.resources : !has(oldSelf.spec.resources))) ? ''spec.resources
+            cannot change'' : !((has(self.spec.queue) ? has(oldSelf.spec.queue) && self.spec.queue == oldSelf.spec.queue
+            : !has(oldSelf.spec.queue))) ? ''spec.queue cannot change'' : !((has(self.spec.priority) ? has(oldSelf.spec.priority)
+            && self.spec.priority == oldSelf.spec.priority : !has(oldSelf.spec.priority))) ? ''spec.priority cannot
+            change'' : !((has(self.spec.timeLimit) ? has(oldSelf.spec.timeLimit) && self.spec.timeLimit == oldSelf.spec.timeLimit
+            : !has(oldSelf.spec.timeLimit))) ? ''spec.timeLimit cannot change'' : !((has(self.spec.queueLimit) ?
+            has(oldSelf.spec.queueLimit) && self.spec.queueLimit == oldSelf.spec.queueLimit : !has(oldSelf.spec.queueLimit)))
+            ? ''spec.queueLimit cannot change'' : !((has(self.spec.launchLimit) ? has(oldSelf.spec.launchLimit)
+            && self.spec.launchLimit == oldSelf.spec.launchLimit : !has(oldSelf.spec.launchLimit))) ? ''spec.launchLimit
+            cannot change'' : !((has(self.spec.nodeLostAfter) ? has(oldSelf.spec.nodeLostAfter) && self.spec.nodeLostAfter
+            == oldSelf.spec.nodeLostAfter : !has(oldSelf.spec.nodeLostAfter))) ? ''spec.nodeLostAfter cannot change''
+            : !((has(self.spec.hangTimeout) ? has(oldSelf.spec.hangTimeout) && self.spec.hangTimeout == oldSelf.spec.hangTimeout
+            : !has(oldSelf.spec.hangTimeout))) ? ''spec.hangTimeout cannot change'' : !((has(self.spec.after) ?
+            has(oldSelf.spec.after) && self.spec.after == oldSelf.spec.after : !has(oldSelf.spec.after))) ? ''spec.after
+            cannot change'' : !((has(self.spec.checkpoint) ? has(oldSelf.spec.checkpoint) && self.spec.checkpoint
+            == oldSelf.spec.checkpoint : !has(oldSelf.spec.checkpoint))) ? ''spec.checkpoint cannot change'' : !((has(self.spec.output)
+            ? has(oldSelf.spec.output) && self.spec.output == oldSelf.spec.output : !has(oldSelf.spec.output)))
+            ? ''spec.output cannot change'' : !((has(self.spec.pod) ? has(oldSelf.spec.pod) && self.spec.pod ==
+            oldSelf.spec.pod : !has(oldSelf.spec.pod))) ? ''spec.pod cannot change'' : !((has(self.spec.kubeflow)
+            ? has(oldSelf.spec.kubeflow) && self.spec.kubeflow == oldSelf.spec.kubeflow : !has(oldSelf.spec.kubeflow)))
+            ? ''spec.kubeflow cannot change'' : !((has(self.spec.slurm) ? has(oldSelf.spec.slurm) && self.spec.slurm
+            == oldSelf.spec.slurm : !has(oldSelf.spec.slurm))) ? ''spec.slurm cannot change'' : !((has(self.spec.submit)
+            ? has(oldSelf.spec.submit) && self.spec.submit == oldSelf.spec.submit : !has(oldSelf.spec.submit)))
+            ? ''spec.submit cannot change'' : !((has(self.spec.unresolvedAge) ? has(oldSelf.spec.unresolvedAge)
+            && self.spec.unresolvedAge == oldSelf.spec.unresolvedAge : !has(oldSelf.spec.unresolvedAge))) ? ''spec.unresolvedAge
+            cannot change'' : !((has(self.spec.cleanupDeadline) ? has(oldSelf.spec.cleanupDeadline) && self.spec.cleanupDeadline
+            == oldSelf.spec.cleanupDeadline : !has(oldSelf.spec.cleanupDeadline))) ? ''spec.cleanupDeadline cannot
+            change'' : !((has(self.spec.policy) ? has(oldSelf.spec.policy) && self.spec.policy == oldSelf.spec.policy
+            : !has(oldSelf.spec.policy))) ? ''spec.policy cannot change'' : !((has(self.spec.command) ? has(oldSelf.spec.command)
+            && self.spec.command == oldSelf.spec.command : !has(oldSelf.spec.command))) ? ''spec.command cannot
+            change'' : !((has(self.spec.report) ? has(oldSelf.spec.report) && self.spec.report == oldSelf.spec.report
+            : !has(oldSelf.spec.report))) ? ''spec.report cannot change'' : !((has(self.spec.array) ? has(oldSelf.spec.array)
+            && self.spec.array == oldSelf.spec.array : !has(oldSelf.spec.array))) ? ''spec.array cannot change''
+            : !((has(self.spec.planOnly) ? has(oldSelf.spec.planOnly) && self.spec.planOnly == oldSelf.spec.planOnly
+            : !has(oldSelf.spec.planOnly))) ? ''spec.planOnly cannot change'' : ''only cancel and answers can be
+            set'') + '' once the job is submitted; `kubectl dispatch rerun NAME` prints a new job that you can edit'''
+          rule: '!has(oldSelf.status) || !has(oldSelf.status.submissions) || self.spec == oldSelf.spec || ((has(self.spec.backend)
+            ? has(oldSelf.spec.backend) && self.spec.backend == oldSelf.spec.backend : !has(oldSelf.spec.backend)))
+            && ((has(self.spec.image) ? has(oldSelf.spec.image) && self.spec.image == oldSelf.spec.image : !has(oldSelf.spec.image)))
+            && ((has(self.spec.env) ? has(oldSelf.spec.env) && self.spec.env == oldSelf.spec.env : !has(oldSelf.spec.env)))
+            && ((has(self.spec.workingDir) ? has(oldSelf.spec.workingDir) && self.spec.workingDir == oldSelf.spec.workingDir
+            : !has(oldSelf.spec.workingDir))) && ((has(self.spec.setup) ? has(oldSelf.spec.setup) && self.spec.setup
+            == oldSelf.spec.setup : !has(oldSelf.spec.setup))) && ((has(self.spec.nodes) ? has(oldSelf.spec.nodes)
+            && self.spec.nodes == oldSelf.spec.nodes : !has(oldSelf.spec.nodes))) && ((has(self.spec.resources)
+            ? has(oldSelf.spec.resources) && self.spec.resources == oldSelf.spec.resources : !has(oldSelf.spec.resources)))
+            && ((has(self.spec.queue) ? has(oldSelf.spec.queue) && self.spec.queue == oldSelf.spec.queue : !has(oldSelf.spec.queue)))
+            && ((has(self.spec.priority) ? has(oldSelf.spec.priority) && self.spec.priority == oldSelf.spec.priority
+            : !has(oldSelf.spec.priority))) && ((has(self.spec.timeLimit) ? has(oldSelf.spec.timeLimit) && self.spec.timeLimit
+            == oldSelf.spec.timeLimit : !has(oldSelf.spec.timeLimit))) && ((has(self.spec.queueLimit) ? has(oldSelf.spec.queueLimit)
+            && self.spec.queueLimit == oldSelf.spec.queueLimit : !has(oldSelf.spec.queueLimit))) && ((has(self.spec.launchLimit)
+            ? has(oldSelf.spec.launchLimit) && self.spec.launchLimit == oldSelf.spec.launchLimit : !has(oldSelf.spec.launchLimit)))
+            && ((has(self.spec.nodeLostAfter) ? has(oldSelf.spec.nodeLostAfter) && self.spec.nodeLostAfter == oldSelf.spec.nodeLostAfter
+            : !has(oldSelf.spec.nodeLostAfter))) && ((has(self.spec.hangTimeout) ? has(oldSelf.spec.hangTimeout)
+            && self.spec.hangTimeout == oldSelf.spec.hangTimeout : !has(oldSelf.spec.hangTimeout))) && ((has(self.spec.after)
+            ? has(oldSelf.spec.after) && self.spec.after == oldSelf.spec.after : !has(oldSelf.spec.after))) && ((has(self.spec.checkpoint)
+            ? has(oldSelf.spec.checkpoint) && self.spec.checkpoint == oldSelf.spec.checkpoint : !has(oldSelf.spec.checkpoint)))
+            && ((has(self.spec.output) ? has(oldSelf.spec.output) && self.spec.output == oldSelf.spec.output : !has(oldSelf.spec.output)))
+            && ((has(self.spec.pod) ? has(oldSelf.spec.pod) && self.spec.pod == oldSelf.spec.pod : !has(oldSelf.spec.pod)))
+            && ((has(self.spec.kubeflow) ? has(oldSelf.spec.kubeflow) && self.spec.kubeflow == oldSelf.spec.kubeflow
+            : !has(oldSelf.spec.kubeflow))) && ((has(self.spec.slurm) ? has(oldSelf.spec.slurm) && self.spec.slurm
+            == oldSelf.spec.slurm : !has(oldSelf.spec.slurm))) && ((has(self.spec.submit) ? has(oldSelf.spec.submit)
+            && self.spec.submit == oldSelf.spec.submit : !has(oldSelf.spec.submit))) && ((has(self.spec.unresolvedAge)
+            ? has(oldSelf.spec.unresolvedAge) && self.spec.unresolvedAge == oldSelf.spec.unresolvedAge : !has(oldSelf.spec.unresolvedAge)))
+            && ((has(self.spec.cleanupDeadline) ? has(oldSelf.spec.cleanupDeadline) && self.spec.cleanupDeadline
+            == oldSelf.spec.cleanupDeadline : !has(oldSelf.spec.cleanupDeadline))) && ((has(self.spec.policy) ?
+            has(oldSelf.spec.policy) && self.spec.policy == oldSelf.spec.policy : !has(oldSelf.spec.policy))) &&
+            ((has(self.spec.command) ? has(oldSelf.spec.command) && self.spec.command == oldSelf.spec.command :
+            !has(oldSelf.spec.command))) && ((has(self.spec.report) ? has(oldSelf.spec.report) && self.spec.report
+            == oldSelf.spec.report : !has(oldSelf.spec.report))) && ((has(self.spec.array) ? has(oldSelf.spec.array)
+            && self.spec.array == oldSelf.spec.array : !has(oldSelf.spec.array))) && ((has(self.spec.planOnly) ?
+            has(oldSelf.spec.planOnly) && self.spec.planOnly == oldSelf.spec.planOnly : !has(oldSelf.spec.planOnly)))
+            && (size(dyn(self.spec)) - (has(self.spec.cancel) ? 1 : 0) - (has(self.spec.answers) ? 1 : 0) == size(dyn(oldSelf.spec))
+            - (has(oldSelf.spec.cancel) ? 1 : 0) - (has(oldSelf.spec.answers) ? 1 : 0))'
     served: true
     storage: true
     subresources:

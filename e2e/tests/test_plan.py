@@ -138,6 +138,7 @@ def test_a_submitted_spec_is_frozen_but_for_cancel(space):
         refused = space.kube.request("PATCH", job.path, {"spec": edit})
         assert refused.status_code == 422, edit
         assert "kubectl dispatch rerun" in refused.text
+        assert ("can be set" if "cancle" in edit else f"spec.{next(iter(edit))} cannot change") in refused.text
     job.patch(cancel=True)
 
     status = job.ends("cancelled")

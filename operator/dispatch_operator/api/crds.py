@@ -92,12 +92,21 @@ def _freeze(spec: Schema, editable: tuple[str, ...], sign: str, advice: str) -> 
             f"only {', '.join(editable[:-1])} and {editable[-1]} can be set",
         )
     )
-    unsubmitted = f"!has(oldSelf.status) || !has(oldSelf.status.{sign})"
-    return [{"rule": f"{unsubmitted} || {rule}", "message": f"{what} {advice}"} for rule, what in checks]
+    # Every status write is checked too, and each field that is named costs the API server a copy of the schema.
+    usual = f"!has(oldSelf.status) || !has(oldSelf.status.{sign}) || self.spec == oldSelf.spec"
+    first_broken = "".join(f"!({rule}) ? '{what}' : " for rule, what in checks[:-1]) + f"'{checks[-1][1]}'"
+    return [
+        {
+            "rule": f"{usual} || {' && '.join(f'({rule})' for rule, _ in checks)}",
+            "messageExpression": f"({first_broken}) + ' {advice}'",
+        }
+    ]
 
 
 def _resource(description: str, spec: type[BaseModel], status: type[BaseModel]) -> Schema:
     status_schema = structural(status, keep_unknown=False)
+    # It has one writer, and a list of who owns each of its fields would double the size of every write and event.
+    status_schema["x-kubernetes-map-type"] = "atomic"
     # kstatus takes a resource with no observedGeneration for ready, before the operator has seen it.
     status_schema["default"] = {"observedGeneration": -1}
     status_schema["properties"]["observedGeneration"]["default"] = -1
