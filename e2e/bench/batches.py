@@ -1,7 +1,6 @@
 """Short tasks against an Indexed Job, and what planning a million of them costs."""
 
 import json
-import os
 import subprocess
 import sys
 import time
@@ -16,6 +15,12 @@ from harness.waiting import until
 
 MILLION = {"sweep": {"command": ["true"], "count": 1_000_000}, "groupSize": 1000}
 BARE_SHUFFLE = "import random; random.Random(42).shuffle(list(range(1_000_000)))"
+# A child's peak counts what its parent held at the fork, so the parent must be small.
+PEAK_OF = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 def short_tasks():
@@ -54,12 +59,8 @@ def _short_tasks(space):
 def _planning(space):
     def cost(command, stdin=""):
         start = time.monotonic()
-        process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, text=True)
-        with process.stdin:
-            process.stdin.write(stdin)
-        _, code, usage = os.wait4(process.pid, 0)
-        assert code == 0
-        return time.monotonic() - start, usage.ru_maxrss / 1024
+        kilobytes = subprocess.check_output([sys.executable, "-c", PEAK_OF, *command], input=stdin, text=True)
+        return time.monotonic() - start, int(kilobytes) / 1024
 
     spec = MILLION | {"template": {"image": "busybox"}}
     manifest = json.dumps({"apiVersion": API_VERSION, "kind": "DispatchBatch", "metadata": {"name": "m"}, "spec": spec})
