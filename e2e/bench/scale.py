@@ -35,7 +35,7 @@ def scale():
         pairs = [(late[position], early[position]) for late, early in zip(many, few, strict=True)]
         show(f"{what} for a job's whole life, with 10,000 on record", "ms", "with 1,000", pairs)
     restarts = list(zip(many_restarts, few_restarts, strict=True))
-    show("From a restart to a new job's ungated pod, with 10,000", "s", "with 1,000", restarts)
+    show("From a restart to a new job's released pod, with 10,000", "s", "with 1,000", restarts)
     print(f"Peak memory with 10,000 jobs, 1,000 of them open: {memory[0]:.0f} MB; after a restart: {memory[1]:.0f} MB")
     print(f"Peak memory with 1,000, after a restart: {few_memory:.0f} MB")
 

@@ -53,6 +53,8 @@ def test_a_new_object_is_not_taken_for_ready(parts):
 
 def test_only_cancel_and_answers_escape_the_freeze():
     job = ROOTS["DispatchJob"]
-    messages = " ".join(rule["message"] for rule in job["x-kubernetes-validations"])
-    free = {field for field in job["properties"]["spec"]["properties"] if f"spec.{field} cannot" not in messages}
+    (freeze,) = job["x-kubernetes-validations"]
+    free = {
+        field for field in job["properties"]["spec"]["properties"] if f"oldSelf.spec.{field} :" not in freeze["rule"]
+    }
     assert free == {"cancel", "answers"}

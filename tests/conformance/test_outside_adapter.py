@@ -32,7 +32,7 @@ def installed(source, tmp_path_factory):
     target = tmp_path_factory.mktemp("site-packages")
     done = run([sys.executable, "-m", "pip", "install", "--no-deps", "--target", target, source])
     assert done.returncode == 0, done.stdout + done.stderr
-    return os.environ | {"PYTHONPATH": str(target)}
+    return os.environ | {"PYTHONPATH": str(target), "PYTEST_ADDOPTS": ""}
 
 
 def test_the_adapter_is_unknown_until_it_is_installed():
