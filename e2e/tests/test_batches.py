@@ -21,6 +21,8 @@ def test_2000_tasks_finish_through_a_preemption_and_an_operator_kill(own_space, 
     slot, priority = one_slot
     script = f"[ $DISPATCH_TASK_INDEX != 650 ] || {AWAIT_GO}; [ $((DISPATCH_TASK_INDEX % 700)) -gt 1 ]"
     template = {"resources": slot, "rules": [resubmit("preempted")], "pod_spec": {"terminationGracePeriodSeconds": 20}}
+    # The kill can leave the resubmission unresolved, and its job unsettled for that long.
+    template |= {"unresolvedAge": "15s"}
     operator.start()
     batch = Batch(own_space, template, sweep=sweep(2000, script), groupSize=500, shuffle=False, maxActiveJobs=2)
     until(lambda: 650 in batch.runs(), "the task that waits")
