@@ -116,8 +116,10 @@ def test_unmatched(own_space, operator, proxy):
     proxy.add("POST", "/pods", answer=UNAVAILABLE)
     operator.start()
     job = own_space.run(sh("true"), submit={"firstWait": "1s"}, unresolvedAge="2s", policy={"unmatched": "manual"})
+    # Before the restart, which could otherwise leave the second attempt unmatched too.
+    job.reaches("Succeeded")
     escalation = job.escalates_once("unmatched:1/1", operator)
-    assert not holds(job.reaches("Succeeded"), "Settled")
+    assert not holds(job.status, "Settled")
 
     job.follow(escalation["detail"])
 
@@ -151,6 +153,7 @@ def test_delivery_is_retried_until_it_succeeds_and_never_blocks_a_job(own_space,
     operator.start(*flags)
     failed, held = own_space.run(["false"]), own_space.run(["false"], rules=[HOLD | {"holdFor": "1h"}])
     assert "deliveredAt" not in failed.ends("non-zero-exit")["escalations"][0]
+    held.reaches("Held")
     until(lambda: pager.refused, "a first try")
     operator.restart(*flags)
 

@@ -89,7 +89,8 @@ def test_the_operator_rides_out_a_restart_of_the_api_server(own_space, standby, 
     running.go()
     nodes.restart_api_server()
 
-    for job in (running, own_space.run(sh("true"))):
+    # A create that meets the restart's last effects is unresolved, and keeps its job from settling for that long.
+    for job in (running, own_space.run(sh("true"), submit={"firstWait": "1s"}, unresolvedAge="15s")):
         job.ends("none")
         assert job.runs() == [(1_000_000, 0)]
     assert operator.process.poll() is None

@@ -1,6 +1,7 @@
 """The submit protocol against a real API server: refusals, lost replies, and operators that die."""
 
 import json
+import re
 
 import pytest
 
@@ -29,7 +30,8 @@ def test_s1_a_full_quota_is_waited_out_visibly(own_space, operator):
     operator.start()
     job = own_space.run(sh("true"), submit=PATIENT)
 
-    status = job.says("Retry 2 of 100 is due at")
+    # Each retry's message lasts a second, so any after the first will do.
+    status = job.until(lambda status: re.search(r"Retry (?!1 )\d+ of 100 is due at", status["message"]), "a retry")
 
     assert status["phase"] == "Submitting"
     assert "exceeded quota" in status["message"]
@@ -49,7 +51,9 @@ def test_s2_when_the_quota_admits_two_of_three_ranks_none_runs_or_keeps_quota(ow
     assert attempt_states(status) == ["Discarded"]
     quota = f"{own_space.core}/resourcequotas/quota"
     until(lambda: own_space.kube.get(quota)["status"]["used"] == {"pods": "0"}, "the quota to be free")
-    assert (job.pods(), job.runs()) == ([], [])
+    # The record comes first, and the quota stops counting a deleted pod that our finalizer still keeps.
+    until(lambda: not job.pods(), "the pods to be released")
+    assert job.runs() == []
 
 
 def test_s3_a_policy_that_forbids_the_pod_fails_the_job_at_once_in_its_words(space):
@@ -224,7 +228,7 @@ def test_a_job_deleted_while_the_operator_is_down_leaves_nothing(own_space, oper
     operator.start()
 
     until(lambda: not job.pods(), "the pods to go")
-    assert own_space.kube.items(f"{own_space.core}/services") == []
+    until(lambda: not own_space.kube.items(f"{own_space.core}/services"), "the Service to go")
 
 
 def test_s12_an_operator_that_dies_after_two_of_three_ranks_runs_all_three(own_space, operator, proxy):
