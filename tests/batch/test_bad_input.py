@@ -3,7 +3,7 @@
 import pytest
 
 from batch.world import started
-from dispatch_operator.core.batch.script import MOST_LISTING_BYTES
+from dispatch_operator.core.batch.script import MAX_LISTING_BYTES
 
 
 def sweeping(**fields):
@@ -92,4 +92,4 @@ def test_the_longest_group_that_is_accepted_fits_in_one_argument():
 
     assert length < 176
     listing = wide(length).jobs["b-0"]["spec"]["command"][-1]
-    assert 0.99 * MOST_LISTING_BYTES < len(listing.encode()) <= MOST_LISTING_BYTES
+    assert 0.99 * MAX_LISTING_BYTES < len(listing.encode()) <= MAX_LISTING_BYTES

@@ -6,7 +6,7 @@ from dispatch_operator.core.identity import fingerprint
 from simulation.record_checks import check_record
 from simulation.timeline import require
 
-MOST_BYTES = 64 * 1024
+MAX_BYTES = 64 * 1024
 
 
 class Referee:
@@ -59,7 +59,7 @@ class Referee:
     def writing(self, life, status):
         if self._timeline.trace:
             self._timeline.note("record", life.ref.name, status.get("phase"), "-", status.get("message"))
-        require(len(to_json(status)) < MOST_BYTES, "P9", "status has outgrown 64 KiB")
+        require(len(to_json(status)) < MAX_BYTES, "P9", "status has outgrown 64 KiB")
         self._note_intents(life, status)
         for execution in status.get("executions", ()):
             self._follow(life, status, execution)

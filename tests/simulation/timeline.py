@@ -9,7 +9,7 @@ from random import Random
 
 START = datetime(2030, 1, 1, tzinfo=UTC)
 # Some hundred times what a run takes.
-MOST_EVENTS = 200_000
+MAX_EVENTS = 200_000
 
 
 class BrokenPromise(BaseException):
@@ -35,7 +35,7 @@ class Timeline:
         self.ms = 0
         self._events = []
         self._numbers = itertools.count(1)
-        self._left = MOST_EVENTS
+        self._left = MAX_EVENTS
 
     def now(self):
         return START + timedelta(milliseconds=self.ms)

@@ -11,7 +11,7 @@ from simulation.server import Server
 from simulation.timeline import BrokenPromise, Timeline
 
 _A_YEAR = 365 * 86400
-_MOST_ROUNDS_OF_ANSWERS = 12
+_MAX_ROUNDS_OF_ANSWERS = 12
 
 
 class World:
@@ -33,7 +33,7 @@ class World:
         """Returns what the run has covered, or raises BrokenPromise."""
         self._storm()
         self._expect_idleness()
-        for rounds in range(_MOST_ROUNDS_OF_ANSWERS):
+        for rounds in range(_MAX_ROUNDS_OF_ANSWERS):
             check_rest(self)
             advised = [self._people.follow_advice(life) for life in list(self.server.jobs.values())]
             if not any(advised):

@@ -29,7 +29,7 @@ _POD_FIELDS = (
 )
 _MAIN_FIELDS = ("name", "command", "env", "image", "resources", "securityContext", "volumeMounts", "workingDir")
 _RESERVED = ("PET_MASTER_ADDR", "PET_MASTER_PORT", "PET_NNODES", "PET_NODE_RANK", parent.PROCESSES)
-_MOST_ENTRIES = 128
+_MAX_ENTRIES = 128
 _OTHER_KIND = "or set spec.kubeflow.kind: PyTorchJob"
 
 
@@ -80,8 +80,8 @@ def obstacles(spec: JobSpec, resolved: Resolved, runtime: Runtime | None) -> Ite
             limit = f"a TrainJob can mount {volume} only once, and with any checkpoint this makes {mounts}"
             yield f"spec.pod.spec.containers[{MAIN}].volumeMounts: {limit}; mount it whole, {_OTHER_KIND}"
     for field in ("command", "env"):
-        if (entries := len(main[field])) > _MOST_ENTRIES:
-            limit = f"a TrainJob takes {_MOST_ENTRIES} entries, and with the operator's own this has {entries}"
+        if (entries := len(main[field])) > _MAX_ENTRIES:
+            limit = f"a TrainJob takes {_MAX_ENTRIES} entries, and with the operator's own this has {entries}"
             yield f"spec.{field}: {limit}; use fewer, {_OTHER_KIND}"
 
 

@@ -12,7 +12,7 @@ from dispatch_adapters.slurm.shell import Shell
 from dispatch_operator.core.identity import fingerprint
 from dispatch_operator.core.port import Found, JobRef, Object, Recorded, Search
 
-_MOST_REMEMBERED = 20_000
+_MAX_REMEMBERED = 20_000
 
 
 @dataclass
@@ -63,7 +63,7 @@ class Finder:
 
     async def _read(self, mark: Mark, folder: str, rows: Sequence[Row], *, again: bool) -> _Known:
         known = self._known[mark] = self._known.pop(mark, _Known())
-        if len(self._known) > _MOST_REMEMBERED:
+        if len(self._known) > _MAX_REMEMBERED:
             self._known.popitem(last=False)
         if again or known.rows != rows:
             first = ""

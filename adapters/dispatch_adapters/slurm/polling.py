@@ -13,7 +13,7 @@ from dispatch_operator.core.port import BackendError, JobKey
 # Longer than the operator's resync, which looks at every unsettled job.
 _IDLE_SECONDS = 600
 # However urgent the askers, Slurm gets no more queries than this in a period.
-_MOST_PER_PERIOD = 5
+_MAX_PER_PERIOD = 5
 
 
 class Poller:
@@ -57,7 +57,7 @@ class Poller:
     def hurry(self) -> None:
         """We have changed something, and want to see it soon."""
         self._changed_at = time.monotonic()
-        self._schedule(self._period / _MOST_PER_PERIOD)
+        self._schedule(self._period / _MAX_PER_PERIOD)
 
     def _schedule(self, delay: float) -> None:
         loop = asyncio.get_running_loop()
@@ -81,7 +81,7 @@ class Poller:
 
     async def _ask(self) -> None:
         try:
-            await asyncio.sleep(max(0, self._asked_at + self._period / _MOST_PER_PERIOD - time.monotonic()))
+            await asyncio.sleep(max(0, self._asked_at + self._period / _MAX_PER_PERIOD - time.monotonic()))
             if self._timer:
                 self._timer.cancel()
             self._timer, self._asked_at = None, time.monotonic()

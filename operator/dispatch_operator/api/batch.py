@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, WithJsonSchema
 
-from dispatch_operator.api.job import ANSWER_LIST, MOST_ANSWERS, Answer, JobTemplate
+from dispatch_operator.api.job import ANSWER_LIST, MAX_ANSWERS, Answer, JobTemplate
 from dispatch_operator.api.model import Input
 from dispatch_operator.api.ranges import Ranges
 from dispatch_operator.api.schema import KEEP_UNKNOWN
@@ -13,7 +13,7 @@ from dispatch_operator.api.text import EnvName, Text, Word
 from dispatch_operator.api.units import Limit, span
 from dispatch_operator.api.vocabulary import BatchAnswerAction
 
-MOST_TASKS = 1_000_000
+MAX_TASKS = 1_000_000
 
 
 def _value_as_text(value: object) -> object:
@@ -66,7 +66,7 @@ class Task(Input):
 class Sweep(Input):
     command: list[Text] = Field(min_length=1, max_length=4096)
     """The program and its arguments, the same for every task. Each gets DISPATCH_TASK_INDEX."""
-    count: int | None = Field(None, ge=1, le=MOST_TASKS)
+    count: int | None = Field(None, ge=1, le=MAX_TASKS)
     """How many tasks."""
     matrix: dict[EnvName, Annotated[list[MatrixValue], Field(min_length=1)]] | None = Field(
         None, min_length=1, max_length=64
@@ -128,5 +128,5 @@ class BatchSpec(Controls):
     """Plan, and create nothing until this is removed."""
     cancel: bool = False
     """Stops the batch and its jobs. Final once it is recorded in status."""
-    answers: list[BatchAnswer] = Field(default_factory=list, max_length=MOST_ANSWERS, json_schema_extra=ANSWER_LIST)
+    answers: list[BatchAnswer] = Field(default_factory=list, max_length=MAX_ANSWERS, json_schema_extra=ANSWER_LIST)
     """Answers to escalations. Each is final once it is recorded in status."""

@@ -12,8 +12,8 @@ from dispatch_operator.api.text import EnvName, ObjectName, Path, Text, Uid, Wor
 from dispatch_operator.api.units import Cpu, Duration, Limit, Memory
 from dispatch_operator.api.vocabulary import AnswerAction
 
-MOST_NODES = 1024
-MOST_ANSWERS = 100
+MAX_NODES = 1024
+MAX_ANSWERS = 100
 ANSWER_LIST: dict[str, Any] = {"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["id"]}
 
 
@@ -89,7 +89,7 @@ class JobTemplate(Input):
     """The folder in which the command starts."""
     setup: list[Text] = Field(default_factory=list, max_length=256)
     """Shell lines that run before the command, in its environment. The first that fails ends the rank."""
-    nodes: int = Field(1, ge=1, le=MOST_NODES)
+    nodes: int = Field(1, ge=1, le=MAX_NODES)
     """How many ranks run together, one pod or Slurm node each."""
     resources: Resources = Resources()
     """What each rank needs."""
@@ -143,5 +143,5 @@ class JobSpec(JobTemplate):
     """Plan, and create nothing until this is removed."""
     cancel: bool = False
     """Stops the job. Final once it is recorded in status."""
-    answers: list[Answer] = Field(default_factory=list, max_length=MOST_ANSWERS, json_schema_extra=ANSWER_LIST)
+    answers: list[Answer] = Field(default_factory=list, max_length=MAX_ANSWERS, json_schema_extra=ANSWER_LIST)
     """Answers to holds and escalations. Each is final once it is recorded in status."""

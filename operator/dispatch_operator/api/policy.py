@@ -9,7 +9,7 @@ from dispatch_operator.api.text import RuleName
 from dispatch_operator.api.units import Duration, Limit, Memory
 from dispatch_operator.api.vocabulary import Action, Cause, Enforcer, Unmatched
 
-MOST_RULES = 20
+MAX_RULES = 20
 
 
 def _number_or_name(value: object) -> int | str:
@@ -80,9 +80,9 @@ class Policy(Input):
     """Whether the operator may carry out rules. If false, it still submits, records and escalates."""
     unmatched: Unmatched = "presume-absent"
     """What becomes of an attempt that is still unresolved at unresolvedAge: presumed absent, or escalated."""
-    rules: list[Rule] = Field(default_factory=list, max_length=MOST_RULES)
+    rules: list[Rule] = Field(default_factory=list, max_length=MAX_RULES)
     """Rules, numbered from 0. An execution that ends with a cause that none covers fails the job."""
-    accept_unverified: list[AcceptedRule] = Field(default_factory=list, max_length=MOST_RULES)
+    accept_unverified: list[AcceptedRule] = Field(default_factory=list, max_length=MAX_RULES)
     """Rules to take on trust where the backend cannot say whether it can perform their action."""
-    accept_unenforced: list[RuleReference] = Field(default_factory=list, max_length=MOST_RULES)
+    accept_unenforced: list[RuleReference] = Field(default_factory=list, max_length=MAX_RULES)
     """Rules that may be left with nobody to carry them out. Their causes then fail the job."""

@@ -12,8 +12,8 @@ from dispatch_operator.api.text import printable
 
 M = TypeVar("M", bound=BaseModel)
 
-_MOST_FAULTS = 5
-_MOST_LEVELS = 64
+_MAX_FAULTS = 5
+_MAX_LEVELS = 64
 _EXPECTED = {
     "int_type": "a whole number, without quotes",
     "float_type": "a number, without quotes",
@@ -32,9 +32,9 @@ def read(model: type[M], document: object, root: str) -> M:
     try:
         return model.model_validate(_without_nulls(document, root), by_name=False)
     except ValidationError as error:
-        faults = [f"{_path(root, fault)}: {_advice(model, fault)}" for fault in error.errors()[:_MOST_FAULTS]]
-        if error.error_count() > _MOST_FAULTS:
-            faults.append(f"and {error.error_count() - _MOST_FAULTS} more")
+        faults = [f"{_path(root, fault)}: {_advice(model, fault)}" for fault in error.errors()[:_MAX_FAULTS]]
+        if error.error_count() > _MAX_FAULTS:
+            faults.append(f"and {error.error_count() - _MAX_FAULTS} more")
         raise UnreadableError("; ".join(printable(fault, 400) for fault in faults)) from None
 
 
@@ -48,8 +48,8 @@ def nearest(word: str, choices: Iterable[str]) -> str:
 
 def _without_nulls(value: object, root: str, level: int = 0) -> object:
     """The API server drops a key whose value is null, so a file must read the same way."""
-    if level > _MOST_LEVELS:
-        raise UnreadableError(f"{root}: is nested deeper than the limit of {_MOST_LEVELS} levels")
+    if level > _MAX_LEVELS:
+        raise UnreadableError(f"{root}: is nested deeper than the limit of {_MAX_LEVELS} levels")
     if isinstance(value, dict):
         return {key: _without_nulls(item, root, level + 1) for key, item in value.items() if item is not None}
     if isinstance(value, list):

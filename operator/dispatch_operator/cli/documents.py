@@ -15,9 +15,9 @@ from yaml.reader import Reader, ReaderError
 
 from dispatch_operator.cli import scalars
 
-MOST_LEVELS = 100
-MOST_ALIASED_MIB = 3
-_TOO_DEEP = f"it is nested deeper than the limit of {MOST_LEVELS} levels"
+MAX_LEVELS = 100
+MAX_ALIASED_MIB = 3
+_TOO_DEEP = f"it is nested deeper than the limit of {MAX_LEVELS} levels"
 _TAG = "tag:yaml.org,2002:"
 _PASTING_SLIPS = {
     r"^ *\t": "is indented with a tab; use spaces",
@@ -98,7 +98,7 @@ class _Builder:
 
     def _value(self, event: Any, level: int) -> Any:
         self._line, before = event.start_mark.line + 1, self._size
-        if level > MOST_LEVELS:
+        if level > MAX_LEVELS:
             raise ValueError(_TOO_DEEP)
         if isinstance(event, yaml.AliasEvent):
             return self._alias(str(event.anchor))
@@ -124,8 +124,8 @@ class _Builder:
             raise ValueError(f"*{name} names no anchor that ends before it; if it is text, put it in quotes")
         self._size += anchored.size
         self._aliased += anchored.size
-        if self._aliased > MOST_ALIASED_MIB * 2**20:
-            raise ValueError(f"its aliases expand past the limit of {MOST_ALIASED_MIB} MiB")
+        if self._aliased > MAX_ALIASED_MIB * 2**20:
+            raise ValueError(f"its aliases expand past the limit of {MAX_ALIASED_MIB} MiB")
         return anchored.value
 
     def _mapping(self, level: int) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from dispatch_operator.core.inputs import Job, Observation, Prerequisite
 from dispatch_operator.core.port import End, Found, JobRef, Object, Request
 from dispatch_operator.core.site import Site
 
-_MOST_PASSES = 50
+_MAX_PASSES = 50
 
 
 class Stage:
@@ -60,7 +60,7 @@ class Stage:
         self._come_to_rest()
 
     def _come_to_rest(self) -> None:
-        for _ in range(_MOST_PASSES):
+        for _ in range(_MAX_PASSES):
             before = self._job, self.record, self._object, self.now
             seen = replace(self._given, found=Found([self._object] if self._object else ()))
             decision = decide(self._job, self.record, seen, self.now)

@@ -10,7 +10,7 @@ from dispatch_operator.cli import documents
 from dispatch_operator.cli.terminal import UNREADABLE, CommandError, remark
 from dispatch_operator.kube.resources import Document
 
-MOST_MIB = 8
+MAX_MIB = 8
 _SUFFIXES = (".yaml", ".yml", ".json")
 
 
@@ -69,14 +69,14 @@ def _paths(source: str, recursive: bool) -> Sequence[Path | None]:
 
 
 def _read(path: Path | None) -> File:
-    name, limit = str(path or "standard input"), MOST_MIB * 2**20
+    name, limit = str(path or "standard input"), MAX_MIB * 2**20
     if path:
         with path.open("rb") as stream:
             data = stream.read(limit + 1)
     else:
         data = sys.stdin.buffer.read(limit + 1) if sys.stdin else b""
     if len(data) > limit:
-        raise CommandError(f"{name}: is larger than the limit of {MOST_MIB} MiB; split it", UNREADABLE)
+        raise CommandError(f"{name}: is larger than the limit of {MAX_MIB} MiB; split it", UNREADABLE)
     return File(name, path.stem if path else "", data)
 
 

@@ -8,7 +8,7 @@ from datetime import timedelta
 from http import HTTPStatus
 from typing import Protocol
 
-from dispatch_operator.api.job import MOST_ANSWERS, Answer
+from dispatch_operator.api.job import MAX_ANSWERS, Answer
 from dispatch_operator.api.names import GROUP
 from dispatch_operator.api.units import duration_text
 from dispatch_operator.cli.jobs import Subject, fetch_again
@@ -18,7 +18,7 @@ from dispatch_operator.kube.resources import Document
 
 FIELD_MANAGER = "dispatch"
 CANCEL_NOTE = f"{GROUP}/cancel-note"
-_MOST_CONFLICTS = 50
+_MAX_CONFLICTS = 50
 _LONGEST_PAUSE = 1.0
 
 Edit = Callable[[Subject], Document | None]
@@ -53,8 +53,8 @@ class Answering:
         waiting = unrecorded(job)
         if any(entry["id"] == self.answer.id for entry in waiting):
             return None
-        if len(waiting) >= MOST_ANSWERS:
-            raise CommandError(f"{job} has {MOST_ANSWERS} answers that are not recorded yet; is the operator running?")
+        if len(waiting) >= MAX_ANSWERS:
+            raise CommandError(f"{job} has {MAX_ANSWERS} answers that are not recorded yet; is the operator running?")
         return {"spec": {"answers": [*waiting, self.answer.document()]}}
 
     def recorded(self, job: Subject) -> bool:
@@ -88,7 +88,7 @@ async def edit(api: Api, job: Subject, change: Edit) -> Subject:
 
     It holds only for the version that was read, so it undoes nobody's edit and reaches no new job of the same name.
     """
-    for _ in range(_MOST_CONFLICTS):
+    for _ in range(_MAX_CONFLICTS):
         if (patch := change(job)) is None:
             return job
         version = {"resourceVersion": job.document["metadata"]["resourceVersion"]}

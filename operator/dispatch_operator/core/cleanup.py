@@ -37,7 +37,7 @@ def note_cleared(turn: Turn) -> None:
             recovery.charge_late_reruns(turn, attempt, member)
         if not called.unseen and not called.alive:
             attempt.cleared, attempt.digest = True, None
-        elif attempt.digest and not called.unseen and len(called.alive) <= roster.MOST_LISTED:
+        elif attempt.digest and not called.unseen and len(called.alive) <= roster.MAX_LISTED:
             roster.enter(attempt, called.alive)
     folded = turn.record.folded
     if folded and folded.unstopped and turn.record.outcome and turn.seen.found and not _alive(turn):

@@ -12,7 +12,7 @@ Call = tuple[str, str]
 """An escalation's id and detail."""
 
 # A thousand held ranks must not be a thousand calls, and no escalation ever leaves status.
-MOST_NAMED_OBJECTS = 16
+MAX_NAMED_OBJECTS = 16
 
 
 def foreign(turn: Turn) -> Iterator[Call]:
@@ -124,7 +124,7 @@ def _ids_for(turn: Turn, kind: str, names: Collection[str]) -> Iterator[tuple[st
     known = {escalation.id for escalation in turn.record.escalations if escalation.kind == kind}
     others = []
     for name in names:
-        if len(known) < MOST_NAMED_OBJECTS:
+        if len(known) < MAX_NAMED_OBJECTS:
             known.add(f"{kind}:{name}")
         if f"{kind}:{name}" in known:
             yield f"{kind}:{name}", name

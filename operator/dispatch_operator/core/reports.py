@@ -8,7 +8,7 @@ from dispatch_operator.core.identity import NO_REPORT
 from dispatch_operator.core.port import Object
 from dispatch_operator.core.turn import Turn
 
-MOST_BYTES = 16 * 1024
+MAX_BYTES = 16 * 1024
 _WORD = re.compile(r"[-.\w]{1,4096}", re.ASCII)
 
 
@@ -25,7 +25,7 @@ def collect(turn: Turn) -> None:
     reports = record.reports or [NO_REPORT] * nodes
     for member in roster.members:
         for rank, text in enumerate(member.reports, member.rank or 0):
-            if rank < nodes and _WORD.fullmatch(word := text.strip()) and len(word) * nodes <= MOST_BYTES:
+            if rank < nodes and _WORD.fullmatch(word := text.strip()) and len(word) * nodes <= MAX_BYTES:
                 reports[rank] = word
     record.reports = reports
     if record.outcome:

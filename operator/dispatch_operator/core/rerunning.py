@@ -12,7 +12,7 @@ from dispatch_operator.core.port import Object
 from dispatch_operator.core.recovery import cause_of, fail
 from dispatch_operator.core.turn import Turn
 
-MOST_AVOIDED = 32
+MAX_AVOIDED = 32
 # How long after a grace period a kill may take to show.
 _KILL_MARGIN = timedelta(seconds=30)
 
@@ -92,7 +92,7 @@ def _successor(turn: Turn, last: Submission, execution: Execution, rule: Rule | 
         last.avoid_nodes,
     )
     if rule and rule.avoid_nodes and execution.node and execution.node not in last.avoid_nodes:
-        following.avoid_nodes = [*last.avoid_nodes, execution.node][-MOST_AVOIDED:]
+        following.avoid_nodes = [*last.avoid_nodes, execution.node][-MAX_AVOIDED:]
     memory, limit = last.memory or turn.settings.resources.memory, losses.time_limit(turn)
     # Another rule may already have grown it past this rule's ceiling, and growing never shrinks.
     if rule and rule.grow and (grow := rule.grow.memory) and memory:

@@ -7,17 +7,17 @@ from dispatch_operator.api.history import Attempt, RecordedObject, Submission
 from dispatch_operator.core.identity import FINGERPRINT_LENGTH, fingerprint
 from dispatch_operator.core.port import End, Found, Object, Recorded
 
-MOST_LISTED = 8
+MAX_LISTED = 8
 _NO_OBJECT = "-" * FINGERPRINT_LENGTH
 
 
 def enter(attempt: Attempt, objects: Sequence[Object]) -> None:
     """Records these objects, by name if they are few and by digest if they are many."""
     ranked = {o.rank: o for o in objects if o.rank is not None}
-    listed = objects if len(ranked) <= MOST_LISTED else [o for o in objects if o.rank is None]
+    listed = objects if len(ranked) <= MAX_LISTED else [o for o in objects if o.rank is None]
     attempt.objects = [RecordedObject(name=o.name, uid=o.uid, rank=o.rank) for o in listed]
     attempt.digest = None
-    if len(ranked) > MOST_LISTED:
+    if len(ranked) > MAX_LISTED:
         marks = (fingerprint(ranked[r].uid) if r in ranked else _NO_OBJECT for r in range(max(ranked) + 1))
         attempt.digest = "".join(marks)
 

@@ -19,7 +19,7 @@ from dispatch_operator.core.turn import Turn, attempts, moment
 
 UNDECIDED = ("Intended", "Unresolved", "PresumedAbsent")
 """The states from which an attempt can still be chosen. Every other state is final."""
-MOST_UNRESOLVED = 16
+MAX_UNRESOLVED = 16
 _LONGEST_WAIT = timedelta(days=365)
 
 
@@ -79,7 +79,7 @@ def retry_or_refuse(turn: Turn) -> None:
         due = current[-1].retry_at
         # Counted over all submissions, since an unresolved attempt is never folded.
         unresolved = sum(attempt.state == "Unresolved" for _, attempt in attempts(turn.record))
-        if due and turn.reached(due) and unresolved < MOST_UNRESOLVED:
+        if due and turn.reached(due) and unresolved < MAX_UNRESOLVED:
             submission.retries += 1
             submit(turn, submission)
     elif all(attempt.state != "Unresolved" for attempt in current) and (refused := last_refused(submission)):

@@ -9,7 +9,7 @@ from dispatch_operator.api.units import amount, span
 from dispatch_operator.api.vocabulary import RERUNS
 
 # A restart records the node of every rank, and status has to stay small.
-MOST_RESTARTED_NODES = 128
+MAX_RESTARTED_NODES = 128
 
 
 def faults(spec: JobSpec, cycle: Sequence[str]) -> Iterator[str]:
@@ -50,8 +50,8 @@ def _rule_faults(rule: Rule, nodes: int) -> Iterator[str]:
             yield f"causes: {cause} is listed twice; remove one"
         if rule.action == "restart" and cause in ("node-lost", "no-capacity"):
             yield f"action: restart stays on the same nodes, which cannot mend {cause}; use resubmit"
-    if rule.action == "restart" and nodes > MOST_RESTARTED_NODES:
-        yield f"action: restart is limited to jobs of {MOST_RESTARTED_NODES} nodes; use resubmit"
+    if rule.action == "restart" and nodes > MAX_RESTARTED_NODES:
+        yield f"action: restart is limited to jobs of {MAX_RESTARTED_NODES} nodes; use resubmit"
     if rule.exit_codes and "non-zero-exit" not in rule.causes:
         yield "exitCodes: narrows the cause non-zero-exit, which this rule lacks; add it to causes"
     if rule.action in RERUNS:

@@ -7,7 +7,7 @@ import shlex
 from dispatch_operator.cli.convert import directives, retries
 from dispatch_operator.cli.convert.directives import Options
 from dispatch_operator.cli.convert.fields import Field
-from dispatch_operator.cli.convert.target import MOST_TASK_RETRIES, Given, Target, capped, filled, object_name
+from dispatch_operator.cli.convert.target import MAX_TASK_RETRIES, Given, Target, capped, filled, object_name
 from dispatch_operator.kube.resources import Document
 
 _NO_COPYING = "nothing is copied; keep the files on a volume or a shared file system"
@@ -113,7 +113,7 @@ def _carry_setup(source: Field, target: Target) -> None:
 
 
 def _carry_retries(limit: Field, target: Target) -> None:
-    if count := capped(limit, limit.count(_USUAL_RETRIES), MOST_TASK_RETRIES, "taskRetries"):
+    if count := capped(limit, limit.count(_USUAL_RETRIES), MAX_TASK_RETRIES, "taskRetries"):
         target.batch["taskRetries"] = count
         target.job["policy"] = {"rules": retries.rerun([*retries.DISRUPTIONS, "out-of-memory", "time-limit"], count)}
         limit.change(f"a task that fails is retried {count} times at once, and a group that is lost is resubmitted")

@@ -2,7 +2,7 @@
 
 from dispatch_operator.cli.convert import metadata, pod, retries
 from dispatch_operator.cli.convert.fields import Field
-from dispatch_operator.cli.convert.target import MOST_ACTIVE_JOBS, MOST_TASK_RETRIES, Given, Target, capped
+from dispatch_operator.cli.convert.target import MAX_ACTIVE_JOBS, MAX_TASK_RETRIES, Given, Target, capped
 from dispatch_operator.cli.convert.variables import INDEX, INDEX_KEY
 
 
@@ -15,7 +15,7 @@ def convert(source: Field, given: Given) -> Target:
     indexed, count = mode == "Indexed", _count(spec, target)
     if indexed or count > 1:
         at_once = min(spec["parallelism"].count(1), count) or 1
-        target.batch["maxActiveJobs"] = capped(spec["parallelism"], at_once, MOST_ACTIVE_JOBS, "maxActiveJobs")
+        target.batch["maxActiveJobs"] = capped(spec["parallelism"], at_once, MAX_ACTIVE_JOBS, "maxActiveJobs")
     spec["selector"].drop("the operator finds its pods by its own labels")
     main = pod.main_of(spec["template"])
     _carry_retries(spec, main["name"].text(), target)
@@ -48,11 +48,11 @@ def _carry_retries(spec: Field, main: str, target: Target) -> None:
         limit.drop("a batch counts each task's failures, and not their sum")
         limit = spec["backoffLimitPerIndex"]
         spec["maxFailedIndexes"].drop("a batch never stops early; like the Job, it fails in the end if a task did")
-    budget = capped(limit, limit.count(retries.DEFAULT_BACKOFF_LIMIT), retries.MOST_BUDGET, "the budget")
+    budget = capped(limit, limit.count(retries.DEFAULT_BACKOFF_LIMIT), retries.MAX_BUDGET, "the budget")
     rules = retries.by_policy(spec["podFailurePolicy"], main, budget, batch=bool(target.batch))
     what = f"{budget}" if limit else f"the default of {budget}"
     if target.batch and budget:
-        target.batch["taskRetries"] = capped(limit, budget, MOST_TASK_RETRIES, "taskRetries")
+        target.batch["taskRetries"] = capped(limit, budget, MAX_TASK_RETRIES, "taskRetries")
         limit.change(f"{what} counts for each task, which is retried at once in the same pod; a rule covers lost pods")
     elif budget:
         if restart.value == "OnFailure" and not spec["podFailurePolicy"]:

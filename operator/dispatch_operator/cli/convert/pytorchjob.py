@@ -60,7 +60,7 @@ def _carry_retries(restart: Field, spec: Field, target: Target) -> None:
     policy = restart.text("OnFailure")
     if policy not in ("Always", "OnFailure", "ExitCode", "Never"):
         raise restart.fault("must be Always, OnFailure, ExitCode or Never")
-    budget = capped(limit, limit.count(retries.ENDLESS), retries.MOST_BUDGET, "the budget")
+    budget = capped(limit, limit.count(retries.ENDLESS), retries.MAX_BUDGET, "the budget")
     rules = retries.rerun(retries.FAILURES if policy != "Never" else retries.DISRUPTIONS, budget)
     if not rules:
         return

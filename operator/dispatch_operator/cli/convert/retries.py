@@ -7,14 +7,14 @@ from dispatch_operator.cli.convert.fields import Field
 from dispatch_operator.kube.resources import Document
 
 DEFAULT_BACKOFF_LIMIT = 6
-MOST_BUDGET = 10_000
+MAX_BUDGET = 10_000
 ENDLESS = 100
 """Stands for "no limit", as every rule needs a budget."""
 DISRUPTIONS = ("preempted", "node-lost")
 FAILURES = (*DISRUPTIONS, "out-of-memory", "non-zero-exit", "unknown")
 _CODES = range(1, 256)
 _KILLED = 137
-_MOST_CODES = 64
+_MAX_CODES = 64
 
 _Verdict = Literal["Count", "Ignore", "FailJob"]
 _VERDICTS: dict[str, _Verdict] = {"Count": "Count", "Ignore": "Ignore", "FailJob": "FailJob", "FailIndex": "FailJob"}
@@ -26,9 +26,9 @@ def rerun(causes: Sequence[str], budget: int, action: str = "resubmit") -> list[
 
 def narrowed(rule: Document, codes: Sequence[int]) -> Iterator[Document]:
     """As many rules as it takes to name these codes. The first keeps the other causes."""
-    for start in range(0, len(codes), _MOST_CODES):
+    for start in range(0, len(codes), _MAX_CODES):
         causes = ["non-zero-exit"] if start else rule["causes"]
-        yield {"causes": causes, "exitCodes": list(codes[start : start + _MOST_CODES])} | rule | {"causes": causes}
+        yield {"causes": causes, "exitCodes": list(codes[start : start + _MAX_CODES])} | rule | {"causes": causes}
 
 
 def by_policy(policy: Field, main: str, budget: int, *, batch: bool) -> list[Document]:

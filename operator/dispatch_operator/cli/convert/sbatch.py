@@ -3,17 +3,17 @@
 import re
 from pathlib import PurePosixPath
 
-from dispatch_operator.api.batch import MOST_TASKS
+from dispatch_operator.api.batch import MAX_TASKS
 from dispatch_operator.cli.convert import directives, retries
 from dispatch_operator.cli.convert.directives import Options
 from dispatch_operator.cli.convert.fields import Field
-from dispatch_operator.cli.convert.target import MOST_ACTIVE_JOBS, Given, Target, capped, object_name
+from dispatch_operator.cli.convert.target import MAX_ACTIVE_JOBS, Given, Target, capped, object_name
 
 _TAKES_C = re.compile(r"(ba|da|k|z|c|tc)?sh|python[0-9.]*")
 _DIRECTIVE = re.compile(rf"{directives.PREFIX}(\s|$)")
 _ALMOST = re.compile(r"\s*#[ !]*(SBATCH|sbatch)\s*-|#(PBS|BSUB)\s")
 _INDEX = "SLURM_ARRAY_TASK_ID"
-_MOST_LISTED = 10_000
+_MAX_LISTED = 10_000
 _REQUEUES = 3
 _DIFFERENT = {
     "SLURM_SUBMIT_DIR": "is now a folder of the operator's; set workingDir, and use $PWD",
@@ -90,8 +90,8 @@ def _carry_array(option: Field, text: str, body: str, target: Target) -> None:
         return
     spans, at_once = _array(option, text)
     count = sum(map(len, spans))
-    if count > (MOST_TASKS if len(spans) == 1 else _MOST_LISTED):
-        option.block(f"a batch takes one range of {MOST_TASKS:,} indexes, or a list of {_MOST_LISTED:,}; split it")
+    if count > (MAX_TASKS if len(spans) == 1 else _MAX_LISTED):
+        option.block(f"a batch takes one range of {MAX_TASKS:,} indexes, or a list of {_MAX_LISTED:,}; split it")
         return
     if len(spans) == 1:
         index = f"$(({spans[0].start} + {spans[0].step} * DISPATCH_TASK_INDEX))"
@@ -101,7 +101,7 @@ def _carry_array(option: Field, text: str, body: str, target: Target) -> None:
         indexes = sorted({index for span in spans for index in span})
         target.sweep(matrix={_INDEX: indexes})
         count = len(indexes)
-    target.batch["maxActiveJobs"] = capped(option, min(at_once or count, count), MOST_ACTIVE_JOBS, "maxActiveJobs")
+    target.batch["maxActiveJobs"] = capped(option, min(at_once or count, count), MAX_ACTIVE_JOBS, "maxActiveJobs")
     facts = {"COUNT": count, "MIN": min(s[0] for s in spans), "MAX": max(s[-1] for s in spans), "STEP": spans[0].step}
     names = {f"SLURM_ARRAY_TASK_{key}": str(value) for key, value in facts.items()}
     target.section("env").update({name: value for name, value in names.items() if name in body})

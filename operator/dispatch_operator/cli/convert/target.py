@@ -12,8 +12,8 @@ from dispatch_operator.cli.convert.fields import Field
 from dispatch_operator.cli.files import Manifest
 from dispatch_operator.kube.resources import Document
 
-MOST_ACTIVE_JOBS = 500
-MOST_TASK_RETRIES = 100
+MAX_ACTIVE_JOBS = 500
+MAX_TASK_RETRIES = 100
 _LONGEST_SECONDS = 87600 * 3600
 _FIRST = ("backend", "kubeflow", "slurm", "image", "command", "nodes", "resources", "queue", "priority", "timeLimit")
 

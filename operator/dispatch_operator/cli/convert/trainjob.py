@@ -94,7 +94,7 @@ def _carry_size(trainer: Field, runtime: Field, target: Target) -> None:
 
 
 def _carry_retries(reference: Field, limit: Field, target: Target) -> None:
-    if budget := min(limit.count(retries.DEFAULT_BACKOFF_LIMIT), retries.MOST_BUDGET):
+    if budget := min(limit.count(retries.DEFAULT_BACKOFF_LIMIT), retries.MAX_BUDGET):
         target.job["policy"] = {"rules": retries.rerun(retries.FAILURES, budget)}
         which = "its" if limit else "a Job's default"
         reference.change(f"{which} backoffLimit of {budget} becomes a rule: after a failure all ranks start again")

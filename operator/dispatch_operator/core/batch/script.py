@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from dispatch_operator.api.batch import BatchSpec
 from dispatch_operator.api.units import span
 
-MOST_TASKS_IN_A_JOB = 4000
+MAX_TASKS_IN_A_JOB = 4000
 """A report has a letter for each task, and a pod's termination message holds 4 KiB."""
-MOST_LISTING_BYTES = 120 * 1024
+MAX_LISTING_BYTES = 120 * 1024
 """The listing is one argument."""
 
 

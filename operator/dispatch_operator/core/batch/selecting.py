@@ -9,7 +9,7 @@ from dispatch_operator.core.batch.grouping import Grouping
 from dispatch_operator.core.batch.members import Order
 from dispatch_operator.core.batch.turn import BatchTurn
 
-MOST_SELECTION_BYTES = 8 * 1024
+MAX_SELECTION_BYTES = 8 * 1024
 # A long stretch of groups with nothing to submit is crossed in several turns, so that other work goes on.
 _TASKS_PER_TURN = 30_000
 
@@ -33,7 +33,7 @@ def begin_pass(turn: BatchTurn, controls: Controls) -> None:
     if controls.only != record.selections[-1].only:
         # Fifty bytes is what an entry takes beside its text.
         kept = [selection for selection in record.selections if selection.next_group]
-        if sum(len(selection.only or "") + 50 for selection in kept) > MOST_SELECTION_BYTES and controls.only:
+        if sum(len(selection.only or "") + 50 for selection in kept) > MAX_SELECTION_BYTES and controls.only:
             turn.obstacle = "spec.only has had too many values to record another; remove it, or change it back"
             return
         record.selections = [*kept, Selection(only=controls.only, next_group=0)]

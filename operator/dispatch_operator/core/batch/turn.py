@@ -10,7 +10,7 @@ from dispatch_operator.core.batch.members import Member
 from dispatch_operator.core.identity import fingerprint
 from dispatch_operator.core.turn import Deadlines
 
-_MOST_LISTED_SPANS = 600
+_MAX_LISTED_SPANS = 600
 
 
 class BatchTurn(Deadlines):
@@ -43,7 +43,7 @@ class BatchTurn(Deadlines):
         return Ranges.parse(self.record.failed_indexes) if self.record.failed_indexes else Ranges()
 
     def list_failures(self, failed: Ranges) -> None:
-        kept = Ranges(failed.spans[:_MOST_LISTED_SPANS])
+        kept = Ranges(failed.spans[:_MAX_LISTED_SPANS])
         self.record.failed_indexes = str(kept) or None
         self.record.failed_indexes_cut = len(kept) < self.counts.failed
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from dispatch_operator.api.batch import MOST_TASKS, BatchSpec, Controls
-from dispatch_operator.api.job import MOST_NODES
+from dispatch_operator.api.batch import MAX_TASKS, BatchSpec, Controls
+from dispatch_operator.api.job import MAX_NODES
 from dispatch_operator.api.ranges import Ranges
 from dispatch_operator.core.batch import grouping, script
 
-_MOST_INLINE_BYTES = 1024**2
-_MOST_REPORT_BYTES = 16 * 1024
+_MAX_INLINE_BYTES = 1024**2
+_MAX_REPORT_BYTES = 16 * 1024
 
 
 def faults(spec: BatchSpec) -> Iterator[str]:
@@ -34,8 +34,8 @@ def storage_faults(spec: BatchSpec, groups: grouping.Grouping, gpus: int | None)
         size = len(script.listing(spec, gpus, ()).encode()) + len(line.encode()) * len(groups[0])
     else:
         size = max(len(script.listing(spec, gpus, groups[group]).encode()) for group in range(len(groups)))
-    if size > script.MOST_LISTING_BYTES:
-        limit = f"past the limit of {script.MOST_LISTING_BYTES // 1024} KiB"
+    if size > script.MAX_LISTING_BYTES:
+        limit = f"past the limit of {script.MAX_LISTING_BYTES // 1024} KiB"
         yield _too_large(spec, f"one job's tasks take {size // 1024 + 1} KiB to write down, {limit}")
 
 
@@ -52,11 +52,11 @@ def _task_faults(spec: BatchSpec) -> Iterator[str]:
         yield "spec: give exactly one of tasks and sweep, with at least one task"
     if spec.sweep and (spec.sweep.count is None) == (spec.sweep.matrix is None):
         yield "spec.sweep: give exactly one of count and matrix"
-    if (total := grouping.task_count(spec)) > MOST_TASKS:
-        yield f"spec.sweep.matrix: makes {total:,} tasks, past the limit of {MOST_TASKS:,}; split the batch"
+    if (total := grouping.task_count(spec)) > MAX_TASKS:
+        yield f"spec.sweep.matrix: makes {total:,} tasks, past the limit of {MAX_TASKS:,}; split the batch"
     if (
         size := sum(len(task.model_dump_json(exclude_defaults=True).encode()) for task in spec.tasks)
-    ) > _MOST_INLINE_BYTES:
+    ) > _MAX_INLINE_BYTES:
         yield f"spec.tasks: takes {size // 1024} KiB, past the limit of 1 MiB; use a sweep, or split the batch"
     places = [(f"spec.tasks[{i}]", task.command, "env", task.env.keys()) for i, task in enumerate(spec.tasks)]
     if spec.sweep:
@@ -76,7 +76,7 @@ def _grouping_faults(spec: BatchSpec) -> Iterator[str]:
             yield f"spec.tasks[{index}].group: is missing, while other tasks have one; give it on all or on none"
         if spec.group_size is not None or spec.chunks:
             yield "spec.tasks: groups given by hand go instead of groupSize and chunks; remove those"
-    most = MOST_NODES if spec.as_array else min(script.MOST_TASKS_IN_A_JOB, _MOST_REPORT_BYTES // spec.template.nodes)
+    most = MAX_NODES if spec.as_array else min(script.MAX_TASKS_IN_A_JOB, _MAX_REPORT_BYTES // spec.template.nodes)
     if (largest := grouping.largest_group(spec)) > most:
         yield _too_large(spec, f"a job would have {largest:,} tasks, past the limit of {most:,}")
 
