@@ -10,7 +10,7 @@ from dataclasses import replace
 import asyncssh
 import pytest
 
-from dispatch_adapters.slurm.naming import job_name
+from dispatch_adapters.slurm.names import job_name
 from dispatch_operator.api.backend import BackendSpec
 from dispatch_operator.backends import adapters, site_of
 from dispatch_operator.conformance import SUCCEEDS, Conformance, Rig

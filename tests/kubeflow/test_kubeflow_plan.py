@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from dispatch_adapters.kubeflow.kinds import PYTORCH_JOB, RUNTIME_WATCHES, TRAIN_JOB
-from dispatch_adapters.pods.watches import KUEUE_PRESENCE
+from dispatch_adapters.kubernetes.kueue.workloads import KUEUE_PRESENCE
 from dispatch_operator.api.job import JobSpec
 from dispatch_operator.api.plan import Address, Plan
 from dispatch_operator.backends import Connections, site_for

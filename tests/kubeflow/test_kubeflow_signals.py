@@ -6,8 +6,8 @@ import pytest
 
 from dispatch_adapters.kubeflow.kinds import PYTORCH_JOB, RANKS, TRAIN_JOB, parent_name
 from dispatch_adapters.kubeflow.signals import Family, place_of_pod
-from dispatch_adapters.pods.reader import FOREIGN
-from dispatch_adapters.pods.signals import PodSignals
+from dispatch_adapters.kubernetes.metadata import FOREIGN
+from dispatch_adapters.kubernetes.pod.signals import PodSignals
 from dispatch_operator.api import names
 from dispatch_operator.core.port import JobRef
 

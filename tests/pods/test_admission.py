@@ -5,9 +5,9 @@ from datetime import datetime
 
 import pytest
 
-from dispatch_adapters.pods.admission import Admission, eviction_end, in_queue
-from dispatch_adapters.pods.kueue import ungating
-from dispatch_adapters.pods.queueing import strands_quota
+from dispatch_adapters.kubernetes.kueue.metadata import ungating
+from dispatch_adapters.kubernetes.kueue.signals import Admission, eviction_end, in_queue
+from dispatch_adapters.pods.kueue import strands_quota
 from dispatch_operator.core.port import Object
 
 EARLY, THEN, LATE = (datetime.fromisoformat(f"2030-01-01T00:00:{second}Z") for second in (10, 20, 30))

@@ -2,7 +2,7 @@
 
 import pytest
 
-from dispatch_adapters.pods.signals import PodSignals
+from dispatch_adapters.kubernetes.pod.signals import PodSignals
 from dispatch_operator.kube.api import ApiError
 from dispatch_operator.kube.refusals import reply_to
 

@@ -8,10 +8,11 @@ from datetime import UTC, datetime
 
 import pytest
 
-from dispatch_adapters.slurm import listing, notes, refusals, signals
+from dispatch_adapters.slurm import notes, queries, signals
 from dispatch_adapters.slurm.backend import SlurmBackend
-from dispatch_adapters.slurm.listing import Row
-from dispatch_adapters.slurm.naming import Mark
+from dispatch_adapters.slurm.names import Mark
+from dispatch_adapters.slurm.queries import Row
+from dispatch_adapters.slurm.sbatch import refusals
 from dispatch_adapters.slurm.settings import Settings
 from dispatch_adapters.slurm.shell import Local, Result, Shell
 from dispatch_operator.core.identity import fingerprint
@@ -46,17 +47,17 @@ def test_sbatchs_failures_are_told_apart(status, errors, result):
 def test_exit_codes_are_read_in_the_old_and_the_new_form(text, code):
     table = f"100\n7~ns.job~two\nlines~FAILED~NonZeroExitCode~0~n1~10~20~None~{text}~\n"
 
-    assert listing.parse(table, "~").rows["ns", "job"]["7"].exit_code == code
+    assert queries.parse(table, "~").rows["ns", "job"]["7"].exit_code == code
 
 
 @pytest.mark.parametrize("text", ["", "100\n7~ns.job~", "100\nslurm_load_jobs error"])
 def test_a_listing_that_is_not_whole_is_an_error(text):
     with pytest.raises(BackendError, match="cannot be read"):
-        listing.parse(text, "~")
+        queries.parse(text, "~")
 
 
 def test_host_lists_are_expanded():
-    assert listing.hosts("g[08-10,3],r[1-2]n[1],c") == ("g08", "g09", "g10", "g3", "r1n1", "r2n1", "c")
+    assert queries.hosts("g[08-10,3],r[1-2]n[1],c") == ("g08", "g09", "g10", "g3", "r1n1", "r2n1", "c")
 
 
 @pytest.mark.parametrize(

@@ -4,18 +4,20 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from dispatch_adapters.kubeflow import opening, pytorchjob, trainjob
-from dispatch_adapters.kubeflow.complaints import Complaints
+from dispatch_adapters.kubeflow import open_patches
+from dispatch_adapters.kubeflow.events import Complaints
+from dispatch_adapters.kubeflow.finder import Parents
 from dispatch_adapters.kubeflow.kinds import KINDS, TRAIN_JOB, parent_name
-from dispatch_adapters.kubeflow.parent import kind_of
-from dispatch_adapters.kubeflow.parents import Parents
+from dispatch_adapters.kubeflow.manifests import pytorchjob, trainjob
+from dispatch_adapters.kubeflow.manifests.common import kind_of
 from dispatch_adapters.kubeflow.runtime import find_runtime, runtime_name
 from dispatch_adapters.kubeflow.signals import Family, Rank, place_of_parent, place_of_pod
-from dispatch_adapters.pods import kueue
-from dispatch_adapters.pods.control import PodControl
-from dispatch_adapters.pods.reader import FOREIGN, Naming, PodReader
-from dispatch_adapters.pods.watches import POD_WATCH
-from dispatch_adapters.pods.workloads import Workloads
+from dispatch_adapters.kubernetes.kueue.metadata import holders
+from dispatch_adapters.kubernetes.kueue.workloads import Workloads
+from dispatch_adapters.kubernetes.metadata import FOREIGN
+from dispatch_adapters.kubernetes.pod.control import PodControl
+from dispatch_adapters.kubernetes.pod.finder import Naming, PodReader
+from dispatch_adapters.kubernetes.pod.watches import POD_WATCH
 from dispatch_operator.api.names import GATE
 from dispatch_operator.backends import Wake
 from dispatch_operator.core.identity import fingerprint
@@ -76,8 +78,8 @@ class KubeflowBackend:
     async def open(self, job: JobRef, target: Object) -> None:
         if target.rank is not None:
             await self._open_rank(job, target, target.rank)
-        elif (family := await self._family(job, target)) and kueue.holders(family.parent) == [GATE]:
-            await Handle(self._cluster, family.kind.watch, target).edit(opening.parent_edits(family))
+        elif (family := await self._family(job, target)) and holders(family.parent) == [GATE]:
+            await Handle(self._cluster, family.kind.watch, target).edit(open_patches.for_parent(family))
 
     async def stop(self, job: JobRef, target: Object) -> None:
         if target.rank is not None:
@@ -116,7 +118,7 @@ class KubeflowBackend:
         parent = await self._parents.get(job.namespace, parent_name(job, target.submission or 0, target.attempt or 0))
         # With no parent, the pod is about to be collected.
         if parent and (pod := await self._cluster.api.get(Handle(self._cluster, POD_WATCH, target).path)):
-            await PodControl(self._cluster, target).open(opening.pod_edits(pod, rank, parent[1]))
+            await PodControl(self._cluster, target).open(open_patches.for_pod(pod, rank, parent[1]))
 
     async def _family(self, job: JobRef, target: Object) -> Family | None:
         found = await self._parents.get(job.namespace, target.name.partition("/")[2], fingerprint(target.uid))

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from dispatch_adapters.pods.watches import ADMISSION_GATES, job_key
+from dispatch_adapters.kubernetes.kueue.metadata import ADMISSION_GATES
+from dispatch_adapters.kubernetes.metadata import job_key
 from dispatch_operator.api.names import GROUP, JOB_LABEL
 from dispatch_operator.core.identity import job_stem
 from dispatch_operator.core.port import JobRef

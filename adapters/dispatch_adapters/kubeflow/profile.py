@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from dispatch_adapters.kubeflow import pytorchjob, trainjob
 from dispatch_adapters.kubeflow.kinds import KINDS, RUNTIME_WATCHES, TRAIN_JOB
-from dispatch_adapters.kubeflow.parent import kind_of
+from dispatch_adapters.kubeflow.manifests import pytorchjob, trainjob
+from dispatch_adapters.kubeflow.manifests.common import kind_of
 from dispatch_adapters.kubeflow.runtime import OUR_RUNTIME, Runtime, find_runtime, runtime_name, runtime_names
-from dispatch_adapters.pods import presence
-from dispatch_adapters.pods.profile import PodsProfile
+from dispatch_adapters.kubernetes.profile import KubernetesProfile, assumed, lacking
 from dispatch_operator.api.job import JobSpec
 from dispatch_operator.api.plan import Resolved
 from dispatch_operator.api.reading import nearest
@@ -15,9 +14,9 @@ from dispatch_operator.api.vocabulary import Capability, Support
 from dispatch_operator.kube.cluster import Cluster
 
 
-class KubeflowProfile(PodsProfile):
+class KubeflowProfile(KubernetesProfile):
     extensions = ("pod", "kubeflow")
-    _ready_note = (
+    pods_ready_note = (
         "Where Kueue's waitForPodsReady is on, as it is by default, "
         "Kueue evicts the job if its ranks are not all ready for 30 minutes."
     )
@@ -49,7 +48,7 @@ class KubeflowProfile(PodsProfile):
             notes.append(f"In a queue, a rank gets its runtime's {given} seconds to stop, not the {asked} in spec.pod.")
         if self._cluster is None:
             also = f" and the runtime {runtime_name(spec)}" if kind is TRAIN_JOB else ""
-            notes.append(presence.assumed(kind.product + also))
+            notes.append(assumed(kind.product + also))
         return [*notes, *super().notes(spec, resolved)]
 
     def _not_installed(self, spec: JobSpec) -> str | None:
@@ -57,7 +56,7 @@ class KubeflowProfile(PodsProfile):
         others = [k.name for k in KINDS.values() if k is not kind and cluster and not cluster.cache(k.presence).lack]
         otherwise = f"set spec.kubeflow.kind: {others[0]}" if others else "use backend: pods"
         for watch in (kind.presence, *(RUNTIME_WATCHES.values() if kind is TRAIN_JOB else ())):
-            if lack := presence.lacking(cluster, watch, kind.product, otherwise):
+            if lack := lacking(cluster, watch, kind.product, otherwise):
                 return f"spec.backend: {lack}"
         return None
 

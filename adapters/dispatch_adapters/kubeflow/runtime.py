@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from dispatch_adapters.kubeflow.kinds import RUNTIME_WATCHES, TRAIN_JOB
-from dispatch_adapters.pods.template import REPORT_FILE
+from dispatch_adapters.kubernetes.manifests.template import REPORT_FILE
 from dispatch_operator.api.job import JobSpec
 from dispatch_operator.kube.cache import name_of
 from dispatch_operator.kube.cluster import Cluster

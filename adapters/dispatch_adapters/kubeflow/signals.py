@@ -6,10 +6,11 @@ from datetime import datetime, timedelta
 from functools import cached_property
 
 from dispatch_adapters.kubeflow.kinds import KINDS, OPENED_AT, RANKS, TRAIN_JOB, Kind, parent_name
-from dispatch_adapters.pods import kueue
-from dispatch_adapters.pods.admission import Admission, in_queue
-from dispatch_adapters.pods.reader import FOREIGN, Place, labelled_attempt
-from dispatch_adapters.pods.signals import condition_of, merely_deleted, time_of, words_of
+from dispatch_adapters.kubernetes.conditions import condition_of, time_of, words_of
+from dispatch_adapters.kubernetes.kueue.metadata import QUEUE_LABEL, holders, other_holders
+from dispatch_adapters.kubernetes.kueue.signals import Admission, in_queue
+from dispatch_adapters.kubernetes.metadata import FOREIGN, Place, labelled_attempt
+from dispatch_adapters.kubernetes.pod.signals import merely_deleted
 from dispatch_operator.api.names import GATE, RANK_LABEL
 from dispatch_operator.core.port import End, JobRef, Object
 from dispatch_operator.kube.resources import Document
@@ -58,8 +59,8 @@ class Family:
             submission=place[0],
             attempt=place[1],
             delegates=True,
-            gated=GATE in kueue.holders(self.parent),
-            held_by=", ".join(kueue.other_holders(self.parent)) or None,
+            gated=GATE in holders(self.parent),
+            held_by=", ".join(other_holders(self.parent)) or None,
             started_at=min((rank.started_at for _, rank in self._opened if rank.started_at), default=None),
             end=self._end(),
             alive=not self._finished,
@@ -85,7 +86,7 @@ class Family:
     @property
     def queued(self) -> bool:
         """Whether it is for Kueue to start it. A Kueue that takes every job needs no label."""
-        return self.workload is not None or kueue.QUEUE_LABEL in self.parent["metadata"].get("labels", {})
+        return self.workload is not None or QUEUE_LABEL in self.parent["metadata"].get("labels", {})
 
     @property
     def lacks_pods(self) -> bool:

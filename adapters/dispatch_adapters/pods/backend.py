@@ -4,14 +4,17 @@ from collections import defaultdict
 from collections.abc import Sequence
 from http import HTTPStatus
 
-from dispatch_adapters.pods import manifests, queueing
-from dispatch_adapters.pods.control import PodControl
-from dispatch_adapters.pods.reader import FOREIGN, Naming, Place, PodReader, job_of, labelled_attempt
-from dispatch_adapters.pods.signals import PodSignals
-from dispatch_adapters.pods.watches import POD_WATCH, WORKLOAD_WATCH
-from dispatch_adapters.pods.workloads import Workloads
+from dispatch_adapters.kubernetes.kueue.workloads import WORKLOAD_WATCH, Workloads
+from dispatch_adapters.kubernetes.manifests.plain_pod import has_peers, plain_pod, pod_name
+from dispatch_adapters.kubernetes.metadata import FOREIGN, Place, job_labels, job_of, labelled_attempt, owned_by
+from dispatch_adapters.kubernetes.pod.control import PodControl
+from dispatch_adapters.kubernetes.pod.finder import Naming, PodReader
+from dispatch_adapters.kubernetes.pod.signals import PodSignals
+from dispatch_adapters.kubernetes.pod.watches import POD_WATCH
+from dispatch_adapters.pods.kueue import bypasses_queue, strands_quota, under_kueue
 from dispatch_operator.api import names
 from dispatch_operator.backends import Wake
+from dispatch_operator.core.identity import job_stem
 from dispatch_operator.core.port import Found, JobKey, JobRef, Object, Recorded, Reply, Request, Search
 from dispatch_operator.kube.api import ApiError
 from dispatch_operator.kube.cluster import Cluster
@@ -33,16 +36,16 @@ class PodsBackend:
     async def create(self, request: Request) -> Reply:
         job, api = request.job, self._cluster.api
         created: list[Object] = []
-        if manifests.has_peers(request.spec):
+        if has_peers(request.spec):
             try:
-                await api.call("POST", SERVICES.path(job.namespace), manifests.service(job))
+                await api.call("POST", SERVICES.path(job.namespace), _service(job))
             except ApiError as error:
                 if error.status != HTTPStatus.CONFLICT:
                     # No pod was asked for, so nothing is unresolved.
                     return Reply("fatal" if reply_to(error).result == "fatal" else "temporary", str(error))
         for rank in range(request.spec.nodes):
             try:
-                body = manifests.pod(request, rank)
+                body = plain_pod(request, rank)
                 pod = await api.call("POST", PODS.path(job.namespace), body, fieldValidation="Strict")
             except ApiError as error:
                 return reply_to(error, created)
@@ -58,14 +61,14 @@ class PodsBackend:
         objects = [
             found
             if found.submission is None
-            else queueing.under_kueue(found, pod, self._workloads.of(pod), peers[found.submission, found.attempt])
+            else under_kueue(found, pod, self._workloads.of(pod), peers[found.submission, found.attempt])
             for pod, found in read
         ]
         return Found(objects, gone)
 
     async def open(self, job: JobRef, target: Object) -> None:
         pod = await Handle(self._cluster, POD_WATCH, target).current()
-        if pod and not queueing.bypasses_queue(pod):
+        if pod and not bypasses_queue(pod):
             await PodControl(self._cluster, target).open()
 
     async def stop(self, job: JobRef, target: Object) -> None:
@@ -95,7 +98,7 @@ class PodsBackend:
             found.uid: workload
             for pod, found in read
             if (workload := self._workloads.of(pod))
-            and queueing.strands_quota(found, workload, peers[found.submission, found.attempt])
+            and strands_quota(found, workload, peers[found.submission, found.attempt])
         }
 
 
@@ -107,12 +110,19 @@ def _by_attempt(read: Sequence[tuple[Document, Object]]) -> dict[tuple[int | Non
 
 
 def _name(job: JobRef, entry: Recorded) -> str:
-    return manifests.pod_name(job, entry.submission, entry.attempt, entry.rank or 0)
+    return pod_name(job, entry.submission, entry.attempt, entry.rank or 0)
 
 
 def _place(job: JobRef, pod: Document) -> Place:
     """The pod's submission, attempt and rank, if its labels and its name both prove it the job's own."""
     attempt, rank = labelled_attempt(job, pod), pod["metadata"].get("labels", {}).get(names.RANK_LABEL, "")
-    if attempt and rank.isdecimal() and pod["metadata"]["name"] == manifests.pod_name(job, *attempt, int(rank)):
+    if attempt and rank.isdecimal() and pod["metadata"]["name"] == pod_name(job, *attempt, int(rank)):
         return *attempt, int(rank)
     return FOREIGN
+
+
+def _service(job: JobRef) -> Document:
+    return {
+        "metadata": {"name": job_stem(job), "labels": job_labels(job), "ownerReferences": owned_by(job)},
+        "spec": {"clusterIP": "None", "selector": {names.UID_LABEL: job.uid}, "publishNotReadyAddresses": True},
+    }

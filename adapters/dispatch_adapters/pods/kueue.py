@@ -1,49 +1,60 @@
-"""What is written on an object for Kueue to read: its queue, its priority, its group and its admission gates."""
+"""What Kueue adds to the story of a plain pod: its wait, its eviction, and quota that it would keep too long."""
 
-from dispatch_adapters.pods.watches import ADMISSION_GATES
-from dispatch_operator.api.names import GATE
-from dispatch_operator.core.port import Request
-from dispatch_operator.kube.handle import pointer
+from collections.abc import Sequence
+from dataclasses import replace
+
+from dispatch_adapters.kubernetes.conditions import condition_of, time_of
+from dispatch_adapters.kubernetes.kueue.metadata import KUEUE_GATE, MANAGED_LABEL, QUEUE_LABEL
+from dispatch_adapters.kubernetes.kueue.signals import Admission, eviction_end, in_queue
+from dispatch_adapters.kubernetes.pod.signals import merely_deleted, scheduling_gates
+from dispatch_operator.core.port import End, Object
 from dispatch_operator.kube.resources import Document
 
-PREFIX = "kueue.x-k8s.io/"
-QUEUE_LABEL = f"{PREFIX}queue-name"
-PRIORITY_LABEL = f"{PREFIX}priority-class"
-GROUP_LABEL = f"{PREFIX}pod-group-name"
-OWNER_LABEL = f"{PREFIX}job-uid"
-"""On a Workload that is not a group's."""
-MANAGED_LABEL = f"{PREFIX}managed"
-SCHEDULING_GATE = f"{PREFIX}admission"
-"""Kueue's webhook puts this and the label above on each pod that it manages."""
+_UNMANAGED = (
+    "Kueue did not take the pod, which would run outside its queue; "
+    "have an administrator enable Kueue's pod integration for this namespace, or remove spec.queue"
+)
 
 
-def queue_labels(request: Request) -> dict[str, str]:
-    queue, priority = request.resolved.queue, request.spec.priority
-    return {QUEUE_LABEL: queue} | ({PRIORITY_LABEL: priority} if priority else {}) if queue else {}
+def bypasses_queue(pod: Document) -> bool:
+    labels = pod["metadata"].get("labels", {})
+    return QUEUE_LABEL in labels and MANAGED_LABEL not in labels
 
 
-def group_metadata(request: Request, name: str) -> Document:
-    """Has the pods admitted whole. It is set even with no queue, as a LocalQueue named `default` may take them."""
-    annotations = {f"{PREFIX}pod-group-total-count": str(request.spec.nodes), f"{PREFIX}retriable-in-group": "false"}
-    if request.same_nodes:
-        # Kueue would count each pinned rank as a role of its own, and allows only a few.
-        annotations[f"{PREFIX}role-hash"] = "rank"
-    return {"labels": {GROUP_LABEL: name}, "annotations": annotations}
+def under_kueue(found: Object, pod: Document, workload: Document | None, peers: Sequence[Object]) -> Object:
+    """`peers` are all the pods of its attempt."""
+    if found.gated and found.end is None and bypasses_queue(pod):
+        return replace(found, end=End("launch-failed", detail=_UNMANAGED))
+    if found.end is None and KUEUE_GATE in scheduling_gates(pod):
+        return in_queue(found, workload, time_of(pod["metadata"]["creationTimestamp"]))
+    target = condition_of(pod, "TerminationTarget")
+    if found.end and merely_deleted(found) and target.get("status") == "True":
+        reason, at = (
+            target.get("reason", "").removeprefix("WorkloadEvictedDueTo"),
+            time_of(target["lastTransitionTime"]),
+        )
+        end = eviction_end(reason, target.get("message", ""), at, all_placed=all(peer.nodes for peer in peers))
+        found = replace(found, end=replace(end, exit_code=found.end.exit_code))
+    return replace(found, retained=True) if workload and strands_quota(found, workload, peers) else found
 
 
-def holders(document: Document) -> list[str]:
-    entries = document["metadata"].get("annotations", {}).get(ADMISSION_GATES, "").split(",")
-    return [entry.strip() for entry in entries if entry.strip()]
+def strands_quota(found: Object, workload: Document, peers: Sequence[Object]) -> bool:
+    """Kueue frees quota once every pod has ended, which a pod on a dead node never does, and an unplaced one late.
+
+    The cure is to delete the Workload. Kueue then deletes the pods that have ended too, so it is used sparingly.
+    """
+    if not found.stopping or Admission(workload).finished_at:
+        return False
+    stuck = found.unreachable_since is not None or not any(peer.nodes for peer in peers)
+    return stuck and _owned_only_by(workload, found, peers)
 
 
-def other_holders(document: Document) -> list[str]:
-    return [entry for entry in holders(document) if entry != GATE]
-
-
-def ungating(document: Document) -> list[Document]:
-    """The JSON patch that removes our entry. It fails unless that is the only one."""
-    if GATE not in holders(document):
-        return []
-    path = pointer("metadata", "annotations", ADMISSION_GATES)
-    alone = GATE if other_holders(document) else document["metadata"]["annotations"][ADMISSION_GATES]
-    return [{"op": "test", "path": path, "value": alone}, {"op": "remove", "path": path}]
+def _owned_only_by(workload: Document, found: Object, peers: Sequence[Object]) -> bool:
+    """An owner that is gone already is known by its name, which differs from this pod's only in the rank."""
+    uids = {peer.name.partition("/")[2]: peer.uid for peer in peers}
+    attempt = found.name.partition("/")[2].rpartition("-")[0]
+    return all(
+        (owner["kind"], owner["name"].rpartition("-")[0]) == ("Pod", attempt)
+        and uids.get(owner["name"], owner["uid"]) == owner["uid"]
+        for owner in workload["metadata"]["ownerReferences"]
+    )

@@ -1,111 +1,11 @@
-"""What plain pods can do, and what a job must not ask of them."""
+"""What plain pods can do: everything in the profile that they share with Kubeflow."""
 
-from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import get_args
-
-from dispatch_adapters.pods import manifests, presence
-from dispatch_adapters.pods.kueue import QUEUE_LABEL
-from dispatch_adapters.pods.shape import misshapen
-from dispatch_adapters.pods.signals import MAIN
-from dispatch_adapters.pods.watches import KUEUE_PRESENCE
-from dispatch_operator.api.job import JobSpec
-from dispatch_operator.api.names import GROUP
-from dispatch_operator.api.plan import Resolved
-from dispatch_operator.api.policy import Rule
-from dispatch_operator.api.reading import nearest
-from dispatch_operator.api.vocabulary import Capability, Support
-from dispatch_operator.core.port import JobRef, Request
-from dispatch_operator.kube.cluster import Cluster
-from dispatch_operator.kube.resources import Document
+from dispatch_adapters.kubernetes.profile import KubernetesProfile
 
 
-class PodsProfile:
-    outside = False
-    extensions: Collection[str] = ("pod",)
-    _ready_note = (
+class PodsProfile(KubernetesProfile):
+    extensions = ("pod",)
+    pods_ready_note = (
         "Where Kueue's waitForPodsReady is on, as it is by default, a rank that has succeeded counts as not ready: "
         "Kueue evicts the ranks that still work 30 minutes later."
     )
-
-    def __init__(self, cluster: Cluster | None = None) -> None:
-        self._cluster = cluster
-        self._no_kueue = presence.lacking(cluster, KUEUE_PRESENCE, "Kueue", "remove the queue")
-
-    def capabilities(self) -> Mapping[Capability, Support]:
-        table: dict[Capability, Support] = dict.fromkeys(get_args(Capability), "Yes")
-        # Logs go with the pod and its node, unless the cluster ships them elsewhere.
-        return table | {"Queue": "No" if self._no_kueue else "Yes", "OutputRetained": "Unknown"}
-
-    def invalid(self, spec: JobSpec, resolved: Resolved) -> str | None:
-        return next(_faults(spec, resolved), None)
-
-    def unsupported(self, spec: JobSpec, resolved: Resolved) -> str | None:
-        if spec.checkpoint and spec.checkpoint.path:
-            return "spec.checkpoint.path: pods keep checkpoints on a volume; use claimName or volume"
-        if resolved.queue and self._no_kueue:
-            return f"spec.queue needs the capability Queue, which is No: {self._no_kueue}"
-        return None
-
-    def notes(self, spec: JobSpec, resolved: Resolved) -> Sequence[str]:
-        notes = [presence.assumed("Kueue")] if resolved.queue and self._cluster is None else []
-        if resolved.queue and manifests.has_peers(spec):
-            notes.append(self._ready_note)
-        return notes
-
-    def weakened(self, spec: JobSpec) -> str | None:
-        return None
-
-    def support(self, rules: Sequence[Rule]) -> Sequence[Support]:
-        return ["No" if rule.action == "requeue" else "Yes" for rule in rules]
-
-    def offer(self, spec: JobSpec) -> Sequence[int]:
-        return ()
-
-
-def _faults(spec: JobSpec, resolved: Resolved) -> Iterator[str]:
-    """Only the first is taken, so each check may rely on those before it."""
-    if spec.pod:
-        yield from misshapen(spec.pod)
-        yield from _trespasses(spec.pod)
-    conflicts: list[str] = []
-    sample = Request(JobRef("namespace", "job", "uid"), spec, resolved, submission=1, attempt=1, epoch=1)
-    pod = manifests.pod(sample, 0, conflicts)["spec"]
-    for path in conflicts:
-        yield f"{path}: conflicts with what the operator sets from the job's own fields; remove it"
-    if "image" not in pod["containers"][0]:
-        yield "spec.image: is required on this backend; name the container image"
-    for container in pod["containers"][1:]:
-        if "image" not in container:
-            fix = f"give it one, or name it {MAIN} if it is meant for the job's own container"
-            yield f"spec.pod.spec.containers[{container['name']}]: has no image; {fix}"
-    volumes = [volume["name"] for volume in (spec.pod or {}).get("spec", {}).get("volumes", ())]
-    if spec.checkpoint and (volume := spec.checkpoint.volume) and volume not in volumes:
-        fix = nearest(volume, volumes) if volumes else "add it there, or use claimName"
-        yield f"spec.checkpoint.volume: spec.pod.spec.volumes has no {volume}; {fix}"
-
-
-def _trespasses(template: Document) -> Iterator[str]:
-    """Fields that we leave unset, or set only sometimes, and that still are not the user's."""
-    metadata, spec = template.get("metadata", {}), template.get("spec", {})
-    for field in sorted(metadata.keys() - {"labels", "annotations", "finalizers"}):
-        yield f"spec.pod.metadata.{field}: is set by the operator; remove it"
-    for field in ("labels", "annotations"):
-        for key in (key for key in metadata.get(field, ()) if key.startswith(f"{GROUP}/")):
-            yield f"spec.pod.metadata.{field}.{key}: keys under {GROUP} are the operator's; remove it"
-    if QUEUE_LABEL in metadata.get("labels", ()):
-        yield f"spec.pod.metadata.labels.{QUEUE_LABEL}: is set by the operator; name the queue in spec.queue"
-    if "nodeName" in spec:
-        yield "spec.pod.spec.nodeName: would bypass the gate; use a nodeSelector on kubernetes.io/hostname"
-    names = Counter(container["name"] for container in spec.get("containers", ())) | Counter([MAIN])
-    names.update(container["name"] for container in spec.get("initContainers", ()))
-    for name in (name for name, count in names.items() if count > 1):
-        yield f"spec.pod.spec: two containers are named {name}; rename one"
-    for main in (container for container in spec.get("containers", ()) if container["name"] == MAIN):
-        path = f"spec.pod.spec.containers[{MAIN}]"
-        if "args" in main:
-            yield f"{path}.args: would be added to the command; move them to spec.command"
-        for field in sorted(main.keys() & {"restartPolicy", "restartPolicyRules"}):
-            yield f"{path}.{field}: would rerun a rank under its old identity; use a rule in spec.policy"
-        for name in (entry["name"] for entry in main.get("env", ()) if entry["name"].startswith("DISPATCH_")):
-            yield f"{path}.env[{name}]: names starting DISPATCH_ are set by the operator; choose another"

@@ -4,10 +4,11 @@ import re
 from collections.abc import Sequence
 from shlex import quote
 
-from dispatch_adapters.slurm import naming, notes, rank_files, refusals, submission
-from dispatch_adapters.slurm.finding import Finder
-from dispatch_adapters.slurm.naming import Mark
-from dispatch_adapters.slurm.polling import Poller
+from dispatch_adapters.slurm import names, notes, rank_files
+from dispatch_adapters.slurm.finder import Finder
+from dispatch_adapters.slurm.names import Mark
+from dispatch_adapters.slurm.poller import Poller
+from dispatch_adapters.slurm.sbatch import refusals, scripts
 from dispatch_adapters.slurm.settings import Settings
 from dispatch_adapters.slurm.shell import NotSentError, Shell
 from dispatch_operator.api.units import span
@@ -48,7 +49,7 @@ class SlurmBackend:
 
     async def create(self, request: Request) -> Reply:
         try:
-            result = await self._shell.run(submission.script(request, self._settings))
+            result = await self._shell.run(scripts.submit_script(request, self._settings))
         except NotSentError as error:
             return Reply("temporary", str(error))
         except BackendError as error:
@@ -59,7 +60,7 @@ class SlurmBackend:
             detail = result.complaint if result.status else "it printed no job id"
             return Reply(refusals.classify(result), f"sbatch failed: {detail}")
         ids = [f"{match[1]}_{rank}" for rank in range(request.spec.nodes)] if request.spec.array else [match[1]]
-        made = [Object(id_, id_, request.submission, request.attempt, naming.rank_of(id_), gated=True) for id_ in ids]
+        made = [Object(id_, id_, request.submission, request.attempt, names.rank_of(id_), gated=True) for id_ in ids]
         return Reply("created", objects=made)
 
     async def find(self, job: JobRef, search: Search) -> Found:
@@ -86,7 +87,7 @@ class SlurmBackend:
 
     async def read_output(self, job: JobRef, execution: str, rank: int, offset: int) -> bytes:
         submission, attempt, run = parts_of(execution)
-        folder = naming.attempt_folder(self._settings.directory, job, submission, attempt)
+        folder = names.attempt_folder(self._settings.directory, job, submission, attempt)
         return await rank_files.read(self._shell, folder, run, rank, offset)
 
     def retaining(self, key: JobKey) -> Sequence[JobRef]:
@@ -106,7 +107,7 @@ class SlurmBackend:
 
     def _folder(self, job: JobRef, target: Object) -> str:
         mark = _mark(job, target)
-        return naming.attempt_folder(self._settings.directory, job, mark.submission, mark.attempt)
+        return names.attempt_folder(self._settings.directory, job, mark.submission, mark.attempt)
 
 
 def _mark(job: JobRef, target: Object) -> Mark:

@@ -10,7 +10,7 @@ from datetime import datetime
 from functools import cache
 from importlib.resources import files
 
-from dispatch_adapters.slurm.listing import moment
+from dispatch_adapters.slurm.queries import moment
 from dispatch_adapters.slurm.shell import Shell
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from dispatch_adapters.slurm import options
+from dispatch_adapters.slurm.sbatch import options
 from dispatch_adapters.slurm.settings import Settings
 from dispatch_operator.api.job import JobSpec
 from dispatch_operator.api.plan import Resolved

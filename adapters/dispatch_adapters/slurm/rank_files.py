@@ -7,7 +7,7 @@ from dataclasses import replace
 from datetime import datetime
 from shlex import quote
 
-from dispatch_adapters.slurm.listing import Row, moment
+from dispatch_adapters.slurm.queries import Row, moment
 from dispatch_adapters.slurm.shell import Shell
 from dispatch_operator.core.identity import NO_REPORT
 from dispatch_operator.core.port import Object

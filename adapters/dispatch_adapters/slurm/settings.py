@@ -5,7 +5,7 @@ from typing import Self
 
 from pydantic import Field, field_validator, model_validator
 
-from dispatch_adapters.slurm.options import reserved
+from dispatch_adapters.slurm.sbatch.options import reserved
 from dispatch_operator.api.model import Input
 from dispatch_operator.api.text import ObjectName, Path, Word
 from dispatch_operator.api.units import Limit, span

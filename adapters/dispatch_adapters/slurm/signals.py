@@ -3,9 +3,9 @@
 from dataclasses import replace
 from datetime import datetime
 
-from dispatch_adapters.slurm.listing import Row, hosts
-from dispatch_adapters.slurm.naming import rank_of
+from dispatch_adapters.slurm.names import rank_of
 from dispatch_adapters.slurm.notes import Note, Notes
+from dispatch_adapters.slurm.queries import Row, hosts
 from dispatch_operator.api.vocabulary import Cause
 from dispatch_operator.core.port import End, Object
 

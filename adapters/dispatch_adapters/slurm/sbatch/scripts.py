@@ -8,7 +8,8 @@ import shlex
 from collections.abc import Iterator
 from shlex import quote
 
-from dispatch_adapters.slurm import naming, notes, options
+from dispatch_adapters.slurm import names, notes
+from dispatch_adapters.slurm.sbatch import options
 from dispatch_adapters.slurm.settings import Settings
 from dispatch_operator.api.slurm import Slurm
 from dispatch_operator.api.units import MEBIBYTE, amount, span
@@ -29,11 +30,11 @@ dispatch_rerun=
 [ "$dispatch_run" -eq 0 ] || dispatch_rerun=-r$dispatch_run"""
 
 
-def script(request: Request, settings: Settings) -> str:
-    folder = naming.attempt_folder(settings.directory, request.job, request.submission, request.attempt)
+def submit_script(request: Request, settings: Settings) -> str:
+    folder = names.attempt_folder(settings.directory, request.job, request.submission, request.attempt)
     slurm = request.spec.slurm or Slurm()
     written = {
-        "job.sh": f"#!/bin/sh\n{notes.script('notes.sh')}\n{notes.script('job.sh')}",
+        "job.sh": f"#!/bin/sh\n{notes.script('notes.sh')}\n{notes.script('sbatch/job.sh')}",
         "rank.sh": "\n".join(_rank_script(request, folder)) + "\n",
         "rules": "".join(f"{line}\n" for line in _rules(request)),
     }
@@ -62,8 +63,8 @@ def _options(request: Request, slurm: Slurm, folder: str) -> list[str]:
     cores = resources.cpu and math.ceil(amount(resources.cpu))
     excluded = [*filter(None, [theirs.get("exclude")]), *request.avoid_nodes]
     values = {
-        "job-name": naming.job_name(request.job),
-        "comment": naming.Mark(request.job.uid, request.submission, request.attempt),
+        "job-name": names.job_name(request.job),
+        "comment": names.Mark(request.job.uid, request.submission, request.attempt),
         "chdir": folder,
         "output": f"{folder}/{'%A_%a' if spec.array else '%j'}.slurm",
         "open-mode": "append",

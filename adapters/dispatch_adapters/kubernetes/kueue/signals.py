@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from datetime import datetime
 
-from dispatch_adapters.pods.signals import condition_of, time_of
+from dispatch_adapters.kubernetes.conditions import condition_of, time_of
 from dispatch_operator.api.vocabulary import Cause
 from dispatch_operator.core.port import End, Object
 from dispatch_operator.kube.resources import Document

@@ -6,9 +6,9 @@ and the Workers could not start once rank 0 had ended.
 
 from collections.abc import Iterator
 
-from dispatch_adapters.kubeflow import parent
 from dispatch_adapters.kubeflow.kinds import PYTORCH_JOB
-from dispatch_adapters.pods.template import Seat
+from dispatch_adapters.kubeflow.manifests import common
+from dispatch_adapters.kubernetes.manifests.template import Seat
 from dispatch_operator.api.job import JobSpec
 from dispatch_operator.core.port import Request
 from dispatch_operator.kube.resources import Document
@@ -18,17 +18,17 @@ _PORT = 23456
 
 
 def manifest(request: Request) -> Document:
-    nodes, processes = request.spec.nodes, parent.processes(request)
-    leader = f"{parent.name_of(request)}-worker-0.{request.job.namespace}.svc" if nodes > 1 else "localhost"
+    nodes, processes = request.spec.nodes, common.processes(request)
+    leader = f"{common.name_of(request)}-worker-0.{request.job.namespace}.svc" if nodes > 1 else "localhost"
     # Kubeflow sets these only where there is a Master.
     rendezvous = {"MASTER_ADDR": leader, "MASTER_PORT": str(_PORT)}
     defaults = rendezvous | {f"PET_{name}": value for name, value in rendezvous.items()}
-    defaults |= {"RANK": parent.OWN_RANK, "PET_NODE_RANK": parent.OWN_RANK}
+    defaults |= {"RANK": common.OWN_RANK, "PET_NODE_RANK": common.OWN_RANK}
     defaults["WORLD_SIZE"] = str(nodes * (int(processes) if processes.isdecimal() else 1))
-    made, pod = parent.split(request, PYTORCH_JOB, Seat(parent.OWN_RANK, leader, defaults))
+    made, pod = common.split(request, PYTORCH_JOB, Seat(common.OWN_RANK, leader, defaults))
     main = pod["spec"]["containers"][0]
     main.setdefault("terminationMessagePolicy", "FallbackToLogsOnError")
-    main["env"] = [entry for entry in main["env"] if entry["name"] != parent.PROCESSES]
+    main["env"] = [entry for entry in main["env"] if entry["name"] != common.PROCESSES]
     pod["metadata"]["annotations"].setdefault("kubectl.kubernetes.io/default-container", PYTORCH_JOB.main)
     workers = {"replicas": nodes, "restartPolicy": pod["spec"].pop("restartPolicy"), "template": pod}
     spec = {
@@ -47,8 +47,8 @@ def obstacles(spec: JobSpec) -> Iterator[str]:
         if any(container["name"] == PYTORCH_JOB.main for container in pod.get(field, ())):
             fix = "name it main if it is the job's own container, and anything else if it is not"
             yield f"spec.pod.spec.{field}[{PYTORCH_JOB.main}]: main takes this name on a PyTorchJob; {fix}"
-    for name, field in parent.variables_given(spec).items():
-        if name == parent.PROCESSES and name not in spec.env:
+    for name, field in common.variables_given(spec).items():
+        if name == common.PROCESSES and name not in spec.env:
             yield f"{field}: a PyTorchJob takes it only from spec.env; move it there"
         elif name == "PET_NNODES" or (name == "PYTHONUNBUFFERED" and spec.env.get(name) != "1"):
             yield f"{field}: Kubeflow would overwrite it on a PyTorchJob; remove it"

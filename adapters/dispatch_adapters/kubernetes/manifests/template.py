@@ -2,18 +2,17 @@
 
 import copy
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from dispatch_adapters.pods import placement
-from dispatch_adapters.pods.kueue import other_holders
-from dispatch_adapters.pods.merge import merge
-from dispatch_adapters.pods.signals import MAIN
-from dispatch_adapters.pods.watches import ADMISSION_GATES, JOB_NAME, REPORTS
+from dispatch_adapters.kubernetes.kueue.metadata import ADMISSION_GATES, other_holders
+from dispatch_adapters.kubernetes.manifests.merge import merge
+from dispatch_adapters.kubernetes.metadata import JOB_NAME, MAIN, REPORTS, attempt_labels
 from dispatch_operator.api import names
 from dispatch_operator.api.job import Checkpoint, Resources
 from dispatch_operator.api.units import span
 from dispatch_operator.core import identity
-from dispatch_operator.core.port import JobRef, Request
+from dispatch_operator.core.port import Request
 from dispatch_operator.kube.resources import Document
 from dispatch_operator.runner import helper_files
 
@@ -22,6 +21,8 @@ HELPERS = "/dispatch/helpers"
 REPORT_FILE = "/dev/termination-log"
 # A second way into the container's log, which stays open wherever the command sends its own output.
 _HEARTBEAT = ("exec 8>&1", 'export DISPATCH_HEARTBEAT="/proc/$$/fd/8"')
+
+_STOCK_TOLERATION_SECONDS = 300
 
 
 @dataclass(frozen=True)
@@ -50,23 +51,9 @@ def template(request: Request, seat: Seat, conflicts: list[str] | None = None) -
     main = made["spec"]["containers"][0]
     given = {entry["name"] for entry in main["env"]}
     main["env"] += _env({name: value for name, value in seat.defaults.items() if name not in given})
-    placement.restrict_nodes(made["spec"], avoid=request.avoid_nodes)
-    placement.outwait_eviction(made["spec"], request)
+    restrict_nodes(made["spec"], avoid=request.avoid_nodes)
+    outwait_eviction(made["spec"], request)
     return made
-
-
-def job_labels(job: JobRef) -> dict[str, str]:
-    return {names.JOB_LABEL: names.job_label(job.name), names.UID_LABEL: job.uid}
-
-
-def attempt_labels(request: Request) -> dict[str, str]:
-    numbers = {names.SUBMISSION_LABEL: str(request.submission), names.ATTEMPT_LABEL: str(request.attempt)}
-    return job_labels(request.job) | numbers
-
-
-def owned_by(job: JobRef) -> list[Document]:
-    owner = {"apiVersion": names.API_VERSION, "kind": "DispatchJob", "name": job.name, "uid": job.uid}
-    return [owner | {"controller": True, "blockOwnerDeletion": True}]
 
 
 def backstop_seconds(request: Request) -> int | None:
@@ -145,3 +132,27 @@ def _mount_checkpoints(made: Document, checkpoint: Checkpoint, seat: Seat) -> No
     if seat.checkpoints is None:
         mounts.append({"name": checkpoint.volume or "dispatch-checkpoints", "mountPath": CHECKPOINTS})
     made["spec"]["containers"][0]["volumeMounts"] = mounts
+
+
+def restrict_nodes(spec: Document, *, avoid: Sequence[str] = (), pin: Sequence[str] = ()) -> None:
+    demands = [("NotIn", node) for node in avoid] + [("In", node) for node in pin if node]
+    if not demands:
+        return
+    required = spec.setdefault("affinity", {}).setdefault("nodeAffinity", {})
+    required = required.setdefault("requiredDuringSchedulingIgnoredDuringExecution", {})
+    # Terms are alternatives, so the demands go into each.
+    for term in required.setdefault("nodeSelectorTerms", [{}]):
+        fields = term.setdefault("matchFields", [])
+        fields += ({"key": "metadata.name", "operator": operator, "values": [node]} for operator, node in demands)
+
+
+def outwait_eviction(spec: Document, request: Request) -> None:
+    """Keeps Kubernetes from giving a node up before `nodeLostAfter` does."""
+    seconds = math.ceil(span(request.resolved.node_lost_after).total_seconds())
+    if seconds > _STOCK_TOLERATION_SECONDS:
+        tolerations = spec.setdefault("tolerations", [])
+        for key in ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"):
+            if all(toleration.get("key") != key for toleration in tolerations):
+                tolerations.append(
+                    {"key": key, "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": seconds}
+                )

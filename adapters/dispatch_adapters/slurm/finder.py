@@ -4,10 +4,10 @@ from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from dispatch_adapters.slurm import listing, naming, notes, rank_files, signals
-from dispatch_adapters.slurm.listing import Listing, Row
-from dispatch_adapters.slurm.naming import Mark
+from dispatch_adapters.slurm import names, notes, queries, rank_files, signals
+from dispatch_adapters.slurm.names import Mark
 from dispatch_adapters.slurm.notes import Notes
+from dispatch_adapters.slurm.queries import Listing, Row
 from dispatch_adapters.slurm.shell import Shell
 from dispatch_operator.core.identity import fingerprint
 from dispatch_operator.core.port import Found, JobRef, Object, Recorded, Search
@@ -46,7 +46,7 @@ class Finder:
             shown = {fingerprint(row.id) for row in own}
             entries = [e for e in search.recorded if (e.submission, e.attempt) == (mark.submission, mark.attempt)]
             missing = [entry for entry in entries if entry.fingerprint not in shown]
-            folder = naming.attempt_folder(self._directory, job, mark.submission, mark.attempt)
+            folder = names.attempt_folder(self._directory, job, mark.submission, mark.attempt)
             known = await self._read(mark, folder, own, again=search.fresh or bool(missing))
             for entry in missing:
                 row = await self._recall(job, mark, folder, entry, known)
@@ -80,13 +80,13 @@ class Finder:
         if slurm_id is None or not slurm_id.replace("_", "").isdecimal():
             return None
         if slurm_id not in known.forgotten:
-            if not await listing.forgotten(self._shell, slurm_id, mark):
+            if not await queries.forgotten(self._shell, slurm_id, mark):
                 return None
             known.notes = await notes.read(self._shell, folder)
             noted = known.notes.get(slurm_id, Notes())
             row, run = Row(slurm_id, mark, signals.FORGOTTEN), noted.restarts
             if (noted.get("opened") or not noted.entries) and not noted.get("end", run):
-                account = await listing.accounted(self._shell, slurm_id, naming.job_name(job))
+                account = await queries.accounted(self._shell, slurm_id, names.job_name(job))
                 if account and account.state in signals.FINAL:
                     row = account
                 elif noted.get("start", run):

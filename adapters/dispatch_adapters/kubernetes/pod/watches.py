@@ -1,22 +1,12 @@
 """What is cached of pods, nodes and Kueue's Workloads: only what the signals are read from."""
 
-from dispatch_operator.api.names import GROUP, JOB_LABEL, MAIN_ANNOTATION
-from dispatch_operator.core.port import JobKey
-from dispatch_operator.kube.cache import Watch, presence_of
-from dispatch_operator.kube.resources import NODES, PODS, Document, Resource, only
+from dispatch_adapters.kubernetes.kueue.metadata import ADMISSION_GATES
+from dispatch_adapters.kubernetes.metadata import JOB_NAME, REPORTS, job_key
+from dispatch_operator.api.names import JOB_LABEL, MAIN_ANNOTATION
+from dispatch_operator.kube.cache import Watch
+from dispatch_operator.kube.resources import NODES, PODS, Document, only
 
-WORKLOADS = Resource("kueue.x-k8s.io", "v1beta2", "workloads")
-
-ADMISSION_GATES = "kueue.x-k8s.io/admission-gated-by"
-JOB_NAME = f"{GROUP}/job-name"
-"""An annotation, since the label cannot hold a long name."""
-REPORTS = f"{GROUP}/reports"
-"""Present if that container's termination message is its report."""
 _POD_CONDITIONS = ("PodScheduled", "DisruptionTarget", "TerminationTarget")
-
-
-def job_key(document: Document) -> JobKey:
-    return document["metadata"]["namespace"], document["metadata"].get("labels", {}).get(JOB_LABEL, "")
 
 
 def _trim_pod(pod: Document) -> Document:
@@ -38,15 +28,6 @@ def _trim_node(node: Document) -> Document:
     return {"metadata": metadata, "status": {"conditions": ready}}
 
 
-def _trim_workload(workload: Document) -> Document:
-    identity = ("namespace", "name", "uid", "resourceVersion")
-    return {
-        "metadata": only(workload["metadata"], *identity, "ownerReferences", "deletionTimestamp"),
-        "spec": only(workload.get("spec", {}), "active", "queueName"),
-        "status": only(workload.get("status", {}), "conditions", "admissionChecks", "schedulingStats"),
-    }
-
-
 POD_WATCH = Watch(
     PODS,
     selector=JOB_LABEL,
@@ -54,11 +35,3 @@ POD_WATCH = Watch(
     indexes={"job": lambda pod: [job_key(pod)], "node": lambda pod: [pod["spec"].get("nodeName")]},
 )
 NODE_WATCH = Watch(NODES, trim=_trim_node)
-# Kueue copies none of our labels to a Workload, so there is nothing to select by.
-WORKLOAD_WATCH = Watch(
-    WORKLOADS,
-    trim=_trim_workload,
-    indexes={"owner": lambda workload: [owner["uid"] for owner in workload["metadata"].get("ownerReferences", ())]},
-    optional=True,
-)
-KUEUE_PRESENCE = presence_of(WORKLOADS)

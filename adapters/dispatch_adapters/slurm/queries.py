@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from dispatch_adapters.slurm.naming import Mark, key_of, read_mark
+from dispatch_adapters.slurm.names import Mark, key_of, read_mark
 from dispatch_adapters.slurm.shell import Shell
 from dispatch_operator.core.port import BackendError, JobKey
 
@@ -44,7 +44,7 @@ class Listing:
     rows: Mapping[JobKey, Mapping[str, Row]]
 
 
-async def query(shell: Shell) -> Listing:
+async def list_jobs(shell: Shell) -> Listing:
     """All of our user's jobs, in one request to the controller."""
     # Anyone's comment may hold any fixed separator.
     separator = f"|{secrets.token_hex(6)}|"

@@ -2,14 +2,34 @@
 
 from collections.abc import Sequence
 
-from dispatch_adapters.pods import kueue
-from dispatch_adapters.pods.watches import WORKLOAD_WATCH, job_key
+from dispatch_adapters.kubernetes.kueue.metadata import GROUP_LABEL, MANAGED_LABEL, OWNER_LABEL, QUEUE_LABEL
+from dispatch_adapters.kubernetes.metadata import job_key
 from dispatch_operator.backends import Wake
-from dispatch_operator.kube.cache import Cache
+from dispatch_operator.kube.cache import Cache, Watch, presence_of
 from dispatch_operator.kube.cluster import Cluster
-from dispatch_operator.kube.resources import Document
+from dispatch_operator.kube.resources import Document, Resource, only
 
+WORKLOADS = Resource("kueue.x-k8s.io", "v1beta2", "workloads")
 _UIDS_PER_SELECTOR = 50
+
+
+def _trim_workload(workload: Document) -> Document:
+    identity = ("namespace", "name", "uid", "resourceVersion")
+    return {
+        "metadata": only(workload["metadata"], *identity, "ownerReferences", "deletionTimestamp"),
+        "spec": only(workload.get("spec", {}), "active", "queueName"),
+        "status": only(workload.get("status", {}), "conditions", "admissionChecks", "schedulingStats"),
+    }
+
+
+# Kueue copies none of our labels to a Workload, so there is nothing to select by.
+WORKLOAD_WATCH = Watch(
+    WORKLOADS,
+    trim=_trim_workload,
+    indexes={"owner": lambda workload: [owner["uid"] for owner in workload["metadata"].get("ownerReferences", ())]},
+    optional=True,
+)
+KUEUE_PRESENCE = presence_of(WORKLOADS)
 
 
 class Workloads:
@@ -30,8 +50,8 @@ class Workloads:
         groups, uids = set(), []
         for owner in owners:
             labels = owner["metadata"].get("labels", {})
-            if labels.keys() & {kueue.QUEUE_LABEL, kueue.MANAGED_LABEL} or self.of(owner):
-                if group := labels.get(kueue.GROUP_LABEL):
+            if labels.keys() & {QUEUE_LABEL, MANAGED_LABEL} or self.of(owner):
+                if group := labels.get(GROUP_LABEL):
                     groups.add(group)
                 else:
                     uids.append(owner["metadata"]["uid"])
@@ -40,7 +60,7 @@ class Workloads:
         for start in range(0, len(uids), _UIDS_PER_SELECTOR):
             some = uids[start : start + _UIDS_PER_SELECTOR]
             cached = [workload for uid in some for workload in self._workloads.where("owner", uid)]
-            await self._cluster.refresh(WORKLOAD_WATCH, namespace, f"{kueue.OWNER_LABEL} in ({','.join(some)})", cached)
+            await self._cluster.refresh(WORKLOAD_WATCH, namespace, f"{OWNER_LABEL} in ({','.join(some)})", cached)
 
     def _changed(self, old: Document | None, new: Document | None) -> None:
         if workload := new or old:

@@ -4,11 +4,11 @@ import shlex
 from collections import Counter
 from collections.abc import Iterator
 
-from dispatch_adapters.kubeflow import parent
 from dispatch_adapters.kubeflow.kinds import TRAIN_JOB
+from dispatch_adapters.kubeflow.manifests import common
 from dispatch_adapters.kubeflow.runtime import GRACE, STEP, STOCK_GRACE_SECONDS, Runtime
-from dispatch_adapters.pods.signals import MAIN
-from dispatch_adapters.pods.template import Seat
+from dispatch_adapters.kubernetes.manifests.template import Seat
+from dispatch_adapters.kubernetes.metadata import MAIN
 from dispatch_operator.api.job import JobSpec
 from dispatch_operator.api.names import GROUP
 from dispatch_operator.api.plan import Resolved
@@ -28,7 +28,7 @@ _POD_FIELDS = (
     "volumes",
 )
 _MAIN_FIELDS = ("name", "command", "env", "image", "resources", "securityContext", "volumeMounts", "workingDir")
-_RESERVED = ("PET_MASTER_ADDR", "PET_MASTER_PORT", "PET_NNODES", "PET_NODE_RANK", parent.PROCESSES)
+_RESERVED = ("PET_MASTER_ADDR", "PET_MASTER_PORT", "PET_NNODES", "PET_NODE_RANK", common.PROCESSES)
 _MAX_ENTRIES = 128
 _OTHER_KIND = "or set spec.kubeflow.kind: PyTorchJob"
 
@@ -44,8 +44,8 @@ def manifest(request: Request, runtime: Runtime) -> Document:
     if main.get("resources"):
         trainer["resourcesPerNode"] = main["resources"]
     if runtime.sets_up_torchrun:
-        trainer["numProcPerNode"] = int(parent.processes(request))
-        trainer["env"] = [entry for entry in main["env"] if entry["name"] != parent.PROCESSES]
+        trainer["numProcPerNode"] = int(common.processes(request))
+        trainer["env"] = [entry for entry in main["env"] if entry["name"] != common.PROCESSES]
     containers = [only(main, "name", "securityContext", "volumeMounts")]
     patch = {"metadata": pod["metadata"], "spec": only(spec, *_POD_FIELDS) | {"containers": containers}}
     step = {"name": STEP, "template": {"spec": {"template": patch}}}
@@ -66,8 +66,8 @@ def obstacles(spec: JobSpec, resolved: Resolved, runtime: Runtime | None) -> Ite
         limit = f"in a queue, a TrainJob's ranks get their runtime's {given} seconds"
         yield f"spec.pod.spec.{GRACE}: {limit}; put it in a runtime of your own, {_OTHER_KIND}"
     torchrun = runtime is None or runtime.sets_up_torchrun
-    for name, field in parent.variables_given(spec).items():
-        if torchrun and name == parent.PROCESSES:
+    for name, field in common.variables_given(spec).items():
+        if torchrun and name == common.PROCESSES:
             count = spec.env.get(name, "")
             if not (count.isascii() and count.isdecimal() and int(count)):
                 yield f"{field}: a TrainJob takes only a whole number from 1 up, in spec.env; write one there"
@@ -93,19 +93,19 @@ def grace_periods(spec: JobSpec, resolved: Resolved, runtime: Runtime | None) ->
 
 
 def _split(request: Request, *, torchrun: bool) -> tuple[Document, Document]:
-    name, spec = parent.name_of(request), request.spec
+    name, spec = common.name_of(request), request.spec
     leader = f"{name}-{STEP}-0-0.{name}.{request.job.namespace}.svc" if spec.nodes > 1 else "localhost"
-    defaults = {} if torchrun else identity.torchrun_environment(request, rank=parent.OWN_RANK, leader=leader)
-    folder = spec.working_dir or parent.given_main(spec).get("workingDir")
+    defaults = {} if torchrun else identity.torchrun_environment(request, rank=common.OWN_RANK, leader=leader)
+    folder = spec.working_dir or common.given_main(spec).get("workingDir")
     # A patch has no workingDir. A container runtime would make the folder too.
     prelude = [f"{verb} -- {shlex.quote(folder)}" for verb in ("mkdir -p", "cd")] if folder else []
-    seat = Seat(parent.OWN_RANK, leader, defaults, prelude=tuple(prelude), checkpoints=_own_checkpoint_mount(spec))
-    return parent.split(request, TRAIN_JOB, seat)
+    seat = Seat(common.OWN_RANK, leader, defaults, prelude=tuple(prelude), checkpoints=_own_checkpoint_mount(spec))
+    return common.split(request, TRAIN_JOB, seat)
 
 
 def _own_checkpoint_mount(spec: JobSpec) -> str | None:
     """A patch can mount a volume only once, so where the job mounts all of this one, that mount serves."""
-    for mount in parent.given_main(spec).get("volumeMounts", ()):
+    for mount in common.given_main(spec).get("volumeMounts", ()):
         whole = not any(mount.get(key) for key in ("subPath", "subPathExpr", "readOnly"))
         if whole and spec.checkpoint and mount["name"] == spec.checkpoint.volume:
             return str(mount["mountPath"]).rstrip("/")

@@ -4,8 +4,8 @@ import asyncio
 import math
 import time
 
-from dispatch_adapters.slurm import listing
-from dispatch_adapters.slurm.listing import Listing
+from dispatch_adapters.slurm import queries
+from dispatch_adapters.slurm.queries import Listing
 from dispatch_adapters.slurm.shell import Shell
 from dispatch_operator.backends import Wake
 from dispatch_operator.core.port import BackendError, JobKey
@@ -87,7 +87,7 @@ class Poller:
             self._timer, self._asked_at = None, time.monotonic()
             before, failed = self._listing.rows if self._listing else {}, self._failure is not None
             try:
-                self._listing, self._failure = await listing.query(self._shell), None
+                self._listing, self._failure = await queries.list_jobs(self._shell), None
             except BackendError as error:
                 self._failure = str(error)
             self._answered_as_of = self._asked_at

@@ -3,10 +3,9 @@
 from dataclasses import replace
 
 from dispatch_adapters.kubeflow.kinds import BACKSTOP, KINDS, RANKS, SAME_NODES, TRAIN_JOB, Kind, parent_name
-from dispatch_adapters.pods import kueue
-from dispatch_adapters.pods.signals import MAIN
-from dispatch_adapters.pods.template import Seat, attempt_labels, backstop_seconds, owned_by, template
-from dispatch_adapters.pods.watches import ADMISSION_GATES
+from dispatch_adapters.kubernetes.kueue.metadata import ADMISSION_GATES, KUEUE_PREFIX, queue_labels
+from dispatch_adapters.kubernetes.manifests.template import Seat, backstop_seconds, template
+from dispatch_adapters.kubernetes.metadata import MAIN, attempt_labels, owned_by
 from dispatch_operator.api.job import JobSpec
 from dispatch_operator.api.names import MAIN_ANNOTATION
 from dispatch_operator.core.port import Request
@@ -41,7 +40,7 @@ def split(request: Request, kind: Kind, seat: Seat) -> tuple[Document, Document]
 
     # Kueue reads its labels and the admission gates from the parent alone.
     labels = pod["metadata"]["labels"]
-    for_kueue = {key: labels.pop(key) for key in list(labels) if key.startswith(kueue.PREFIX)}
+    for_kueue = {key: labels.pop(key) for key in list(labels) if key.startswith(KUEUE_PREFIX)}
     annotations = {
         ADMISSION_GATES: pod["metadata"]["annotations"].pop(ADMISSION_GATES),
         RANKS: str(request.spec.nodes),
@@ -50,7 +49,7 @@ def split(request: Request, kind: Kind, seat: Seat) -> tuple[Document, Document]
     }
     metadata = {
         "name": name_of(request),
-        "labels": for_kueue | attempt_labels(request) | kueue.queue_labels(request),
+        "labels": for_kueue | attempt_labels(request) | queue_labels(request),
         "annotations": {key: value for key, value in annotations.items() if value},
         "ownerReferences": owned_by(request.job),
     }

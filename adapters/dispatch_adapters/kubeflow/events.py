@@ -5,7 +5,7 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 from dispatch_adapters.kubeflow.signals import Family
-from dispatch_adapters.pods.watches import job_key
+from dispatch_adapters.kubernetes.metadata import job_key
 from dispatch_operator.backends import Wake
 from dispatch_operator.core.port import JobKey
 from dispatch_operator.kube.api import Api, ApiError

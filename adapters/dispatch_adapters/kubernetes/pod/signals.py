@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cached_property
 
-from dispatch_adapters.pods.kueue import other_holders
-from dispatch_adapters.pods.watches import REPORTS
+from dispatch_adapters.kubernetes.conditions import condition_of, time_of, words_of
+from dispatch_adapters.kubernetes.kueue.metadata import other_holders
+from dispatch_adapters.kubernetes.metadata import MAIN, REPORTS
 from dispatch_operator.api.names import FINALIZER, GATE, MAIN_ANNOTATION
 from dispatch_operator.api.vocabulary import Cause
 from dispatch_operator.core.port import End, Object
 from dispatch_operator.kube.resources import Document
 
-MAIN = "main"
 STOP_DEADLINE = 1
 """The activeDeadlineSeconds with which sidecars are stopped."""
 
@@ -48,19 +48,6 @@ _OWN_MEMORY_USE = "has larger consumption of memory"
 _ROUTINE_WAITS = ("ContainerCreating", "PodInitializing")
 # Times are whole seconds, and come from the clocks of different machines.
 _SKEW = timedelta(seconds=2)
-
-
-def time_of(text: str | None) -> datetime | None:
-    # A container that never started has the time 1970.
-    return datetime.fromisoformat(text) if text and not text.startswith("1970") else None
-
-
-def words_of(signal: Document) -> str:
-    return ": ".join(filter(None, (signal.get("reason"), signal.get("message"))))
-
-
-def condition_of(document: Document, kind: str) -> Document:
-    return next((c for c in (document.get("status") or {}).get("conditions", ()) if c["type"] == kind), {})
 
 
 def scheduling_gates(pod: Document) -> list[str]:

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from datetime import datetime
 
-from dispatch_adapters.pods import kueue
-from dispatch_adapters.pods.signals import STOP_DEADLINE, PodSignals, scheduling_gates
-from dispatch_adapters.pods.watches import POD_WATCH
+from dispatch_adapters.kubernetes.kueue.metadata import other_holders, ungating
+from dispatch_adapters.kubernetes.pod.signals import STOP_DEADLINE, PodSignals, scheduling_gates
+from dispatch_adapters.kubernetes.pod.watches import POD_WATCH
 from dispatch_operator.api.names import FINALIZER, GATE
 from dispatch_operator.core.port import Object
 from dispatch_operator.kube.api import ApiError
@@ -27,11 +27,11 @@ class PodControl:
         """`edits` are made in the same write."""
         pod = await self._pod.current()
         gates = scheduling_gates(pod) if pod else []
-        if pod is None or GATE not in gates or kueue.other_holders(pod) or "deletionTimestamp" in pod["metadata"]:
+        if pod is None or GATE not in gates or other_holders(pod) or "deletionTimestamp" in pod["metadata"]:
             return
         gate = f"/spec/schedulingGates/{gates.index(GATE)}"
         lifting = [{"op": "test", "path": f"{gate}/name", "value": GATE}, {"op": "remove", "path": gate}]
-        await self._pod.edit([*lifting, *kueue.ungating(pod), *edits])
+        await self._pod.edit([*lifting, *ungating(pod), *edits])
 
     async def stop(self) -> None:
         pod = await self._pod.current()

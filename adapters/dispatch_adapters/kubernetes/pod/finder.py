@@ -4,9 +4,10 @@ from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from dispatch_adapters.pods.control import PodControl
-from dispatch_adapters.pods.signals import PodSignals
-from dispatch_adapters.pods.watches import JOB_NAME, NODE_WATCH, POD_WATCH, job_key
+from dispatch_adapters.kubernetes.metadata import FOREIGN, Place, job_key, job_of, of_a_namesake
+from dispatch_adapters.kubernetes.pod.control import PodControl
+from dispatch_adapters.kubernetes.pod.signals import PodSignals
+from dispatch_adapters.kubernetes.pod.watches import NODE_WATCH, POD_WATCH
 from dispatch_operator.api import names
 from dispatch_operator.backends import Wake
 from dispatch_operator.core.identity import fingerprint
@@ -14,30 +15,7 @@ from dispatch_operator.core.port import JobKey, JobRef, Object, Recorded, Search
 from dispatch_operator.kube.cluster import Cluster
 from dispatch_operator.kube.resources import PODS, Document
 
-Place = tuple[int | None, int | None, int | None]
-"""A submission, an attempt and a rank."""
-FOREIGN: Place = (None, None, None)
-
 _REMEMBERED_ABSENCES = 10_000
-
-
-def labelled_attempt(job: JobRef, document: Document) -> tuple[int, int] | None:
-    labels = document["metadata"].get("labels", {})
-    submission, attempt = labels.get(names.SUBMISSION_LABEL, ""), labels.get(names.ATTEMPT_LABEL, "")
-    readable = labels.get(names.UID_LABEL) == job.uid and submission.isdecimal() and attempt.isdecimal()
-    return (int(submission), int(attempt)) if readable else None
-
-
-def of_a_namesake(job: JobRef, document: Document) -> bool:
-    """Whether it belongs to another job of this name."""
-    return bool(document["metadata"].get("labels", {}).get(names.UID_LABEL, job.uid) != job.uid)
-
-
-def job_of(document: Document) -> JobRef:
-    namespace, label = job_key(document)
-    metadata = document["metadata"]
-    name = metadata.get("annotations", {}).get(JOB_NAME, label)
-    return JobRef(namespace, name, metadata.get("labels", {}).get(names.UID_LABEL, ""))
 
 
 class Absences:

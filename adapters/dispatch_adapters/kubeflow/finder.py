@@ -2,8 +2,8 @@
 
 from dispatch_adapters.kubeflow.kinds import KINDS, Kind, parent_name
 from dispatch_adapters.kubeflow.signals import place_of_parent
-from dispatch_adapters.pods.reader import Absences, Place, of_a_namesake
-from dispatch_adapters.pods.watches import job_key
+from dispatch_adapters.kubernetes.metadata import Place, job_key, of_a_namesake
+from dispatch_adapters.kubernetes.pod.finder import Absences
 from dispatch_operator.api.names import JOB_LABEL
 from dispatch_operator.backends import Wake
 from dispatch_operator.core.identity import fingerprint

@@ -1,0 +1,1 @@
+"""Builds the manifest of a rank's pod, and checks the user's `spec.pod` that goes into it."""

@@ -1,0 +1,78 @@
+"""What plain pods can do, and what a job must not ask of them."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import get_args
+
+from dispatch_adapters.kubernetes.kueue.workloads import KUEUE_PRESENCE
+from dispatch_adapters.kubernetes.manifests.plain_pod import has_peers
+from dispatch_adapters.kubernetes.manifests.validation import invalid_reasons
+from dispatch_operator.api.job import JobSpec
+from dispatch_operator.api.model import Input
+from dispatch_operator.api.plan import Resolved
+from dispatch_operator.api.policy import Rule
+from dispatch_operator.api.vocabulary import Capability, Support
+from dispatch_operator.kube.cache import Watch
+from dispatch_operator.kube.cluster import Cluster
+
+
+class NoSettings(Input):
+    """Neither adapter has any settings."""
+
+
+class KubernetesProfile:
+    outside = False
+    extensions: Collection[str]
+    pods_ready_note: str
+    """The plan's warning about Kueue's waitForPodsReady, for a queued job of several ranks."""
+
+    def __init__(self, cluster: Cluster | None = None) -> None:
+        self._cluster = cluster
+        self._no_kueue = lacking(cluster, KUEUE_PRESENCE, "Kueue", "remove the queue")
+
+    def capabilities(self) -> Mapping[Capability, Support]:
+        table: dict[Capability, Support] = dict.fromkeys(get_args(Capability), "Yes")
+        # Logs go with the pod and its node, unless the cluster ships them elsewhere.
+        return table | {"Queue": "No" if self._no_kueue else "Yes", "OutputRetained": "Unknown"}
+
+    def invalid(self, spec: JobSpec, resolved: Resolved) -> str | None:
+        return next(invalid_reasons(spec, resolved), None)
+
+    def unsupported(self, spec: JobSpec, resolved: Resolved) -> str | None:
+        if spec.checkpoint and spec.checkpoint.path:
+            return "spec.checkpoint.path: pods keep checkpoints on a volume; use claimName or volume"
+        if resolved.queue and self._no_kueue:
+            return f"spec.queue needs the capability Queue, which is No: {self._no_kueue}"
+        return None
+
+    def notes(self, spec: JobSpec, resolved: Resolved) -> Sequence[str]:
+        notes = [assumed("Kueue")] if resolved.queue and self._cluster is None else []
+        if resolved.queue and has_peers(spec):
+            notes.append(self.pods_ready_note)
+        return notes
+
+    def weakened(self, spec: JobSpec) -> str | None:
+        return None
+
+    def support(self, rules: Sequence[Rule]) -> Sequence[Support]:
+        return ["No" if rule.action == "requeue" else "Yes" for rule in rules]
+
+    def offer(self, spec: JobSpec) -> Sequence[int]:
+        return ()
+
+
+def lacking(cluster: Cluster | None, watch: Watch, product: str, otherwise: str) -> str | None:
+    """Why this kind cannot be used, and what to do about it."""
+    kind = f"{watch.resource.plural}.{watch.resource.group}/{watch.resource.version}"
+    match cluster.cache(watch).lack if cluster else None:
+        case "absent":
+            return f"{product} is not installed (the cluster has no {kind}); install it, or {otherwise}"
+        case "forbidden":
+            return f"this account may not list {kind}; have an administrator allow it, or {otherwise}"
+        case "failing":
+            return f"the API server fails to list {kind}; have an administrator mend {product}, or {otherwise}"
+        case None:
+            return None
+
+
+def assumed(what: str) -> str:
+    return f"No cluster was asked: this plan assumes that it has {what}."
