@@ -1,9 +1,7 @@
 FROM python:3.12-slim AS build
 COPY . /source
-# Only the sandbox uses py-rattler.
 RUN python -m venv /opt/dispatch \
- && /opt/dispatch/bin/pip install --no-cache-dir /source \
- && /opt/dispatch/bin/pip uninstall --yes py-rattler
+ && /opt/dispatch/bin/pip install --no-cache-dir /source
 
 FROM python:3.12-slim
 COPY --from=build /opt/dispatch /opt/dispatch

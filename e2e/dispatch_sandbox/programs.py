@@ -7,13 +7,20 @@ import logging
 import os
 import re
 import shutil
-from collections.abc import Callable, Sequence
+import sys
+import sysconfig
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 
 from dispatch_sandbox.commands import SandboxError, run, succeeds
 
 KUBERNETES = "1.34.3"
+# py-rattler installs conda packages. It is too large to be a dependency of the operator.
+RATTLER_VERSION = "0.30.0"
 
 log = logging.getLogger(__name__)
 
@@ -40,21 +47,65 @@ def cached(name: str, recipe: str, build: Callable[[Path], None]) -> Path:
 
 def from_conda_forge(name: str, *specs: str) -> Path:
     def build(prefix: Path) -> None:
-        # In a thread, because the caller may already be inside an event loop.
-        with ThreadPoolExecutor(1) as thread:
-            thread.submit(asyncio.run, _install(specs, prefix)).result()
+        with _importable(from_pypi("py-rattler", RATTLER_VERSION)) as folder:
+            try:
+                import rattler
+            except ImportError as error:
+                raise SandboxError(f"cannot load py-rattler: {error}. Remove {folder} to fetch it again") from error
+
+        async def install() -> None:
+            records = await rattler.solve(["conda-forge"], specs, virtual_packages=rattler.VirtualPackage.detect())
+            await rattler.install(records, prefix, show_progress=False)
+
+        try:
+            # In a thread, because the caller may already be inside an event loop.
+            with ThreadPoolExecutor(1) as thread:
+                thread.submit(asyncio.run, install()).result()
+        except Exception as error:  # rattler's errors share no base class
+            raise SandboxError(f"cannot install {', '.join(specs)} from conda-forge: {error}") from error
 
     return cached(name, " ".join(specs), build)
 
 
-async def _install(specs: tuple[str, ...], prefix: Path) -> None:
-    import rattler  # slow to load, and needed once per machine
-
+@contextmanager
+def _importable(folder: Path) -> Iterator[Path]:
+    sys.path.insert(0, str(folder))
     try:
-        records = await rattler.solve(["conda-forge"], specs, virtual_packages=rattler.VirtualPackage.detect())
-        await rattler.install(records, prefix, show_progress=False)
-    except Exception as error:  # rattler's errors share no base class
-        raise SandboxError(f"cannot install {', '.join(specs)} from conda-forge: {error}") from error
+        yield folder
+    finally:
+        sys.path.remove(str(folder))
+
+
+def from_pypi(name: str, version: str) -> Path:
+    """A folder that holds this package, without its dependencies. The running environment is not changed."""
+    requirement = f"{name}=={version}"
+
+    def build(folder: Path) -> None:
+        try:
+            with _pip_install() as command:
+                run(*command, "-q", "--no-deps", "--only-binary=:all:", "--target", folder, requirement, timeout=900)
+        except SandboxError as error:
+            raise SandboxError(f"cannot fetch {requirement}, which the sandbox needs: {error}") from error
+
+    # Several Pythons may share the cache, and compiled code that suits one need not suit another.
+    return cached(name, f"{requirement} {sysconfig.get_config_var('SOABI')}", build)
+
+
+@contextmanager
+def _pip_install() -> Iterator[Sequence[str | Path]]:
+    """A command like `pip install` for this Python. Environments that uv or pipx made may have no pip."""
+    if find_spec("pip"):
+        yield sys.executable, "-m", "pip", "install", "--no-user"
+    elif shutil.which("uv"):
+        yield "uv", "pip", "install", "--python", sys.executable
+    else:
+        with tempfile.TemporaryDirectory() as environment:
+            if not succeeds(sys.executable, "-m", "venv", environment, timeout=300):
+                raise SandboxError(
+                    f"{sys.executable} has no pip and cannot make an environment with one. "
+                    "Put uv on PATH, or install Python's ensurepip (on Debian and Ubuntu, the package python3-venv)"
+                )
+            yield Path(environment, "bin", "python"), "-m", "pip", "install", "--no-user"
 
 
 def from_debian(name: str, *packages: str) -> Path:
@@ -63,7 +114,7 @@ def from_debian(name: str, *packages: str) -> Path:
 
 
 def with_libraries(name: str, *packages: str) -> Path:
-    """The same, with the libraries that the host lacks, as a tree whose `usr` can be laid over the host's."""
+    """Unpacks packages and the libraries that the host lacks, so that their `usr` can be mounted over the host's."""
 
     def build(root: Path) -> None:
         trial = _apt_get("install", "--simulate", "--no-install-recommends", *packages)
@@ -96,6 +147,6 @@ def _apt_get(*args: str, cwd: Path | None = None) -> str:
     try:
         return run(*command, cwd=cwd, timeout=600)
     except SandboxError:
-        # The package lists may be missing or stale. One broken source fails the update, yet need not matter.
+        # The package lists may be missing or stale. If one source is broken the update fails, but ours may work.
         succeeds("apt-get", "update", timeout=600)
         return run(*command, cwd=cwd, timeout=600)
