@@ -1,6 +1,5 @@
 """Installs the cluster's programs into a per-user cache, so that a fresh machine needs only Python."""
 
-import asyncio
 import fcntl
 import hashlib
 import logging
@@ -11,7 +10,6 @@ import sys
 import sysconfig
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
@@ -47,33 +45,13 @@ def cached(name: str, recipe: str, build: Callable[[Path], None]) -> Path:
 
 def from_conda_forge(name: str, *specs: str) -> Path:
     def build(prefix: Path) -> None:
-        with _importable(from_pypi("py-rattler", RATTLER_VERSION)) as folder:
-            try:
-                import rattler
-            except ImportError as error:
-                raise SandboxError(f"cannot load py-rattler: {error}. Remove {folder} to fetch it again") from error
-
-        async def install() -> None:
-            records = await rattler.solve(["conda-forge"], specs, virtual_packages=rattler.VirtualPackage.detect())
-            await rattler.install(records, prefix, show_progress=False)
-
+        rattler, script = from_pypi("py-rattler", RATTLER_VERSION), Path(__file__).with_name("conda_install.py")
         try:
-            # In a thread, because the caller may already be inside an event loop.
-            with ThreadPoolExecutor(1) as thread:
-                thread.submit(asyncio.run, install()).result()
-        except Exception as error:  # rattler's errors share no base class
+            run(sys.executable, "-I", script, rattler, prefix, *specs, timeout=3 * 3600)
+        except SandboxError as error:
             raise SandboxError(f"cannot install {', '.join(specs)} from conda-forge: {error}") from error
 
     return cached(name, " ".join(specs), build)
-
-
-@contextmanager
-def _importable(folder: Path) -> Iterator[Path]:
-    sys.path.insert(0, str(folder))
-    try:
-        yield folder
-    finally:
-        sys.path.remove(str(folder))
 
 
 def from_pypi(name: str, version: str) -> Path:

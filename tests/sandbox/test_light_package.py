@@ -2,7 +2,6 @@
 
 import re
 import shutil
-import subprocess
 import sys
 import tomllib
 import zipfile
@@ -20,14 +19,20 @@ PYPROJECT = (ROOT / "pyproject.toml").read_text()
 DEPENDENCIES = tomllib.loads(PYPROJECT)["project"]["dependencies"]
 # It stands in for py-rattler, and writes down what it was asked to install.
 FAKE_RATTLER = """
+import atexit, os, pathlib
+
+atexit.register(os.abort)  # As the real one does now and then.
+
 class VirtualPackage:
     detect = list
 
 async def solve(channels, specs, virtual_packages):
+    if "missing" in specs:
+        raise Exception("No candidates were found")
     return specs
 
 async def install(records, prefix, show_progress):
-    (prefix / "installed").write_text(" ".join(records))
+    pathlib.Path(prefix, "installed").write_text(" ".join(records))
 """
 
 
@@ -87,9 +92,7 @@ def no_pip(monkeypatch):
 
 def test_the_first_conda_package_fetches_the_pinned_rattler_and_later_ones_reuse_it(wheels):
     def install(name):
-        code = f"from dispatch_sandbox.programs import from_conda_forge; print(from_conda_forge('{name}', '{name}=1'))"
-        prefix = subprocess.check_output([sys.executable, "-c", code], text=True).strip()
-        return Path(prefix, "installed").read_text()
+        return (programs.from_conda_forge(name, f"{name}=1") / "installed").read_text()
 
     offer_rattler(wheels)
     offer_rattler(wheels, "99")
@@ -130,3 +133,13 @@ def test_a_failed_fetch_says_why_and_is_tried_again(wheels):
 
     offer_rattler(wheels)
     assert (fetch_rattler() / "rattler").is_dir()
+
+
+def test_a_failed_install_and_a_damaged_copy_of_rattler_each_say_why(wheels):
+    offer_rattler(wheels)
+    with pytest.raises(SandboxError, match=r"cannot install missing from conda-forge: .* No candidates were found$"):
+        programs.from_conda_forge("missing", "missing")
+
+    (fetch_rattler() / "rattler/__init__.py").write_text("import a_part_that_was_deleted")
+    with pytest.raises(SandboxError, match=r"cannot load py-rattler: .* Remove .*py-rattler-\w+ to fetch it again"):
+        programs.from_conda_forge("other", "other")
