@@ -33,7 +33,7 @@ def rank(number, *, exit_code=None, deleted=None, opened=True, ready="True"):
     }
     conditions = [{"type": "Ready", "status": ready, "lastTransitionTime": at(10)}]
     node = {"metadata": {"creationTimestamp": at(0)}, "status": {"conditions": conditions}}
-    return pod, PodSignals(pod, node).as_object(1, 1, number)
+    return PodSignals(pod, node).as_found((1, 1, number))
 
 
 def family(*pods, kind=TRAIN_JOB, failed=False, evicted=False):
@@ -61,6 +61,12 @@ def test_a_parents_failure_is_a_loss_only_before_it_has_ranks():
 def test_an_eviction_before_any_rank_was_opened_is_only_a_wait():
     assert family(rank(0, opened=False, deleted=20), evicted=True).as_object((1, 1, None)).end is None
     assert family(rank(0), rank(1), evicted=True).as_object((1, 1, None)).end.cause == "preempted"
+
+
+def test_an_eviction_explains_a_deleted_rank_but_not_one_that_had_already_failed():
+    deleted, failed = family(rank(0, deleted=25), rank(1, exit_code=3, deleted=25), evicted=True).ranks()
+
+    assert (deleted.end.cause, failed.end.cause) == ("preempted", "non-zero-exit")
 
 
 def test_an_eviction_that_is_over_is_a_loss_only_if_it_took_a_recorded_rank():

@@ -24,7 +24,7 @@ RUNNING = {"running": {"startedAt": at(6)}}
 HEALTHY = node()
 
 
-def read(main=RUNNING, *, on=HEALTHY, disruption=None, deleted=None, grace=30, **status):
+def signals(main=RUNNING, *, on=HEALTHY, disruption=None, deleted=None, grace=30, **status):
     conditions = [{"type": "PodScheduled", "status": "True", "lastTransitionTime": at(5)}]
     if disruption:
         target = {"type": "DisruptionTarget", "status": "True", "reason": disruption, "lastTransitionTime": at(20)}
@@ -34,7 +34,11 @@ def read(main=RUNNING, *, on=HEALTHY, disruption=None, deleted=None, grace=30, *
         metadata |= {"deletionTimestamp": at(deleted + grace), "deletionGracePeriodSeconds": grace}
     containers = [{"name": "main", "state": main}] if main else []
     status = {"phase": "Running", "conditions": conditions, "containerStatuses": containers} | status
-    return PodSignals({"metadata": metadata, "spec": {"nodeName": "n"}, "status": status}, on).as_object(1, 1, 0)
+    return PodSignals({"metadata": metadata, "spec": {"nodeName": "n"}, "status": status}, on)
+
+
+def read(*main, **pod):
+    return signals(*main, **pod).as_object(1, 1, 0)
 
 
 EVICTED = {"phase": "Failed", "reason": "Evicted"}
@@ -65,6 +69,23 @@ ITS_OWN = "Container main was using 2Gi, request is 1Gi, has larger consumption 
 )
 def test_a_signal_has_its_cause(cause, pod):
     assert read(**pod).end.cause == cause
+
+
+@pytest.mark.parametrize(
+    ("pod", "without_reason"),
+    [
+        ({}, False),
+        ({"deleted": 20}, True),
+        ({"deleted": 20, "main": exited(143, second=21)}, True),
+        ({"deleted": 20, "main": exited(1, second=10)}, False),
+        ({"deleted": 20, "main": exited(137, "OOMKilled")}, False),
+        ({"deleted": 20, "disruption": "PreemptionByScheduler"}, False),
+        ({"deleted": 20, "on": None}, False),
+        ({"main": exited(137)} | EVICTED, False),
+    ],
+)
+def test_a_pod_is_deleted_without_reason_only_if_nothing_else_explains_its_end(pod, without_reason):
+    assert signals(**pod).as_found((1, 1, 0)).deleted_without_reason is without_reason
 
 
 def test_a_made_up_exit_code_is_not_reported():

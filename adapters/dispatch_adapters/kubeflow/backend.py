@@ -11,12 +11,13 @@ from dispatch_adapters.kubeflow.kinds import KINDS, TRAIN_JOB, parent_name
 from dispatch_adapters.kubeflow.manifests import pytorchjob, trainjob
 from dispatch_adapters.kubeflow.manifests.common import kind_of
 from dispatch_adapters.kubeflow.runtime import find_runtime, runtime_name
-from dispatch_adapters.kubeflow.signals import Family, Rank, place_of_parent, place_of_pod
+from dispatch_adapters.kubeflow.signals import Family, place_of_parent, place_of_pod
 from dispatch_adapters.kubernetes.kueue.metadata import holders
 from dispatch_adapters.kubernetes.kueue.workloads import Workloads
 from dispatch_adapters.kubernetes.metadata import FOREIGN
 from dispatch_adapters.kubernetes.pod.control import PodControl
 from dispatch_adapters.kubernetes.pod.finder import Naming, PodReader
+from dispatch_adapters.kubernetes.pod.signals import FoundPod
 from dispatch_adapters.kubernetes.pod.watches import POD_WATCH
 from dispatch_operator.api.names import GATE
 from dispatch_operator.backends import Wake
@@ -63,9 +64,9 @@ class KubeflowBackend:
         pods, gone_pods = await self._pods.find(job, search)
         if search.fresh:
             await self._workloads.refresh(job.namespace, [parent for (_, parent), _ in parents])
-        attempts: defaultdict[object, list[Rank]] = defaultdict(list)
-        for pod, rank in pods:
-            attempts[rank.submission, rank.attempt].append((pod, rank))
+        attempts: defaultdict[object, list[FoundPod]] = defaultdict(list)
+        for pod in pods:
+            attempts[pod.attempt].append(pod)
         recorded = {(entry.submission, entry.attempt) for entry in search.recorded if entry.rank is not None}
         bereft = {(entry.submission, entry.attempt) for entry in gone_pods}
         objects: list[Object] = []
@@ -73,7 +74,7 @@ class KubeflowBackend:
             own = attempts.pop(place[:2], []) if place != FOREIGN else []
             family = Family(kind, parent, self._workloads.of(parent), own, place[:2] in recorded, place[:2] in bereft)
             objects += [await self._with_complaint(family, family.as_object(place)), *family.ranks()]
-        return Found([*objects, *(rank for rest in attempts.values() for _, rank in rest)], [*gone, *gone_pods])
+        return Found([*objects, *(pod.object for rest in attempts.values() for pod in rest)], [*gone, *gone_pods])
 
     async def open(self, job: JobRef, target: Object) -> None:
         if target.rank is not None:
@@ -94,7 +95,9 @@ class KubeflowBackend:
 
     async def output(self, job: JobRef, target: Object) -> str:
         """A parent's is that of its rank 0."""
-        ranks = [target] if target.rank is not None else [r for _, r in self._ranks(job, target) if r.rank == 0]
+        ranks = [target]
+        if target.rank is None:
+            ranks = [pod.object for pod in self._ranks(job, target) if pod.object.rank == 0]
         started = next((rank for rank in ranks if rank.started_at or rank is target), None)
         return await PodControl(self._cluster, started).output() if started else ""
 
@@ -124,9 +127,8 @@ class KubeflowBackend:
         found = await self._parents.get(job.namespace, target.name.partition("/")[2], fingerprint(target.uid))
         return Family(*found, self._workloads.of(found[1]), self._ranks(job, target)) if found else None
 
-    def _ranks(self, job: JobRef, parent: Object) -> list[Rank]:
-        attempt = parent.submission, parent.attempt
-        return [(pod, rank) for pod, rank in self._pods.cached(job) if (rank.submission, rank.attempt) == attempt]
+    def _ranks(self, job: JobRef, parent: Object) -> list[FoundPod]:
+        return [pod for pod in self._pods.cached(job) if pod.attempt == (parent.submission, parent.attempt)]
 
     async def _with_complaint(self, family: Family, found: Object) -> Object:
         if not (found.placed_at and family.lacks_pods) or found.submission is None:

@@ -10,13 +10,10 @@ from dispatch_adapters.kubernetes.conditions import condition_of, time_of, words
 from dispatch_adapters.kubernetes.kueue.metadata import QUEUE_LABEL, holders, other_holders
 from dispatch_adapters.kubernetes.kueue.signals import Admission, in_queue
 from dispatch_adapters.kubernetes.metadata import FOREIGN, Place, labelled_attempt
-from dispatch_adapters.kubernetes.pod.signals import merely_deleted
+from dispatch_adapters.kubernetes.pod.signals import FoundPod
 from dispatch_operator.api.names import GATE, RANK_LABEL
 from dispatch_operator.core.port import End, JobRef, Object
 from dispatch_operator.kube.resources import Document
-
-Rank = tuple[Document, Object]
-"""A pod, and what it says."""
 
 _SECOND = timedelta(seconds=1)
 
@@ -45,7 +42,7 @@ class Family:
     kind: Kind
     parent: Document
     workload: Document | None = None
-    pods: Sequence[Rank] = ()
+    pods: Sequence[FoundPod] = ()
     recorded: bool = False
     """Whether the record names its ranks."""
     bereft: bool = False
@@ -61,7 +58,7 @@ class Family:
             delegates=True,
             gated=GATE in holders(self.parent),
             held_by=", ".join(other_holders(self.parent)) or None,
-            started_at=min((rank.started_at for _, rank in self._opened if rank.started_at), default=None),
+            started_at=min((rank.started_at for rank in self._opened_ranks if rank.started_at), default=None),
             end=self._end(),
             alive=not self._finished,
             stopping="deletionTimestamp" in metadata,
@@ -79,9 +76,10 @@ class Family:
 
     def ranks(self) -> list[Object]:
         """A pod that Kubeflow deleted does not say why, so that is worked out here."""
-        failures = [rank.end for _, rank in self.pods if rank.end and rank.end.cause not in ("none", "unknown")]
+        ends = (pod.object.end for pod in self.pods)
+        failures = [end for end in ends if end and end.cause not in ("none", "unknown")]
         first_failure = min((end.at for end in failures if end.at), default=None)
-        return [self._explained(rank, first_failure) for _, rank in self.pods]
+        return [self._explained(pod, first_failure) for pod in self.pods]
 
     @property
     def queued(self) -> bool:
@@ -95,16 +93,18 @@ class Family:
     @property
     def winding_up(self) -> bool:
         """Whether it is about to finish by itself, which unlike a deletion keeps the pods that have ended."""
-        ranks = [rank for _, rank in self._opened]
+        ranks = self._opened_ranks
         if self._eviction or len(ranks) < len(self.pods) or any(rank.unreachable_since for rank in ranks):
             return False
-        kept = [(pod, rank.end) for pod, rank in self.pods if rank.end and "deletionTimestamp" not in pod["metadata"]]
+        undeleted = (pod for pod in self.pods if "deletionTimestamp" not in pod.document["metadata"])
+        kept = [(pod.document, pod.object.end) for pod in undeleted if pod.object.end]
         # Kubeflow goes by the exit code, even where a kill for memory has made the cause another.
         failed = any(end.exit_code or pod["status"].get("phase") == "Failed" for pod, end in kept)
         return failed or len(kept) == self._size
 
-    def _explained(self, rank: Object, first_failure: datetime | None) -> Object:
-        if rank.end is None or not merely_deleted(rank):
+    def _explained(self, pod: FoundPod, first_failure: datetime | None) -> Object:
+        rank = pod.object
+        if rank.end is None or not pod.deleted_without_reason:
             return rank
         if eviction := self._eviction:
             return replace(rank, end=replace(eviction, at=rank.end.at or eviction.at, exit_code=rank.end.exit_code))
@@ -117,7 +117,7 @@ class Family:
         """Once it has ranks, their ends say more than its own failure, which only follows from them."""
         if eviction := self._eviction:
             # With no time it comes last, after a rank that can say the same and has output.
-            return replace(eviction, at=None) if any(merely_deleted(rank) for _, rank in self._opened) else eviction
+            return replace(eviction, at=None) if self._rank_deleted_without_reason else eviction
         if self._has_ranks:
             return End("none", self._finished_at) if self._holds(self.kind.success) else None
         if self._finished:
@@ -131,18 +131,26 @@ class Family:
         """One from before it had ranks is no loss: it only went back into the queue."""
         if self.workload is None or not self._has_ranks:
             return None
-        ranks = [rank for _, rank in self._opened]
-        disturbed = self.bereft or any(map(merely_deleted, ranks))
+        disturbed = self.bereft or self._rank_deleted_without_reason
         if not disturbed and condition_of(self.workload, "Evicted").get("status") != "True":
             return None
-        births = (time_of(pod["metadata"]["creationTimestamp"]) for pod, _ in self._opened)
+        births = (time_of(pod.document["metadata"]["creationTimestamp"]) for pod in self._opened)
         since = min(filter(None, births), default=None)
-        return Admission(self.workload).eviction_since(since, all_placed=all(rank.nodes for rank in ranks))
+        all_placed = all(rank.nodes for rank in self._opened_ranks)
+        return Admission(self.workload).eviction_since(since, all_placed=all_placed)
 
     @cached_property
-    def _opened(self) -> list[Rank]:
+    def _opened(self) -> list[FoundPod]:
         # We add the label as we open a pod.
-        return [(pod, rank) for pod, rank in self.pods if RANK_LABEL in pod["metadata"].get("labels", {})]
+        return [pod for pod in self.pods if RANK_LABEL in pod.document["metadata"].get("labels", {})]
+
+    @property
+    def _opened_ranks(self) -> list[Object]:
+        return [pod.object for pod in self._opened]
+
+    @property
+    def _rank_deleted_without_reason(self) -> bool:
+        return any(pod.deleted_without_reason for pod in self._opened)
 
     @property
     def _has_ranks(self) -> bool:

@@ -9,7 +9,7 @@ from dispatch_adapters.kubernetes.manifests.plain_pod import has_peers, plain_po
 from dispatch_adapters.kubernetes.metadata import FOREIGN, Place, job_labels, job_of, labelled_attempt, owned_by
 from dispatch_adapters.kubernetes.pod.control import PodControl
 from dispatch_adapters.kubernetes.pod.finder import Naming, PodReader
-from dispatch_adapters.kubernetes.pod.signals import PodSignals
+from dispatch_adapters.kubernetes.pod.signals import FoundPod, PodSignals
 from dispatch_adapters.kubernetes.pod.watches import POD_WATCH
 from dispatch_adapters.pods.kueue import bypasses_queue, strands_quota, under_kueue
 from dispatch_operator.api import names
@@ -54,15 +54,16 @@ class PodsBackend:
         return Reply("created", objects=created)
 
     async def find(self, job: JobRef, search: Search) -> Found:
-        read, gone = await self._reader.find(job, search)
+        pods, gone = await self._reader.find(job, search)
         if search.fresh:
-            await self._workloads.refresh(job.namespace, [pod for pod, found in read if found.submission is not None])
-        peers = _by_attempt(read)
+            own = [pod.document for pod in pods if pod.object.submission is not None]
+            await self._workloads.refresh(job.namespace, own)
+        peers = _peers_by_attempt(pods)
         objects = [
-            found
-            if found.submission is None
-            else under_kueue(found, pod, self._workloads.of(pod), peers[found.submission, found.attempt])
-            for pod, found in read
+            pod.object
+            if pod.object.submission is None
+            else under_kueue(pod, self._workloads.of(pod.document), peers[pod.attempt])
+            for pod in pods
         ]
         return Found(objects, gone)
 
@@ -92,20 +93,20 @@ class PodsBackend:
 
     def _stranded(self, job: JobRef) -> dict[str, Document]:
         """The Workloads that are ours to delete, by the UID of a pod that strands their quota."""
-        read = self._reader.cached(job)
-        peers = _by_attempt(read)
+        pods = self._reader.cached(job)
+        peers = _peers_by_attempt(pods)
         return {
-            found.uid: workload
-            for pod, found in read
-            if (workload := self._workloads.of(pod))
-            and strands_quota(found, workload, peers[found.submission, found.attempt])
+            pod.object.uid: workload
+            for pod in pods
+            if (workload := self._workloads.of(pod.document))
+            and strands_quota(pod.object, workload, peers[pod.attempt])
         }
 
 
-def _by_attempt(read: Sequence[tuple[Document, Object]]) -> dict[tuple[int | None, int | None], list[Object]]:
+def _peers_by_attempt(pods: Sequence[FoundPod]) -> dict[tuple[int | None, int | None], list[Object]]:
     attempts = defaultdict(list)
-    for _, found in read:
-        attempts[found.submission, found.attempt].append(found)
+    for pod in pods:
+        attempts[pod.attempt].append(pod.object)
     return attempts
 
 

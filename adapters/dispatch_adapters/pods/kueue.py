@@ -6,7 +6,7 @@ from dataclasses import replace
 from dispatch_adapters.kubernetes.conditions import condition_of, time_of
 from dispatch_adapters.kubernetes.kueue.metadata import KUEUE_GATE, MANAGED_LABEL, QUEUE_LABEL
 from dispatch_adapters.kubernetes.kueue.signals import Admission, eviction_end, in_queue
-from dispatch_adapters.kubernetes.pod.signals import merely_deleted, scheduling_gates
+from dispatch_adapters.kubernetes.pod.signals import FoundPod, scheduling_gates
 from dispatch_operator.core.port import End, Object
 from dispatch_operator.kube.resources import Document
 
@@ -21,18 +21,17 @@ def bypasses_queue(pod: Document) -> bool:
     return QUEUE_LABEL in labels and MANAGED_LABEL not in labels
 
 
-def under_kueue(found: Object, pod: Document, workload: Document | None, peers: Sequence[Object]) -> Object:
-    """`peers` are all the pods of its attempt."""
-    if found.gated and found.end is None and bypasses_queue(pod):
+def under_kueue(pod: FoundPod, workload: Document | None, peers: Sequence[Object]) -> Object:
+    """The pod's object, with what Kueue says about it. `peers` are all the pods of its attempt."""
+    found = pod.object
+    if found.gated and found.end is None and bypasses_queue(pod.document):
         return replace(found, end=End("launch-failed", detail=_UNMANAGED))
-    if found.end is None and KUEUE_GATE in scheduling_gates(pod):
-        return in_queue(found, workload, time_of(pod["metadata"]["creationTimestamp"]))
-    target = condition_of(pod, "TerminationTarget")
-    if found.end and merely_deleted(found) and target.get("status") == "True":
-        reason, at = (
-            target.get("reason", "").removeprefix("WorkloadEvictedDueTo"),
-            time_of(target["lastTransitionTime"]),
-        )
+    if found.end is None and KUEUE_GATE in scheduling_gates(pod.document):
+        return in_queue(found, workload, time_of(pod.document["metadata"]["creationTimestamp"]))
+    target = condition_of(pod.document, "TerminationTarget")
+    if found.end and pod.deleted_without_reason and target.get("status") == "True":
+        reason = target.get("reason", "").removeprefix("WorkloadEvictedDueTo")
+        at = time_of(target["lastTransitionTime"])
         end = eviction_end(reason, target.get("message", ""), at, all_placed=all(peer.nodes for peer in peers))
         found = replace(found, end=replace(end, exit_code=found.end.exit_code))
     return replace(found, retained=True) if workload and strands_quota(found, workload, peers) else found

@@ -50,7 +50,7 @@ class Finder:
             known = await self._read(mark, folder, own, again=search.fresh or bool(missing))
             for entry in missing:
                 row = await self._recall(job, mark, folder, entry, known)
-                if row and row.state == signals.FORGOTTEN and not _ran(known.notes.get(row.id, Notes())):
+                if row and row.state == signals.FORGOTTEN and not known.notes.get(row.id, Notes()).ever_ran:
                     gone.append(entry)
                 elif row:
                     own.append(row)
@@ -98,10 +98,6 @@ class Finder:
         if unread := [one for one in objects if not one.alive and one.started_at and one.uid not in known.reports]:
             known.reports |= await rank_files.reports(self._shell, folder, unread)
         return [one if one.alive else replace(one, reports=known.reports.get(one.uid, ())) for one in objects]
-
-
-def _ran(noted: Notes) -> bool:
-    return any(kind in ("start", "end") for _, kind in noted.entries)
 
 
 def _identify(entry: Recorded, known: _Known) -> str | None:

@@ -9,9 +9,13 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cache
 from importlib.resources import files
+from typing import Literal
 
 from dispatch_adapters.slurm.queries import moment
 from dispatch_adapters.slurm.shell import Shell
+
+NoteKind = Literal["opened", "stopped", "start", "end", "requeued"]
+"""notes.sh says what each means. The names are fixed, since running jobs write and read them."""
 
 
 @dataclass(frozen=True)
@@ -26,8 +30,12 @@ class Notes:
 
     entries: dict[tuple[int, str], Note] = field(default_factory=dict)
 
-    def get(self, kind: str, run: int = 0) -> Note | None:
+    def get(self, kind: NoteKind, run: int = 0) -> Note | None:
         return self.entries.get((run, kind))
+
+    @property
+    def ever_ran(self) -> bool:
+        return any(kind in ("start", "end") for _, kind in self.entries)
 
     @property
     def restarts(self) -> int:

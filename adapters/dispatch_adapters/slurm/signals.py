@@ -25,6 +25,8 @@ FINAL: dict[str, Cause | None] = {
     "FAILED": None,
     FORGOTTEN: None,
 }
+_HELD_STATES = ("REQUEUE_HOLD", "SPECIAL_EXIT", "RESV_DEL_HOLD")
+_HELD_REASON_WORDS = ("held", "jobhold")
 _DETAILS: dict[Cause, str] = {
     "none": "",
     "preempted": "Slurm preempted it",
@@ -79,8 +81,7 @@ def _holder(row: Row, opened: Note | None, listed_at: datetime) -> str | None:
     if row.reason == "JobHeldUser":
         # Unless the listing is later than our release, this is still our own hold.
         return "someone's hold (JobHeldUser)" if opened and opened.at and opened.at < listed_at else None
-    words = row.reason.lower()
-    if row.state in ("REQUEUE_HOLD", "SPECIAL_EXIT", "RESV_DEL_HOLD") or "held" in words or "jobhold" in words:
+    if row.state in _HELD_STATES or any(word in row.reason.lower() for word in _HELD_REASON_WORDS):
         return f"Slurm ({row.reason})"
     return None
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 
 from dispatch_adapters.kubernetes.metadata import FOREIGN, Place, job_key, job_of, of_a_namesake
 from dispatch_adapters.kubernetes.pod.control import PodControl
-from dispatch_adapters.kubernetes.pod.signals import PodSignals
+from dispatch_adapters.kubernetes.pod.signals import FoundPod, PodSignals
 from dispatch_adapters.kubernetes.pod.watches import NODE_WATCH, POD_WATCH
 from dispatch_operator.api import names
 from dispatch_operator.backends import Wake
 from dispatch_operator.core.identity import fingerprint
-from dispatch_operator.core.port import JobKey, JobRef, Object, Recorded, Search
+from dispatch_operator.core.port import JobKey, JobRef, Recorded, Search
 from dispatch_operator.kube.cluster import Cluster
 from dispatch_operator.kube.resources import PODS, Document
 
@@ -51,7 +51,7 @@ class PodReader:
         self._pods.listen(self._pod_changed)
         self._nodes.listen(self._node_changed)
 
-    async def find(self, job: JobRef, search: Search) -> tuple[list[tuple[Document, Object]], list[Recorded]]:
+    async def find(self, job: JobRef, search: Search) -> tuple[list[FoundPod], list[Recorded]]:
         """Each pod with what it says, and the recorded ranks that are gone."""
         entries = {entry: self._naming.name_of(job, entry) for entry in search.recorded if entry.rank is not None}
         nameless = [entry for entry, name in entries.items() if name is None and not self._absences.known(job, entry)]
@@ -70,12 +70,12 @@ class PodReader:
             else:
                 gone.append(entry)
         placed += ((pod, self._naming.place_of(job, pod)) for pod in pods.values() if not of_a_namesake(job, pod))
-        return [(pod, await self._read(pod, place, search)) for pod, place in placed], gone
+        return [await self._read(pod, place, search) for pod, place in placed], gone
 
-    def cached(self, job: JobRef) -> list[tuple[Document, Object]]:
+    def cached(self, job: JobRef) -> list[FoundPod]:
         """The job's own pods, with no word to the server."""
         places = ((pod, self._naming.place_of(job, pod)) for pod in self._pods.where("job", job.key))
-        return [(pod, self._signals(pod).as_object(*place)) for pod, place in places if place != FOREIGN]
+        return [self._signals(pod).as_found(place) for pod, place in places if place != FOREIGN]
 
     def retaining(self, key: JobKey) -> Sequence[JobRef]:
         held = (pod for pod in self._pods.where("job", key) if names.FINALIZER in pod["metadata"].get("finalizers", ()))
@@ -103,14 +103,15 @@ class PodReader:
     def _signals(self, pod: Document) -> PodSignals:
         return PodSignals(pod, self._nodes.get("", pod["spec"].get("nodeName", "")))
 
-    async def _read(self, pod: Document, place: Place, search: Search) -> Object:
+    async def _read(self, pod: Document, place: Place, search: Search) -> FoundPod:
         signals = self._signals(pod)
-        found = signals.as_object(*place)
-        if found.unreachable_since and (search.fresh or signals.node is None):
-            found = PodSignals(pod, await self._cluster.read(NODE_WATCH, "", found.nodes[0])).as_object(*place)
-        running = found.started_at and not (found.end or found.unreachable_since)
-        if search.activity and running and found.submission is not None:
-            return replace(found, active_at=await PodControl(self._cluster, found).last_line_at())
+        found = signals.as_found(place)
+        if found.object.unreachable_since and (search.fresh or signals.node is None):
+            found = PodSignals(pod, await self._cluster.read(NODE_WATCH, "", found.object.nodes[0])).as_found(place)
+        rank = found.object
+        running = rank.started_at and not (rank.end or rank.unreachable_since)
+        if search.activity and running and rank.submission is not None:
+            return replace(found, object=replace(rank, active_at=await PodControl(self._cluster, rank).last_line_at()))
         return found
 
     def _pod_changed(self, old: Document | None, new: Document | None) -> None:

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from dispatch_adapters.kubernetes.conditions import condition_of, time_of, words_of
 from dispatch_adapters.kubernetes.kueue.metadata import other_holders
-from dispatch_adapters.kubernetes.metadata import MAIN, REPORTS
+from dispatch_adapters.kubernetes.metadata import MAIN, REPORTS, Place
 from dispatch_operator.api.names import FINALIZER, GATE, MAIN_ANNOTATION
 from dispatch_operator.api.vocabulary import Cause
 from dispatch_operator.core.port import End, Object
@@ -43,7 +43,6 @@ TERMINATIONS: dict[str, Cause] = {
 }
 """By the reason with which main terminated. With any other, its exit code decides."""
 
-_DELETED = "the pod was deleted"
 _OWN_MEMORY_USE = "has larger consumption of memory"
 _ROUTINE_WAITS = ("ContainerCreating", "PodInitializing")
 # Times are whole seconds, and come from the clocks of different machines.
@@ -54,15 +53,28 @@ def scheduling_gates(pod: Document) -> list[str]:
     return [gate["name"] for gate in pod["spec"].get("schedulingGates", ())]
 
 
-def merely_deleted(found: Object) -> bool:
-    """Whether the pod was deleted, and itself has no word on why."""
-    return found.end is not None and found.end.detail == _DELETED
+@dataclass(frozen=True)
+class FoundPod:
+    """A pod together with what was read from it."""
+
+    document: Document
+    object: Object
+    deleted_without_reason: bool
+    """It ended by being deleted, and nothing on the pod or its node says why. Kueue may know the reason."""
+
+    @property
+    def attempt(self) -> tuple[int | None, int | None]:
+        """Its submission and attempt numbers."""
+        return self.object.submission, self.object.attempt
 
 
 @dataclass(frozen=True)
 class PodSignals:
     pod: Document
     node: Document | None
+
+    def as_found(self, place: Place) -> FoundPod:
+        return FoundPod(self.pod, self.as_object(*place), self._deleted_without_reason())
 
     def as_object(self, submission: int | None, attempt: int | None, rank: int | None) -> Object:
         metadata, spec = self.pod["metadata"], self.pod["spec"]
@@ -113,15 +125,25 @@ class PodSignals:
         return str(exit_.get("message", "")).strip() if ran else ""
 
     def _end(self) -> End | None:
-        """What befell the pod outranks how main exited, unless main had already ended by itself."""
-        own, imposed = self._own_end(), self._imposed_end()
-        if own is None or imposed is None:
-            return own or imposed
-        # We delete the peers of a failed rank, often before the kubelet has reported the kill that started it all.
-        killed = own.cause == "out-of-memory" and imposed.cause == "unknown"
-        if killed or (own.cause != "unknown" and self._ended_first(own, imposed)):
+        """What was done to the pod from outside decides the cause, unless main had already ended by itself."""
+        own, external = self._own_end(), self._disruption_end() or self._deletion_end() or self._unreported_end()
+        if own is None or external is None:
+            return own or external
+        if self._own_end_counts(own, external):
             return own
-        return End(imposed.cause, imposed.at or own.at, imposed.detail, own.exit_code)
+        return End(external.cause, external.at or own.at, external.detail, own.exit_code)
+
+    def _deleted_without_reason(self) -> bool:
+        if (deletion := self._deletion_end()) is None or self._disruption_end():
+            return False
+        own = self._own_end()
+        return own is None or not self._own_end_counts(own, deletion)
+
+    def _own_end_counts(self, own: End, external: End) -> bool:
+        # We delete the peers of a failed rank, often before the kubelet has reported the OOM kill that came first.
+        if own.cause == "out-of-memory" and external.cause == "unknown":
+            return True
+        return own.cause != "unknown" and self._ended_first(own, external)
 
     def _own_end(self) -> End | None:
         if exit_ := self._state.get("terminated"):
@@ -136,7 +158,8 @@ class PodSignals:
             return End("launch-failed", time_of(exit_.get("finishedAt")), words)
         return None
 
-    def _imposed_end(self) -> End | None:
+    def _disruption_end(self) -> End | None:
+        """An end that Kubernetes imposed and gave a reason for, or the loss of the pod's node."""
         status, metadata = self._status, self.pod["metadata"]
         disruption = condition_of(self.pod, "DisruptionTarget")
         # The condition alone may be left over from an eviction that did not go ahead.
@@ -152,16 +175,23 @@ class PodSignals:
             return End(cause, self._deadline if cause == "time-limit" else None, words_of(status))
         if self._node_gone and self._alive:
             return End("node-lost", detail=f"node {self.pod['spec']['nodeName']} was removed or replaced")
+        return None
+
+    def _deletion_end(self) -> End | None:
+        metadata = self.pod["metadata"]
         if deleted_by := time_of(metadata.get("deletionTimestamp")):
             # Once the grace period is cut to zero, the timestamp no longer tells when deletion was asked for.
             grace = metadata.get("deletionGracePeriodSeconds")
-            return End("unknown", deleted_by - timedelta(seconds=grace) if grace else None, _DELETED)
-        if self._terminal and not self.main_ended and not self._failed_init:
-            return End("unknown", detail=f"the pod is {status['phase']}, with no word on {self.main}")
+            return End("unknown", deleted_by - timedelta(seconds=grace) if grace else None, "the pod was deleted")
         return None
 
-    def _ended_first(self, own: End, imposed: End) -> bool:
-        metadata, at = self.pod["metadata"], imposed.at
+    def _unreported_end(self) -> End | None:
+        if self._terminal and not self.main_ended and not self._failed_init:
+            return End("unknown", detail=f"the pod is {self._status['phase']}, with no word on {self.main}")
+        return None
+
+    def _ended_first(self, own: End, external: End) -> bool:
+        metadata, at = self.pod["metadata"], external.at
         if self._status.get("reason") == "DeadlineExceeded" and self._sidecars_stopped:
             return True
         if "deletionTimestamp" in metadata and not self._status.get("reason"):
@@ -170,7 +200,7 @@ class PodSignals:
                 at = at or time_of(metadata["deletionTimestamp"])
             elif self._status["observedGeneration"] < metadata["generation"]:
                 return True
-        if imposed.cause == "node-lost" and at is None:
+        if external.cause == "node-lost" and at is None:
             return True
         return own.at is not None and at is not None and own.at + _SKEW < at
 
