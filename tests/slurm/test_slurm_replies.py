@@ -1,6 +1,6 @@
 """Slurm's replies that the sandbox cannot give: those of accounting, of cgroups and of later releases.
 
-They are written after the format strings in the source of 22.05.8 and 26.05.3, not captured from a cluster.
+They are modelled on the format strings in the source of 22.05.8 and 26.05.3, not captured from a cluster.
 """
 
 import subprocess
@@ -10,7 +10,7 @@ import pytest
 
 from dispatch_adapters.slurm import notes, queries, signals
 from dispatch_adapters.slurm.backend import SlurmBackend
-from dispatch_adapters.slurm.names import Mark
+from dispatch_adapters.slurm.names import AttemptTag
 from dispatch_adapters.slurm.queries import Row
 from dispatch_adapters.slurm.sbatch import refusals
 from dispatch_adapters.slurm.settings import Settings
@@ -57,7 +57,7 @@ def test_a_listing_that_is_not_whole_is_an_error(text):
 
 
 def test_host_lists_are_expanded():
-    assert queries.hosts("g[08-10,3],r[1-2]n[1],c") == ("g08", "g09", "g10", "g3", "r1n1", "r2n1", "c")
+    assert queries.expand_hostlist("g[08-10,3],r[1-2]n[1],c") == ("g08", "g09", "g10", "g3", "r1n1", "r2n1", "c")
 
 
 @pytest.mark.parametrize(
@@ -72,13 +72,13 @@ def test_host_lists_are_expanded():
     ],
 )
 def test_states_of_a_job_without_notes(state, cause):
-    target = signals.describe(Row("7", Mark("uid", 1, 1), state), notes.Notes(), datetime.now(UTC))
+    target = signals.as_object(Row("7", AttemptTag("uid", 1, 1), state), notes.Notes(), datetime.now(UTC))
 
     assert (target.end and target.end.cause, target.alive) == (cause, cause is None)
 
 
 @pytest.mark.parametrize(
-    ("log", "verdict"),
+    ("log", "printed"),
     [
         ("srun: error: n2: task 1: Out Of Memory", "out-of-memory - 1 n2"),
         ("error: Detected 1 oom-kill event(s) in StepId=7.0.", "out-of-memory -"),
@@ -90,12 +90,14 @@ def test_states_of_a_job_without_notes(state, cause):
         ("srun: error: n2: task 1: Segmentation fault\nsrun: error: n1: task 0: Killed", "non-zero-exit - 1 n2"),
     ],
 )
-def test_slurms_messages_give_the_cause(tmp_path, log, verdict):
+def test_slurms_messages_give_the_cause(tmp_path, log, printed):
     (tmp_path / "7.0.slurm").write_text(f"{log}\n")
 
-    done = subprocess.run(["sh", "-c", notes.within(str(tmp_path), "id=7; verdict 0")], capture_output=True, text=True)
+    done = subprocess.run(
+        ["sh", "-c", notes.in_folder(str(tmp_path), "id=7; cause_from_log 0")], capture_output=True, text=True
+    )
 
-    assert done.stdout.strip() == verdict
+    assert done.stdout.strip() == printed
 
 
 async def find(folder, **programs):

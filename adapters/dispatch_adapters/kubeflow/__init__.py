@@ -1,4 +1,7 @@
-"""The `kubeflow` adapter: one TrainJob or PyTorchJob for each attempt, whose pods are its ranks."""
+"""The `kubeflow` adapter: one TrainJob or PyTorchJob for each attempt, whose pods are its ranks.
+
+Throughout this package, that TrainJob or PyTorchJob is called the *parent*.
+"""
 
 from dispatch_adapters.kubeflow.backend import KubeflowBackend
 from dispatch_adapters.kubeflow.kinds import KINDS, RUNTIME_WATCHES

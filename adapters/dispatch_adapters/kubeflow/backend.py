@@ -5,18 +5,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from dispatch_adapters.kubeflow import open_patches
-from dispatch_adapters.kubeflow.events import Complaints
-from dispatch_adapters.kubeflow.finder import Parents
+from dispatch_adapters.kubeflow.events import FailureEvents
+from dispatch_adapters.kubeflow.finder import ParentFinder
 from dispatch_adapters.kubeflow.kinds import KINDS, TRAIN_JOB, parent_name
 from dispatch_adapters.kubeflow.manifests import pytorchjob, trainjob
 from dispatch_adapters.kubeflow.manifests.common import kind_of
 from dispatch_adapters.kubeflow.runtime import find_runtime, runtime_name
-from dispatch_adapters.kubeflow.signals import Family, place_of_parent, place_of_pod
-from dispatch_adapters.kubernetes.kueue.metadata import holders
+from dispatch_adapters.kubeflow.signals import AttemptSignals, place_of_parent, place_of_pod
+from dispatch_adapters.kubernetes.kueue.metadata import admission_gates
 from dispatch_adapters.kubernetes.kueue.workloads import Workloads
 from dispatch_adapters.kubernetes.metadata import FOREIGN
 from dispatch_adapters.kubernetes.pod.control import PodControl
-from dispatch_adapters.kubernetes.pod.finder import Naming, PodReader
+from dispatch_adapters.kubernetes.pod.finder import PodFinder, PodNaming
 from dispatch_adapters.kubernetes.pod.signals import FoundPod
 from dispatch_adapters.kubernetes.pod.watches import POD_WATCH
 from dispatch_operator.api.names import GATE
@@ -33,10 +33,10 @@ from dispatch_operator.kube.resources import Document
 class KubeflowBackend:
     def __init__(self, cluster: Cluster, wake: Wake) -> None:
         self._cluster = cluster
-        self._parents = Parents(cluster, wake)
-        self._pods = PodReader(cluster, wake, Naming(place_of_pod, _recorded_name))
+        self._parents = ParentFinder(cluster, wake)
+        self._pods = PodFinder(cluster, wake, PodNaming(place_of_pod, _recorded_name))
         self._workloads = Workloads(cluster, wake, [cluster.cache(kind.watch) for kind in KINDS.values()])
-        self._complaints = Complaints(cluster.api, wake)
+        self._events = FailureEvents(cluster.api, wake)
 
     async def probe(self) -> None:
         for kind in KINDS.values():
@@ -56,10 +56,11 @@ class KubeflowBackend:
         except ApiError as error:
             return reply_to(error)
         self._cluster.cache(kind.watch).put(parent)
-        return Reply("created", objects=[Family(kind, parent).as_object(place_of_parent(job, parent))])
+        return Reply("created", objects=[AttemptSignals(kind, parent).as_object(place_of_parent(job, parent))])
 
     async def find(self, job: JobRef, search: Search) -> Found:
-        # Effects are read before their causes, so that none is seen without its cause.
+        # A parent changes because of its pods, and pods are deleted because of the Workload. Reading them in this
+        # order means that no change is seen without the one that caused it.
         parents, gone = await self._parents.find(job, search)
         pods, gone_pods = await self._pods.find(job, search)
         if search.fresh:
@@ -67,34 +68,41 @@ class KubeflowBackend:
         attempts: defaultdict[object, list[FoundPod]] = defaultdict(list)
         for pod in pods:
             attempts[pod.attempt].append(pod)
-        recorded = {(entry.submission, entry.attempt) for entry in search.recorded if entry.rank is not None}
-        bereft = {(entry.submission, entry.attempt) for entry in gone_pods}
+        with_ranks = {(entry.submission, entry.attempt) for entry in search.recorded if entry.rank is not None}
+        with_lost_pods = {(entry.submission, entry.attempt) for entry in gone_pods}
         objects: list[Object] = []
         for (kind, parent), place in parents:
             own = attempts.pop(place[:2], []) if place != FOREIGN else []
-            family = Family(kind, parent, self._workloads.of(parent), own, place[:2] in recorded, place[:2] in bereft)
-            objects += [await self._with_complaint(family, family.as_object(place)), *family.ranks()]
+            signals = AttemptSignals(
+                kind,
+                parent,
+                self._workloads.of(parent),
+                own,
+                ranks_recorded=place[:2] in with_ranks,
+                lost_pods=place[:2] in with_lost_pods,
+            )
+            objects += [await self._with_failure_event(signals, signals.as_object(place)), *signals.ranks()]
         return Found([*objects, *(pod.object for rest in attempts.values() for pod in rest)], [*gone, *gone_pods])
 
     async def open(self, job: JobRef, target: Object) -> None:
         if target.rank is not None:
             await self._open_rank(job, target, target.rank)
-        elif (family := await self._family(job, target)) and holders(family.parent) == [GATE]:
-            await Handle(self._cluster, family.kind.watch, target).edit(open_patches.for_parent(family))
+        elif (signals := await self._attempt_signals(job, target)) and admission_gates(signals.parent) == [GATE]:
+            await Handle(self._cluster, signals.kind.watch, target).edit(open_patches.for_parent(signals))
 
     async def stop(self, job: JobRef, target: Object) -> None:
         if target.rank is not None:
             await PodControl(self._cluster, target).stop()
-        # Suspending would not do: Kueue undoes it. A deletion also frees the quota, even past a dead node.
-        elif (family := await self._family(job, target)) and not family.winding_up:
-            await Handle(self._cluster, family.kind.watch, target).delete()
+        # Delete rather than suspend, which Kueue would undo. Deleting also frees the quota, even if a node is dead.
+        elif (signals := await self._attempt_signals(job, target)) and not signals.will_finish_by_itself:
+            await Handle(self._cluster, signals.kind.watch, target).delete()
 
     async def release(self, job: JobRef, target: Object) -> None:
         if target.rank is not None:
             await PodControl(self._cluster, target).release()
 
     async def output(self, job: JobRef, target: Object) -> str:
-        """A parent's is that of its rank 0."""
+        """The output of a parent is that of its rank 0."""
         ranks = [target]
         if target.rank is None:
             ranks = [pod.object for pod in self._ranks(job, target) if pod.object.rank == 0]
@@ -105,38 +113,38 @@ class KubeflowBackend:
         return self._pods.retaining(key)
 
     def _train_job(self, request: Request) -> Document | Reply:
-        """The runtime may have changed since the plan."""
+        """The manifest; or a refusal, if the runtime has changed since the plan so that the job cannot use it."""
         name = runtime_name(request.spec)
         if (runtime := find_runtime(self._cluster, request.job.namespace, name)) is None:
             return Reply("temporary", f"the training runtime {name} no longer exists")
-        if obstacle := next(runtime.obstacles(request.spec), None):
-            return Reply("fatal", f"since the job was planned, {runtime} {obstacle}")
-        if obstacle := next(trainjob.obstacles(request.spec, request.resolved, runtime), None):
-            return Reply("fatal", f"{runtime} has changed since the job was planned: {obstacle}")
-        if not request.weakened and (rerun := next(runtime.reruns(), None)):
+        if reason := next(runtime.unsupported_reasons(request.spec), None):
+            return Reply("fatal", f"since the job was planned, {runtime} {reason}")
+        if reason := next(trainjob.unsupported_reasons(request.spec, request.resolved, runtime), None):
+            return Reply("fatal", f"{runtime} has changed since the job was planned: {reason}")
+        if not request.weakened and (rerun := next(runtime.rerun_settings(), None)):
             return Reply("fatal", f"since the job was planned, {runtime} {rerun}")
         return trainjob.manifest(request, runtime)
 
     async def _open_rank(self, job: JobRef, target: Object, rank: int) -> None:
         parent = await self._parents.get(job.namespace, parent_name(job, target.submission or 0, target.attempt or 0))
-        # With no parent, the pod is about to be collected.
+        # With no parent, the pod is about to be garbage-collected.
         if parent and (pod := await self._cluster.api.get(Handle(self._cluster, POD_WATCH, target).path)):
             await PodControl(self._cluster, target).open(open_patches.for_pod(pod, rank, parent[1]))
 
-    async def _family(self, job: JobRef, target: Object) -> Family | None:
+    async def _attempt_signals(self, job: JobRef, target: Object) -> AttemptSignals | None:
         found = await self._parents.get(job.namespace, target.name.partition("/")[2], fingerprint(target.uid))
-        return Family(*found, self._workloads.of(found[1]), self._ranks(job, target)) if found else None
+        return AttemptSignals(*found, self._workloads.of(found[1]), self._ranks(job, target)) if found else None
 
     def _ranks(self, job: JobRef, parent: Object) -> list[FoundPod]:
         return [pod for pod in self._pods.cached(job) if pod.attempt == (parent.submission, parent.attempt)]
 
-    async def _with_complaint(self, family: Family, found: Object) -> Object:
-        if not (found.placed_at and family.lacks_pods) or found.submission is None:
+    async def _with_failure_event(self, signals: AttemptSignals, found: Object) -> Object:
+        if not (found.placed_at and signals.lacks_pods) or found.submission is None:
             return found
-        complaint = await self._complaints.latest(family, found.placed_at)
-        return replace(found, waiting=f"{found.waiting}: {complaint}") if complaint else found
+        message = await self._events.latest(signals, found.placed_at)
+        return replace(found, waiting=f"{found.waiting}: {message}") if message else found
 
 
 def _recorded_name(_job: JobRef, entry: Recorded) -> str | None:
-    """A TrainJob's pods have random names."""
+    """A TrainJob's pods have random names, so only the record can give the name."""
     return entry.name and entry.name.partition("/")[2]

@@ -1,4 +1,4 @@
-"""Kubeflow's two kinds: where they live, what is cached of them, and how their pods tell their rank."""
+"""TrainJob and PyTorchJob: how they differ, the annotations that we put on them, and the watches on them."""
 
 from dataclasses import dataclass
 
@@ -12,13 +12,13 @@ from dispatch_operator.kube.resources import Document, Resource, only
 
 OPENED_AT = f"{GROUP}/opened-at"
 RANKS = f"{GROUP}/ranks"
+# A pod template cannot hold these two, so they are kept on the parent and applied to each pod as it is opened.
 SAME_NODES = f"{GROUP}/same-nodes"
-BACKSTOP = f"{GROUP}/deadline-seconds"
-"""The last two hold what a template cannot: they are put on each pod as it is opened."""
+DEADLINE_SECONDS = f"{GROUP}/deadline-seconds"
 
 _TRAINER = "trainer.kubeflow.org", "v1alpha1"
-# JobSet wants <name>-node-0-<rank>-<five letters> to fit in a host name.
-_ROOM_FOR_THE_JOBS_NAME = 20
+# JobSet needs <name>-node-0-<rank>-<five letters> to fit in a host name.
+_MAX_JOB_NAME_LENGTH = 20
 
 
 @dataclass(frozen=True)
@@ -28,11 +28,12 @@ class Kind:
     watch: Watch
     presence: Watch
     main: str
-    """The name that the rank's own container must have."""
+    """The name that this kind requires for the main container."""
     rank_label: str
-    pod_maker: str
+    controller_suffix: str
     """Added to the parent's name, this gives the name of its pods' controller."""
     suspend: str
+    """The JSON pointer to its suspend field."""
     success: str
     """The condition that it gets when it succeeds."""
 
@@ -42,12 +43,14 @@ class Kind:
 
 
 def parent_name(job: JobRef, submission: int, attempt: int) -> str:
-    """That of the TrainJob or PyTorchJob, which is the parent of the ranks' pods."""
-    return f"{job_stem(job, _ROOM_FOR_THE_JOBS_NAME)}-{submission}-{attempt}"
+    """The name of the attempt's TrainJob or PyTorchJob."""
+    return f"{job_stem(job, _MAX_JOB_NAME_LENGTH)}-{submission}-{attempt}"
 
 
 def _trim_parent(parent: Document) -> Document:
-    kept = only(parent["metadata"].get("annotations", {}), ADMISSION_GATES, OPENED_AT, RANKS, SAME_NODES, BACKSTOP)
+    kept = only(
+        parent["metadata"].get("annotations", {}), ADMISSION_GATES, OPENED_AT, RANKS, SAME_NODES, DEADLINE_SECONDS
+    )
     return {"metadata": parent["metadata"] | {"annotations": kept}, "status": parent.get("status", {})}
 
 
@@ -62,7 +65,7 @@ TRAIN_JOB = Kind(
     *_watches(Resource(*_TRAINER, "trainjobs")),
     main="node",
     rank_label="batch.kubernetes.io/job-completion-index",
-    pod_maker="-node-0",
+    controller_suffix="-node-0",
     suspend="/spec/suspend",
     success="Complete",
 )
@@ -72,7 +75,7 @@ PYTORCH_JOB = Kind(
     *_watches(Resource("kubeflow.org", "v1", "pytorchjobs")),
     main="pytorch",
     rank_label="training.kubeflow.org/replica-index",
-    pod_maker="",
+    controller_suffix="",
     suspend="/spec/runPolicy/suspend",
     success="Succeeded",
 )
@@ -82,4 +85,4 @@ RUNTIME_WATCHES = {
     "TrainingRuntime": Watch(Resource(*_TRAINER, "trainingruntimes"), optional=True),
     "ClusterTrainingRuntime": Watch(Resource(*_TRAINER, "clustertrainingruntimes", namespaced=False), optional=True),
 }
-"""In the order in which a name is looked up."""
+"""A runtime's name is looked up in this order."""

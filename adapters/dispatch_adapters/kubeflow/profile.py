@@ -1,4 +1,4 @@
-"""What Kubeflow can do in this cluster: what pods can, less what its kinds and the job's runtime cannot say."""
+"""The planner's view of Kubeflow: what pods can do, except what the job's kind or runtime cannot express."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -6,7 +6,7 @@ from dispatch_adapters.kubeflow.kinds import KINDS, RUNTIME_WATCHES, TRAIN_JOB
 from dispatch_adapters.kubeflow.manifests import pytorchjob, trainjob
 from dispatch_adapters.kubeflow.manifests.common import kind_of
 from dispatch_adapters.kubeflow.runtime import OUR_RUNTIME, Runtime, find_runtime, runtime_name, runtime_names
-from dispatch_adapters.kubernetes.profile import KubernetesProfile, assumed, lacking
+from dispatch_adapters.kubernetes.profile import KubernetesProfile, offline_note, why_unavailable
 from dispatch_operator.api.job import JobSpec
 from dispatch_operator.api.plan import Resolved
 from dispatch_operator.api.reading import nearest
@@ -28,7 +28,7 @@ class KubeflowProfile(KubernetesProfile):
         return (
             self._not_installed(spec)
             or super().unsupported(spec, resolved)
-            or next(self._obstacles(spec, resolved), None)
+            or next(self._unsupported_reasons(spec, resolved), None)
         )
 
     def weakened(self, spec: JobSpec) -> str | None:
@@ -37,7 +37,7 @@ class KubeflowProfile(KubernetesProfile):
         if (runtime := self._runtime(spec)) is None:
             name = runtime_name(spec)
             return None if name == OUR_RUNTIME else f"the runtime {name} was not read, and may run a failed rank again"
-        reruns = ", and ".join(runtime.reruns())
+        reruns = ", and ".join(runtime.rerun_settings())
         return f"under one DISPATCH_ATTEMPT, {runtime} {reruns}" if reruns else None
 
     def notes(self, spec: JobSpec, resolved: Resolved) -> Sequence[str]:
@@ -48,7 +48,7 @@ class KubeflowProfile(KubernetesProfile):
             notes.append(f"In a queue, a rank gets its runtime's {given} seconds to stop, not the {asked} in spec.pod.")
         if self._cluster is None:
             also = f" and the runtime {runtime_name(spec)}" if kind is TRAIN_JOB else ""
-            notes.append(assumed(kind.product + also))
+            notes.append(offline_note(kind.product + also))
         return [*notes, *super().notes(spec, resolved)]
 
     def _not_installed(self, spec: JobSpec) -> str | None:
@@ -56,20 +56,22 @@ class KubeflowProfile(KubernetesProfile):
         others = [k.name for k in KINDS.values() if k is not kind and cluster and not cluster.cache(k.presence).lack]
         otherwise = f"set spec.kubeflow.kind: {others[0]}" if others else "use backend: pods"
         for watch in (kind.presence, *(RUNTIME_WATCHES.values() if kind is TRAIN_JOB else ())):
-            if lack := lacking(cluster, watch, kind.product, otherwise):
+            if lack := why_unavailable(cluster, watch, kind.product, otherwise):
                 return f"spec.backend: {lack}"
         return None
 
-    def _obstacles(self, spec: JobSpec, resolved: Resolved) -> Iterator[str]:
+    def _unsupported_reasons(self, spec: JobSpec, resolved: Resolved) -> Iterator[str]:
         if kind_of(spec) is not TRAIN_JOB:
-            yield from pytorchjob.obstacles(spec)
+            yield from pytorchjob.unsupported_reasons(spec)
             return
         if runtime := self._runtime(spec):
             fix = f"mend it, or use {OUR_RUNTIME} as it is shipped"
-            yield from (f"spec.kubeflow.runtime: {runtime} {obstacle}; {fix}" for obstacle in runtime.obstacles(spec))
+            yield from (
+                f"spec.kubeflow.runtime: {runtime} {reason}; {fix}" for reason in runtime.unsupported_reasons(spec)
+            )
         elif self._cluster:
             yield f"spec.kubeflow.runtime: {_no_such_runtime(self._cluster, runtime_name(spec))}"
-        yield from trainjob.obstacles(spec, resolved, runtime)
+        yield from trainjob.unsupported_reasons(spec, resolved, runtime)
 
     def _runtime(self, spec: JobSpec) -> Runtime | None:
         if self._cluster is None or kind_of(spec) is not TRAIN_JOB:

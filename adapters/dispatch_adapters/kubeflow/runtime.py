@@ -12,12 +12,12 @@ from dispatch_operator.kube.cluster import Cluster
 from dispatch_operator.kube.resources import Document
 
 OUR_RUNTIME = "dispatch-torch"
-STEP = "node"
-"""The replicated job that runs the ranks."""
+REPLICATED_JOB = "node"
+"""The name of the JobSet's replicated job that runs the ranks."""
 
 _STEP_LABEL = "trainer.kubeflow.org/trainjob-ancestor-step"
-_STOCK_BACKOFF_LIMIT = 6
-STOCK_GRACE_SECONDS = 30
+_DEFAULT_BACKOFF_LIMIT = 6
+DEFAULT_GRACE_SECONDS = 30
 GRACE = "terminationGracePeriodSeconds"
 
 
@@ -37,7 +37,7 @@ def runtime_names(cluster: Cluster, namespace: str | None) -> list[str]:
     return sorted(name for scope, name in every if scope in ("", namespace))
 
 
-def _dig(document: Document, *keys: str) -> Document:
+def _nested(document: Document, *keys: str) -> Document:
     for key in keys:
         document = document.get(key) or {}
     return document
@@ -54,21 +54,24 @@ class Runtime:
 
     @property
     def sets_up_torchrun(self) -> bool:
-        return "torch" in _dig(self.spec, "mlPolicy")
+        return "torch" in _nested(self.spec, "mlPolicy")
 
     @property
     def grace_seconds(self) -> int:
-        return int(self._pod.get(GRACE, STOCK_GRACE_SECONDS))
+        return int(self._pod.get(GRACE, DEFAULT_GRACE_SECONDS))
 
-    def obstacles(self, spec: JobSpec) -> Iterator[str]:
-        """Each goes on from the runtime's name. Only the first is taken, so a check may rely on those before it."""
+    def unsupported_reasons(self, spec: JobSpec) -> Iterator[str]:
+        """Why the job cannot use this runtime, as phrases that follow the runtime's name.
+
+        Callers take only the first, so each check may assume that the earlier ones passed.
+        """
         if "mlPolicy" not in self.spec:
             yield "has no mlPolicy, so Kubeflow would ignore spec.nodes and spec.resources"
         for launcher in sorted(self.spec["mlPolicy"].keys() & {"mpi", "flux"}):
             yield f"starts its ranks through {launcher}, not one in each pod"
-        if (steps := [step["name"] for step in self._steps]) != [STEP]:
-            yield f"has the replicated jobs [{', '.join(steps)}], where a job needs exactly one, named {STEP}"
-        if _dig(self._steps[0], "template", "metadata", "labels").get(_STEP_LABEL) != "trainer":
+        if (names := [job["name"] for job in self._replicated_jobs]) != [REPLICATED_JOB]:
+            yield f"has the replicated jobs [{', '.join(names)}], where a job needs exactly one, named {REPLICATED_JOB}"
+        if _nested(self._replicated_jobs[0], "template", "metadata", "labels").get(_STEP_LABEL) != "trainer":
             yield f"lacks the label {_STEP_LABEL}: trainer on its job"
         if not self._main:
             yield f"has no container named {TRAIN_JOB.main}"
@@ -76,7 +79,7 @@ class Runtime:
             yield "has args, which would be added to the command"
         if self._job.get("completionMode", "Indexed") != "Indexed":
             yield "is not Indexed, so its pods have no rank"
-        network = _dig(self._set, "network")
+        network = _nested(self._jobset, "network")
         if spec.nodes > 1 and (network.get("subdomain") or network.get("enableDNSHostnames") is False):
             yield "changes the pods' host names, so the ranks could not find their leader"
         message = (
@@ -86,35 +89,35 @@ class Runtime:
         if spec.report and message != (REPORT_FILE, "File"):
             yield "changes the termination message, which carries the report"
 
-    def reruns(self) -> Iterator[str]:
-        """The settings by which a failed rank comes back under its old identity."""
-        # JobSet's default, not the pod's.
+    def rerun_settings(self) -> Iterator[str]:
+        """The settings that would run a failed rank again under the same DISPATCH_ATTEMPT."""
+        # OnFailure is JobSet's default, which applies here instead of a pod's.
         if (policy := self._pod.get("restartPolicy", "OnFailure")) != "Never":
             yield f"restarts a failed rank in its pod (restartPolicy: {policy})"
         if self._main.get("restartPolicy", "Never") != "Never" or self._main.get("restartPolicyRules"):
             yield f"restarts the container {TRAIN_JOB.main} by a policy of its own"
-        only_the_gate = "which only our gate keeps from running"
+        gate_note = "which only our gate keeps from running"
         field = "backoffLimitPerIndex" if "backoffLimitPerIndex" in self._job else "backoffLimit"
-        if limit := self._job.get(field, _STOCK_BACKOFF_LIMIT):
-            yield f"replaces a failed rank's pod ({field}: {limit}), {only_the_gate}"
-        if restarts := _dig(self._set, "failurePolicy").get("maxRestarts"):
-            yield f"replaces all pods after a failure (maxRestarts: {restarts}), {only_the_gate}"
+        if limit := self._job.get(field, _DEFAULT_BACKOFF_LIMIT):
+            yield f"replaces a failed rank's pod ({field}: {limit}), {gate_note}"
+        if restarts := _nested(self._jobset, "failurePolicy").get("maxRestarts"):
+            yield f"replaces all pods after a failure (maxRestarts: {restarts}), {gate_note}"
 
     @property
-    def _set(self) -> Document:
-        return _dig(self.spec, "template", "spec")
+    def _jobset(self) -> Document:
+        return _nested(self.spec, "template", "spec")
 
     @property
-    def _steps(self) -> list[Any]:
-        return list(self._set.get("replicatedJobs", ()))
+    def _replicated_jobs(self) -> list[Any]:
+        return list(self._jobset.get("replicatedJobs", ()))
 
     @property
     def _job(self) -> Document:
-        return _dig(self._steps[0], "template", "spec")
+        return _nested(self._replicated_jobs[0], "template", "spec")
 
     @property
     def _pod(self) -> Document:
-        return _dig(self._job, "template", "spec")
+        return _nested(self._job, "template", "spec")
 
     @property
     def _main(self) -> Document:

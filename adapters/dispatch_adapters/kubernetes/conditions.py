@@ -10,7 +10,7 @@ def time_of(text: str | None) -> datetime | None:
     return datetime.fromisoformat(text) if text and not text.startswith("1970") else None
 
 
-def words_of(signal: Document) -> str:
+def reason_and_message(signal: Document) -> str:
     return ": ".join(filter(None, (signal.get("reason"), signal.get("message"))))
 
 

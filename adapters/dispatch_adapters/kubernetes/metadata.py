@@ -35,14 +35,15 @@ def job_key(document: Document) -> JobKey:
 
 
 def labelled_attempt(job: JobRef, document: Document) -> tuple[int, int] | None:
+    """The submission and attempt numbers in its labels, if those also give this job's UID."""
     labels = document["metadata"].get("labels", {})
     submission, attempt = labels.get(names.SUBMISSION_LABEL, ""), labels.get(names.ATTEMPT_LABEL, "")
     readable = labels.get(names.UID_LABEL) == job.uid and submission.isdecimal() and attempt.isdecimal()
     return (int(submission), int(attempt)) if readable else None
 
 
-def of_a_namesake(job: JobRef, document: Document) -> bool:
-    """Whether it belongs to another job of this name."""
+def belongs_to_other_job(job: JobRef, document: Document) -> bool:
+    """Whether its labels give the UID of another job, such as a deleted one that had the same name."""
     return bool(document["metadata"].get("labels", {}).get(names.UID_LABEL, job.uid) != job.uid)
 
 

@@ -1,4 +1,4 @@
-"""What plain pods can do, and what a job must not ask of them."""
+"""The answers to the planner that hold for any job that runs in pods. Each adapter's profile extends them."""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import get_args
@@ -27,11 +27,11 @@ class KubernetesProfile:
 
     def __init__(self, cluster: Cluster | None = None) -> None:
         self._cluster = cluster
-        self._no_kueue = lacking(cluster, KUEUE_PRESENCE, "Kueue", "remove the queue")
+        self._no_kueue = why_unavailable(cluster, KUEUE_PRESENCE, "Kueue", "remove the queue")
 
     def capabilities(self) -> Mapping[Capability, Support]:
         table: dict[Capability, Support] = dict.fromkeys(get_args(Capability), "Yes")
-        # Logs go with the pod and its node, unless the cluster ships them elsewhere.
+        # Logs are lost with the pod or its node, unless the cluster ships them elsewhere.
         return table | {"Queue": "No" if self._no_kueue else "Yes", "OutputRetained": "Unknown"}
 
     def invalid(self, spec: JobSpec, resolved: Resolved) -> str | None:
@@ -45,7 +45,7 @@ class KubernetesProfile:
         return None
 
     def notes(self, spec: JobSpec, resolved: Resolved) -> Sequence[str]:
-        notes = [assumed("Kueue")] if resolved.queue and self._cluster is None else []
+        notes = [offline_note("Kueue")] if resolved.queue and self._cluster is None else []
         if resolved.queue and has_peers(spec):
             notes.append(self.pods_ready_note)
         return notes
@@ -60,8 +60,8 @@ class KubernetesProfile:
         return ()
 
 
-def lacking(cluster: Cluster | None, watch: Watch, product: str, otherwise: str) -> str | None:
-    """Why this kind cannot be used, and what to do about it."""
+def why_unavailable(cluster: Cluster | None, watch: Watch, product: str, otherwise: str) -> str | None:
+    """Why the watched kind cannot be used, and what to do about it. With no cluster to ask, we assume that it can."""
     kind = f"{watch.resource.plural}.{watch.resource.group}/{watch.resource.version}"
     match cluster.cache(watch).lack if cluster else None:
         case "absent":
@@ -74,5 +74,5 @@ def lacking(cluster: Cluster | None, watch: Watch, product: str, otherwise: str)
             return None
 
 
-def assumed(what: str) -> str:
+def offline_note(what: str) -> str:
     return f"No cluster was asked: this plan assumes that it has {what}."

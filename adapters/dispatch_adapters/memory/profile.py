@@ -13,25 +13,25 @@ from dispatch_operator.api.policy import Rule
 from dispatch_operator.api.vocabulary import Capability, Cause, Support
 
 
-def _spelt_out(answer: object) -> object:
+def _yes_or_no(answer: object) -> object:
     """YAML reads an unquoted Yes or No as a boolean."""
     return ("Yes" if answer else "No") if isinstance(answer, bool) else answer
 
 
-SetSupport = Annotated[Support, BeforeValidator(_spelt_out)]
+SupportSetting = Annotated[Support, BeforeValidator(_yes_or_no)]
 
 
 class Settings(Input):
-    capabilities: dict[Capability, SetSupport] = Field(default_factory=dict)
-    """Those left out are Yes."""
-    support: list[SetSupport] | None = None
+    capabilities: dict[Capability, SupportSetting] = Field(default_factory=dict)
+    """A capability that is left out is Yes."""
+    support: list[SupportSetting] | None = None
     """The answer for each rule. Default: Yes for all."""
     offer: list[int] = Field(default_factory=list)
     """The rules that it offers to enforce."""
     weakened: str | None = None
     outside: bool = True
     endings: list[Cause] = Field(default_factory=list)
-    """How each job's executions end, in turn, as soon as they are opened. Later ones stay queued."""
+    """The causes with which each job's executions end, in turn, as soon as they are opened. Later ones stay queued."""
 
 
 @dataclass(frozen=True)

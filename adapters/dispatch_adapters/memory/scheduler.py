@@ -1,4 +1,4 @@
-"""Keeps one object for each rank. They move only when told to, through `change`, or by the settings' endings."""
+"""Keeps one object for each rank. An object changes only when the caller says so, or as `Settings.endings` says."""
 
 import uuid
 from collections.abc import Callable, Sequence
@@ -65,7 +65,7 @@ class MemoryScheduler:
     async def stop(self, job: JobRef, target: Object) -> None:
         if (entry := self.entries.get(target.uid)) and entry.state.alive:
             end = entry.state.end or End("unknown", self._clock(), "it was stopped")
-            # Out of reach, nothing can stop it.
+            # An object on an unreachable node cannot be stopped, so it stays alive.
             self.change(target.uid, stopping=True, end=end, alive=entry.state.unreachable_since is not None)
 
     async def release(self, job: JobRef, target: Object) -> None:

@@ -1,4 +1,4 @@
-"""Creates a job's pods, and finds them again."""
+"""The backend port on plain pods: creates a job's pods and their Service, and finds, opens and stops them."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -8,10 +8,10 @@ from dispatch_adapters.kubernetes.kueue.workloads import WORKLOAD_WATCH, Workloa
 from dispatch_adapters.kubernetes.manifests.plain_pod import has_peers, plain_pod, pod_name
 from dispatch_adapters.kubernetes.metadata import FOREIGN, Place, job_labels, job_of, labelled_attempt, owned_by
 from dispatch_adapters.kubernetes.pod.control import PodControl
-from dispatch_adapters.kubernetes.pod.finder import Naming, PodReader
+from dispatch_adapters.kubernetes.pod.finder import PodFinder, PodNaming
 from dispatch_adapters.kubernetes.pod.signals import FoundPod, PodSignals
 from dispatch_adapters.kubernetes.pod.watches import POD_WATCH
-from dispatch_adapters.pods.kueue import bypasses_queue, strands_quota, under_kueue
+from dispatch_adapters.pods.kueue import blocks_quota, bypasses_queue, with_kueue_status
 from dispatch_operator.api import names
 from dispatch_operator.backends import Wake
 from dispatch_operator.core.identity import job_stem
@@ -27,7 +27,7 @@ class PodsBackend:
     def __init__(self, cluster: Cluster, wake: Wake) -> None:
         self._cluster = cluster
         self._pods = cluster.cache(POD_WATCH)
-        self._reader = PodReader(cluster, wake, Naming(_place, _name))
+        self._finder = PodFinder(cluster, wake, PodNaming(_place, _name))
         self._workloads = Workloads(cluster, wake, [self._pods])
 
     async def probe(self) -> None:
@@ -41,7 +41,7 @@ class PodsBackend:
                 await api.call("POST", SERVICES.path(job.namespace), _service(job))
             except ApiError as error:
                 if error.status != HTTPStatus.CONFLICT:
-                    # No pod was asked for, so nothing is unresolved.
+                    # No pod has been requested yet, so even a call with no answer counts as a temporary refusal.
                     return Reply("fatal" if reply_to(error).result == "fatal" else "temporary", str(error))
         for rank in range(request.spec.nodes):
             try:
@@ -54,7 +54,7 @@ class PodsBackend:
         return Reply("created", objects=created)
 
     async def find(self, job: JobRef, search: Search) -> Found:
-        pods, gone = await self._reader.find(job, search)
+        pods, gone = await self._finder.find(job, search)
         if search.fresh:
             own = [pod.document for pod in pods if pod.object.submission is not None]
             await self._workloads.refresh(job.namespace, own)
@@ -62,7 +62,7 @@ class PodsBackend:
         objects = [
             pod.object
             if pod.object.submission is None
-            else under_kueue(pod, self._workloads.of(pod.document), peers[pod.attempt])
+            else with_kueue_status(pod, self._workloads.of(pod.document), peers[pod.attempt])
             for pod in pods
         ]
         return Found(objects, gone)
@@ -77,8 +77,8 @@ class PodsBackend:
 
     async def release(self, job: JobRef, target: Object) -> None:
         pod = self._pods.get(job.namespace, target.name.partition("/")[2])
-        # The Workload first: once the pod is gone, nothing leads to it.
-        if pod and self._workloads.of(pod) and (workload := self._stranded(job).get(target.uid)):
+        # Delete the Workload first, because we find it only through the pod.
+        if pod and self._workloads.of(pod) and (workload := self._workloads_to_delete(job).get(target.uid)):
             name = f"{job.namespace}/{workload['metadata']['name']}"
             await Handle(self._cluster, WORKLOAD_WATCH, Object(name, workload["metadata"]["uid"])).delete()
         await PodControl(self._cluster, target).release()
@@ -89,17 +89,16 @@ class PodsBackend:
     def retaining(self, key: JobKey) -> Sequence[JobRef]:
         pods = self._pods.where("job", key)
         leaving = {job_of(pod) for pod in pods if "deletionTimestamp" in pod["metadata"] and self._workloads.of(pod)}
-        return list({*self._reader.retaining(key), *filter(self._stranded, leaving)})
+        return list({*self._finder.retaining(key), *filter(self._workloads_to_delete, leaving)})
 
-    def _stranded(self, job: JobRef) -> dict[str, Document]:
-        """The Workloads that are ours to delete, by the UID of a pod that strands their quota."""
-        pods = self._reader.cached(job)
+    def _workloads_to_delete(self, job: JobRef) -> dict[str, Document]:
+        """The Workloads that we must delete to free their quota, by the UID of the pod that blocks it."""
+        pods = self._finder.cached(job)
         peers = _peers_by_attempt(pods)
         return {
             pod.object.uid: workload
             for pod in pods
-            if (workload := self._workloads.of(pod.document))
-            and strands_quota(pod.object, workload, peers[pod.attempt])
+            if (workload := self._workloads.of(pod.document)) and blocks_quota(pod.object, workload, peers[pod.attempt])
         }
 
 
@@ -115,7 +114,7 @@ def _name(job: JobRef, entry: Recorded) -> str:
 
 
 def _place(job: JobRef, pod: Document) -> Place:
-    """The pod's submission, attempt and rank, if its labels and its name both prove it the job's own."""
+    """The pod's submission, attempt and rank, if its labels and its name both show that it is this job's."""
     attempt, rank = labelled_attempt(job, pod), pod["metadata"].get("labels", {}).get(names.RANK_LABEL, "")
     if attempt and rank.isdecimal() and pod["metadata"]["name"] == pod_name(job, *attempt, int(rank)):
         return *attempt, int(rank)
@@ -123,6 +122,7 @@ def _place(job: JobRef, pod: Document) -> Place:
 
 
 def _service(job: JobRef) -> Document:
+    """The headless Service through which the ranks find each other."""
     return {
         "metadata": {"name": job_stem(job), "labels": job_labels(job), "ownerReferences": owned_by(job)},
         "spec": {"clusterIP": "None", "selector": {names.UID_LABEL: job.uid}, "publishNotReadyAddresses": True},

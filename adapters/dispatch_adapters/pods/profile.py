@@ -1,4 +1,4 @@
-"""What plain pods can do: everything in the profile that they share with Kubeflow."""
+"""The planner's view of plain pods. Nearly all of it is shared with Kubeflow."""
 
 from dispatch_adapters.kubernetes.profile import KubernetesProfile
 

@@ -1,4 +1,7 @@
-"""The backend port on Slurm. The gate is a user hold, together with a note that the job script waits for."""
+"""The backend port on Slurm.
+
+The gate has two parts: a user hold on the Slurm job, and the note `opened`, which the job script waits for.
+"""
 
 import re
 from collections.abc import Sequence
@@ -6,7 +9,7 @@ from shlex import quote
 
 from dispatch_adapters.slurm import names, notes, rank_files
 from dispatch_adapters.slurm.finder import Finder
-from dispatch_adapters.slurm.names import Mark
+from dispatch_adapters.slurm.names import AttemptTag
 from dispatch_adapters.slurm.poller import Poller
 from dispatch_adapters.slurm.sbatch import refusals, scripts
 from dispatch_adapters.slurm.settings import Settings
@@ -16,15 +19,15 @@ from dispatch_operator.backends import Wake
 from dispatch_operator.core.identity import parts_of
 from dispatch_operator.core.port import BackendError, Found, JobKey, JobRef, Object, Reply, Request, Search
 
-# Slurm reuses ids, so each effect first checks that the id is still this attempt's. That also gives us $reason.
-_IF_OURS = """\
+# Slurm reuses ids, so before changing a job we check that its comment is still this attempt's. This also sets $reason.
+_EXIT_UNLESS_OURS = """\
 row=$(slurm squeue --all --array --states=all --noheader --jobs="$id" '--Format=Comment:0|,Reason:0' 2>&1) || {
     status=$?
     case $row in *'Invalid job id specified'*) exit 0 ;; esac
     echo "$row" >&2
     exit $status
 }
-reason=$(printf '%s\\n' "$row" | sed -n "s/^$mark|//p")
+reason=$(printf '%s\\n' "$row" | sed -n "s/^$tag|//p")
 [ "$reason" ] || exit 0
 """
 _OPEN = """\
@@ -55,9 +58,9 @@ class SlurmBackend:
         except BackendError as error:
             return Reply("no-answer", str(error))
         finally:
-            self._poller.hurry()
+            self._poller.poll_soon()
         if result.status or not (match := re.search(r"^([0-9]+)(;\S+)?$", result.output, re.MULTILINE)):
-            detail = result.complaint if result.status else "it printed no job id"
+            detail = result.error_text if result.status else "it printed no job id"
             return Reply(refusals.classify(result), f"sbatch failed: {detail}")
         ids = [f"{match[1]}_{rank}" for rank in range(request.spec.nodes)] if request.spec.array else [match[1]]
         made = [Object(id_, id_, request.submission, request.attempt, names.rank_of(id_), gated=True) for id_ in ids]
@@ -68,19 +71,24 @@ class SlurmBackend:
         listed = await self._poller.listing(fresh=search.fresh)
         found = await self._finder.find(job, search, listed)
         if len(found.objects) + len(found.gone) < len(search.recorded):
-            self._poller.remind(job.key)
+            self._poller.wake_after_query(job.key)
         return found
 
     async def open(self, job: JobRef, target: Object) -> None:
-        await self._change("releasing", job, target, _IF_OURS + notes.within(self._folder(job, target), _OPEN))
+        await self._change(
+            "releasing", job, target, _EXIT_UNLESS_OURS + notes.in_folder(self._folder(job, target), _OPEN)
+        )
 
     async def stop(self, job: JobRef, target: Object) -> None:
-        # The note keeps the job script from requeuing what we cancel. Without its folder it could not anyway.
-        note = notes.within(self._folder(job, target), "note 0 stopped")
-        await self._change("cancelling", job, target, f'{_IF_OURS}({note}) 2>/dev/null\nslurm scancel --quiet "$id"')
+        # The note keeps the job script from requeuing a job that we cancel. If the folder is gone the note fails, which
+        # is harmless, because the script then cannot requeue either.
+        note = notes.in_folder(self._folder(job, target), "note 0 stopped")
+        await self._change(
+            "cancelling", job, target, f'{_EXIT_UNLESS_OURS}({note}) 2>/dev/null\nslurm scancel --quiet "$id"'
+        )
 
     async def release(self, job: JobRef, target: Object) -> None:
-        """Nothing is retained: the evidence is in the attempt's folder, which stays."""
+        """Nothing is retained: how the job ended is noted in the attempt's folder, which stays."""
 
     async def output(self, job: JobRef, target: Object) -> str:
         return await rank_files.tail(self._shell, self._folder(job, target), target)
@@ -96,21 +104,21 @@ class SlurmBackend:
     async def _change(self, doing: str, job: JobRef, target: Object, commands: str) -> None:
         if target.uid != target.name:
             return
-        mark = _mark(job, target)
+        tag = _tag(job, target)
         try:
-            script = f"id={quote(target.uid)} mark={quote(str(mark))}\n{commands}"
+            script = f"id={quote(target.uid)} tag={quote(str(tag))}\n{commands}"
             await self._shell.output(f"{doing} Slurm job {target.name}", script)
         finally:
-            self._finder.changed(mark)
-            self._poller.remind(job.key)
-            self._poller.hurry()
+            self._finder.invalidate(tag)
+            self._poller.wake_after_query(job.key)
+            self._poller.poll_soon()
 
     def _folder(self, job: JobRef, target: Object) -> str:
-        mark = _mark(job, target)
-        return names.attempt_folder(self._settings.directory, job, mark.submission, mark.attempt)
+        tag = _tag(job, target)
+        return names.attempt_folder(self._settings.directory, job, tag.submission, tag.attempt)
 
 
-def _mark(job: JobRef, target: Object) -> Mark:
+def _tag(job: JobRef, target: Object) -> AttemptTag:
     if target.submission is None or target.attempt is None:
         raise BackendError(f"Slurm job {target.name} is not ours")
-    return Mark(job.uid, target.submission, target.attempt)
+    return AttemptTag(job.uid, target.submission, target.attempt)

@@ -1,23 +1,23 @@
-"""Puts a job's objects together from the shared listing, its notes and, for what Slurm has forgotten, sacct."""
+"""Builds a job's objects from the poller's listing and the job's notes, and from sacct if Slurm has forgotten it."""
 
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from dispatch_adapters.slurm import names, notes, queries, rank_files, signals
-from dispatch_adapters.slurm.names import Mark
+from dispatch_adapters.slurm.names import AttemptTag
 from dispatch_adapters.slurm.notes import Notes
 from dispatch_adapters.slurm.queries import Listing, Row
 from dispatch_adapters.slurm.shell import Shell
 from dispatch_operator.core.identity import fingerprint
 from dispatch_operator.core.port import Found, JobRef, Object, Recorded, Search
 
-_MAX_REMEMBERED = 20_000
+_MAX_CACHED_ATTEMPTS = 20_000
 
 
 @dataclass
-class _Known:
-    """One attempt, as last read. While its rows stay the same, nothing has to be read again."""
+class _CachedAttempt:
+    """What was last read about one attempt. It need not be read again while the attempt's rows stay the same."""
 
     rows: Sequence[Row] | None = None
     notes: Mapping[str, Notes] = field(default_factory=dict)
@@ -29,79 +29,82 @@ class Finder:
     def __init__(self, shell: Shell, directory: str) -> None:
         self._shell = shell
         self._directory = directory
-        self._known: OrderedDict[Mark, _Known] = OrderedDict()
+        self._cache: OrderedDict[AttemptTag, _CachedAttempt] = OrderedDict()
 
-    def changed(self, mark: Mark) -> None:
-        """We have added to the attempt's notes."""
-        if known := self._known.get(mark):
-            known.rows = None
+    def invalidate(self, tag: AttemptTag) -> None:
+        """Makes the next `find` read the attempt's notes again, because we have added one."""
+        if cached := self._cache.get(tag):
+            cached.rows = None
 
     async def find(self, job: JobRef, search: Search, listed: Listing) -> Found:
         rows = listed.rows.get(job.key, {}).values()
-        objects = [Object(row.id, row.id) for row in rows if row.mark is None and row.state not in signals.FINAL]
+        objects = [Object(row.id, row.id) for row in rows if row.tag is None and row.state not in signals.FINAL]
         gone: list[Recorded] = []
-        marks = [row.mark for row in rows if row.mark and row.mark.uid == job.uid]
-        for mark in dict.fromkeys([*marks, *(Mark(job.uid, e.submission, e.attempt) for e in search.recorded)]):
-            own = [row for row in rows if row.mark == mark]
-            shown = {fingerprint(row.id) for row in own}
-            entries = [e for e in search.recorded if (e.submission, e.attempt) == (mark.submission, mark.attempt)]
-            missing = [entry for entry in entries if entry.fingerprint not in shown]
-            folder = names.attempt_folder(self._directory, job, mark.submission, mark.attempt)
-            known = await self._read(mark, folder, own, again=search.fresh or bool(missing))
+        tags = [row.tag for row in rows if row.tag and row.tag.uid == job.uid]
+        for tag in dict.fromkeys([*tags, *(AttemptTag(job.uid, e.submission, e.attempt) for e in search.recorded)]):
+            own = [row for row in rows if row.tag == tag]
+            listed_fingerprints = {fingerprint(row.id) for row in own}
+            entries = [e for e in search.recorded if (e.submission, e.attempt) == (tag.submission, tag.attempt)]
+            missing = [entry for entry in entries if entry.fingerprint not in listed_fingerprints]
+            folder = names.attempt_folder(self._directory, job, tag.submission, tag.attempt)
+            cached = await self._read(tag, folder, own, again=search.fresh or bool(missing))
             for entry in missing:
-                row = await self._recall(job, mark, folder, entry, known)
-                if row and row.state == signals.FORGOTTEN and not known.notes.get(row.id, Notes()).ever_ran:
+                row = await self._last_state(job, tag, folder, entry, cached)
+                if row and row.state == signals.FORGOTTEN and not cached.notes.get(row.id, Notes()).ever_ran:
                     gone.append(entry)
                 elif row:
                     own.append(row)
-            described = [signals.describe(row, known.notes.get(row.id, Notes()), listed.at) for row in own]
-            described = await self._with_reports(folder, described, known)
+            attempt_objects = [signals.as_object(row, cached.notes.get(row.id, Notes()), listed.at) for row in own]
+            attempt_objects = await self._with_reports(folder, attempt_objects, cached)
             if search.activity:
-                described = await rank_files.with_activity(self._shell, folder, described, own, listed.at)
-            objects += described
+                attempt_objects = await rank_files.with_activity(self._shell, folder, attempt_objects, own, listed.at)
+            objects += attempt_objects
         return Found(objects, gone)
 
-    async def _read(self, mark: Mark, folder: str, rows: Sequence[Row], *, again: bool) -> _Known:
-        known = self._known[mark] = self._known.pop(mark, _Known())
-        if len(self._known) > _MAX_REMEMBERED:
-            self._known.popitem(last=False)
-        if again or known.rows != rows:
-            first = ""
+    async def _read(self, tag: AttemptTag, folder: str, rows: Sequence[Row], *, again: bool) -> _CachedAttempt:
+        cached = self._cache[tag] = self._cache.pop(tag, _CachedAttempt())
+        if len(self._cache) > _MAX_CACHED_ATTEMPTS:
+            self._cache.popitem(last=False)
+        if again or cached.rows != rows:
+            commands = ""
             for row in rows:
-                noted = known.notes.get(row.id, Notes())
-                over = (run for run in range(signals.current_run(row, noted)) if not noted.get("requeued", run))
-                first += "".join(f"id={row.id}; requeued {run} || exit\n" for run in over)
-            known.notes, known.rows = await notes.read(self._shell, folder, first), list(rows)
-        return known
+                noted = cached.notes.get(row.id, Notes())
+                earlier_runs = (run for run in range(signals.current_run(row, noted)) if not noted.get("requeued", run))
+                commands += "".join(f"id={row.id}; note_requeue {run} || exit\n" for run in earlier_runs)
+            cached.notes, cached.rows = await notes.read(self._shell, folder, commands), list(rows)
+        return cached
 
-    async def _recall(self, job: JobRef, mark: Mark, folder: str, entry: Recorded, known: _Known) -> Row | None:
+    async def _last_state(
+        self, job: JobRef, tag: AttemptTag, folder: str, entry: Recorded, cached: _CachedAttempt
+    ) -> Row | None:
         """The last state of a recorded job that the listing lacks, if Slurm confirms that it has forgotten it."""
-        slurm_id = entry.name or _identify(entry, known)
+        slurm_id = entry.name or _array_element_id(entry, cached)
         if slurm_id is None or not slurm_id.replace("_", "").isdecimal():
             return None
-        if slurm_id not in known.forgotten:
-            if not await queries.forgotten(self._shell, slurm_id, mark):
+        if slurm_id not in cached.forgotten:
+            if not await queries.is_forgotten(self._shell, slurm_id, tag):
                 return None
-            known.notes = await notes.read(self._shell, folder)
-            noted = known.notes.get(slurm_id, Notes())
-            row, run = Row(slurm_id, mark, signals.FORGOTTEN), noted.restarts
+            cached.notes = await notes.read(self._shell, folder)
+            noted = cached.notes.get(slurm_id, Notes())
+            row, run = Row(slurm_id, tag, signals.FORGOTTEN), noted.restarts
             if (noted.get("opened") or not noted.entries) and not noted.get("end", run):
-                account = await queries.accounted(self._shell, slurm_id, names.job_name(job))
+                account = await queries.last_accounted_run(self._shell, slurm_id, names.job_name(job))
                 if account and account.state in signals.FINAL:
                     row = account
                 elif noted.get("start", run):
-                    known.notes = await notes.read(self._shell, folder, f"id={slurm_id}; conclude {run} || exit\n")
-            known.forgotten[slurm_id] = replace(row, mark=mark, restarts=run)
-        return known.forgotten[slurm_id]
+                    command = f"id={slurm_id}; note_missing_end {run} || exit\n"
+                    cached.notes = await notes.read(self._shell, folder, command)
+            cached.forgotten[slurm_id] = replace(row, tag=tag, restarts=run)
+        return cached.forgotten[slurm_id]
 
-    async def _with_reports(self, folder: str, objects: Sequence[Object], known: _Known) -> list[Object]:
-        if unread := [one for one in objects if not one.alive and one.started_at and one.uid not in known.reports]:
-            known.reports |= await rank_files.reports(self._shell, folder, unread)
-        return [one if one.alive else replace(one, reports=known.reports.get(one.uid, ())) for one in objects]
+    async def _with_reports(self, folder: str, objects: Sequence[Object], cached: _CachedAttempt) -> list[Object]:
+        if unread := [one for one in objects if not one.alive and one.started_at and one.uid not in cached.reports]:
+            cached.reports |= await rank_files.reports(self._shell, folder, unread)
+        return [one if one.alive else replace(one, reports=cached.reports.get(one.uid, ())) for one in objects]
 
 
-def _identify(entry: Recorded, known: _Known) -> str | None:
-    """The record of a large array has no room for ids, but all its elements share one number."""
-    arrays = {slurm_id.partition("_")[0] for slurm_id in (*known.notes, *(row.id for row in known.rows or ()))}
+def _array_element_id(entry: Recorded, cached: _CachedAttempt) -> str | None:
+    """The record of a large array has no room for ids, so this one is rebuilt from the array's id and the rank."""
+    arrays = {slurm_id.partition("_")[0] for slurm_id in (*cached.notes, *(row.id for row in cached.rows or ()))}
     candidates = (f"{array}_{entry.rank}" for array in arrays)
     return next((slurm_id for slurm_id in candidates if fingerprint(slurm_id) == entry.fingerprint), None)

@@ -7,8 +7,8 @@ from dispatch_operator.core.port import JobKey, JobRef
 
 
 @dataclass(frozen=True)
-class Mark:
-    """What the comment says."""
+class AttemptTag:
+    """Says which attempt of which job a Slurm job is. It is stored as that Slurm job's comment."""
 
     uid: str
     submission: int
@@ -18,9 +18,9 @@ class Mark:
         return f"dispatch:{self.uid}:{self.submission}:{self.attempt}"
 
 
-def read_mark(comment: str) -> Mark | None:
+def read_tag(comment: str) -> AttemptTag | None:
     match = re.fullmatch(r"dispatch:([-\w]+):([0-9]{1,9}):([0-9]{1,9})", comment)
-    return Mark(match[1], int(match[2]), int(match[3])) if match else None
+    return AttemptTag(match[1], int(match[2]), int(match[3])) if match else None
 
 
 def job_name(job: JobRef) -> str:
@@ -33,7 +33,7 @@ def key_of(name: str) -> JobKey:
 
 
 def rank_of(slurm_id: str) -> int | None:
-    """An array's element is one rank. Any other job is all of them."""
+    """The rank of an array element. Any other Slurm job runs all ranks, and gives None."""
     element = slurm_id.partition("_")[2]
     return int(element) if element.isdigit() else None
 

@@ -1,6 +1,6 @@
-"""The notes in an attempt's folder: what Slurm does not remember, or forgets once a job has ended.
+"""Reads notes: small files in an attempt's folder, with facts that Slurm does not keep, or forgets after a job ends.
 
-notes.sh writes them. They are what lets a site without accounting tell how a job ended while nobody looked.
+notes.sh writes them. With them we can tell how a job ended while the operator was down, even without accounting.
 """
 
 import shlex
@@ -11,7 +11,7 @@ from functools import cache
 from importlib.resources import files
 from typing import Literal
 
-from dispatch_adapters.slurm.queries import moment
+from dispatch_adapters.slurm.queries import parse_time
 from dispatch_adapters.slurm.shell import Shell
 
 NoteKind = Literal["opened", "stopped", "start", "end", "requeued"]
@@ -26,7 +26,7 @@ class Note:
 
 @dataclass
 class Notes:
-    """Those of one Slurm job, by run and kind."""
+    """The notes of one Slurm job, by run and kind."""
 
     entries: dict[tuple[int, str], Note] = field(default_factory=dict)
 
@@ -43,22 +43,24 @@ class Notes:
 
 
 @cache
-def script(name: str) -> str:
+def read_script(name: str) -> str:
     return files(__package__).joinpath(name).read_text(encoding="utf-8")
 
 
-def within(folder: str, commands: str) -> str:
+def in_folder(folder: str, commands: str) -> str:
     """A script that runs in the attempt's folder, with the functions of notes.sh."""
-    return f"{script('notes.sh')}\ncd {shlex.quote(folder)} || exit\n{commands}"
+    return f"{read_script('notes.sh')}\ncd {shlex.quote(folder)} || exit\n{commands}"
 
 
-async def read(shell: Shell, folder: str, first: str = "") -> Mapping[str, Notes]:
-    """By Slurm job id, after running the commands `first`. Someone may have removed the folder."""
+async def read(shell: Shell, folder: str, commands: str = "") -> Mapping[str, Notes]:
+    """Runs `commands`, then reads the notes, by Slurm job id. There are none if someone has removed the folder."""
     present = f"[ -d {shlex.quote(folder)}/notes ] || exit 0\n"
     dump = "find notes -type f ! -name '.*' -exec cat {} +"
     found: dict[str, Notes] = {}
-    for line in (await shell.output("reading the job's notes", present + within(folder, first + dump))).splitlines():
+    for line in (
+        await shell.output("reading the job's notes", present + in_folder(folder, commands + dump))
+    ).splitlines():
         match line.split():
             case [slurm_id, run, kind, at, *words] if run.isdecimal():
-                found.setdefault(slurm_id, Notes()).entries[int(run), kind] = Note(moment(at), tuple(words))
+                found.setdefault(slurm_id, Notes()).entries[int(run), kind] = Note(parse_time(at), tuple(words))
     return found

@@ -1,57 +1,65 @@
-# Notes: facts about one Slurm job, each written once. The job script and the operator both write them with these
-# functions, in the attempt's folder and with $id set, so the two can never disagree about how a run ended.
+# A note is a file notes/ID.RUN.KIND with one fact about a Slurm job. It is written once and never changed.
+# The job script and the operator both write notes with these functions, so they cannot disagree about how a run ended.
+# Use them in the attempt's folder, with $id set to the Slurm job's id. The kinds are:
+#   opened, stopped   the operator has opened, or stopped, the job (always under run 0)
+#   start             the run began, on these nodes
+#   unlaunched        a rank's command could not be started (an empty file, which rank.sh writes)
+#   end               how the run ended: CAUSE CODE RANK NODE
+#   requeued          Slurm put the job back in the queue after this run
 
-# note RUN KIND [WORD...]: fails if there is one already.
+# note RUN KIND [WORD...]: writes a note, and fails if it exists already.
 note() (
     run=$1 kind=$2
     shift 2
-    draft=$(mktemp notes/.XXXXXXXX) || exit
-    echo "$id $run $kind $(date +%s) $*" >"$draft" && ln "$draft" "notes/$id.$run.$kind" 2>/dev/null
+    temporary=$(mktemp notes/.XXXXXXXX) || exit
+    echo "$id $run $kind $(date +%s) $*" >"$temporary" && ln "$temporary" "notes/$id.$run.$kind" 2>/dev/null
     written=$?
-    rm -f "$draft"
+    rm -f "$temporary"
     exit $written
 )
 
+# noted RUN KIND: whether that note exists.
 noted() { [ -e "notes/$id.$1.$2" ]; }
 
-# verdict RUN: prints "CAUSE CODE RANK NODE" if Slurm's own messages say why the run ended. Ranks write elsewhere.
-verdict() (
+# cause_from_log RUN: prints "CAUSE CODE RANK NODE" if Slurm's own messages say why the run ended.
+# Ranks write to other files, so their output cannot be mistaken for those messages.
+cause_from_log() (
     log=$id.$1.slurm
-    says() { grep -Eqs "$1" "$log"; }
+    log_has() { grep -Eqs "$1" "$log"; }
     # Prints the rank and the node that the first message of this kind names.
-    culprit() { sed -En "s/^srun: error: ([^ :]+): tasks? ([0-9]+)[^:]*: $1.*/\\2 \\1/p" "$log" | head -n 1; }
-    if says 'DUE TO PREEMPTION'; then
+    first_failed_rank() { sed -En "s/^srun: error: ([^ :]+): tasks? ([0-9]+)[^:]*: $1.*/\\2 \\1/p" "$log" | head -n 1; }
+    if log_has 'DUE TO PREEMPTION'; then
         echo preempted
-    elif says 'Node failure on|DUE TO NODE FAILURE'; then
+    elif log_has 'Node failure on|DUE TO NODE FAILURE'; then
         echo node-lost - - "$(sed -n 's/.*Node failure on //p' "$log" | head -n 1)"
-    elif says 'DUE TO TIME LIMIT'; then
+    elif log_has 'DUE TO TIME LIMIT'; then
         echo time-limit
-    elif says 'Out Of Memory|oom.kill event|xceeded (job |virtual )?memory limit'; then
-        echo out-of-memory - "$(culprit 'Out Of Memory')"
-    elif says 'DUE TO JOB REQUEUE'; then
+    elif log_has 'Out Of Memory|oom.kill event|xceeded (job |virtual )?memory limit'; then
+        echo out-of-memory - "$(first_failed_rank 'Out Of Memory')"
+    elif log_has 'DUE TO JOB REQUEUE'; then
         echo requeued
-    elif says 'JOB [^ ]+ ON .* CANCELLED AT'; then
+    elif log_has 'JOB [^ ]+ ON .* CANCELLED AT'; then
         echo unknown
-    elif says 'Timed out waiting for job step'; then
-        # A node did not confirm the kill, so the rank that failed first probably failed for want of it.
+    elif log_has 'Timed out waiting for job step'; then
+        # A node did not confirm the kill, so the rank that failed first probably failed because that node died.
         echo node-lost
     elif noted "$1" unlaunched; then
         echo launch-failed
-    elif says '^srun: error: [^ :]+: tasks? [0-9]'; then
-        # srun's own status is the highest of all ranks, which is that of a peer that it killed.
+    elif log_has '^srun: error: [^ :]+: tasks? [0-9]'; then
+        # srun exits with the highest status of all ranks, often that of a peer that it killed. Take the first instead.
         code=$(grep -E -m 1 '^srun: error: [^ :]+: tasks? [0-9]' "$log" | sed -n 's/.*Exited with exit code //p')
-        echo non-zero-exit "${code:--}" "$(culprit '')"
+        echo non-zero-exit "${code:--}" "$(first_failed_rank '')"
     fi
 )
 
-# conclude RUN: notes the end of a run that is over, if the job script could not.
-conclude() {
+# note_missing_end RUN: notes the end of a run that is over, if the job script could not.
+note_missing_end() {
     noted "$1" end && return
-    if noted "$1" start; then ending=$(verdict "$1"); else ending=requeued; fi
-    # The script is always told before it is killed, unless its node has gone.
+    if noted "$1" start; then ending=$(cause_from_log "$1"); else ending=requeued; fi
+    # Slurm always signals the job script before killing it, so a run that ended with no message has lost its node.
     # shellcheck disable=SC2086
     note "$1" end ${ending:-node-lost} || noted "$1" end
 }
 
-# requeued RUN: notes that Slurm has put the job back after this run.
-requeued() { conclude "$1" && { noted "$1" requeued || note "$1" requeued || noted "$1" requeued; }; }
+# note_requeue RUN: notes that Slurm has put the job back in the queue after this run.
+note_requeue() { note_missing_end "$1" && { noted "$1" requeued || note "$1" requeued || noted "$1" requeued; }; }

@@ -1,4 +1,4 @@
-"""One listing for all of a backend's jobs, renewed once a period, however many of them ask."""
+"""Runs one squeue in each poll period, and shares its listing among all of a backend's jobs."""
 
 import asyncio
 import math
@@ -10,10 +10,10 @@ from dispatch_adapters.slurm.shell import Shell
 from dispatch_operator.backends import Wake
 from dispatch_operator.core.port import BackendError, JobKey
 
-# Longer than the operator's resync, which looks at every unsettled job.
+# Polling stops after this long without use. It is longer than the operator's resync, which visits every unsettled job.
 _IDLE_SECONDS = 600
-# However urgent the askers, Slurm gets no more queries than this in a period.
-_MAX_PER_PERIOD = 5
+# This limit holds even when callers ask for fresh listings.
+_MAX_QUERIES_PER_PERIOD = 5
 
 
 class Poller:
@@ -24,7 +24,7 @@ class Poller:
         self._period = period
         self._wake = wake
         self._watched: set[JobKey] = set()
-        self._reminders: set[JobKey] = set()
+        self._wake_after_query: set[JobKey] = set()
         self._listing: Listing | None = None
         self._failure: str | None = None
         self._asked_at = self._answered_as_of = self._used_at = self._changed_at = -math.inf
@@ -32,9 +32,9 @@ class Poller:
         self._timer: asyncio.TimerHandle | None = None
 
     async def listing(self, *, fresh: bool = False) -> Listing:
-        """If `fresh`, from a query that began after this call."""
+        """With `fresh`, the listing comes from a query that began after this method was entered."""
         now = time.monotonic()
-        # While we poll, the last answer is as good as any, and nobody has to wait for a slow query.
+        # While polling runs, the last listing is recent enough, so callers need not wait for a slow query.
         polled = self._watched and self._answered_as_of > -math.inf and now - self._used_at < _IDLE_SECONDS
         oldest = now if fresh else -math.inf if polled else now - self._period
         self._used_at = now
@@ -45,19 +45,19 @@ class Poller:
         return self._listing
 
     def watch(self, key: JobKey) -> None:
-        """Wakes the key whenever its rows change, or the queries begin or cease to fail."""
+        """Wakes the key whenever its rows change, or the queries start or stop failing."""
         self._watched.add(key)
         if not (self._timer or self._query):
             self._schedule(self._period)
 
-    def remind(self, key: JobKey) -> None:
+    def wake_after_query(self, key: JobKey) -> None:
         """Wakes the key after the next query, even if its rows are the same."""
-        self._reminders.add(key)
+        self._wake_after_query.add(key)
 
-    def hurry(self) -> None:
-        """We have changed something, and want to see it soon."""
+    def poll_soon(self) -> None:
+        """Brings the next query forward, so that a change that we made shows soon."""
         self._changed_at = time.monotonic()
-        self._schedule(self._period / _MAX_PER_PERIOD)
+        self._schedule(self._period / _MAX_QUERIES_PER_PERIOD)
 
     def _schedule(self, delay: float) -> None:
         loop = asyncio.get_running_loop()
@@ -76,12 +76,12 @@ class Poller:
 
     def _start(self) -> asyncio.Task[None]:
         if self._query is None:
-            self._query = asyncio.create_task(self._ask())
+            self._query = asyncio.create_task(self._run_query())
         return self._query
 
-    async def _ask(self) -> None:
+    async def _run_query(self) -> None:
         try:
-            await asyncio.sleep(max(0, self._asked_at + self._period / _MAX_PER_PERIOD - time.monotonic()))
+            await asyncio.sleep(max(0, self._asked_at + self._period / _MAX_QUERIES_PER_PERIOD - time.monotonic()))
             if self._timer:
                 self._timer.cancel()
             self._timer, self._asked_at = None, time.monotonic()
@@ -92,9 +92,9 @@ class Poller:
                 self._failure = str(error)
             self._answered_as_of = self._asked_at
             after = self._listing.rows if self._listing else {}
-            reminders, self._reminders = self._reminders, set()
+            requested, self._wake_after_query = self._wake_after_query, set()
             for key in self._watched:
-                if key in reminders or failed != (self._failure is not None) or before.get(key) != after.get(key):
+                if key in requested or failed != (self._failure is not None) or before.get(key) != after.get(key):
                     self._wake(key)
         finally:
             self._query = None

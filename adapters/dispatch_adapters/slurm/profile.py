@@ -1,4 +1,4 @@
-"""What Slurm can do, what only a site can say, and which rules the job script enforces by itself."""
+"""The planner's view of Slurm: its capabilities, some declared by the site, and the rules that job.sh enforces."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -11,8 +11,8 @@ from dispatch_operator.api.units import amount, span
 from dispatch_operator.api.vocabulary import Capability, Support
 from dispatch_operator.core.site import DEFAULT_GPU_RESOURCE
 
-# The others are found by the operator's own clock, which the job script cannot follow.
-_NATIVE_CAUSES = {"preempted", "node-lost", "out-of-memory", "non-zero-exit", "requeued"}
+# The other causes depend on the operator's own timers, which the job script knows nothing about.
+_SCRIPT_CAUSES = {"preempted", "node-lost", "out-of-memory", "non-zero-exit", "requeued"}
 _ANSWERS: dict[bool | None, Support] = {True: "Yes", False: "No", None: "Unknown"}
 
 
@@ -44,7 +44,7 @@ class SlurmProfile:
         }
 
     def invalid(self, spec: JobSpec, resolved: Resolved) -> str | None:
-        return next(options.faults(spec, resolved, self._settings.extra_options), None)
+        return next(options.invalid_reasons(spec, resolved, self._settings.extra_options), None)
 
     def unsupported(self, spec: JobSpec, resolved: Resolved) -> str | None:
         if spec.checkpoint and not spec.checkpoint.path:
@@ -66,16 +66,16 @@ class SlurmProfile:
         return list(_notes(spec, resolved))
 
     def support(self, rules: Sequence[Rule]) -> Sequence[Support]:
-        return [_ANSWERS[self._settings.site.requeue] if _native(rule) else "Yes" for rule in rules]
+        return [_ANSWERS[self._settings.site.requeue] if _script_can_enforce(rule) else "Yes" for rule in rules]
 
     def offer(self, spec: JobSpec) -> Sequence[int]:
         if spec.array or spec.report or not self._settings.site.requeue:
             return ()
-        return [index for index, rule in enumerate(spec.policy.rules) if _native(rule)]
+        return [index for index, rule in enumerate(spec.policy.rules) if _script_can_enforce(rule)]
 
 
-def _native(rule: Rule) -> bool:
-    return rule.action == "requeue" and set(rule.causes) <= _NATIVE_CAUSES and not span(rule.backoff or "0")
+def _script_can_enforce(rule: Rule) -> bool:
+    return rule.action == "requeue" and set(rule.causes) <= _SCRIPT_CAUSES and not span(rule.backoff or "0")
 
 
 def _notes(spec: JobSpec, resolved: Resolved) -> Iterator[str]:
@@ -89,5 +89,5 @@ def _notes(spec: JobSpec, resolved: Resolved) -> Iterator[str]:
     if spec.node_lost_after != JobSpec.model_fields["node_lost_after"].default:
         yield "nodeLostAfter is not used: Slurm's SlurmdTimeout says when a node is lost."
     for index, rule in enumerate(spec.policy.rules):
-        if rule.action == "requeue" and (spec.array or spec.report or not _native(rule)):
+        if rule.action == "requeue" and (spec.array or spec.report or not _script_can_enforce(rule)):
             yield f"Slurm cannot carry out rule {index} by itself, so each requeue is a new Slurm job."

@@ -1,7 +1,7 @@
-"""Slurm's jobs as squeue and sacct show them.
+"""Asks squeue, scontrol and sacct about jobs, and parses their replies.
 
-Chosen columns, not --json: in 22.05 that ignores every filter and dumps all users' jobs, needs a plugin that
-sites may lack, and changes shape with each release.
+We ask for columns rather than --json. In 22.05 --json ignores every filter and dumps all users' jobs. It also needs a
+plugin that sites may lack, and its format changes with each release.
 """
 
 import itertools
@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from dispatch_adapters.slurm.names import Mark, key_of, read_mark
+from dispatch_adapters.slurm.names import AttemptTag, key_of, read_tag
 from dispatch_adapters.slurm.shell import Shell
 from dispatch_operator.core.port import BackendError, JobKey
 
@@ -22,7 +22,7 @@ _WAITING = ("PENDING", "REQUEUED", "REQUEUE_FED", "REQUEUE_HOLD", "SPECIAL_EXIT"
 @dataclass(frozen=True)
 class Row:
     id: str
-    mark: Mark | None
+    tag: AttemptTag | None
     state: str
     reason: str = "None"
     restarts: int = 0
@@ -40,13 +40,13 @@ class Row:
 @dataclass(frozen=True)
 class Listing:
     at: datetime
-    """By the login node's clock, just before Slurm was asked."""
+    """The time on the login node just before Slurm was asked."""
     rows: Mapping[JobKey, Mapping[str, Row]]
 
 
 async def list_jobs(shell: Shell) -> Listing:
     """All of our user's jobs, in one request to the controller."""
-    # Anyone's comment may hold any fixed separator.
+    # The separator is random, because a job's comment could contain any fixed one.
     separator = f"|{secrets.token_hex(6)}|"
     columns = ",".join(f"{column}:0{separator}" for column in _COLUMNS.split())
     script = f"date +%s && slurm squeue --me --all --array --states=all --noheader '--Format={columns}'"
@@ -56,7 +56,7 @@ async def list_jobs(shell: Shell) -> Listing:
 def parse(text: str, separator: str) -> Listing:
     clock, _, table = text.partition("\n")
     *cells, rest = table.split(separator)
-    width, at = len(_COLUMNS.split()), moment(clock)
+    width, at = len(_COLUMNS.split()), parse_time(clock)
     if at is None or rest.strip() or len(cells) % width:
         raise BackendError(f"squeue's reply cannot be read: {(rest.strip() or text)[:200]!r}")
     rows: dict[JobKey, dict[str, Row]] = {}
@@ -65,50 +65,60 @@ def parse(text: str, separator: str) -> Listing:
         if not re.fullmatch(r"[0-9]+([_+][0-9]+)?", id_ := id_.strip()) or not restarts.isdigit():
             raise BackendError(f"squeue's reply cannot be read: {id_[:200]!r} is not a job")
         # For a waiting job the times are only estimates, and keep changing.
-        times = (None, None) if state in _WAITING else (moment(began), moment(ended))
+        times = (None, None) if state in _WAITING else (parse_time(began), parse_time(ended))
         row = Row(
-            id_, read_mark(comment), state, reason, int(restarts), nodes, *times, bool(moment(preempted)), _code(code)
+            id_,
+            read_tag(comment),
+            state,
+            reason,
+            int(restarts),
+            nodes,
+            *times,
+            bool(parse_time(preempted)),
+            _exit_code(code),
         )
         rows.setdefault(key_of(name), {})[id_] = row
     return Listing(at, rows)
 
 
-async def forgotten(shell: Shell, slurm_id: str, mark: Mark) -> bool:
-    """Whether the controller says outright that it has no such job. A listing that lacks it proves nothing."""
+async def is_forgotten(shell: Shell, slurm_id: str, tag: AttemptTag) -> bool:
+    """Whether the controller says explicitly that it has no such job. Being absent from a listing is not proof."""
     result = await shell.run(f"slurm scontrol --all --oneliner show job {slurm_id}")
     if result.output.startswith("JobId="):
-        # The id may have gone to another job since.
-        return str(mark) not in result.output
+        # Slurm may have reused the id for another job.
+        return str(tag) not in result.output
     words = result.errors + result.output
     if re.search(rf"^(.*: Invalid job id specified|Job {slurm_id} not found)$", words, re.MULTILINE):
         return True
     if result.status:
-        raise BackendError(f"scontrol show job failed: {result.complaint}")
+        raise BackendError(f"scontrol show job failed: {result.error_text}")
     return False
 
 
-async def accounted(shell: Shell, slurm_id: str, name: str) -> Row | None:
-    """The job's last run, if the site keeps accounts."""
+async def last_accounted_run(shell: Shell, slurm_id: str, name: str) -> Row | None:
+    """The job's last run, if the site has Slurm's accounting."""
     columns = "JobID,State,ExitCode,Start,End,NodeList,JobName"
     result = await shell.run(f"slurm sacct --allocations --noheader --parsable2 --jobs={slurm_id} --format={columns}")
     if result.status == 127 or "accounting storage is disabled" in result.errors:
         return None
     if result.status:
-        raise BackendError(f"sacct failed: {result.complaint}")
+        raise BackendError(f"sacct failed: {result.error_text}")
     for line in reversed(result.output.splitlines()):
         match line.split("|", 6):
             case [id_, state, code, began, ended, nodes, named] if (id_, named) == (slurm_id, name):
                 nodes = "" if nodes == "None assigned" else nodes
                 state = state.partition(" ")[0]
-                return Row(id_, None, state, "None", 0, nodes, moment(began), moment(ended), False, _code(code))
+                return Row(
+                    id_, None, state, "None", 0, nodes, parse_time(began), parse_time(ended), False, _exit_code(code)
+                )
     return None
 
 
-def moment(seconds: str) -> datetime | None:
+def parse_time(seconds: str) -> datetime | None:
     return datetime.fromtimestamp(int(seconds), UTC) if re.fullmatch(r"[1-9][0-9]{0,10}", seconds) else None
 
 
-def hosts(hostlist: str) -> tuple[str, ...]:
+def expand_hostlist(hostlist: str) -> tuple[str, ...]:
     """Expands `gpu[01-03,7],cpu1`."""
     names: list[str] = []
     for pattern in re.findall(r"(?:[^,\[]|\[[^\]]*\])+", hostlist):
@@ -123,8 +133,11 @@ def _numbers(ranges: str) -> list[str]:
     return [str(n).zfill(len(low)) for low, high in bounds for n in range(int(low), int(high or low) + 1)]
 
 
-def _code(text: str) -> int:
-    """As a shell would give it. 22.05's squeue prints a wait status; sacct and later releases print exit:signal."""
+def _exit_code(text: str) -> int:
+    """The exit code as a shell would give it.
+
+    squeue in 22.05 prints a wait status. Later releases, and sacct, print exit:signal.
+    """
     if match := re.fullmatch(r"([0-9]+):([0-9]+)", text):
         code, signal = int(match[1]), int(match[2])
     else:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from datetime import datetime
 from shlex import quote
 
-from dispatch_adapters.slurm.queries import Row, moment
+from dispatch_adapters.slurm.queries import Row, parse_time
 from dispatch_adapters.slurm.shell import Shell
 from dispatch_operator.core.identity import NO_REPORT
 from dispatch_operator.core.port import Object
@@ -18,7 +18,7 @@ _TAIL_BYTES, _TAIL_LINES = 4096, 20
 
 
 async def tail(shell: Shell, folder: str, target: Object) -> str:
-    """That of the rank on which the loss began; or, if it wrote nothing, what Slurm said."""
+    """The last output of the rank on which the loss began, or Slurm's own messages if that rank wrote nothing."""
     # A job that is back in the queue last wrote in its previous run.
     rerun = not target.started_at and target.reruns
     end, run = (target.reruns[-1], len(target.reruns) - 1) if rerun else (target.end, len(target.reruns))
@@ -61,11 +61,11 @@ async def with_activity(
     if not any(one.alive and one.started_at for one in objects):
         return list(objects)
     script = f"cd {quote(folder)} && find . -name '*.out' -o -name '*.beat' | xargs -r stat -c '%n %Y'"
-    # A suspended job is silent, but not hung.
+    # A suspended job writes nothing, but must not count as hung.
     latest = {row.id: now for row in rows if row.state in ("SUSPENDED", "STOPPED")}
     listed = await shell.output("looking for signs of life", script)
     for slurm_id, seconds in re.findall(r"^\./([0-9_]+)\.\S+ ([0-9]+)$", listed, re.MULTILINE):
-        if at := moment(seconds):
+        if at := parse_time(seconds):
             latest[slurm_id] = max(at, latest.get(slurm_id, at))
     return [
         replace(one, active_at=max(one.started_at, latest.get(one.uid, one.started_at))) if one.started_at else one

@@ -1,4 +1,4 @@
-"""`DispatchBackend.spec.settings`. Every job's status gets a copy, so the key is only referred to."""
+"""`DispatchBackend.spec.settings`. They are copied into every job's status, so the SSH key stays in a Secret."""
 
 import re
 from typing import Self
@@ -16,7 +16,7 @@ class SecretRef(Input):
     name: ObjectName
 
 
-class Login(Input):
+class SshLogin(Input):
     host: Word
     port: int = Field(22, ge=1, le=65535)
     user: Word
@@ -24,7 +24,7 @@ class Login(Input):
     """Holds ssh-privatekey and known_hosts."""
 
 
-class Declared(Input):
+class SiteFeatures(Input):
     """What only the site's administrator knows. Whatever is left out is Unknown."""
 
     gpus: bool | None = None
@@ -36,11 +36,11 @@ class Declared(Input):
 
 
 class Settings(Input):
-    ssh: Login | None = None
+    ssh: SshLogin | None = None
     local: bool = False
     """Run Slurm's commands where the operator runs."""
     directory: Path
-    """For scripts, output and notes. The login node and all compute nodes must see it."""
+    """The folder for scripts, output and notes. The login node and all compute nodes must see it."""
     programs: Path | None = None
     """The folder of Slurm's commands, if they are not on PATH."""
     setup_shell: list[Word] = Field(default_factory=lambda: ["bash", "-l"], min_length=1, max_length=8)
@@ -50,25 +50,25 @@ class Settings(Input):
     """How long one command may take."""
     extra_options: list[Word] = Field(default_factory=list, max_length=64)
     """More names that spec.slurm.options may use, such as those of the site's SPANK plugins."""
-    site: Declared = Declared()
+    site: SiteFeatures = SiteFeatures()
 
     @field_validator("directory")
     @classmethod
-    def _plain(cls, path: str) -> str:
+    def _no_pattern_characters(cls, path: str) -> str:
         if re.search(r"[%\\\n]", path):
             raise ValueError("holds %, \\ or a newline, which Slurm reads as a pattern; choose another folder")
         return path
 
     @field_validator("poll_period", "timeout")
     @classmethod
-    def _a_second_or_more(cls, limit: str) -> str:
+    def _at_least_a_second(cls, limit: str) -> str:
         if span(limit).total_seconds() < 1:
             raise ValueError("must be 1s or more")
         return limit
 
     @field_validator("extra_options")
     @classmethod
-    def _not_ours(cls, names: list[str]) -> list[str]:
+    def _not_reserved(cls, names: list[str]) -> list[str]:
         for name in names:
             if not re.fullmatch(r"[a-z][-\w]*", name):
                 raise ValueError(f"{name} must be the name of a long option, without its dashes")
@@ -77,7 +77,7 @@ class Settings(Input):
         return names
 
     @model_validator(mode="after")
-    def _one_way_in(self) -> Self:
+    def _ssh_or_local(self) -> Self:
         if self.local == (self.ssh is not None):
             raise ValueError("say how Slurm is reached, with exactly one of ssh and local: true")
         return self

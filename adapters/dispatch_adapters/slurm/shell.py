@@ -1,4 +1,4 @@
-"""Runs our scripts where Slurm's commands are, and believes a reply only if it is whole."""
+"""Runs our shell scripts on the login node, or locally. A reply that was cut short is an error."""
 
 import asyncio
 import contextlib
@@ -17,7 +17,7 @@ from dispatch_operator.core.port import BackendError
 
 TIMED_OUT = 124
 # sshd allows ten sessions on one connection by default.
-_AT_ONCE = 8
+_MAX_SESSIONS = 8
 _MARGIN_SECONDS = 10
 # Jobs inherit sbatch's environment, and must not get the operator's own.
 _INHERITED = ("PATH", "HOME", "USER", "LOGNAME", "LANG", "SLURM_CONF", "SLURM_CONF_SERVER")
@@ -31,7 +31,7 @@ export SLURM_TIME_FORMAT=%s
 
 
 class NotSentError(BackendError):
-    """Nothing was run."""
+    """The script was not sent, so none of it ran."""
 
 
 class Transport(Protocol):
@@ -39,7 +39,7 @@ class Transport(Protocol):
         """Raises NotSentError unless a script can now be sent."""
 
     async def exchange(self, script: bytes) -> tuple[bytes, bytes]:
-        """Feeds `sh`, and returns its output and its errors."""
+        """Runs the script in `sh`, and returns its standard output and standard error."""
 
     def close(self) -> None:
         """Drops the connection. The next script makes another."""
@@ -52,26 +52,26 @@ class Result:
     errors: str
 
     @property
-    def complaint(self) -> str:
-        words = printable(self.errors, 500, keep_end=True).replace("\n", "; ")
+    def error_text(self) -> str:
+        text = printable(self.errors, 500, keep_end=True).replace("\n", "; ")
         if self.status == TIMED_OUT:
-            return f"it timed out{': ' if words else ''}{words}"
-        return words or f"it exited with {self.status}"
+            return f"it timed out{': ' if text else ''}{text}"
+        return text or f"it exited with {self.status}"
 
 
 class Shell:
     def __init__(self, settings: Settings, transport: Transport) -> None:
         self._transport = transport
-        self._slots = asyncio.Semaphore(_AT_ONCE)
+        self._slots = asyncio.Semaphore(_MAX_SESSIONS)
         self._seconds = math.ceil(span(settings.timeout).total_seconds())
         path = f'export PATH={shlex.quote(settings.programs)}:"$PATH"\n' if settings.programs else ""
         self._prelude = f'{_PRELUDE}{path}slurm() {{ timeout -k 2 {self._seconds} "$@"; }}\n'
 
     async def run(self, script: str) -> Result:
         """In the script, `slurm COMMAND` runs a command under the time-out."""
-        mark = secrets.token_hex(8)
+        marker = secrets.token_hex(8)
         # One compound command, so that a script which is cut short does nothing at all.
-        framed = f'{{ {self._prelude}echo {mark}\n(\n{script}\n)\necho "{mark} $?"\n}} </dev/null\n'
+        framed = f'{{ {self._prelude}echo {marker}\n(\n{script}\n)\necho "{marker} $?"\n}} </dev/null\n'
         async with self._slots:
             await self._transport.connect()
             try:
@@ -79,17 +79,17 @@ class Shell:
                     output, errors = await self._transport.exchange(framed.encode())
             except TimeoutError:
                 raise BackendError(f"the login node did not answer in {self._seconds}s") from None
-        parts, complaints = output.decode(errors="replace").split(mark), errors.decode(errors="replace")
+        parts, error_output = output.decode(errors="replace").split(marker), errors.decode(errors="replace")
         if len(parts) != 3 or not (status := parts[2].split()[:1]) or not status[0].isdigit():
-            words = printable(complaints or parts[0], 300, keep_end=True)
-            raise BackendError(f"the login node's reply was empty or cut short{': ' if words else ''}{words}")
-        return Result(int(status[0]), parts[1].removeprefix("\n"), complaints)
+            text = printable(error_output or parts[0], 300, keep_end=True)
+            raise BackendError(f"the login node's reply was empty or cut short{': ' if text else ''}{text}")
+        return Result(int(status[0]), parts[1].removeprefix("\n"), error_output)
 
     async def output(self, what: str, script: str) -> str:
         """The output of a script that must succeed."""
         result = await self.run(script)
         if result.status:
-            raise BackendError(f"{what} failed: {result.complaint}")
+            raise BackendError(f"{what} failed: {result.error_text}")
         return result.output
 
     def close(self) -> None:

@@ -1,17 +1,17 @@
-"""Slurm's states and our notes as causes. The table follows JOB STATE CODES in squeue's manual."""
+"""Reads a Slurm job's state and notes as an object of the port. FINAL follows JOB STATE CODES in `man squeue`."""
 
 from dataclasses import replace
 from datetime import datetime
 
 from dispatch_adapters.slurm.names import rank_of
 from dispatch_adapters.slurm.notes import Note, Notes
-from dispatch_adapters.slurm.queries import Row, hosts
+from dispatch_adapters.slurm.queries import Row, expand_hostlist
 from dispatch_operator.api.vocabulary import Cause
 from dispatch_operator.core.port import End, Object
 
 FORGOTTEN = "(forgotten)"
-"""In place of a state, for a job that Slurm no longer has."""
-# A state that is not here is taken as alive, so that one from a later release ends nothing.
+"""Our own state for a job that Slurm no longer has."""
+# Any other state counts as alive, so that a new state in a later release of Slurm cannot end a job.
 FINAL: dict[str, Cause | None] = {
     "PREEMPTED": "preempted",
     "NODE_FAIL": "node-lost",
@@ -20,7 +20,7 @@ FINAL: dict[str, Cause | None] = {
     "BOOT_FAIL": "launch-failed",
     "DEADLINE": "no-capacity",
     "CANCELLED": "unknown",
-    # These say only how the job script exited. Its note says why.
+    # These give no cause. The job script's `end` note does.
     "COMPLETED": None,
     "FAILED": None,
     FORGOTTEN: None,
@@ -39,26 +39,26 @@ _DETAILS: dict[Cause, str] = {
     "requeued": "Slurm, or a person, put it back in the queue",
     "unknown": "it was cancelled or signalled in Slurm",
 }
-_UNSTARTED = "its script did not start ({reason}); check that every node can write to the backend's directory"
+_SCRIPT_NOT_STARTED = "its script did not start ({reason}); check that every node can write to the backend's directory"
 
 
-def describe(row: Row, notes: Notes, listed_at: datetime) -> Object:
-    assert row.mark is not None, "only our own jobs have notes"
+def as_object(row: Row, notes: Notes, listed_at: datetime) -> Object:
+    assert row.tag is not None, "only our own jobs have notes"
     run, alive = current_run(row, notes), row.state not in FINAL
     opened, start = notes.get("opened"), notes.get("start", run)
     placed = alive and not row.waiting
-    # Between the hold being lifted and our note, a job's script only waits.
+    # After the hold is lifted, the job script still waits for the `opened` note before it starts the ranks.
     running = placed and opened and row.state not in ("CONFIGURING", "COMPLETING")
     return Object(
         name=row.id,
         uid=row.id,
-        submission=row.mark.submission,
-        attempt=row.mark.attempt,
+        submission=row.tag.submission,
+        attempt=row.tag.attempt,
         rank=rank_of(row.id),
         gated=alive and not opened,
         held_by=_holder(row, opened, listed_at) if row.waiting else None,
         waiting=f"Slurm says {row.reason}" if row.waiting and opened and row.reason != "None" else None,
-        nodes=hosts(start.words[0] if start and start.words else row.nodes),
+        nodes=expand_hostlist(start.words[0] if start and start.words else row.nodes),
         placed_at=row.started_at if placed and run == row.restarts else None,
         started_at=row.started_at if running else start.at if start else None,
         end=None if alive else _end(row, notes, run),
@@ -69,7 +69,7 @@ def describe(row: Row, notes: Notes, listed_at: datetime) -> Object:
 
 
 def current_run(row: Row, notes: Notes) -> int:
-    """A requeued run counts as over once its nodes have wound it up, since only then is its cause on record."""
+    """A requeued run stays current until its nodes have finished it, because only then is its cause in the log."""
     if row.state == "COMPLETING" and row.restarts and not notes.get("requeued", row.restarts - 1):
         return row.restarts - 1
     return row.restarts
@@ -79,7 +79,7 @@ def _holder(row: Row, opened: Note | None, listed_at: datetime) -> str | None:
     if row.reason == "JobHeldAdmin":
         return "a Slurm administrator (JobHeldAdmin)"
     if row.reason == "JobHeldUser":
-        # Unless the listing is later than our release, this is still our own hold.
+        # This is still our own hold, unless the listing was taken after we released the job.
         return "someone's hold (JobHeldUser)" if opened and opened.at and opened.at < listed_at else None
     if row.state in _HELD_STATES or any(word in row.reason.lower() for word in _HELD_REASON_WORDS):
         return f"Slurm ({row.reason})"
@@ -98,7 +98,7 @@ def _end(row: Row, notes: Notes, run: int) -> End:
     if row.state == FORGOTTEN:
         return End("unknown", detail="it left Slurm's queue without having started")
     if not notes.get("start", run):
-        return End("launch-failed", row.ended_at, _UNSTARTED.format(reason=row.reason))
+        return End("launch-failed", row.ended_at, _SCRIPT_NOT_STARTED.format(reason=row.reason))
     detail = f"its script ended with {row.exit_code} before it could note why ({row.reason})"
     return End("unknown", row.ended_at, detail)
 
@@ -114,5 +114,5 @@ def _noted_end(note: Note | None) -> End | None:
         _DETAILS[cause].format(code=code),
         exit_code=int(code) if code.isdecimal() else None,
         rank=int(rank) if rank.isdecimal() else None,
-        node=None if nodes == "-" else next(iter(hosts(nodes)), None),
+        node=None if nodes == "-" else next(iter(expand_hostlist(nodes)), None),
     )

@@ -1,4 +1,4 @@
-"""One reused SSH connection. It trusts the Secret alone: no agent, no ~/.ssh, and no unknown host."""
+"""One reused SSH connection. Its key and known hosts come only from the Secret, never from an agent or ~/.ssh."""
 
 import asyncio
 import base64
@@ -6,7 +6,7 @@ import time
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from dispatch_adapters.slurm.settings import Login
+from dispatch_adapters.slurm.settings import SshLogin
 from dispatch_adapters.slurm.shell import NotSentError
 from dispatch_operator.core.port import BackendError
 from dispatch_operator.kube.api import Api
@@ -19,13 +19,13 @@ KEY, KNOWN_HOSTS = "ssh-privatekey", "known_hosts"
 _CONNECT_SECONDS = 20
 _SESSION_TRIES, _SESSION_PAUSE_SECONDS = 50, 0.1
 # Sites ban an address that fails to log in too often.
-_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 1.0, 60.0
+_FIRST_PAUSE_SECONDS, _MAX_PAUSE_SECONDS = 1.0, 60.0
 
 
 class Ssh:
     """asyncssh is imported on first use, as it is slow to load."""
 
-    def __init__(self, login: Login, api: Api) -> None:
+    def __init__(self, login: SshLogin, api: Api) -> None:
         self._login = login
         self._api = api
         self._where = f"{login.user}@{login.host}:{login.port}"
@@ -45,7 +45,7 @@ class Ssh:
                 except BackendError as error:
                     self._failure = f"cannot log in to {self._where}: {error}"
                     self._retry_at = time.monotonic() + self._pause
-                    self._pause = min(self._pause * 2, _LONGEST_PAUSE_SECONDS)
+                    self._pause = min(self._pause * 2, _MAX_PAUSE_SECONDS)
             raise NotSentError(self._failure)
 
     async def exchange(self, script: bytes) -> tuple[bytes, bytes]:
@@ -66,7 +66,7 @@ class Ssh:
         self._connection = None
 
     async def _session(self) -> "SSHClientProcess[bytes]":
-        """sshd limits the sessions of a connection, and counts one for a moment after it has closed."""
+        """sshd limits the sessions of a connection, and still counts one for a moment after it has closed."""
         import asyncssh
 
         for _ in range(_SESSION_TRIES):

@@ -1,4 +1,4 @@
-"""The operator's requests, as files in the spool folder."""
+"""The backend. It passes the operator's requests to each rank's keeper as files in the spool folder."""
 
 import asyncio
 import fcntl
@@ -17,7 +17,7 @@ TAIL_BYTES = 2000
 
 
 @contextmanager
-def asking():
+def as_backend_error():
     try:
         yield
     except (OSError, ValueError) as error:
@@ -35,7 +35,7 @@ class LocalBackend:
         self.watches = {}
 
     async def probe(self):
-        with asking():
+        with as_backend_error():
             self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
 
     async def create(self, request):
@@ -51,20 +51,20 @@ class LocalBackend:
         return Reply("created", "", tuple(made))
 
     async def find(self, job, search):
-        self._watch(job)  # First, so that no change falls between the answer and the watch.
-        with asking():
+        self._watch(job)  # Watch before reading, so that no change in between is missed.
+        with as_backend_error():
             objects = self._objects(job)
         present = {fingerprint(each.uid) for each in objects}
         return Found(objects, tuple(each for each in search.recorded if each.fingerprint not in present))
 
     async def open(self, job, target):
-        with asking():
+        with as_backend_error():
             folder = self._folder(job, target)
             if folder and not any((folder / name).exists() for name in ("open", "stop", "hold")):
                 (folder / "open").touch()
 
     async def stop(self, job, target):
-        with asking():
+        with as_backend_error():
             folder = self._folder(job, target)
             if folder and not (folder / "stop").exists():
                 (folder / "stop").touch()
@@ -73,7 +73,7 @@ class LocalBackend:
         """Nothing is retained: folders stay until a person removes them."""
 
     async def output(self, job, target):
-        with asking():
+        with as_backend_error():
             folder = self._folder(job, target)
             if not folder or not (folder / "output").exists():
                 return ""
@@ -101,7 +101,7 @@ class LocalBackend:
             "cwd": spec.working_dir or str(folder),
         }
         with (folder / "lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)  # The keeper inherits it, so the rank is never seen without one.
+            fcntl.flock(lock, fcntl.LOCK_EX)  # The keeper inherits the lock, so the rank never looks dead.
             keeper.write(folder / "rank.json", rank)
             subprocess.Popen(
                 [sys.executable, "-I", keeper.__file__, folder],

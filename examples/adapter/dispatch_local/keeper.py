@@ -1,11 +1,11 @@
-"""Runs one rank and records its end. It is a process of its own, so that the rank outlives the operator.
+"""The keeper: a separate process that runs one rank and writes down how it ended, so the rank outlives the operator.
 
-The rank's folder is all that the two share:
+The keeper and the operator communicate only through files in the rank's folder:
 
-    rank.json   whose it is, and what to run     open, stop   the operator's requests
-    started     made when the command starts     hold         someone else's hold: make it to keep a rank gated
+    rank.json   its job, and what to run         open, stop   the operator's requests
+    started     made when the command starts     hold         someone else's hold: create it to keep a rank gated
     output      what the command prints          end.json     how it ended
-    lock        locked while the keeper lives
+    lock        locked while the keeper runs
 """
 
 import json
@@ -22,12 +22,12 @@ POLL_SECONDS = 0.05
 
 
 def write(path, value):
-    draft = path.with_suffix(".draft")
-    draft.write_text(json.dumps(value))
-    draft.replace(path)
+    temporary = path.with_suffix(".draft")
+    temporary.write_text(json.dumps(value))
+    temporary.replace(path)
 
 
-def unwanted(folder):
+def should_stop(folder):
     return (folder / "stop").exists() or not folder.exists()
 
 
@@ -38,9 +38,9 @@ def signal_group(process, number):
 
 def run(folder):
     rank = json.loads((folder / "rank.json").read_text())
-    while not (folder / "open").exists() and not unwanted(folder):
+    while not (folder / "open").exists() and not should_stop(folder):
         time.sleep(POLL_SECONDS)
-    if unwanted(folder):
+    if should_stop(folder):
         return "unknown", "stopped before it started", None
     try:
         with (folder / "output").open("wb") as output:
@@ -51,15 +51,15 @@ def run(folder):
         return "launch-failed", str(error), None
     (folder / "started").touch()
     try:
-        return follow(folder, process)
+        return wait_for_end(folder, process)
     finally:
-        signal_group(process, signal.SIGKILL)  # Its children too.
+        signal_group(process, signal.SIGKILL)  # This ends its child processes too.
         process.wait()
 
 
-def follow(folder, process):
+def wait_for_end(folder, process):
     while process.poll() is None:
-        if unwanted(folder):
+        if should_stop(folder):
             signal_group(process, signal.SIGTERM)
             with suppress(subprocess.TimeoutExpired):
                 process.wait(GRACE_SECONDS)

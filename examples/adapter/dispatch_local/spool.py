@@ -1,4 +1,4 @@
-"""Reads a rank's folder as an Object. The folders are the scheduler: nothing else is remembered."""
+"""Reads a rank's folder as an Object. The folders hold all state, so a restarted operator loses nothing."""
 
 import fcntl
 import json
@@ -16,8 +16,8 @@ def changed_at(path):
         return None
 
 
-def kept(folder):
-    """Whether its keeper lives. A lock says so, where a process id could have been reused."""
+def keeper_alive(folder):
+    """Tests the keeper's lock rather than its process id, which could have been reused."""
     try:
         with (folder / "lock").open() as lock:
             fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -35,7 +35,7 @@ def end_of(folder, alive):
 
 
 def read(folder, rank):
-    alive = kept(folder)  # Before the end is read: a keeper writes its end and then exits.
+    alive = keeper_alive(folder)  # Check this first, because a keeper writes end.json and then exits.
     end = end_of(folder, alive)
     opened, started, stopped = (changed_at(folder / name) for name in ("open", "started", "stop"))
     return Object(
@@ -58,7 +58,7 @@ def read(folder, rank):
 
 
 def ranks(spool, job):
-    """The folders that bear the job's namespace and name, and no other job's UID."""
+    """The rank folders under the job's namespace and name, except those that have another job's UID."""
     for path in sorted((spool / job.namespace / job.name).glob("*/rank.json")):
         rank = json.loads(path.read_text())
         if rank.get("job_uid") in (None, job.uid):

@@ -1,18 +1,18 @@
-"""What the manifests of both kinds share: one template for all ranks, and the gate and queue on its parent."""
+"""What the manifests of both kinds share: the parent's metadata, and one pod template for all ranks."""
 
 from dataclasses import replace
 
-from dispatch_adapters.kubeflow.kinds import BACKSTOP, KINDS, RANKS, SAME_NODES, TRAIN_JOB, Kind, parent_name
+from dispatch_adapters.kubeflow.kinds import DEADLINE_SECONDS, KINDS, RANKS, SAME_NODES, TRAIN_JOB, Kind, parent_name
 from dispatch_adapters.kubernetes.kueue.metadata import ADMISSION_GATES, KUEUE_PREFIX, queue_labels
-from dispatch_adapters.kubernetes.manifests.template import Seat, backstop_seconds, template
+from dispatch_adapters.kubernetes.manifests.template import RankOptions, deadline_seconds, pod_template
 from dispatch_adapters.kubernetes.metadata import MAIN, attempt_labels, owned_by
 from dispatch_operator.api.job import JobSpec
 from dispatch_operator.api.names import MAIN_ANNOTATION
 from dispatch_operator.core.port import Request
 from dispatch_operator.kube.resources import Document
 
-OWN_RANK = "\0rank"
-"""Stands for the rank in a variable. No text of a user's can hold a NUL."""
+RANK_PLACEHOLDER = "\0rank"
+"""As a variable's value, it is replaced by the pod's rank. A user's text cannot contain a NUL, so cannot match it."""
 PROCESSES = "PET_NPROC_PER_NODE"
 
 
@@ -25,27 +25,29 @@ def name_of(request: Request) -> str:
 
 
 def processes(request: Request) -> str:
-    """How many torchrun starts on each node: as many as it does on any other backend."""
+    """How many processes torchrun starts on each node. The number is the same on every backend."""
     return request.spec.env.get(PROCESSES) or str(request.resolved.resources.gpus or 1)
 
 
-def split(request: Request, kind: Kind, seat: Seat) -> tuple[Document, Document]:
+def parent_and_template(request: Request, kind: Kind, options: RankOptions) -> tuple[Document, Document]:
     """The parent without its spec, and the template of its pods."""
-    more = {"metadata": {"annotations": {MAIN_ANNOTATION: kind.main}}}
-    pod = template(request, replace(seat, more=more))
+    extra = {"metadata": {"annotations": {MAIN_ANNOTATION: kind.main}}}
+    pod = pod_template(request, replace(options, extra_fields=extra))
     main = pod["spec"]["containers"][0]
     main["name"] = kind.main
     rank = {"fieldRef": {"fieldPath": f"metadata.labels['{kind.rank_label}']"}}
-    main["env"] = [{"name": e["name"], "valueFrom": rank} if e.get("value") == OWN_RANK else e for e in main["env"]]
+    main["env"] = [
+        {"name": e["name"], "valueFrom": rank} if e.get("value") == RANK_PLACEHOLDER else e for e in main["env"]
+    ]
 
-    # Kueue reads its labels and the admission gates from the parent alone.
+    # Kueue reads its labels and the admission gates only from the parent.
     labels = pod["metadata"]["labels"]
     for_kueue = {key: labels.pop(key) for key in list(labels) if key.startswith(KUEUE_PREFIX)}
     annotations = {
         ADMISSION_GATES: pod["metadata"]["annotations"].pop(ADMISSION_GATES),
         RANKS: str(request.spec.nodes),
         SAME_NODES: ",".join(request.same_nodes),
-        BACKSTOP: str(backstop_seconds(request) or ""),
+        DEADLINE_SECONDS: str(deadline_seconds(request) or ""),
     }
     metadata = {
         "name": name_of(request),
@@ -56,13 +58,13 @@ def split(request: Request, kind: Kind, seat: Seat) -> tuple[Document, Document]
     return {"apiVersion": kind.api_version, "kind": kind.name, "metadata": metadata}, pod
 
 
-def given_main(spec: JobSpec) -> Document:
-    """What `spec.pod` says of the rank's own container."""
+def user_main_container(spec: JobSpec) -> Document:
+    """The container `main` in `spec.pod`, or an empty mapping."""
     return next((c for c in (spec.pod or {}).get("spec", {}).get("containers", ()) if c["name"] == MAIN), {})
 
 
-def variables_given(spec: JobSpec) -> dict[str, str]:
-    """The field in which the job sets each of its variables."""
-    in_pod = (entry["name"] for entry in given_main(spec).get("env", ()))
+def user_variables(spec: JobSpec) -> dict[str, str]:
+    """Maps each variable that the job sets to the field that sets it."""
+    in_pod = (entry["name"] for entry in user_main_container(spec).get("env", ()))
     fields = {name: f"spec.pod.spec.containers[{MAIN}].env[{name}]" for name in in_pod}
     return {name: f"spec.env.{name}" for name in spec.env} | fields

@@ -8,13 +8,13 @@ from collections.abc import Iterator
 
 from dispatch_adapters.kubeflow.kinds import PYTORCH_JOB
 from dispatch_adapters.kubeflow.manifests import common
-from dispatch_adapters.kubernetes.manifests.template import Seat
+from dispatch_adapters.kubernetes.manifests.template import RankOptions
 from dispatch_operator.api.job import JobSpec
 from dispatch_operator.core.port import Request
 from dispatch_operator.kube.resources import Document
 
 _PORT = 23456
-"""The one that Kubeflow puts on each pod's Service."""
+"""The port that Kubeflow puts on each pod's Service."""
 
 
 def manifest(request: Request) -> Document:
@@ -23,9 +23,11 @@ def manifest(request: Request) -> Document:
     # Kubeflow sets these only where there is a Master.
     rendezvous = {"MASTER_ADDR": leader, "MASTER_PORT": str(_PORT)}
     defaults = rendezvous | {f"PET_{name}": value for name, value in rendezvous.items()}
-    defaults |= {"RANK": common.OWN_RANK, "PET_NODE_RANK": common.OWN_RANK}
+    defaults |= {"RANK": common.RANK_PLACEHOLDER, "PET_NODE_RANK": common.RANK_PLACEHOLDER}
     defaults["WORLD_SIZE"] = str(nodes * (int(processes) if processes.isdecimal() else 1))
-    made, pod = common.split(request, PYTORCH_JOB, Seat(common.OWN_RANK, leader, defaults))
+    parent, pod = common.parent_and_template(
+        request, PYTORCH_JOB, RankOptions(common.RANK_PLACEHOLDER, leader, defaults)
+    )
     main = pod["spec"]["containers"][0]
     main.setdefault("terminationMessagePolicy", "FallbackToLogsOnError")
     main["env"] = [entry for entry in main["env"] if entry["name"] != common.PROCESSES]
@@ -36,10 +38,10 @@ def manifest(request: Request) -> Document:
         "nprocPerNode": processes,
         "pytorchReplicaSpecs": {"Worker": workers},
     }
-    return made | {"spec": spec}
+    return parent | {"spec": spec}
 
 
-def obstacles(spec: JobSpec) -> Iterator[str]:
+def unsupported_reasons(spec: JobSpec) -> Iterator[str]:
     if spec.kubeflow and spec.kubeflow.runtime:
         yield "spec.kubeflow.runtime: a PyTorchJob has no runtime; remove it, or set kind: TrainJob"
     pod = (spec.pod or {}).get("spec", {})
@@ -47,7 +49,7 @@ def obstacles(spec: JobSpec) -> Iterator[str]:
         if any(container["name"] == PYTORCH_JOB.main for container in pod.get(field, ())):
             fix = "name it main if it is the job's own container, and anything else if it is not"
             yield f"spec.pod.spec.{field}[{PYTORCH_JOB.main}]: main takes this name on a PyTorchJob; {fix}"
-    for name, field in common.variables_given(spec).items():
+    for name, field in common.user_variables(spec).items():
         if name == common.PROCESSES and name not in spec.env:
             yield f"{field}: a PyTorchJob takes it only from spec.env; move it there"
         elif name == "PET_NNODES" or (name == "PYTHONUNBUFFERED" and spec.env.get(name) != "1"):

@@ -1,4 +1,4 @@
-"""A job as a TrainJob, and what a TrainJob cannot say. Its pods come from a runtime, which it may only patch."""
+"""A job as a TrainJob. Its pod template comes from a runtime, and it can patch only some fields of that."""
 
 import shlex
 from collections import Counter
@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from dispatch_adapters.kubeflow.kinds import TRAIN_JOB
 from dispatch_adapters.kubeflow.manifests import common
-from dispatch_adapters.kubeflow.runtime import GRACE, STEP, STOCK_GRACE_SECONDS, Runtime
-from dispatch_adapters.kubernetes.manifests.template import Seat
+from dispatch_adapters.kubeflow.runtime import DEFAULT_GRACE_SECONDS, GRACE, REPLICATED_JOB, Runtime
+from dispatch_adapters.kubernetes.manifests.template import RankOptions
 from dispatch_adapters.kubernetes.metadata import MAIN
 from dispatch_operator.api.job import JobSpec
 from dispatch_operator.api.names import GROUP
@@ -34,7 +34,7 @@ _OTHER_KIND = "or set spec.kubeflow.kind: PyTorchJob"
 
 
 def manifest(request: Request, runtime: Runtime) -> Document:
-    made, pod = _split(request, torchrun=runtime.sets_up_torchrun)
+    parent, pod = _parent_and_template(request, torchrun=runtime.sets_up_torchrun)
     spec = pod["spec"]
     main = spec["containers"][0]
     if request.resolved.queue:
@@ -48,25 +48,28 @@ def manifest(request: Request, runtime: Runtime) -> Document:
         trainer["env"] = [entry for entry in main["env"] if entry["name"] != common.PROCESSES]
     containers = [only(main, "name", "securityContext", "volumeMounts")]
     patch = {"metadata": pod["metadata"], "spec": only(spec, *_POD_FIELDS) | {"containers": containers}}
-    step = {"name": STEP, "template": {"spec": {"template": patch}}}
+    replicated_job = {"name": REPLICATED_JOB, "template": {"spec": {"template": patch}}}
     patches = [
-        {"manager": f"{GROUP}/operator", "trainingRuntimeSpec": {"template": {"spec": {"replicatedJobs": [step]}}}}
+        {
+            "manager": f"{GROUP}/operator",
+            "trainingRuntimeSpec": {"template": {"spec": {"replicatedJobs": [replicated_job]}}},
+        }
     ]
     reference = {"kind": runtime.kind, "name": runtime.name}
-    return made | {"spec": {"suspend": True, "runtimeRef": reference, "trainer": trainer, "runtimePatches": patches}}
+    return parent | {"spec": {"suspend": True, "runtimeRef": reference, "trainer": trainer, "runtimePatches": patches}}
 
 
-def obstacles(spec: JobSpec, resolved: Resolved, runtime: Runtime | None) -> Iterator[str]:
-    """`runtime` is None where it cannot be read, and then what depends on it passes."""
+def unsupported_reasons(spec: JobSpec, resolved: Resolved, runtime: Runtime | None) -> Iterator[str]:
+    """`runtime` is None if it cannot be read. It is then assumed to set up torchrun, with the default grace period."""
     if spec.priority and not resolved.queue:
         yield f"spec.priority: a TrainJob has a priority only in a queue; set spec.queue, {_OTHER_KIND}"
-    yield from _beyond_a_patch(spec.pod or {})
+    yield from _unpatchable_fields(spec.pod or {})
     asked, given = grace_periods(spec, resolved, runtime)
     if asked > given:
         limit = f"in a queue, a TrainJob's ranks get their runtime's {given} seconds"
         yield f"spec.pod.spec.{GRACE}: {limit}; put it in a runtime of your own, {_OTHER_KIND}"
     torchrun = runtime is None or runtime.sets_up_torchrun
-    for name, field in common.variables_given(spec).items():
+    for name, field in common.user_variables(spec).items():
         if torchrun and name == common.PROCESSES:
             count = spec.env.get(name, "")
             if not (count.isascii() and count.isdecimal() and int(count)):
@@ -74,7 +77,7 @@ def obstacles(spec: JobSpec, resolved: Resolved, runtime: Runtime | None) -> Ite
         elif torchrun and name in _RESERVED:
             yield f"{field}: Kubeflow sets it on a TrainJob; remove it"
     sample = Request(JobRef("namespace", "job", "uid"), spec, resolved, submission=1, attempt=1, epoch=1)
-    main = _split(sample, torchrun=torchrun)[1]["spec"]["containers"][0]
+    main = _parent_and_template(sample, torchrun=torchrun)[1]["spec"]["containers"][0]
     for volume, mounts in Counter(mount["name"] for mount in main.get("volumeMounts", ())).items():
         if mounts > 1:
             limit = f"a TrainJob can mount {volume} only once, and with any checkpoint this makes {mounts}"
@@ -86,33 +89,35 @@ def obstacles(spec: JobSpec, resolved: Resolved, runtime: Runtime | None) -> Ite
 
 
 def grace_periods(spec: JobSpec, resolved: Resolved, runtime: Runtime | None) -> tuple[int, int]:
-    """The seconds that the job asks for, and those that its ranks get."""
-    usual = runtime.grace_seconds if runtime else STOCK_GRACE_SECONDS
+    """The grace period in seconds that the job asks for, and the one that its ranks get."""
+    usual = runtime.grace_seconds if runtime else DEFAULT_GRACE_SECONDS
     asked = (spec.pod or {}).get("spec", {}).get(GRACE, usual)
     return asked, usual if resolved.queue else asked
 
 
-def _split(request: Request, *, torchrun: bool) -> tuple[Document, Document]:
+def _parent_and_template(request: Request, *, torchrun: bool) -> tuple[Document, Document]:
     name, spec = common.name_of(request), request.spec
-    leader = f"{name}-{STEP}-0-0.{name}.{request.job.namespace}.svc" if spec.nodes > 1 else "localhost"
-    defaults = {} if torchrun else identity.torchrun_environment(request, rank=common.OWN_RANK, leader=leader)
-    folder = spec.working_dir or common.given_main(spec).get("workingDir")
-    # A patch has no workingDir. A container runtime would make the folder too.
+    leader = f"{name}-{REPLICATED_JOB}-0-0.{name}.{request.job.namespace}.svc" if spec.nodes > 1 else "localhost"
+    defaults = {} if torchrun else identity.torchrun_environment(request, rank=common.RANK_PLACEHOLDER, leader=leader)
+    folder = spec.working_dir or common.user_main_container(spec).get("workingDir")
+    # A patch cannot set workingDir, so the shell changes folder. It creates the folder, as a container runtime would.
     prelude = [f"{verb} -- {shlex.quote(folder)}" for verb in ("mkdir -p", "cd")] if folder else []
-    seat = Seat(common.OWN_RANK, leader, defaults, prelude=tuple(prelude), checkpoints=_own_checkpoint_mount(spec))
-    return common.split(request, TRAIN_JOB, seat)
+    options = RankOptions(
+        common.RANK_PLACEHOLDER, leader, defaults, prelude=tuple(prelude), checkpoint_mount=_own_checkpoint_mount(spec)
+    )
+    return common.parent_and_template(request, TRAIN_JOB, options)
 
 
 def _own_checkpoint_mount(spec: JobSpec) -> str | None:
-    """A patch can mount a volume only once, so where the job mounts all of this one, that mount serves."""
-    for mount in common.given_main(spec).get("volumeMounts", ()):
+    """Where the job mounts the whole checkpoint volume, if it does. A patch cannot mount a volume twice."""
+    for mount in common.user_main_container(spec).get("volumeMounts", ()):
         whole = not any(mount.get(key) for key in ("subPath", "subPathExpr", "readOnly"))
         if whole and spec.checkpoint and mount["name"] == spec.checkpoint.volume:
             return str(mount["mountPath"]).rstrip("/")
     return None
 
 
-def _beyond_a_patch(template: Document) -> Iterator[str]:
+def _unpatchable_fields(template: Document) -> Iterator[str]:
     fix = f"a TrainJob cannot set it; put it in a runtime of your own, {_OTHER_KIND}"
     if "finalizers" in template.get("metadata", {}):
         yield f"spec.pod.metadata.finalizers: {fix}"

@@ -1,4 +1,4 @@
-"""What is written on an object for Kueue to read: its queue, its priority, its group and its admission gates."""
+"""The labels and annotations that Kueue reads on an object: its queue, priority, pod group and admission gates."""
 
 from dispatch_operator.api.names import GATE
 from dispatch_operator.core.port import Request
@@ -11,10 +11,10 @@ QUEUE_LABEL = f"{KUEUE_PREFIX}queue-name"
 PRIORITY_LABEL = f"{KUEUE_PREFIX}priority-class"
 GROUP_LABEL = f"{KUEUE_PREFIX}pod-group-name"
 OWNER_LABEL = f"{KUEUE_PREFIX}job-uid"
-"""On a Workload that is not a group's."""
+"""Gives the UID of a Workload's owner. The Workload of a pod group does not have it."""
 MANAGED_LABEL = f"{KUEUE_PREFIX}managed"
 KUEUE_GATE = f"{KUEUE_PREFIX}admission"
-"""Kueue's webhook puts this and the label above on each pod that it manages."""
+"""A scheduling gate. Kueue's webhook puts it, and MANAGED_LABEL, on each pod that Kueue manages."""
 
 
 def queue_labels(request: Request) -> dict[str, str]:
@@ -23,7 +23,10 @@ def queue_labels(request: Request) -> dict[str, str]:
 
 
 def group_metadata(request: Request, name: str) -> Document:
-    """Has the pods admitted whole. It is set even with no queue, as a LocalQueue named `default` may take them."""
+    """Makes Kueue admit the pods together.
+
+    It is set even if the job names no queue, because a LocalQueue named `default` may still take the pods.
+    """
     annotations = {
         f"{KUEUE_PREFIX}pod-group-total-count": str(request.spec.nodes),
         f"{KUEUE_PREFIX}retriable-in-group": "false",
@@ -34,19 +37,19 @@ def group_metadata(request: Request, name: str) -> Document:
     return {"labels": {GROUP_LABEL: name}, "annotations": annotations}
 
 
-def holders(document: Document) -> list[str]:
+def admission_gates(document: Document) -> list[str]:
     entries = document["metadata"].get("annotations", {}).get(ADMISSION_GATES, "").split(",")
     return [entry.strip() for entry in entries if entry.strip()]
 
 
-def other_holders(document: Document) -> list[str]:
-    return [entry for entry in holders(document) if entry != GATE]
+def other_admission_gates(document: Document) -> list[str]:
+    return [entry for entry in admission_gates(document) if entry != GATE]
 
 
-def ungating(document: Document) -> list[Document]:
-    """The JSON patch that removes our entry. It fails unless that is the only one."""
-    if GATE not in holders(document):
+def remove_admission_gate(document: Document) -> list[Document]:
+    """The JSON patch that removes our admission gate. The server rejects it if someone else also has one."""
+    if GATE not in admission_gates(document):
         return []
     path = pointer("metadata", "annotations", ADMISSION_GATES)
-    alone = GATE if other_holders(document) else document["metadata"]["annotations"][ADMISSION_GATES]
-    return [{"op": "test", "path": path, "value": alone}, {"op": "remove", "path": path}]
+    expected = GATE if other_admission_gates(document) else document["metadata"]["annotations"][ADMISSION_GATES]
+    return [{"op": "test", "path": path, "value": expected}, {"op": "remove", "path": path}]

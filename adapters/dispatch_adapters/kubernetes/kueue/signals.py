@@ -17,12 +17,12 @@ EVICTIONS: dict[str, Cause] = {
     "DeactivatedDueToMaximumExecutionTimeExceeded": "time-limit",
     "DeactivatedDueToRequeuingLimitExceeded": "no-capacity",
     "DeactivatedDueToAdmissionCheck": "no-capacity",
-    # An administrator's decision, which no rule may undo.
+    # An administrator decided these, so no rule may undo them.
     "Deactivated": "cancelled",
     "ClusterQueueStopped": "cancelled",
     "LocalQueueStopped": "cancelled",
 }
-"""By the reason of a Workload's condition Evicted. Any other is unknown."""
+"""The cause for each reason of a Workload's Evicted condition. Any other reason gives the cause unknown."""
 
 NO_WORKLOAD = (
     "Kueue has made no Workload for it. If that lasts, check that Kueue runs and manages this kind in this namespace, "
@@ -35,21 +35,25 @@ def eviction_end(reason: str, message: str, at: datetime | None, *, all_placed: 
     return End(cause, at, f"Kueue stopped it ({reason})" + (f": {message}" if message else ""))
 
 
-def in_queue(found: Object, workload: Document | None, since: datetime | None) -> Object:
-    """An object that Kueue has not let go. Only true queueing escapes `launchLimit`, which `placed_at` starts."""
+def with_queue_status(found: Object, workload: Document | None, since: datetime | None) -> Object:
+    """Adds why an object that Kueue has not started is waiting, and who holds it.
+
+    Setting `placed_at` starts the clock of `launchLimit`. It is left unset only while a Workload really waits in the
+    queue, so that any other wait ends at that limit.
+    """
     if workload is None:
         return replace(found, placed_at=since, waiting=NO_WORKLOAD)
-    admission = Admission(workload)
+    signals = WorkloadSignals(workload)
     return replace(
         found,
-        placed_at=admission.admitted_at or admission.finished_at,
-        waiting=admission.waiting,
-        held_by=found.held_by or admission.held_by,
+        placed_at=signals.admitted_at or signals.finished_at,
+        waiting=signals.waiting,
+        held_by=found.held_by or signals.held_by,
     )
 
 
 @dataclass(frozen=True)
-class Admission:
+class WorkloadSignals:
     workload: Document
 
     @property
@@ -80,7 +84,7 @@ class Admission:
         return f"in Kueue's queue {self.workload['spec'].get('queueName')}: {why}"
 
     def eviction_since(self, since: datetime | None, *, all_placed: bool) -> End | None:
-        """Kueue may have admitted it again by now, and then only its counters keep the reason."""
+        """The latest eviction. If Kueue has admitted the Workload again, only its counters still give the reason."""
         evicted = self._condition("Evicted")
         at, message = time_of(evicted.get("lastTransitionTime")), evicted.get("message", "")
         if evicted.get("status") == "True":
@@ -88,8 +92,8 @@ class Admission:
         counters = self.workload["status"].get("schedulingStats", {}).get("evictions")
         if not (counters and at) or (since and at < since):
             return None
-        reason, deeper = counters[-1]["reason"], counters[-1].get("underlyingCause")
-        reason = f"{reason}DueTo{deeper}" if deeper and reason == "Deactivated" else reason
+        reason, underlying = counters[-1]["reason"], counters[-1].get("underlyingCause")
+        reason = f"{reason}DueTo{underlying}" if underlying and reason == "Deactivated" else reason
         return eviction_end(reason, message.removeprefix("Previously: "), at, all_placed=all_placed)
 
     @property

@@ -34,7 +34,7 @@ KUEUE_PRESENCE = presence_of(WORKLOADS)
 
 class Workloads:
     def __init__(self, cluster: Cluster, wake: Wake, owners: Sequence[Cache]) -> None:
-        """A change to a Workload wakes the job of whatever owns it in one of the caches `owners`."""
+        """When a Workload changes, its owner is looked up in the caches `owners`, and that owner's job is woken."""
         self._cluster = cluster
         self._wake = wake
         self._owners = owners
@@ -46,7 +46,7 @@ class Workloads:
         return next((workload for workload in owned if "deletionTimestamp" not in workload["metadata"]), None)
 
     async def refresh(self, namespace: str, owners: Sequence[Document]) -> None:
-        """Asks the server for the Workloads of those owners that are in a queue."""
+        """Asks the server for the Workloads of the owners that are in a queue."""
         groups, uids = set(), []
         for owner in owners:
             labels = owner["metadata"].get("labels", {})
@@ -58,9 +58,9 @@ class Workloads:
         for group in groups:
             await self._cluster.read(WORKLOAD_WATCH, namespace, group)
         for start in range(0, len(uids), _UIDS_PER_SELECTOR):
-            some = uids[start : start + _UIDS_PER_SELECTOR]
-            cached = [workload for uid in some for workload in self._workloads.where("owner", uid)]
-            await self._cluster.refresh(WORKLOAD_WATCH, namespace, f"{OWNER_LABEL} in ({','.join(some)})", cached)
+            chunk = uids[start : start + _UIDS_PER_SELECTOR]
+            cached = [workload for uid in chunk for workload in self._workloads.where("owner", uid)]
+            await self._cluster.refresh(WORKLOAD_WATCH, namespace, f"{OWNER_LABEL} in ({','.join(chunk)})", cached)
 
     def _changed(self, old: Document | None, new: Document | None) -> None:
         if workload := new or old:

@@ -3,16 +3,16 @@
 from typing import Any
 
 _MERGE_KEYS = {"volumeMounts": "mountPath"}
-_WHOLE_LISTS = ("command",)
+_UNMERGED_LISTS = ("command",)
 
 
 def merge(ours: Any, theirs: Any, path: str, conflicts: list[str]) -> Any:
-    """Where both set a value, ours stands, and the path is added to `conflicts`."""
+    """Where the two give different values, ours is kept, and the path is added to `conflicts`."""
     field = path.rpartition(".")[2]
     if isinstance(ours, dict) and isinstance(theirs, dict):
         both = {key: merge(ours[key], theirs[key], f"{path}.{key}", conflicts) for key in ours if key in theirs}
         return ours | theirs | both
-    if isinstance(ours, list) and isinstance(theirs, list) and field not in _WHOLE_LISTS:
+    if isinstance(ours, list) and isinstance(theirs, list) and field not in _UNMERGED_LISTS:
         return _merge_lists(ours, theirs, _MERGE_KEYS.get(field, "name"), path, conflicts)
     if str(ours) != str(theirs):
         conflicts.append(path)
@@ -24,7 +24,7 @@ def _merge_lists(ours: list[Any], theirs: list[Any], key: str, path: str, confli
     position = {item[key]: index for index, item in enumerate(ours) if isinstance(item, dict) and key in item}
     for item in theirs:
         if isinstance(item, dict) and (index := position.get(item.get(key))) is not None:
-            # An env entry or a volume has one source, so theirs cannot add a second to ours.
+            # An env entry or a volume can have only one source, so the user may not add keys to one of ours.
             if not path.endswith(".containers") and item.keys() - ours[index].keys():
                 conflicts.append(f"{path}[{item[key]}]")
             merged[index] = merge(ours[index], item, f"{path}[{item[key]}]", conflicts)

@@ -1,8 +1,8 @@
-"""The plain pod of one rank, and the Service that lets ranks find each other."""
+"""The pod of one rank as the `pods` adapter creates it. Both adapters validate a job by building one."""
 
 from dispatch_adapters.kubernetes.kueue.metadata import group_metadata, queue_labels
 from dispatch_adapters.kubernetes.manifests.merge import merge
-from dispatch_adapters.kubernetes.manifests.template import Seat, restrict_nodes, template
+from dispatch_adapters.kubernetes.manifests.template import RankOptions, pod_template, restrict_nodes
 from dispatch_adapters.kubernetes.metadata import MAIN, owned_by
 from dispatch_operator.api import names
 from dispatch_operator.api.job import JobSpec
@@ -12,25 +12,25 @@ from dispatch_operator.kube.resources import Document
 
 
 def has_peers(spec: JobSpec) -> bool:
-    """Whether its ranks work together."""
+    """Whether the job has several ranks that work together, which those of an array do not."""
     return spec.nodes > 1 and not spec.array
 
 
 def pod_name(job: JobRef, submission: int, attempt: int, rank: int) -> str:
-    """Short enough to be a host name."""
+    """It is short enough to serve as the pod's host name."""
     return f"{identity.job_stem(job)}-{submission}-{attempt}-{rank}"
 
 
 def plain_pod(request: Request, rank: int, conflicts: list[str] | None = None) -> Document:
     """`conflicts` collects the fields in which the user's template disagrees with us."""
-    made = template(request, _seat(request, rank), conflicts)
-    made["metadata"]["annotations"].setdefault("kubectl.kubernetes.io/default-container", MAIN)
-    made["spec"]["containers"][0].setdefault("terminationMessagePolicy", "FallbackToLogsOnError")
-    restrict_nodes(made["spec"], pin=request.same_nodes[rank : rank + 1])
-    return made
+    pod = pod_template(request, _rank_options(request, rank), conflicts)
+    pod["metadata"]["annotations"].setdefault("kubectl.kubernetes.io/default-container", MAIN)
+    pod["spec"]["containers"][0].setdefault("terminationMessagePolicy", "FallbackToLogsOnError")
+    restrict_nodes(pod["spec"], pin=request.same_nodes[rank : rank + 1])
+    return pod
 
 
-def _seat(request: Request, rank: int) -> Seat:
+def _rank_options(request: Request, rank: int) -> RankOptions:
     job, stem = request.job, identity.job_stem(request.job)
     name = pod_name(job, request.submission, request.attempt, rank)
     metadata = {
@@ -40,9 +40,9 @@ def _seat(request: Request, rank: int) -> Seat:
         "ownerReferences": owned_by(job),
     }
     if not has_peers(request.spec):
-        return Seat(str(rank), "localhost", more={"metadata": metadata})
+        return RankOptions(str(rank), "localhost", extra_fields={"metadata": metadata})
     leader = f"{pod_name(job, request.submission, request.attempt, 0)}.{stem}.{job.namespace}.svc"
-    # Each attempt is a group of its own, or Kueue would delete its pods as the excess of an earlier one.
+    # Each attempt has its own pod group. Otherwise Kueue would delete its pods as surplus members of an earlier group.
     group = group_metadata(request, f"{stem}-{request.submission}-{request.attempt}")
-    more = {"metadata": merge(metadata, group, "", []), "spec": {"hostname": name, "subdomain": stem}}
-    return Seat(str(rank), leader, identity.torchrun_environment(request, rank=str(rank), leader=leader), more)
+    extra = {"metadata": merge(metadata, group, "", []), "spec": {"hostname": name, "subdomain": stem}}
+    return RankOptions(str(rank), leader, identity.torchrun_environment(request, rank=str(rank), leader=leader), extra)

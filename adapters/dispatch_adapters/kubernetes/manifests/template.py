@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from dispatch_adapters.kubernetes.kueue.metadata import ADMISSION_GATES, other_holders
+from dispatch_adapters.kubernetes.kueue.metadata import ADMISSION_GATES, other_admission_gates
 from dispatch_adapters.kubernetes.manifests.merge import merge
 from dispatch_adapters.kubernetes.metadata import JOB_NAME, MAIN, REPORTS, attempt_labels
 from dispatch_operator.api import names
@@ -19,81 +19,86 @@ from dispatch_operator.runner import helper_files
 CHECKPOINTS = "/dispatch/checkpoints"
 HELPERS = "/dispatch/helpers"
 REPORT_FILE = "/dev/termination-log"
-# A second way into the container's log, which stays open wherever the command sends its own output.
+# Heartbeats go to the container's log through descriptor 8, which still works if the command redirects its output.
 _HEARTBEAT = ("exec 8>&1", 'export DISPATCH_HEARTBEAT="/proc/$$/fd/8"')
 
-_STOCK_TOLERATION_SECONDS = 300
+_DEFAULT_TOLERATION_SECONDS = 300
 
 
 @dataclass(frozen=True)
-class Seat:
-    """What differs between one adapter's pod and another's."""
+class RankOptions:
+    """What the caller decides about a rank's pod, because it differs between plain pods, TrainJobs and PyTorchJobs."""
 
     rank: str
     leader: str
-    defaults: dict[str, str] = field(default_factory=dict)
-    """Variables that the job's own override."""
-    more: Document = field(default_factory=dict)
-    """Further fields that are ours."""
+    default_env: dict[str, str] = field(default_factory=dict)
+    """Variables that are set unless the job sets them itself."""
+    extra_fields: Document = field(default_factory=dict)
+    """More fields of the pod that the operator sets. `spec.pod` may not contradict them."""
     prelude: tuple[str, ...] = ()
-    """Shell lines to run before the job's own."""
-    checkpoints: str | None = None
-    """Where the job itself mounts the checkpoint volume, if it must not be mounted a second time."""
+    """Shell lines to run before the job's setup and command."""
+    checkpoint_mount: str | None = None
+    """The path at which the job itself mounts the checkpoint volume. If it is set, we do not mount it again."""
 
 
-def template(request: Request, seat: Seat, conflicts: list[str] | None = None) -> Document:
+def pod_template(request: Request, options: RankOptions, conflicts: list[str] | None = None) -> Document:
     """`conflicts` collects the fields in which the user's template disagrees with us."""
-    ours = merge(_ours(request, seat), seat.more, "", [])
-    made: Document = merge(
+    ours = merge(_operator_fields(request, options), options.extra_fields, "", [])
+    pod: Document = merge(
         ours, copy.deepcopy(request.spec.pod or {}), "spec.pod", [] if conflicts is None else conflicts
     )
-    made["metadata"]["annotations"][ADMISSION_GATES] = ",".join([*other_holders(made), names.GATE])
-    main = made["spec"]["containers"][0]
+    pod["metadata"]["annotations"][ADMISSION_GATES] = ",".join([*other_admission_gates(pod), names.GATE])
+    main = pod["spec"]["containers"][0]
     given = {entry["name"] for entry in main["env"]}
-    main["env"] += _env({name: value for name, value in seat.defaults.items() if name not in given})
-    restrict_nodes(made["spec"], avoid=request.avoid_nodes)
-    outwait_eviction(made["spec"], request)
-    return made
+    main["env"] += _env({name: value for name, value in options.default_env.items() if name not in given})
+    restrict_nodes(pod["spec"], avoid=request.avoid_nodes)
+    _tolerate_unready_node(pod["spec"], request)
+    return pod
 
 
-def backstop_seconds(request: Request) -> int | None:
-    """A deadline for when no operator runs. The kubelet counts from before the image is pulled."""
+def deadline_seconds(request: Request) -> int | None:
+    """The pod's activeDeadlineSeconds, which ends it even if the operator is down.
+
+    It includes `launchLimit`, because the kubelet starts counting before the image is pulled.
+    """
     limit = request.resolved.time_limit
     return math.ceil((span(limit) + span(request.resolved.launch_limit)).total_seconds()) if limit else None
 
 
-def _ours(request: Request, seat: Seat) -> Document:
+def _operator_fields(request: Request, options: RankOptions) -> Document:
     spec, resolved = request.spec, request.resolved
-    command = identity.argv(spec, (*seat.prelude, *(_HEARTBEAT if spec.hang_timeout else ())))
+    command = identity.argv(spec, (*options.prelude, *(_HEARTBEAT if spec.hang_timeout else ())))
     main = {
         "name": MAIN,
         "image": spec.image,
-        "command": [_literal(argument) for argument in command],
-        "env": _env(_environment(request, seat) | spec.env),
+        "command": [_escape_dollars(argument) for argument in command],
+        "env": _env(_environment(request, options) | spec.env),
         "workingDir": spec.working_dir,
         "resources": _resources(resolved.resources),
     }
     pod_spec = {
         "restartPolicy": "Never",
         "schedulingGates": [{"name": names.GATE}],
-        # In a queue, the priority is the Workload's.
+        # In a queue, the priority is set on Kueue's Workload instead.
         "priorityClassName": None if resolved.queue else spec.priority,
-        "activeDeadlineSeconds": backstop_seconds(request),
+        "activeDeadlineSeconds": deadline_seconds(request),
         "containers": [_without_unset(main)],
     }
     metadata = {"labels": attempt_labels(request), "annotations": {JOB_NAME: request.job.name}}
-    made: Document = {"metadata": metadata, "spec": _without_unset(pod_spec)}
+    pod: Document = {"metadata": metadata, "spec": _without_unset(pod_spec)}
     if spec.checkpoint:
-        _mount_checkpoints(made, spec.checkpoint, seat)
+        _mount_checkpoints(pod, spec.checkpoint, options)
     if spec.report:
-        # With the other policy, the end of a failed rank's log would pass for its report.
-        made["spec"]["containers"][0] |= {"terminationMessagePath": REPORT_FILE, "terminationMessagePolicy": "File"}
-        made["metadata"]["annotations"][REPORTS] = "true"
-    return made
+        # With FallbackToLogsOnError, the end of a failed rank's log would be mistaken for its report.
+        pod["spec"]["containers"][0] |= {"terminationMessagePath": REPORT_FILE, "terminationMessagePolicy": "File"}
+        pod["metadata"]["annotations"][REPORTS] = "true"
+    return pod
 
 
-def _environment(request: Request, seat: Seat) -> dict[str, str]:
-    env = identity.environment(request, rank=seat.rank, leader=seat.leader, checkpoints=seat.checkpoints or CHECKPOINTS)
+def _environment(request: Request, options: RankOptions) -> dict[str, str]:
+    env = identity.environment(
+        request, rank=options.rank, leader=options.leader, checkpoints=options.checkpoint_mount or CHECKPOINTS
+    )
     if request.spec.checkpoint:
         env["DISPATCH_HELPERS"] = HELPERS
     if request.spec.report:
@@ -101,13 +106,13 @@ def _environment(request: Request, seat: Seat) -> dict[str, str]:
     return env
 
 
-def _literal(text: str) -> str:
+def _escape_dollars(text: str) -> str:
     """The kubelet expands $(NAME), and turns $$ into $."""
     return text.replace("$", "$$")
 
 
 def _env(variables: dict[str, str]) -> list[Document]:
-    return [{"name": name, "value": _literal(value)} for name, value in variables.items()]
+    return [{"name": name, "value": _escape_dollars(value)} for name, value in variables.items()]
 
 
 def _without_unset(mapping: Document) -> Document:
@@ -119,37 +124,37 @@ def _resources(resources: Resources) -> Document:
     return _without_unset({"requests": _without_unset({"cpu": resources.cpu}) | limits, "limits": limits})
 
 
-def _mount_checkpoints(made: Document, checkpoint: Checkpoint, seat: Seat) -> None:
-    # As annotations, the helpers need no second object and no change to the image.
+def _mount_checkpoints(pod: Document, checkpoint: Checkpoint, options: RankOptions) -> None:
+    # The helper scripts are stored in annotations, so that they need no ConfigMap and no change to the image.
     keys = {file: f"{names.GROUP}/{file}" for file in helper_files()}
-    made["metadata"]["annotations"] |= {keys[file]: text for file, text in helper_files().items()}
+    pod["metadata"]["annotations"] |= {keys[file]: text for file, text in helper_files().items()}
     items = [{"path": file, "fieldRef": {"fieldPath": f"metadata.annotations['{key}']"}} for file, key in keys.items()]
     volumes: list[Document] = [{"name": "dispatch-helpers", "downwardAPI": {"defaultMode": 0o555, "items": items}}]
     if checkpoint.claim_name:
         volumes.append({"name": "dispatch-checkpoints", "persistentVolumeClaim": {"claimName": checkpoint.claim_name}})
-    made["spec"]["volumes"] = volumes
+    pod["spec"]["volumes"] = volumes
     mounts: list[Document] = [{"name": "dispatch-helpers", "mountPath": HELPERS, "readOnly": True}]
-    if seat.checkpoints is None:
+    if options.checkpoint_mount is None:
         mounts.append({"name": checkpoint.volume or "dispatch-checkpoints", "mountPath": CHECKPOINTS})
-    made["spec"]["containers"][0]["volumeMounts"] = mounts
+    pod["spec"]["containers"][0]["volumeMounts"] = mounts
 
 
 def restrict_nodes(spec: Document, *, avoid: Sequence[str] = (), pin: Sequence[str] = ()) -> None:
-    demands = [("NotIn", node) for node in avoid] + [("In", node) for node in pin if node]
-    if not demands:
+    requirements = [("NotIn", node) for node in avoid] + [("In", node) for node in pin if node]
+    if not requirements:
         return
     required = spec.setdefault("affinity", {}).setdefault("nodeAffinity", {})
     required = required.setdefault("requiredDuringSchedulingIgnoredDuringExecution", {})
-    # Terms are alternatives, so the demands go into each.
+    # A node has to match only one of the terms, so the requirements go into every term.
     for term in required.setdefault("nodeSelectorTerms", [{}]):
         fields = term.setdefault("matchFields", [])
-        fields += ({"key": "metadata.name", "operator": operator, "values": [node]} for operator, node in demands)
+        fields += ({"key": "metadata.name", "operator": operator, "values": [node]} for operator, node in requirements)
 
 
-def outwait_eviction(spec: Document, request: Request) -> None:
-    """Keeps Kubernetes from giving a node up before `nodeLostAfter` does."""
+def _tolerate_unready_node(spec: Document, request: Request) -> None:
+    """Keeps Kubernetes from evicting the pod from a node that is not Ready before `nodeLostAfter` has passed."""
     seconds = math.ceil(span(request.resolved.node_lost_after).total_seconds())
-    if seconds > _STOCK_TOLERATION_SECONDS:
+    if seconds > _DEFAULT_TOLERATION_SECONDS:
         tolerations = spec.setdefault("tolerations", [])
         for key in ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"):
             if all(toleration.get("key") != key for toleration in tolerations):

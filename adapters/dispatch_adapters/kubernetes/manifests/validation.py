@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from dispatch_adapters.kubernetes.kueue.metadata import QUEUE_LABEL
 from dispatch_adapters.kubernetes.manifests.plain_pod import plain_pod
-from dispatch_adapters.kubernetes.manifests.schema import misshapen
+from dispatch_adapters.kubernetes.manifests.schema import schema_errors
 from dispatch_adapters.kubernetes.metadata import MAIN
 from dispatch_operator.api.job import JobSpec
 from dispatch_operator.api.names import GROUP
@@ -16,10 +16,10 @@ from dispatch_operator.kube.resources import Document
 
 
 def invalid_reasons(spec: JobSpec, resolved: Resolved) -> Iterator[str]:
-    """Only the first is taken, so each check may rely on those before it."""
+    """Callers take only the first reason, so each check may assume that the earlier ones passed."""
     if spec.pod:
-        yield from misshapen(spec.pod)
-        yield from _trespasses(spec.pod)
+        yield from schema_errors(spec.pod)
+        yield from _reserved_fields(spec.pod)
     conflicts: list[str] = []
     sample = Request(JobRef("namespace", "job", "uid"), spec, resolved, submission=1, attempt=1, epoch=1)
     pod = plain_pod(sample, 0, conflicts)["spec"]
@@ -37,8 +37,8 @@ def invalid_reasons(spec: JobSpec, resolved: Resolved) -> Iterator[str]:
         yield f"spec.checkpoint.volume: spec.pod.spec.volumes has no {volume}; {fix}"
 
 
-def _trespasses(template: Document) -> Iterator[str]:
-    """Fields that we leave unset, or set only sometimes, and that still are not the user's."""
+def _reserved_fields(template: Document) -> Iterator[str]:
+    """Fields that the user may not set, and that merging would not catch because we do not always set them."""
     metadata, spec = template.get("metadata", {}), template.get("spec", {})
     for field in sorted(metadata.keys() - {"labels", "annotations", "finalizers"}):
         yield f"spec.pod.metadata.{field}: is set by the operator; remove it"

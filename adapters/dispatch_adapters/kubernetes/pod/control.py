@@ -1,9 +1,12 @@
-"""What is done to one pod. Every change carries the pod's UID, so a namesake is never touched."""
+"""Opens, stops and releases one pod, and reads its log.
+
+Every change carries the pod's UID, so another pod with the same name is never touched.
+"""
 
 from collections.abc import Sequence
 from datetime import datetime
 
-from dispatch_adapters.kubernetes.kueue.metadata import other_holders, ungating
+from dispatch_adapters.kubernetes.kueue.metadata import other_admission_gates, remove_admission_gate
 from dispatch_adapters.kubernetes.pod.signals import STOP_DEADLINE, PodSignals, scheduling_gates
 from dispatch_adapters.kubernetes.pod.watches import POD_WATCH
 from dispatch_operator.api.names import FINALIZER, GATE
@@ -24,19 +27,19 @@ class PodControl:
         self._pod = Handle(cluster, POD_WATCH, target)
 
     async def open(self, edits: Sequence[Document] = ()) -> None:
-        """`edits` are made in the same write."""
+        """Removes our gates, and applies the JSON patch `edits` in the same write."""
         pod = await self._pod.current()
         gates = scheduling_gates(pod) if pod else []
-        if pod is None or GATE not in gates or other_holders(pod) or "deletionTimestamp" in pod["metadata"]:
+        if pod is None or GATE not in gates or other_admission_gates(pod) or "deletionTimestamp" in pod["metadata"]:
             return
         gate = f"/spec/schedulingGates/{gates.index(GATE)}"
-        lifting = [{"op": "test", "path": f"{gate}/name", "value": GATE}, {"op": "remove", "path": gate}]
-        await self._pod.edit([*lifting, *ungating(pod), *edits])
+        remove_scheduling_gate = [{"op": "test", "path": f"{gate}/name", "value": GATE}, {"op": "remove", "path": gate}]
+        await self._pod.edit([*remove_scheduling_gate, *remove_admission_gate(pod), *edits])
 
     async def stop(self) -> None:
         pod = await self._pod.current()
         if pod and self._target.unreachable_since is None and PodSignals(pod, None).main_ended:
-            # Only sidecars are left. A deadline ends them and keeps the pod, with main's log.
+            # Only sidecars still run. A deadline ends them without deleting the pod, so main's log is kept.
             await self._pod.merge({"spec": {"activeDeadlineSeconds": STOP_DEADLINE}})
         elif pod:
             await self._pod.delete()
@@ -50,10 +53,10 @@ class PodControl:
         try:
             return await self._log(pod, tailLines=str(_OUTPUT_LINES), limitBytes=str(_OUTPUT_BYTES))
         except ApiError:
-            return PodSignals(pod, None).last_words
+            return PodSignals(pod, None).termination_message
 
     async def last_line_at(self) -> datetime | None:
-        """Its start if it has written nothing, and None if its log cannot be read."""
+        """When it last wrote to its log, or when it started if the log is empty. None if the log cannot be read."""
         try:
             if (pod := await self._pod.current()) is None:
                 return None

@@ -1,10 +1,10 @@
-"""Finds a job's pods and reads them, whoever made them: this adapter, or Kubeflow for the other."""
+"""Finds a job's pods, and wakes the job when one of them, or its node, changes."""
 
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from dispatch_adapters.kubernetes.metadata import FOREIGN, Place, job_key, job_of, of_a_namesake
+from dispatch_adapters.kubernetes.metadata import FOREIGN, Place, belongs_to_other_job, job_key, job_of
 from dispatch_adapters.kubernetes.pod.control import PodControl
 from dispatch_adapters.kubernetes.pod.signals import FoundPod, PodSignals
 from dispatch_adapters.kubernetes.pod.watches import NODE_WATCH, POD_WATCH
@@ -15,65 +15,67 @@ from dispatch_operator.core.port import JobKey, JobRef, Recorded, Search
 from dispatch_operator.kube.cluster import Cluster
 from dispatch_operator.kube.resources import PODS, Document
 
-_REMEMBERED_ABSENCES = 10_000
+_MAX_GONE_OBJECTS = 10_000
 
 
-class Absences:
-    """A UID that is gone stays gone, so the server is asked for each only once."""
+class GoneObjects:
+    """The recorded objects that the server has said are gone. A UID never comes back, so we ask only once."""
 
     def __init__(self) -> None:
-        self._absent: OrderedDict[tuple[str, Recorded], None] = OrderedDict()
+        self._entries: OrderedDict[tuple[str, Recorded], None] = OrderedDict()
 
-    def known(self, job: JobRef, entry: Recorded) -> bool:
-        return (job.uid, entry) in self._absent
+    def has(self, job: JobRef, entry: Recorded) -> bool:
+        return (job.uid, entry) in self._entries
 
-    def note(self, job: JobRef, entry: Recorded) -> None:
-        self._absent[job.uid, entry] = None
-        if len(self._absent) > _REMEMBERED_ABSENCES:
-            self._absent.popitem(last=False)
+    def add(self, job: JobRef, entry: Recorded) -> None:
+        self._entries[job.uid, entry] = None
+        if len(self._entries) > _MAX_GONE_OBJECTS:
+            self._entries.popitem(last=False)
 
 
 @dataclass(frozen=True)
-class Naming:
-    """How one adapter's pods tell where they belong."""
+class PodNaming:
+    """How one adapter gets from a pod to its place, and from an entry in the record to the pod's name."""
 
     place_of: Callable[[JobRef, Document], Place]
     name_of: Callable[[JobRef, Recorded], str | None]
 
 
-class PodReader:
-    def __init__(self, cluster: Cluster, wake: Wake, naming: Naming) -> None:
+class PodFinder:
+    def __init__(self, cluster: Cluster, wake: Wake, naming: PodNaming) -> None:
         self._cluster = cluster
         self._wake = wake
         self._naming = naming
-        self._absences = Absences()
+        self._gone = GoneObjects()
         self._pods, self._nodes = cluster.cache(POD_WATCH), cluster.cache(NODE_WATCH)
         self._pods.listen(self._pod_changed)
         self._nodes.listen(self._node_changed)
 
     async def find(self, job: JobRef, search: Search) -> tuple[list[FoundPod], list[Recorded]]:
-        """Each pod with what it says, and the recorded ranks that are gone."""
+        """The job's pods, foreign ones included, and the recorded ranks whose pods are gone."""
         entries = {entry: self._naming.name_of(job, entry) for entry in search.recorded if entry.rank is not None}
-        nameless = [entry for entry, name in entries.items() if name is None and not self._absences.known(job, entry)]
-        listed = self._by_fingerprint(job) if nameless else {}
-        if search.fresh or any(_mark(entry) not in listed for entry in nameless):
+        unnamed = [entry for entry, name in entries.items() if name is None and not self._gone.has(job, entry)]
+        listed = self._by_fingerprint(job) if unnamed else {}
+        if search.fresh or any(_place_and_fingerprint(entry) not in listed for entry in unnamed):
             selector = f"{names.JOB_LABEL}={job.key[1]}"
             await self._cluster.refresh(POD_WATCH, job.namespace, selector, self._pods.where("job", job.key))
-            listed = self._by_fingerprint(job) if nameless else {}
+            listed = self._by_fingerprint(job) if unnamed else {}
         pods = {pod["metadata"]["name"]: pod for pod in self._pods.where("job", job.key)}
         placed: list[tuple[Document, Place]] = []
         gone = []
         for entry, name in entries.items():
-            # The recorded UID proves it ours, whatever has become of its labels.
-            if pod := await self._recorded(job, entry, name or listed.get(_mark(entry)), pods):
-                placed.append((pod, _mark(entry)[0]))
+            # The recorded UID proves that the pod is ours, even if its labels were changed.
+            if pod := await self._recorded(job, entry, name or listed.get(_place_and_fingerprint(entry)), pods):
+                placed.append((pod, _place_and_fingerprint(entry)[0]))
             else:
                 gone.append(entry)
-        placed += ((pod, self._naming.place_of(job, pod)) for pod in pods.values() if not of_a_namesake(job, pod))
+        placed += (
+            (pod, self._naming.place_of(job, pod)) for pod in pods.values() if not belongs_to_other_job(job, pod)
+        )
         return [await self._read(pod, place, search) for pod, place in placed], gone
 
     def cached(self, job: JobRef) -> list[FoundPod]:
-        """The job's own pods, with no word to the server."""
+        """The job's own pods as the cache has them. The server is not asked."""
         places = ((pod, self._naming.place_of(job, pod)) for pod in self._pods.where("job", job.key))
         return [self._signals(pod).as_found(place) for pod, place in places if place != FOREIGN]
 
@@ -90,14 +92,14 @@ class PodReader:
     async def _recorded(
         self, job: JobRef, entry: Recorded, name: str | None, pods: dict[str, Document]
     ) -> Document | None:
-        """Takes the recorded pod out of `pods`. Only the server can say that it is gone."""
+        """Takes the recorded pod out of `pods`. If it is not there, asks the server, since the cache may lag."""
         if name in pods and fingerprint(pods[name]["metadata"]["uid"]) == entry.fingerprint:
             return pods.pop(name)
-        if name and not self._absences.known(job, entry):
+        if name and not self._gone.has(job, entry):
             pod = await self._cluster.api.get(PODS.path(job.namespace, name))
             if pod and fingerprint(pod["metadata"]["uid"]) == entry.fingerprint:
                 return pod
-        self._absences.note(job, entry)
+        self._gone.add(job, entry)
         return None
 
     def _signals(self, pod: Document) -> PodSignals:
@@ -126,5 +128,5 @@ class PodReader:
                 self._wake(job_key(pod))
 
 
-def _mark(entry: Recorded) -> tuple[Place, str]:
+def _place_and_fingerprint(entry: Recorded) -> tuple[Place, str]:
     return (entry.submission, entry.attempt, entry.rank), entry.fingerprint

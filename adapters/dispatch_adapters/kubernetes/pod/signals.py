@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cached_property
 
-from dispatch_adapters.kubernetes.conditions import condition_of, time_of, words_of
-from dispatch_adapters.kubernetes.kueue.metadata import other_holders
+from dispatch_adapters.kubernetes.conditions import condition_of, reason_and_message, time_of
+from dispatch_adapters.kubernetes.kueue.metadata import other_admission_gates
 from dispatch_adapters.kubernetes.metadata import MAIN, REPORTS, Place
 from dispatch_operator.api.names import FINALIZER, GATE, MAIN_ANNOTATION
 from dispatch_operator.api.vocabulary import Cause
@@ -24,16 +24,16 @@ DISRUPTIONS: dict[str, Cause] = {
     "DeletionByDeviceTaintManager": "node-lost",
     "DeletionByPodGC": "node-lost",
 }
-"""By the reason of the condition DisruptionTarget."""
+"""The cause for each reason of the DisruptionTarget condition. Any other reason gives preempted."""
 
 POD_REASONS: dict[str, Cause] = {
     "DeadlineExceeded": "time-limit",
     "Preempting": "preempted",
     "Terminated": "preempted",
     "NodeShutdown": "preempted",
-    "Evicted": "unknown",  # With no DisruptionTarget: it went past its own storage limit.
+    "Evicted": "unknown",  # Without a DisruptionTarget, this means that the pod exceeded its own storage limit.
 }
-"""By status.reason of a Failed pod. OutOf<resource> is no-capacity, and any other refusal launch-failed."""
+"""The cause for each status.reason of a Failed pod. OutOf<resource> gives no-capacity, and any other launch-failed."""
 
 TERMINATIONS: dict[str, Cause] = {
     "OOMKilled": "out-of-memory",
@@ -41,12 +41,13 @@ TERMINATIONS: dict[str, Cause] = {
     "ContainerCannotRun": "launch-failed",
     "ContainerStatusUnknown": "unknown",
 }
-"""By the reason with which main terminated. With any other, its exit code decides."""
+"""The cause for each reason with which the main container terminates. For any other, its exit code decides."""
 
+# In the kubelet's message when it evicts a pod that used more memory than it requested.
 _OWN_MEMORY_USE = "has larger consumption of memory"
 _ROUTINE_WAITS = ("ContainerCreating", "PodInitializing")
 # Times are whole seconds, and come from the clocks of different machines.
-_SKEW = timedelta(seconds=2)
+_CLOCK_SKEW = timedelta(seconds=2)
 
 
 def scheduling_gates(pod: Document) -> list[str]:
@@ -86,8 +87,8 @@ class PodSignals:
             attempt=attempt,
             rank=rank,
             gated=GATE in gates,
-            held_by=", ".join(other_holders(self.pod)) or None,
-            waiting=next(self._waits(gates), None),
+            held_by=", ".join(other_admission_gates(self.pod)) or None,
+            waiting=next(self._waiting_reasons(gates), None),
             nodes=(spec["nodeName"],) if "nodeName" in spec else (),
             placed_at=self._placed_at,
             started_at=time_of((self._state.get("running") or self._state.get("terminated") or {}).get("startedAt")),
@@ -109,8 +110,8 @@ class PodSignals:
         return "terminated" in self._state
 
     @property
-    def last_words(self) -> str:
-        """The end of a failed main's output, which the kubelet keeps in the pod."""
+    def termination_message(self) -> str:
+        """The end of a failed main container's output, which the kubelet keeps in the pod's status."""
         return "" if self._reports else str(self._state.get("terminated", {}).get("message", ""))
 
     @property
@@ -119,7 +120,7 @@ class PodSignals:
 
     @property
     def _report(self) -> str:
-        # Where main never ran, or was lost track of, the message is the runtime's or the kubelet's own.
+        # If main never ran, or its status was lost, the message comes from the container runtime or the kubelet.
         exit_ = self._state["terminated"]
         ran = TERMINATIONS.get(exit_.get("reason", "")) in (None, "out-of-memory")
         return str(exit_.get("message", "")).strip() if ran else ""
@@ -149,30 +150,35 @@ class PodSignals:
         if exit_ := self._state.get("terminated"):
             code, reason = exit_["exitCode"], exit_.get("reason", "")
             cause = TERMINATIONS.get(reason, "non-zero-exit" if code else "none")
-            detail = {"launch-failed": words_of(exit_), "out-of-memory": "a process was killed for its memory use"}
-            words = detail.get(cause, reason if cause == "unknown" else f"{self.main} exited with code {code}")
-            return End(cause, time_of(exit_.get("finishedAt")), words, None if cause == "unknown" else code)
+            details = {
+                "launch-failed": reason_and_message(exit_),
+                "out-of-memory": "a process was killed for its memory use",
+            }
+            detail = details.get(cause, reason if cause == "unknown" else f"{self.main} exited with code {code}")
+            return End(cause, time_of(exit_.get("finishedAt")), detail, None if cause == "unknown" else code)
         if failed := self._failed_init:
             exit_ = failed["state"]["terminated"]
-            words = f"init container {failed['name']} exited with code {exit_['exitCode']}: {words_of(exit_)}"
-            return End("launch-failed", time_of(exit_.get("finishedAt")), words)
+            detail = (
+                f"init container {failed['name']} exited with code {exit_['exitCode']}: {reason_and_message(exit_)}"
+            )
+            return End("launch-failed", time_of(exit_.get("finishedAt")), detail)
         return None
 
     def _disruption_end(self) -> End | None:
         """An end that Kubernetes imposed and gave a reason for, or the loss of the pod's node."""
         status, metadata = self._status, self.pod["metadata"]
         disruption = condition_of(self.pod, "DisruptionTarget")
-        # The condition alone may be left over from an eviction that did not go ahead.
+        # The condition alone may be left over from an eviction that was never carried out.
         if disruption.get("status") == "True" and (self._terminal or "deletionTimestamp" in metadata):
             cause = DISRUPTIONS.get(disruption.get("reason", ""), "preempted")
             if _OWN_MEMORY_USE in status.get("message", ""):
                 cause = "out-of-memory"
-            # The kubelet sets the condition after its kill, so that time does not say which came first.
+            # The kubelet sets the condition after it has killed the pod, so its time cannot show which came first.
             at = None if disruption.get("reason") == "TerminationByKubelet" else disruption.get("lastTransitionTime")
-            return End(cause, time_of(at), words_of(disruption))
+            return End(cause, time_of(at), reason_and_message(disruption))
         if status.get("phase") == "Failed" and (reason := status.get("reason")):
             cause = POD_REASONS.get(reason, "no-capacity" if reason.startswith("OutOf") else "launch-failed")
-            return End(cause, self._deadline if cause == "time-limit" else None, words_of(status))
+            return End(cause, self._deadline if cause == "time-limit" else None, reason_and_message(status))
         if self._node_gone and self._alive:
             return End("node-lost", detail=f"node {self.pod['spec']['nodeName']} was removed or replaced")
         return None
@@ -180,7 +186,7 @@ class PodSignals:
     def _deletion_end(self) -> End | None:
         metadata = self.pod["metadata"]
         if deleted_by := time_of(metadata.get("deletionTimestamp")):
-            # Once the grace period is cut to zero, the timestamp no longer tells when deletion was asked for.
+            # Once the grace period is cut to zero, the timestamp no longer shows when deletion was requested.
             grace = metadata.get("deletionGracePeriodSeconds")
             return End("unknown", deleted_by - timedelta(seconds=grace) if grace else None, "the pod was deleted")
         return None
@@ -195,24 +201,25 @@ class PodSignals:
         if self._status.get("reason") == "DeadlineExceeded" and self._sidecars_stopped:
             return True
         if "deletionTimestamp" in metadata and not self._status.get("reason"):
-            # Deletion raises the generation. A status from an earlier one was written before the kubelet knew.
+            # Deletion raises the generation, so a status of an earlier generation was written before the kubelet
+            # knew of the deletion.
             if "observedGeneration" not in self._status:
                 at = at or time_of(metadata["deletionTimestamp"])
             elif self._status["observedGeneration"] < metadata["generation"]:
                 return True
         if external.cause == "node-lost" and at is None:
             return True
-        return own.at is not None and at is not None and own.at + _SKEW < at
+        return own.at is not None and at is not None and own.at + _CLOCK_SKEW < at
 
-    def _waits(self, gates: list[str]) -> Iterator[str]:
+    def _waiting_reasons(self, gates: list[str]) -> Iterator[str]:
         if others := [gate for gate in gates if gate != GATE]:
             yield f"scheduling gate {', '.join(others)}"
         scheduled = condition_of(self.pod, "PodScheduled")
         if scheduled.get("status") == "False" and scheduled.get("reason") != "SchedulingGated":
-            yield words_of(scheduled)
+            yield reason_and_message(scheduled)
         for container in (*self._status.get("initContainerStatuses", ()), *self._containers):
             if (waiting := container["state"].get("waiting")) and waiting.get("reason") not in _ROUTINE_WAITS:
-                yield f"container {container['name']}: {words_of(waiting)}"
+                yield f"container {container['name']}: {reason_and_message(waiting)}"
 
     def _unreachable_since(self) -> datetime | None:
         if self._node_gone:
@@ -231,7 +238,7 @@ class PodSignals:
     @cached_property
     def _state(self) -> Document:
         main = next((c for c in self._containers if c["name"] == self.main), {})
-        # Where a training runtime has the kubelet run main again, the run that failed is the one that counts.
+        # A training runtime may make the kubelet restart main. The run that failed is then the one that counts.
         rerun = self._restarts and "terminated" in main.get("lastState", {})
         return dict(main.get("lastState" if rerun else "state", {}))
 
@@ -249,7 +256,7 @@ class PodSignals:
             return False
         if self._restarts:
             return not self._terminal
-        # The phase lags: the kubelet tears the pod down first.
+        # The phase lags behind the containers, because the kubelet tears the pod down before it changes the phase.
         all_ended = bool(self._containers) and all("terminated" in c["state"] for c in self._containers)
         return not (self._terminal or all_ended or self._failed_init)
 
@@ -270,7 +277,7 @@ class PodSignals:
 
     @cached_property
     def _node_gone(self) -> bool:
-        """A node that is younger than the pod's placement only shares the name of the one that it was on."""
+        """A node that was created after the pod was placed is a new node with the old one's name."""
         if self._placed_at is None:
             return False
         return self.node is None or datetime.fromisoformat(self.node["metadata"]["creationTimestamp"]) > self._placed_at

@@ -1,4 +1,4 @@
-"""What is cached of pods, nodes and Kueue's Workloads: only what the signals are read from."""
+"""The watches on pods and nodes. Their caches keep only the fields that we read."""
 
 from dispatch_adapters.kubernetes.kueue.metadata import ADMISSION_GATES
 from dispatch_adapters.kubernetes.metadata import JOB_NAME, REPORTS, job_key
@@ -13,11 +13,11 @@ def _trim_pod(pod: Document) -> Document:
     annotations = only(pod["metadata"].get("annotations", {}), ADMISSION_GATES, JOB_NAME, MAIN_ANNOTATION, REPORTS)
     spec = only(pod["spec"], "nodeName", "schedulingGates", "activeDeadlineSeconds", "restartPolicy")
     spec["initContainers"] = [only(c, "name", "restartPolicy") for c in pod["spec"].get("initContainers", ())]
-    told = pod.get("status", {})
-    status = only(told, "phase", "reason", "message", "startTime", "observedGeneration")
-    status["conditions"] = [c for c in told.get("conditions", ()) if c["type"] in _POD_CONDITIONS]
+    full_status = pod.get("status", {})
+    status = only(full_status, "phase", "reason", "message", "startTime", "observedGeneration")
+    status["conditions"] = [c for c in full_status.get("conditions", ()) if c["type"] in _POD_CONDITIONS]
     for containers in ("initContainerStatuses", "containerStatuses"):
-        status[containers] = [only(c, "name", "state", "lastState") for c in told.get(containers, ())]
+        status[containers] = [only(c, "name", "state", "lastState") for c in full_status.get(containers, ())]
     return {"metadata": pod["metadata"] | {"annotations": annotations}, "spec": spec, "status": status}
 
 

@@ -1,13 +1,14 @@
-# The batch script, after notes.sh. It is the same for every job, so no user's text can be read as a directive.
+# The batch script, which is submitted with notes.sh in front of it. It is the same for every job, so sbatch cannot
+# read a user's text as a directive.
 # Arguments: LAUNCHER (srun or none), SECONDS to wait for the operator, and the SHELL that runs rank.sh.
 
-launcher=$1 patience=$2
+launcher=$1 wait_seconds=$2
 shift 2
 id=${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}
 run=${SLURM_RESTART_COUNT:-0}
 unset SLURM_TIME_FORMAT
 [ -f rank.sh ] || { echo "This node does not see the job's folder." >&2 && exit 1; }
-# Slurm keeps writing to the open file, so each run's messages stay apart.
+# Slurm keeps writing to the file after it is renamed, so each run's messages get a file of their own.
 mv "$id.slurm" "$id.$run.slurm"
 
 refuse() {
@@ -16,9 +17,9 @@ refuse() {
     exit 1
 }
 
-# allowed RUN: whether the ends of runs 0 to RUN all fall under a rule with budget left.
+# rules_allow RUN: whether the ends of runs 0 to RUN all fall under a rule with budget left.
 # Each line of `rules` is CAUSE CODE RULE BUDGET. The rule is - where the backend is not its enforcer.
-allowed() {
+rules_allow() {
     seq 0 "$1" | while read -r one; do cat "notes/$id.$one.end" || echo missing; done | awk '
         FILENAME == "rules" { rule[$1, $2] = $3; left[$3] = $4; next }
         {
@@ -27,17 +28,17 @@ allowed() {
         }' rules -
 }
 
-ask() { squeue --noheader --jobs="$id" --Format="$1:0" 2>/dev/null; }
+squeue_field() { squeue --noheader --jobs="$id" --Format="$1:0" 2>/dev/null; }
 
-for earlier in $(seq 0 $((run - 1))); do requeued "$earlier"; done
-[ "$run" -eq 0 ] || allowed $((run - 1)) || refuse unknown "Slurm requeued the job, and no rule with budget allows that."
+for earlier in $(seq 0 $((run - 1))); do note_requeue "$earlier"; done
+[ "$run" -eq 0 ] || rules_allow $((run - 1)) || refuse unknown "Slurm requeued the job, and no rule with budget allows that."
 
 # Anyone who can lift a hold can start this script, but only the operator knows whether the job was chosen.
-deadline=$(($(date +%s) + patience))
+deadline=$(($(date +%s) + wait_seconds))
 until noted 0 opened || noted 0 stopped; do
     [ "$(date +%s)" -lt "$deadline" ] || refuse launch-failed "its hold was lifted, but not by the operator."
     sleep 0.5
-    # Makes a network file system look again.
+    # Listing the folder makes a network file system refresh its cache of it.
     ls notes >/dev/null
 done
 noted 0 stopped && refuse unknown "the operator has stopped the job."
@@ -50,7 +51,7 @@ else
 fi
 set -- "$@" "$PWD/rank.sh" "$PWD" "$id" "$run" "${leader:-$SLURMD_NODENAME}"
 
-# Slurm signals srun's ranks itself. This script stays, so that they get their grace period.
+# Slurm signals srun's ranks itself. This script must keep running, so that they get their grace period.
 signalled=
 if [ "$launcher" = srun ]; then
     trap 'signalled=yes interrupted=yes' TERM
@@ -66,11 +67,11 @@ child=$!
 while interrupted= && { wait "$child"; status=$?; [ "$interrupted" ]; }; do :; done
 
 # shellcheck disable=SC2046
-set -- $(verdict "$run")
+set -- $(cause_from_log "$run")
 if [ $# -eq 0 ] || [ "$1" = non-zero-exit ] || [ "$1" = unknown ]; then
     grep -qs 'CANCELLED AT' "$id.$run.slurm" && cancelled=yes || cancelled=$signalled
     # In its grace time a preempted job is only sent TERM, with no reason given.
-    if [ "$cancelled" ] && ask PreemptTime | grep -q '[0-9]'; then
+    if [ "$cancelled" ] && squeue_field PreemptTime | grep -q '[0-9]'; then
         set -- preempted
     elif [ "${1-}" = non-zero-exit ]; then
         [ "$2" != - ] || set -- "$1" "$status" "${3--}" "${4--}"
@@ -86,10 +87,10 @@ if [ $# -eq 0 ] || [ "$1" = non-zero-exit ] || [ "$1" = unknown ]; then
     fi
 fi
 
-# If someone else has noted an end, this run was given up for lost, and must not touch its successor.
+# If someone else has noted an end, this run was declared lost, and must not requeue the run that replaced it.
 note "$run" end "$@" || exit 1
 [ "$1" = none ] && exit 0
-if allowed "$run" && ! noted 0 stopped && [ "$(ask State)" = RUNNING ] && [ "$(ask RestartCnt)" = "$run" ]; then
+if rules_allow "$run" && ! noted 0 stopped && [ "$(squeue_field State)" = RUNNING ] && [ "$(squeue_field RestartCnt)" = "$run" ]; then
     scontrol requeue "$id"
 fi
 exit $((status ? status : 1))

@@ -1,6 +1,7 @@
 """Which of sbatch's options a job may pass.
 
-They are listed, not filtered: sbatch takes abbreviations, and an option that lacks its value swallows the next.
+We list the allowed options rather than the forbidden ones, because sbatch accepts abbreviations, and an option that
+lacks its value takes the next argument as its value.
 """
 
 import re
@@ -50,17 +51,17 @@ def name_of(option: str) -> str:
 
 
 def reserved(name: str) -> str | None:
-    """The option of ours that sbatch could take this name for."""
+    """The reserved option that sbatch could read this name as, since it accepts abbreviations."""
     return next((ours for ours in sorted(_OURS | _FIELDS.keys()) if ours.startswith(name)), None)
 
 
-def faults(spec: JobSpec, resolved: Resolved, extra: Collection[str]) -> Iterator[str]:
+def invalid_reasons(spec: JobSpec, resolved: Resolved, extra: Collection[str]) -> Iterator[str]:
     for index, option in enumerate(spec.slurm.options if spec.slurm else ()):
-        if fault := _fault(option, spec, resolved, extra):
-            yield f"spec.slurm.options[{index}]: {fault}"
+        if reason := _invalid_reason(option, spec, resolved, extra):
+            yield f"spec.slurm.options[{index}]: {reason}"
 
 
-def _fault(option: str, spec: JobSpec, resolved: Resolved, extra: Collection[str]) -> str | None:
+def _invalid_reason(option: str, spec: JobSpec, resolved: Resolved, extra: Collection[str]) -> str | None:
     name, known = name_of(option), _WITH_VALUE | _FLAGS | set(extra)
     if not re.fullmatch(r"--[a-z][-\w]*(=[^\x00-\x1f]+)?", option):
         return "must be one long option on one line, written --name or --name=value"

@@ -4,7 +4,7 @@ from typing import Literal
 
 from dispatch_adapters.slurm.shell import TIMED_OUT, Result
 
-# The request may have arrived.
+# With these, the request may have reached the controller.
 _UNANSWERED = (
     "Socket timed out on send/recv operation",
     "Zero Bytes were transmitted or received",
@@ -38,13 +38,13 @@ _TEMPORARY = (
     "Required node not available (down, drained or reserved)",
     "System submissions disabled",
     "I/O error writing script/environment to file",
-    # Slurm names the limit on a line before "Job violates accounting/QOS policy". Other limits never pass.
+    # Slurm names the limit on a line before "Job violates accounting/QOS policy". Other limits are permanent.
     "QOSMaxSubmitJobPerUserLimit",
     "MaxSubmitJobsPerAccount",
     "QOSGrpSubmitJobsLimit",
     "AssocMaxSubmitJobLimit",
     "AssocGrpSubmitJobsLimit",
-    # From writing the attempt's folder.
+    # These come from writing the attempt's folder, before sbatch runs.
     "No space left on device",
     "Disk quota exceeded",
     "Stale file handle",

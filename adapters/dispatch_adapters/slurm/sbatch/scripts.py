@@ -1,6 +1,6 @@
-"""One attempt as a script for the login node: it fills the attempt's folder, and submits the job held.
+"""Builds the script that submits one attempt: it writes job.sh, rank.sh and `rules`, then runs `sbatch --hold`.
 
-Users' text is only ever written in quotes, to rank.sh. The batch script holds none of it.
+A user's text is always quoted. Of the files, only rank.sh holds any; the batch script job.sh holds none.
 """
 
 import math
@@ -17,7 +17,7 @@ from dispatch_operator.core import identity
 from dispatch_operator.core.port import Request
 from dispatch_operator.runner import helper_files
 
-# These stand for what only the node knows. No value of a user's can hold a NUL.
+# Placeholders for values that are known only on the node. A user's value cannot contain a NUL, so cannot match them.
 _RANK, _LEADER = "\0rank", "\0leader"
 _AT_RUN_TIME = {_RANK: '"$dispatch_rank"', _LEADER: '"$dispatch_leader"'}
 _RANK_START = """\
@@ -34,15 +34,15 @@ def submit_script(request: Request, settings: Settings) -> str:
     folder = names.attempt_folder(settings.directory, request.job, request.submission, request.attempt)
     slurm = request.spec.slurm or Slurm()
     written = {
-        "job.sh": f"#!/bin/sh\n{notes.script('notes.sh')}\n{notes.script('sbatch/job.sh')}",
+        "job.sh": f"#!/bin/sh\n{notes.read_script('notes.sh')}\n{notes.read_script('sbatch/job.sh')}",
         "rank.sh": "\n".join(_rank_script(request, folder)) + "\n",
         "rules": "".join(f"{line}\n" for line in _rules(request)),
     }
     if request.spec.checkpoint:
         written |= {f"helpers/{name}": text for name, text in helper_files().items()}
-    patience = math.ceil(span(request.resolved.launch_limit).total_seconds())
+    wait_seconds = math.ceil(span(request.resolved.launch_limit).total_seconds())
     shell = settings.setup_shell if request.spec.setup else ["/bin/sh"]
-    sbatch = ["sbatch", *_options(request, slurm, folder), "job.sh", slurm.launcher, str(patience), *shell]
+    sbatch = ["sbatch", *_options(request, slurm, folder), "job.sh", slurm.launcher, str(wait_seconds), *shell]
     return "\n".join(
         [
             "set -e",
@@ -50,7 +50,7 @@ def submit_script(request: Request, settings: Settings) -> str:
             f"cd {quote(folder)}",
             *(f"printf %s {quote(text)} >{name}" for name, text in written.items()),
             *(["chmod +x helpers/*"] if request.spec.checkpoint else ()),
-            # Only sbatch's own failure may follow: after it, a refusal could not be told from a job that exists.
+            # sbatch must come last. If a later command failed, that would look like a refusal although the job exists.
             f"slurm {shlex.join(sbatch)}",
         ]
     )
@@ -64,7 +64,7 @@ def _options(request: Request, slurm: Slurm, folder: str) -> list[str]:
     excluded = [*filter(None, [theirs.get("exclude")]), *request.avoid_nodes]
     values = {
         "job-name": names.job_name(request.job),
-        "comment": names.Mark(request.job.uid, request.submission, request.attempt),
+        "comment": names.AttemptTag(request.job.uid, request.submission, request.attempt),
         "chdir": folder,
         "output": f"{folder}/{'%A_%a' if spec.array else '%j'}.slurm",
         "open-mode": "append",
@@ -81,7 +81,8 @@ def _options(request: Request, slurm: Slurm, folder: str) -> list[str]:
         "exclude": ",".join(excluded),
         "nodelist": ",".join(filter(None, request.same_nodes)),
     }
-    # Ours come last, and so win. If a site's own option lacks its value, all that it swallows is --ignore-pbs.
+    # Our options come last, so they win. If one of a site's extra options lacks its value, it takes --ignore-pbs as
+    # that value, which does no harm.
     return [
         *slurm.options,
         "--ignore-pbs",
@@ -93,7 +94,10 @@ def _options(request: Request, slurm: Slurm, folder: str) -> list[str]:
 
 
 def _rules(request: Request) -> Iterator[str]:
-    """Every rule, because another enforcer's exit codes are not for a backend's catch-all rule to take."""
+    """The lines of the file `rules`.
+
+    Rules with another enforcer are listed too, so that a catch-all rule of the backend does not take their exit codes.
+    """
     for index, rule in enumerate(request.spec.policy.rules):
         tail = f"{index} {request.budgets[index]}" if index in request.budgets else "- 0"
         for cause in rule.causes:
@@ -119,12 +123,12 @@ def _rank_script(request: Request, folder: str) -> Iterator[str]:
         words["DISPATCH_REPORT"] = '"$dispatch_files.report"'
     yield _RANK_START
     yield f"cd {quote(spec.working_dir or folder.rpartition('/')[0])} || dispatch_unlaunched"
-    # In one command, so that no variable of the user's can change what a later one is set to.
+    # In one command, so that a user's variable cannot change the value of a later one.
     yield "export " + " ".join(f"{name}={word}" for name, word in words.items())
     if not spec.setup:
         program = quote(spec.command[0])
         yield f"command -v -- {program} >/dev/null || {{ printf '%s: not found\\n' {program}; dispatch_unlaunched; }}"
     yield f"set -- {shlex.join(spec.command)}"
     argv = identity.argv(spec)
-    # This shell runs the setup itself, since a new one would lack the login's functions.
+    # This shell runs the setup itself, since a new shell would lack the login shell's functions, such as `module`.
     yield 'exec "$@"' if argv == spec.command else f"eval {quote(argv[2])}"

@@ -5,9 +5,9 @@ from datetime import datetime
 
 import pytest
 
-from dispatch_adapters.kubernetes.kueue.metadata import ungating
-from dispatch_adapters.kubernetes.kueue.signals import Admission, eviction_end, in_queue
-from dispatch_adapters.pods.kueue import strands_quota
+from dispatch_adapters.kubernetes.kueue.metadata import remove_admission_gate
+from dispatch_adapters.kubernetes.kueue.signals import WorkloadSignals, eviction_end, with_queue_status
+from dispatch_adapters.pods.kueue import blocks_quota
 from dispatch_operator.core.port import Object
 
 EARLY, THEN, LATE = (datetime.fromisoformat(f"2030-01-01T00:00:{second}Z") for second in (10, 20, 30))
@@ -39,30 +39,34 @@ def test_each_eviction_has_its_cause(reason, all_placed, cause):
 
 def test_an_eviction_is_remembered_after_readmission_but_not_held_against_later_pods():
     counters = {"evictions": [{"reason": "Preempted", "underlyingCause": "InClusterQueue", "count": 1}]}
-    admission = Admission(workload(("Evicted", "False", "QuotaReserved", "Previously: x"), schedulingStats=counters))
+    admission = WorkloadSignals(
+        workload(("Evicted", "False", "QuotaReserved", "Previously: x"), schedulingStats=counters)
+    )
 
     assert admission.eviction_since(EARLY, all_placed=True).cause == "preempted"
     assert admission.eviction_since(LATE, all_placed=True) is None
 
 
-def test_only_a_real_wait_in_the_queue_escapes_the_launch_limit():
+def test_only_a_real_wait_in_the_queue_is_exempt_from_the_launch_limit():
     pending, finished = (
         workload(("QuotaReserved", "False", "Pending", "full")),
         workload(("Finished", "True", "F", "no")),
     )
 
-    assert [in_queue(POD, one, EARLY).placed_at for one in (pending, None, finished)] == [None, EARLY, THEN]
+    assert [with_queue_status(POD, one, EARLY).placed_at for one in (pending, None, finished)] == [None, EARLY, THEN]
 
 
 def test_a_pending_admission_check_is_named():
     checks = [{"name": "provision", "state": "Pending", "message": "asking for nodes"}]
     reserved = workload(("QuotaReserved", "True", "QuotaReserved", "reserved"), admissionChecks=checks)
 
-    assert in_queue(POD, reserved, EARLY).waiting.endswith("admission check provision is Pending asking for nodes")
+    assert with_queue_status(POD, reserved, EARLY).waiting.endswith(
+        "admission check provision is Pending asking for nodes"
+    )
 
 
 def test_a_workload_that_is_deactivated_while_it_waits_is_someone_elses_hold():
-    assert "Workload w" in in_queue(POD, workload(active=False), EARLY).held_by
+    assert "Workload w" in with_queue_status(POD, workload(active=False), EARLY).held_by
 
 
 @pytest.mark.parametrize(
@@ -77,18 +81,18 @@ def test_a_workload_that_is_deactivated_while_it_waits_is_someone_elses_hold():
 def test_a_workload_is_ours_to_delete_only_if_our_pods_alone_own_it(other_owner, ours):
     stuck = replace(POD, stopping=True, nodes=("n",), unreachable_since=THEN)
 
-    assert strands_quota(stuck, workload(owners=[("Pod", "job-1-1-0", "uid-0"), other_owner]), [stuck]) is ours
+    assert blocks_quota(stuck, workload(owners=[("Pod", "job-1-1-0", "uid-0"), other_owner]), [stuck]) is ours
 
 
 def test_a_pod_in_its_grace_period_keeps_its_quota():
     stopping = replace(POD, stopping=True, nodes=("n",))
 
-    assert not strands_quota(stopping, workload(), [stopping])
+    assert not blocks_quota(stopping, workload(), [stopping])
 
 
 def test_the_patch_that_removes_our_entry_cannot_apply_beside_another():
     entries = "example.com/budget,dispatch-operator.dev/gate"
 
-    test, removal = ungating({"metadata": {"annotations": {"kueue.x-k8s.io/admission-gated-by": entries}}})
+    test, removal = remove_admission_gate({"metadata": {"annotations": {"kueue.x-k8s.io/admission-gated-by": entries}}})
 
     assert (test["op"], test["value"], removal["op"]) == ("test", "dispatch-operator.dev/gate", "remove")
