@@ -97,10 +97,6 @@ spec:
             properties:
               capabilities:
                 additionalProperties:
-                  enum:
-                  - 'Yes'
-                  - 'No'
-                  - Unknown
                   type: string
                 description: What the backend can do.
                 type: object
@@ -120,9 +116,6 @@ spec:
                       type: string
                     status:
                       description: Whether it holds.
-                      enum:
-                      - 'True'
-                      - 'False'
                       type: string
                     type:
                       description: What the condition is about.
@@ -133,6 +126,7 @@ spec:
                   - reason
                   - lastTransitionTime
                   type: object
+                  x-kubernetes-preserve-unknown-fields: true
                 type: array
               observedGeneration:
                 default: -1
@@ -140,6 +134,7 @@ spec:
                 type: integer
             type: object
             x-kubernetes-map-type: atomic
+            x-kubernetes-preserve-unknown-fields: true
         required:
         - spec
         type: object

@@ -602,6 +602,7 @@ spec:
                   - uid
                   - tasks
                   type: object
+                  x-kubernetes-preserve-unknown-fields: true
                 type: array
               answers:
                 description: Every answer, and what came of it.
@@ -609,13 +610,6 @@ spec:
                   properties:
                     action:
                       description: What it asked for.
-                      enum:
-                      - release
-                      - abandon
-                      - give-up
-                      - ack
-                      - resume
-                      - retry-failed
                       type: string
                     detail:
                       description: Why it was ignored.
@@ -632,9 +626,6 @@ spec:
                       type: string
                     result:
                       description: Whether it changed anything.
-                      enum:
-                      - applied
-                      - ignored
                       type: string
                     target:
                       description: What it named.
@@ -645,6 +636,7 @@ spec:
                   - result
                   - recordedAt
                   type: object
+                  x-kubernetes-preserve-unknown-fields: true
                 type: array
               cancelledAt:
                 description: When the cancel was recorded.
@@ -667,9 +659,6 @@ spec:
                       type: string
                     status:
                       description: Whether it holds.
-                      enum:
-                      - 'True'
-                      - 'False'
                       type: string
                     type:
                       description: What the condition is about.
@@ -680,6 +669,7 @@ spec:
                   - reason
                   - lastTransitionTime
                   type: object
+                  x-kubernetes-preserve-unknown-fields: true
                 type: array
                 x-kubernetes-list-map-keys:
                 - type
@@ -711,7 +701,7 @@ spec:
                       description: What happened, and the command that answers it.
                       type: string
                     id:
-                      description: Its kind and subject. Each id is committed once.
+                      description: Its kind, and what it is about. Each id is committed once.
                       type: string
                     overtakenAt:
                       description: When what it reports stopped being true.
@@ -722,6 +712,7 @@ spec:
                   - id
                   - committedAt
                   type: object
+                  x-kubernetes-preserve-unknown-fields: true
                 type: array
               failedIndexes:
                 description: The failed tasks, as ranges.
@@ -749,29 +740,12 @@ spec:
                     type: string
                   cause:
                     description: Why.
-                    enum:
-                    - none
-                    - preempted
-                    - node-lost
-                    - out-of-memory
-                    - time-limit
-                    - non-zero-exit
-                    - launch-failed
-                    - no-capacity
-                    - requeued
-                    - unknown
-                    - hung
-                    - cancelled
                     type: string
                   detail:
                     description: Why, in words.
                     type: string
                   result:
                     description: How the job ended.
-                    enum:
-                    - succeeded
-                    - failed
-                    - cancelled
                     type: string
                 required:
                 - result
@@ -779,34 +753,19 @@ spec:
                 - detail
                 - at
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
               passNumber:
                 description: 'Counts the passes over the groups: one for each change of spec.only, each resume and
                   each retry.'
                 type: integer
               phase:
                 description: Where it stands.
-                enum:
-                - Refused
-                - Planned
-                - Waiting
-                - Submitting
-                - Queued
-                - Running
-                - Recovering
-                - Held
-                - Succeeded
-                - Failed
-                - Cancelled
                 type: string
               plan:
                 description: The plan of each job, and how tasks are packed.
                 properties:
                   checkpoint:
                     description: How checkpoints are kept.
-                    enum:
-                    - isolated
-                    - shared
-                    - none
                     type: string
                   groups:
                     description: How many jobs they are packed into.
@@ -834,6 +793,7 @@ spec:
                       - tasks
                       - size
                       type: object
+                      x-kubernetes-preserve-unknown-fields: true
                     type: array
                   resolved:
                     description: The settings that the job runs by, with every default filled in.
@@ -862,6 +822,7 @@ spec:
                         - name
                         - adapter
                         type: object
+                        x-kubernetes-preserve-unknown-fields: true
                       cleanupDeadline:
                         description: How long the finished job may stay unsettled.
                         type: string
@@ -906,7 +867,6 @@ spec:
                             x-kubernetes-preserve-unknown-fields: true
                           gpuResource:
                             description: 'The name under which the cluster offers GPUs. Default: nvidia.com/gpu.'
-                            maxLength: 512
                             type: string
                           gpus:
                             description: GPUs for each node.
@@ -915,6 +875,7 @@ spec:
                             description: Memory for each node, such as 4Gi. It is both the request and the limit.
                             x-kubernetes-preserve-unknown-fields: true
                         type: object
+                        x-kubernetes-preserve-unknown-fields: true
                       timeLimit:
                         description: The first submission's time limit.
                         type: string
@@ -932,6 +893,7 @@ spec:
                     - unresolvedAge
                     - cleanupDeadline
                     type: object
+                    x-kubernetes-preserve-unknown-fields: true
                   rules:
                     description: Each rule, and who enforces it.
                     items:
@@ -943,12 +905,6 @@ spec:
                               description: 'resubmit: submit anew. restart: run again on the same nodes. requeue:
                                 back to the scheduler''s queue. hold: wait for a person. escalate: fail the job
                                 and call a person.'
-                              enum:
-                              - resubmit
-                              - restart
-                              - requeue
-                              - hold
-                              - escalate
                               type: string
                             avoidNodes:
                               description: 'With resubmit: keep later submissions off the node on which the loss
@@ -964,28 +920,13 @@ spec:
                               description: The causes that the rule covers. Each may be covered once; none and cancelled
                                 never.
                               items:
-                                enum:
-                                - none
-                                - preempted
-                                - node-lost
-                                - out-of-memory
-                                - time-limit
-                                - non-zero-exit
-                                - launch-failed
-                                - no-capacity
-                                - requeued
-                                - unknown
-                                - hung
-                                - cancelled
                                 type: string
-                              maxItems: 12
                               type: array
                             exitCodes:
                               description: Narrows non-zero-exit to these codes. A rule without it takes the codes
                                 that no other rule names.
                               items:
                                 type: integer
-                              maxItems: 64
                               type: array
                             grow:
                               description: 'With resubmit: ask for more each time.'
@@ -1003,6 +944,7 @@ spec:
                                   - percent
                                   - upTo
                                   type: object
+                                  x-kubernetes-preserve-unknown-fields: true
                                 timeLimit:
                                   description: Raises timeLimit.
                                   properties:
@@ -1016,31 +958,26 @@ spec:
                                   - percent
                                   - upTo
                                   type: object
+                                  x-kubernetes-preserve-unknown-fields: true
                               type: object
+                              x-kubernetes-preserve-unknown-fields: true
                             holdFor:
                               description: 'How long a hold may last before it escalates. Required on hold and with
                                 whenSpent: hold.'
                               x-kubernetes-int-or-string: true
                             name:
                               description: A name that the accept lists take in place of the rule's number.
-                              maxLength: 63
                               type: string
                             whenSpent:
                               description: 'What follows a loss once the budget is spent. Default: fail.'
-                              enum:
-                              - fail
-                              - hold
                               type: string
                           required:
                           - causes
                           - action
                           type: object
+                          x-kubernetes-preserve-unknown-fields: true
                         enforcer:
                           description: Who carries the rule out.
-                          enum:
-                          - backend
-                          - supervisor
-                          - nobody
                           type: string
                         index:
                           description: The rule's number.
@@ -1052,12 +989,6 @@ spec:
                               description: 'resubmit: submit anew. restart: run again on the same nodes. requeue:
                                 back to the scheduler''s queue. hold: wait for a person. escalate: fail the job
                                 and call a person.'
-                              enum:
-                              - resubmit
-                              - restart
-                              - requeue
-                              - hold
-                              - escalate
                               type: string
                             avoidNodes:
                               description: 'With resubmit: keep later submissions off the node on which the loss
@@ -1073,28 +1004,13 @@ spec:
                               description: The causes that the rule covers. Each may be covered once; none and cancelled
                                 never.
                               items:
-                                enum:
-                                - none
-                                - preempted
-                                - node-lost
-                                - out-of-memory
-                                - time-limit
-                                - non-zero-exit
-                                - launch-failed
-                                - no-capacity
-                                - requeued
-                                - unknown
-                                - hung
-                                - cancelled
                                 type: string
-                              maxItems: 12
                               type: array
                             exitCodes:
                               description: Narrows non-zero-exit to these codes. A rule without it takes the codes
                                 that no other rule names.
                               items:
                                 type: integer
-                              maxItems: 64
                               type: array
                             grow:
                               description: 'With resubmit: ask for more each time.'
@@ -1112,6 +1028,7 @@ spec:
                                   - percent
                                   - upTo
                                   type: object
+                                  x-kubernetes-preserve-unknown-fields: true
                                 timeLimit:
                                   description: Raises timeLimit.
                                   properties:
@@ -1125,31 +1042,31 @@ spec:
                                   - percent
                                   - upTo
                                   type: object
+                                  x-kubernetes-preserve-unknown-fields: true
                               type: object
+                              x-kubernetes-preserve-unknown-fields: true
                             holdFor:
                               description: 'How long a hold may last before it escalates. Required on hold and with
                                 whenSpent: hold.'
                               x-kubernetes-int-or-string: true
                             name:
                               description: A name that the accept lists take in place of the rule's number.
-                              maxLength: 63
                               type: string
                             whenSpent:
                               description: 'What follows a loss once the budget is spent. Default: fail.'
-                              enum:
-                              - fail
-                              - hold
                               type: string
                           required:
                           - causes
                           - action
                           type: object
+                          x-kubernetes-preserve-unknown-fields: true
                       required:
                       - index
                       - rule
                       - effective
                       - enforcer
                       type: object
+                      x-kubernetes-preserve-unknown-fields: true
                     type: array
                   summary:
                     description: The plan in sentences.
@@ -1162,46 +1079,14 @@ spec:
                   uncovered:
                     description: The causes that no rule wholly covers. They fail the job.
                     items:
-                      enum:
-                      - none
-                      - preempted
-                      - node-lost
-                      - out-of-memory
-                      - time-limit
-                      - non-zero-exit
-                      - launch-failed
-                      - no-capacity
-                      - requeued
-                      - unknown
-                      - hung
-                      - cancelled
                       type: string
                     type: array
                   unmatched:
                     description: What becomes of an attempt that stays unresolved.
-                    enum:
-                    - presume-absent
-                    - manual
                     type: string
                   unverified:
                     description: Capabilities that the job relies on and the backend cannot vouch for.
                     items:
-                      enum:
-                      - GatedSubmit
-                      - AttemptInjection
-                      - MultiNode
-                      - Gpus
-                      - Queue
-                      - Priority
-                      - TimeLimit
-                      - HangDetection
-                      - Checkpoint
-                      - AvoidNodes
-                      - Report
-                      - Array
-                      - OutputRead
-                      - OutputFollow
-                      - OutputRetained
                       type: string
                     type: array
                   unverifiedRules:
@@ -1224,16 +1109,13 @@ spec:
                 - wave
                 - preview
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
               refusal:
                 description: Why it was refused. It then creates nothing, and is planned again when it is edited.
                 properties:
                   class:
                     description: 'Invalid: the spec is wrong. Unsupported: the backend cannot do it. Rejected: nobody
                       enforces it.'
-                    enum:
-                    - Invalid
-                    - Unsupported
-                    - Rejected
                     type: string
                   message:
                     description: What is wrong, and what to change.
@@ -1246,6 +1128,7 @@ spec:
                 - step
                 - message
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
               retriedAtPass:
                 description: The pass with which the latest retry began.
                 type: integer
@@ -1265,6 +1148,7 @@ spec:
                 - sincePass
                 - nextGroup
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
               retryAt:
                 description: When it is tried again.
                 format: date-time
@@ -1285,6 +1169,7 @@ spec:
                   required:
                   - nextGroup
                   type: object
+                  x-kubernetes-preserve-unknown-fields: true
                 type: array
               specHash:
                 description: A hash of the spec as it was submitted. Nothing ever runs from a spec that differs.
@@ -1319,6 +1204,7 @@ spec:
                   - group
                   - detail
                   type: object
+                  x-kubernetes-preserve-unknown-fields: true
                 type: array
               submitLogDropped:
                 description: How many earlier entries are no longer listed.
@@ -1347,6 +1233,7 @@ spec:
                 - uid
                 - tasks
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
               tasks:
                 description: How the tasks stand.
                 properties:
@@ -1379,8 +1266,25 @@ spec:
                 - pending
                 - unsubmitted
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
+              trouble:
+                description: Present while the operator's calls to the scheduler or the API server keep failing.
+                properties:
+                  detail:
+                    description: Why they fail.
+                    type: string
+                  since:
+                    description: When the calls were first recorded as failing.
+                    format: date-time
+                    type: string
+                required:
+                - since
+                - detail
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
             type: object
             x-kubernetes-map-type: atomic
+            x-kubernetes-preserve-unknown-fields: true
         required:
         - spec
         type: object

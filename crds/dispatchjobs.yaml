@@ -479,13 +479,6 @@ spec:
                   properties:
                     action:
                       description: What it asked for.
-                      enum:
-                      - release
-                      - abandon
-                      - give-up
-                      - ack
-                      - resume
-                      - retry-failed
                       type: string
                     detail:
                       description: Why it was ignored.
@@ -502,9 +495,6 @@ spec:
                       type: string
                     result:
                       description: Whether it changed anything.
-                      enum:
-                      - applied
-                      - ignored
                       type: string
                     target:
                       description: What it named.
@@ -515,6 +505,7 @@ spec:
                   - result
                   - recordedAt
                   type: object
+                  x-kubernetes-preserve-unknown-fields: true
                 type: array
               budgets:
                 description: How much of each rule's budget is spent.
@@ -530,6 +521,7 @@ spec:
                   - rule
                   - spent
                   type: object
+                  x-kubernetes-preserve-unknown-fields: true
                 type: array
               cancelledAt:
                 description: When the cancel was recorded.
@@ -552,9 +544,6 @@ spec:
                       type: string
                     status:
                       description: Whether it holds.
-                      enum:
-                      - 'True'
-                      - 'False'
                       type: string
                     type:
                       description: What the condition is about.
@@ -565,6 +554,7 @@ spec:
                   - reason
                   - lastTransitionTime
                   type: object
+                  x-kubernetes-preserve-unknown-fields: true
                 type: array
                 x-kubernetes-list-map-keys:
                 - type
@@ -585,6 +575,7 @@ spec:
                   required:
                   - name
                   type: object
+                  x-kubernetes-preserve-unknown-fields: true
                 type: array
               escalations:
                 description: Every call for a person.
@@ -613,7 +604,7 @@ spec:
                       description: What happened, and the command that answers it.
                       type: string
                     id:
-                      description: Its kind and subject. Each id is committed once.
+                      description: Its kind, and what it is about. Each id is committed once.
                       type: string
                     overtakenAt:
                       description: When what it reports stopped being true.
@@ -624,6 +615,7 @@ spec:
                   - id
                   - committedAt
                   type: object
+                  x-kubernetes-preserve-unknown-fields: true
                 type: array
               executions:
                 description: The latest executions.
@@ -638,19 +630,6 @@ spec:
                       type: integer
                     cause:
                       description: Why it ended; none means success. Absent while it has not ended.
-                      enum:
-                      - none
-                      - preempted
-                      - node-lost
-                      - out-of-memory
-                      - time-limit
-                      - non-zero-exit
-                      - launch-failed
-                      - no-capacity
-                      - requeued
-                      - unknown
-                      - hung
-                      - cancelled
                       type: string
                     detail:
                       description: What happened, and the end of that rank's output.
@@ -684,19 +663,6 @@ spec:
                       properties:
                         cause:
                           description: Why it ended; none means success. Absent while it has not ended.
-                          enum:
-                          - none
-                          - preempted
-                          - node-lost
-                          - out-of-memory
-                          - time-limit
-                          - non-zero-exit
-                          - launch-failed
-                          - no-capacity
-                          - requeued
-                          - unknown
-                          - hung
-                          - cancelled
                           type: string
                         detail:
                           description: What happened, and the end of that rank's output.
@@ -717,7 +683,11 @@ spec:
                         rank:
                           description: That rank.
                           type: integer
+                        summary:
+                          description: 'Where detail includes output: the sentence that it starts with.'
+                          type: string
                       type: object
+                      x-kubernetes-preserve-unknown-fields: true
                     rank:
                       description: That rank.
                       type: integer
@@ -728,12 +698,16 @@ spec:
                     submission:
                       description: The submission that it belongs to.
                       type: integer
+                    summary:
+                      description: 'Where detail includes output: the sentence that it starts with.'
+                      type: string
                   required:
                   - id
                   - epoch
                   - submission
                   - attempt
                   type: object
+                  x-kubernetes-preserve-unknown-fields: true
                 type: array
               folded:
                 description: Counts of the history that is no longer listed.
@@ -754,6 +728,7 @@ spec:
                       end.
                     type: integer
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
               hold:
                 description: The hold in force.
                 properties:
@@ -763,19 +738,6 @@ spec:
                     type: string
                   cause:
                     description: The cause that led to it.
-                    enum:
-                    - none
-                    - preempted
-                    - node-lost
-                    - out-of-memory
-                    - time-limit
-                    - non-zero-exit
-                    - launch-failed
-                    - no-capacity
-                    - requeued
-                    - unknown
-                    - hung
-                    - cancelled
                     type: string
                   deadline:
                     description: When it escalates. The hold stays after that.
@@ -801,6 +763,7 @@ spec:
                 - rule
                 - deadline
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
               message:
                 description: What it is doing or waiting for, and until when.
                 type: string
@@ -817,29 +780,12 @@ spec:
                     type: string
                   cause:
                     description: Why.
-                    enum:
-                    - none
-                    - preempted
-                    - node-lost
-                    - out-of-memory
-                    - time-limit
-                    - non-zero-exit
-                    - launch-failed
-                    - no-capacity
-                    - requeued
-                    - unknown
-                    - hung
-                    - cancelled
                     type: string
                   detail:
                     description: Why, in words.
                     type: string
                   result:
                     description: How the job ended.
-                    enum:
-                    - succeeded
-                    - failed
-                    - cancelled
                     type: string
                 required:
                 - result
@@ -847,30 +793,15 @@ spec:
                 - detail
                 - at
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
               phase:
                 description: Where it stands.
-                enum:
-                - Refused
-                - Planned
-                - Waiting
-                - Submitting
-                - Queued
-                - Running
-                - Recovering
-                - Held
-                - Succeeded
-                - Failed
-                - Cancelled
                 type: string
               plan:
                 description: Who recovers from which failure. It is stored before anything is created.
                 properties:
                   checkpoint:
                     description: How checkpoints are kept.
-                    enum:
-                    - isolated
-                    - shared
-                    - none
                     type: string
                   identityWeakened:
                     description: Why two runs could share one DISPATCH_ATTEMPT. Absent when they cannot.
@@ -902,6 +833,7 @@ spec:
                         - name
                         - adapter
                         type: object
+                        x-kubernetes-preserve-unknown-fields: true
                       cleanupDeadline:
                         description: How long the finished job may stay unsettled.
                         type: string
@@ -946,7 +878,6 @@ spec:
                             x-kubernetes-preserve-unknown-fields: true
                           gpuResource:
                             description: 'The name under which the cluster offers GPUs. Default: nvidia.com/gpu.'
-                            maxLength: 512
                             type: string
                           gpus:
                             description: GPUs for each node.
@@ -955,6 +886,7 @@ spec:
                             description: Memory for each node, such as 4Gi. It is both the request and the limit.
                             x-kubernetes-preserve-unknown-fields: true
                         type: object
+                        x-kubernetes-preserve-unknown-fields: true
                       timeLimit:
                         description: The first submission's time limit.
                         type: string
@@ -972,6 +904,7 @@ spec:
                     - unresolvedAge
                     - cleanupDeadline
                     type: object
+                    x-kubernetes-preserve-unknown-fields: true
                   rules:
                     description: Each rule, and who enforces it.
                     items:
@@ -983,12 +916,6 @@ spec:
                               description: 'resubmit: submit anew. restart: run again on the same nodes. requeue:
                                 back to the scheduler''s queue. hold: wait for a person. escalate: fail the job
                                 and call a person.'
-                              enum:
-                              - resubmit
-                              - restart
-                              - requeue
-                              - hold
-                              - escalate
                               type: string
                             avoidNodes:
                               description: 'With resubmit: keep later submissions off the node on which the loss
@@ -1004,28 +931,13 @@ spec:
                               description: The causes that the rule covers. Each may be covered once; none and cancelled
                                 never.
                               items:
-                                enum:
-                                - none
-                                - preempted
-                                - node-lost
-                                - out-of-memory
-                                - time-limit
-                                - non-zero-exit
-                                - launch-failed
-                                - no-capacity
-                                - requeued
-                                - unknown
-                                - hung
-                                - cancelled
                                 type: string
-                              maxItems: 12
                               type: array
                             exitCodes:
                               description: Narrows non-zero-exit to these codes. A rule without it takes the codes
                                 that no other rule names.
                               items:
                                 type: integer
-                              maxItems: 64
                               type: array
                             grow:
                               description: 'With resubmit: ask for more each time.'
@@ -1043,6 +955,7 @@ spec:
                                   - percent
                                   - upTo
                                   type: object
+                                  x-kubernetes-preserve-unknown-fields: true
                                 timeLimit:
                                   description: Raises timeLimit.
                                   properties:
@@ -1056,31 +969,26 @@ spec:
                                   - percent
                                   - upTo
                                   type: object
+                                  x-kubernetes-preserve-unknown-fields: true
                               type: object
+                              x-kubernetes-preserve-unknown-fields: true
                             holdFor:
                               description: 'How long a hold may last before it escalates. Required on hold and with
                                 whenSpent: hold.'
                               x-kubernetes-int-or-string: true
                             name:
                               description: A name that the accept lists take in place of the rule's number.
-                              maxLength: 63
                               type: string
                             whenSpent:
                               description: 'What follows a loss once the budget is spent. Default: fail.'
-                              enum:
-                              - fail
-                              - hold
                               type: string
                           required:
                           - causes
                           - action
                           type: object
+                          x-kubernetes-preserve-unknown-fields: true
                         enforcer:
                           description: Who carries the rule out.
-                          enum:
-                          - backend
-                          - supervisor
-                          - nobody
                           type: string
                         index:
                           description: The rule's number.
@@ -1092,12 +1000,6 @@ spec:
                               description: 'resubmit: submit anew. restart: run again on the same nodes. requeue:
                                 back to the scheduler''s queue. hold: wait for a person. escalate: fail the job
                                 and call a person.'
-                              enum:
-                              - resubmit
-                              - restart
-                              - requeue
-                              - hold
-                              - escalate
                               type: string
                             avoidNodes:
                               description: 'With resubmit: keep later submissions off the node on which the loss
@@ -1113,28 +1015,13 @@ spec:
                               description: The causes that the rule covers. Each may be covered once; none and cancelled
                                 never.
                               items:
-                                enum:
-                                - none
-                                - preempted
-                                - node-lost
-                                - out-of-memory
-                                - time-limit
-                                - non-zero-exit
-                                - launch-failed
-                                - no-capacity
-                                - requeued
-                                - unknown
-                                - hung
-                                - cancelled
                                 type: string
-                              maxItems: 12
                               type: array
                             exitCodes:
                               description: Narrows non-zero-exit to these codes. A rule without it takes the codes
                                 that no other rule names.
                               items:
                                 type: integer
-                              maxItems: 64
                               type: array
                             grow:
                               description: 'With resubmit: ask for more each time.'
@@ -1152,6 +1039,7 @@ spec:
                                   - percent
                                   - upTo
                                   type: object
+                                  x-kubernetes-preserve-unknown-fields: true
                                 timeLimit:
                                   description: Raises timeLimit.
                                   properties:
@@ -1165,31 +1053,31 @@ spec:
                                   - percent
                                   - upTo
                                   type: object
+                                  x-kubernetes-preserve-unknown-fields: true
                               type: object
+                              x-kubernetes-preserve-unknown-fields: true
                             holdFor:
                               description: 'How long a hold may last before it escalates. Required on hold and with
                                 whenSpent: hold.'
                               x-kubernetes-int-or-string: true
                             name:
                               description: A name that the accept lists take in place of the rule's number.
-                              maxLength: 63
                               type: string
                             whenSpent:
                               description: 'What follows a loss once the budget is spent. Default: fail.'
-                              enum:
-                              - fail
-                              - hold
                               type: string
                           required:
                           - causes
                           - action
                           type: object
+                          x-kubernetes-preserve-unknown-fields: true
                       required:
                       - index
                       - rule
                       - effective
                       - enforcer
                       type: object
+                      x-kubernetes-preserve-unknown-fields: true
                     type: array
                   summary:
                     description: The plan in sentences.
@@ -1199,46 +1087,14 @@ spec:
                   uncovered:
                     description: The causes that no rule wholly covers. They fail the job.
                     items:
-                      enum:
-                      - none
-                      - preempted
-                      - node-lost
-                      - out-of-memory
-                      - time-limit
-                      - non-zero-exit
-                      - launch-failed
-                      - no-capacity
-                      - requeued
-                      - unknown
-                      - hung
-                      - cancelled
                       type: string
                     type: array
                   unmatched:
                     description: What becomes of an attempt that stays unresolved.
-                    enum:
-                    - presume-absent
-                    - manual
                     type: string
                   unverified:
                     description: Capabilities that the job relies on and the backend cannot vouch for.
                     items:
-                      enum:
-                      - GatedSubmit
-                      - AttemptInjection
-                      - MultiNode
-                      - Gpus
-                      - Queue
-                      - Priority
-                      - TimeLimit
-                      - HangDetection
-                      - Checkpoint
-                      - AvoidNodes
-                      - Report
-                      - Array
-                      - OutputRead
-                      - OutputFollow
-                      - OutputRetained
                       type: string
                     type: array
                   unverifiedRules:
@@ -1254,15 +1110,12 @@ spec:
                 - unmatched
                 - resolved
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
               recovery:
                 description: The rerun that is decided and not yet submitted.
                 properties:
                   action:
                     description: How the job will run again.
-                    enum:
-                    - resubmit
-                    - restart
-                    - requeue
                     type: string
                   notBefore:
                     description: The end of the backoff.
@@ -1280,16 +1133,13 @@ spec:
                 - action
                 - notBefore
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
               refusal:
                 description: Why it was refused. It then creates nothing, and is planned again when it is edited.
                 properties:
                   class:
                     description: 'Invalid: the spec is wrong. Unsupported: the backend cannot do it. Rejected: nobody
                       enforces it.'
-                    enum:
-                    - Invalid
-                    - Unsupported
-                    - Rejected
                     type: string
                   message:
                     description: What is wrong, and what to change.
@@ -1302,8 +1152,9 @@ spec:
                 - step
                 - message
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
               reports:
-                description: 'With spec.report: the latest word of each rank, or - for none.'
+                description: 'With spec.report: the latest report of each rank, or - for none.'
                 items:
                   type: string
                 type: array
@@ -1358,12 +1209,10 @@ spec:
                               - name
                               - uid
                               type: object
+                              x-kubernetes-preserve-unknown-fields: true
                             type: array
                           refusal:
                             description: How the scheduler refused it.
-                            enum:
-                            - temporary
-                            - fatal
                             type: string
                           reruns:
                             description: How often the scheduler ran its objects again by itself.
@@ -1374,14 +1223,6 @@ spec:
                             type: string
                           state:
                             description: Only the objects of a Chosen attempt are ever opened.
-                            enum:
-                            - Intended
-                            - Chosen
-                            - Refused
-                            - Discarded
-                            - Unresolved
-                            - PresumedAbsent
-                            - Abandoned
                             type: string
                         required:
                         - number
@@ -1389,6 +1230,7 @@ spec:
                         - epoch
                         - intendedAt
                         type: object
+                        x-kubernetes-preserve-unknown-fields: true
                       type: array
                     avoidNodes:
                       description: Nodes that it must not run on.
@@ -1420,9 +1262,26 @@ spec:
                   - epoch
                   - attempts
                   type: object
+                  x-kubernetes-preserve-unknown-fields: true
                 type: array
+              trouble:
+                description: Present while the operator's calls to the scheduler or the API server keep failing.
+                properties:
+                  detail:
+                    description: Why they fail.
+                    type: string
+                  since:
+                    description: When the calls were first recorded as failing.
+                    format: date-time
+                    type: string
+                required:
+                - since
+                - detail
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
             type: object
             x-kubernetes-map-type: atomic
+            x-kubernetes-preserve-unknown-fields: true
         required:
         - spec
         type: object

@@ -7,7 +7,7 @@ from bench.figures import ROUNDS, show, timed
 from bench.load import applying, connected, for_each, ours, seconds_to_pods
 from bench.opening import waits
 from dispatch_operator.controller.queue import now
-from dispatch_operator.core.turn import moment
+from dispatch_operator.core.context import timestamp
 from harness.stage import stage
 
 STEP = 300
@@ -64,7 +64,7 @@ def _finish(on, count):
     """Runs jobs until their pods are released. Returns the time and the operator's CPU time for each, in ms."""
 
     async def succeed(client, pod):
-        ended = {"exitCode": 0, "reason": "Completed", "startedAt": moment(now()), "finishedAt": moment(now())}
+        ended = {"exitCode": 0, "reason": "Completed", "startedAt": timestamp(now()), "finishedAt": timestamp(now())}
         main = {"name": "main", "image": "busybox", "imageID": "", "ready": False, "restartCount": 0}
         status = {"phase": "Succeeded", "containerStatuses": [main | {"state": {"terminated": ended}}]}
         await client.send("PATCH", f"{on.space.core}/pods/{pod['metadata']['name']}/status", {"status": status})

@@ -7,7 +7,7 @@ from functools import partial
 
 from dispatch_operator.kube.api import Api, ApiError
 from dispatch_operator.kube.cluster import Cluster
-from dispatch_operator.kube.following import follow
+from dispatch_operator.kube.optional_kinds import follow
 from harness.jobs import unique
 from standin import kubeflow
 from standin.kueue import Kueue

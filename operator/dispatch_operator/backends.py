@@ -12,9 +12,9 @@ from dispatch_operator.api.backend import RESERVED_NAMES, BackendSpec
 from dispatch_operator.api.model import Input
 from dispatch_operator.api.plan import Address, Refusal
 from dispatch_operator.api.reading import UnreadableError, nearest, read
-from dispatch_operator.core.planner import refusal
+from dispatch_operator.core.plan.planner import refusal
+from dispatch_operator.core.plan.site import Site
 from dispatch_operator.core.port import Backend, BackendError, JobKey, Profile
-from dispatch_operator.core.site import Site
 from dispatch_operator.kube.cache import Watch
 from dispatch_operator.kube.cluster import Cluster
 from dispatch_operator.kube.resources import Document

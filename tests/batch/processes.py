@@ -1,14 +1,15 @@
-"""The real loops, stores and caches. Batches and jobs each get a process, so that one can fail without the other."""
+"""The real reconcilers, stores and caches. Batches and jobs each get a process, so one can fail without the other."""
 
 from collections import deque
 from datetime import timedelta
 
 from batch.server import BATCHES, JOBS
-from dispatch_operator.controller.batch_loop import BatchLoop
-from dispatch_operator.controller.batch_store import BATCH_WATCH, ClusterBatchStore
-from dispatch_operator.controller.loop import Loop
-from dispatch_operator.controller.records import BACKEND_WATCH
-from dispatch_operator.controller.store import JOB_WATCH, ClusterStore
+from dispatch_operator.controller.batch.handler import BatchHandler
+from dispatch_operator.controller.batch.store import BATCH_WATCH, ClusterBatchStore
+from dispatch_operator.controller.job.handler import JobHandler
+from dispatch_operator.controller.job.store import JOB_WATCH, ClusterJobStore
+from dispatch_operator.controller.reconciler import Reconciler
+from dispatch_operator.controller.store import BACKEND_WATCH
 from dispatch_operator.core.batch import grouping
 from dispatch_operator.core.port import BackendError
 from dispatch_operator.kube.cluster import Cluster
@@ -22,14 +23,14 @@ LAB = {
 
 
 class Process:
-    """Also its own API client and courier."""
+    """Also its own API client and notifier."""
 
     def __init__(self, world, wire):
         self._world, self._wire = world, wire
         self.due, self.inbox, self.errors, self._delivered = {}, deque(), [], set()
         self.cluster = Cluster(self)
         self.cluster.cache(BACKEND_WATCH).put(LAB)
-        self._loop = self._make_loop()
+        self._reconciler = self._make_reconciler()
         for kind, documents in world.server.objects.items():
             self.inbox += [(kind, None, document) for document in documents.values()]
         self.catch_up()
@@ -54,7 +55,7 @@ class Process:
         """Only wakes and deadlines lead here, so one that is forgotten leaves the batch stuck."""
         del self.due[key]
         try:
-            again = finished(self._loop.reconcile(key))
+            again = finished(self._reconciler.reconcile(key))
         except BackendError as error:
             self.errors.append(str(error))
             again = self._world.now + timedelta(seconds=1)
@@ -92,13 +93,15 @@ class UnthreadedStore(ClusterBatchStore):
 
 
 class BatchProcess(Process):
-    def _make_loop(self):
-        return BatchLoop(UnthreadedStore(self.cluster, self.wake), self, lambda: self._world.now)
+    def _make_reconciler(self):
+        store = UnthreadedStore(self.cluster, self.wake)
+        return Reconciler(BatchHandler(store), store, self, lambda: self._world.now)
 
 
 class JobProcess(Process):
-    def _make_loop(self):
-        return Loop(ClusterStore(self.cluster, self.wake), self, self, lambda: self._world.now)
+    def _make_reconciler(self):
+        store = ClusterJobStore(self.cluster, self.wake)
+        return Reconciler(JobHandler(store, self), store, self, lambda: self._world.now)
 
     def connect(self, address):
         return self._world.scheduler

@@ -5,9 +5,9 @@ from collections import Counter
 import pytest
 
 from batch.storm import FAULTS, Storm
-from dispatch_operator.controller.batch_loop import BatchLoop
-from dispatch_operator.core.batch import collecting, feeding, selecting
-from dispatch_operator.core.batch.members import Member, Order
+from dispatch_operator.controller.reconciler import Reconciler
+from dispatch_operator.core.batch import results, selections, submissions
+from dispatch_operator.core.batch.children import ChildJob, NewJob
 from simulation.timeline import BrokenPromise
 
 SEEDS = range(70)
@@ -35,47 +35,47 @@ def test_a_seed_replays_exactly():
 
 
 def jobs_are_made_without_a_gate(patch):
-    manifest = Order.manifest
+    manifest = NewJob.manifest
 
     def ungated(order, script):
         made = manifest(order, script)
         return made | {"spec": made["spec"] | {"planOnly": False}}
 
-    patch.setattr(Order, "manifest", ungated)
+    patch.setattr(NewJob, "manifest", ungated)
 
 
 def a_retry_takes_all_of_a_group(patch):
-    failed = selecting._failed
-    patch.setattr(selecting, "_failed", lambda *given: failed(*given) and list(given[3]))
+    failed = selections._failed
+    patch.setattr(selections, "_failed", lambda *given: failed(*given) and list(given[3]))
 
 
 def a_change_of_only_forgets_what_was_submitted(patch):
-    unsubmitted = selecting._unsubmitted
-    patch.setattr(selecting, "_unsubmitted", lambda past, *rest: (unsubmitted(past[-1:], *rest)[0], True))
+    unsubmitted = selections._unsubmitted
+    patch.setattr(selections, "_unsubmitted", lambda past, *rest: (unsubmitted(past[-1:], *rest)[0], True))
 
 
 def a_job_is_counted_before_it_has_finished(patch):
-    patch.setattr(Member, "finished", property(lambda member: member.accepted))
+    patch.setattr(ChildJob, "finished", property(lambda child: child.accepted))
 
 
 def a_retry_leaves_its_tasks_listed(patch):
-    accept = feeding._accept
-    patch.setattr(feeding, "_accept", lambda turn, entry, tasks: accept(turn, entry, []))
+    accept = submissions._accept
+    patch.setattr(submissions, "_accept", lambda ctx, entry, tasks: accept(ctx, entry, []))
 
 
 def a_late_job_is_never_cleared_away(patch):
-    passed = collecting._passed
-    patch.setattr(collecting, "_passed", lambda turn, member: passed(turn, member) and not member.gated)
+    passed = results._left_behind
+    patch.setattr(results, "_left_behind", lambda ctx, child: passed(ctx, child) and not child.gated)
 
 
 def a_deadline_wakes_nobody(patch):
-    advance = BatchLoop._advance
+    advance = Reconciler._advance
 
-    async def sleepy(loop, stored):
-        again = await advance(loop, stored)
-        return again if again == loop._clock() else None
+    async def sleepy(reconciler, *given):
+        again = await advance(reconciler, *given)
+        return again if again == reconciler._clock() else None
 
-    patch.setattr(BatchLoop, "_advance", sleepy)
+    patch.setattr(Reconciler, "_advance", sleepy)
 
 
 PLANTED = [

@@ -7,7 +7,7 @@ from dispatch_operator.controller.queue import Queue, now
 def open_queue():
     allowed = asyncio.Event()
     allowed.set()
-    return Queue("test", allowed, workers=4, lane_of=lambda key: key.partition("/")[0])
+    return Queue("test", allowed, workers=4, namespace_of=lambda key: key.partition("/")[0])
 
 
 async def passes_until(done, queue, work):
@@ -62,7 +62,7 @@ async def test_a_key_that_raises_is_tried_again_and_stops_no_other():
     assert passes.count("good") >= 2
 
 
-async def test_a_lane_full_of_keys_that_hang_leaves_a_worker_for_another_lane():
+async def test_a_namespace_full_of_keys_that_hang_leaves_a_worker_for_another_namespace():
     queue = open_queue()
 
     async def work(key, passes):
@@ -77,7 +77,7 @@ async def test_a_lane_full_of_keys_that_hang_leaves_a_worker_for_another_lane():
     assert passes == ["big/0", "big/1", "big/2", "small/1"]
 
 
-async def test_a_key_that_is_due_again_at_once_goes_before_its_lanes_backlog_and_none_is_lost():
+async def test_a_key_that_is_due_again_at_once_goes_before_its_namespaces_backlog_and_none_is_lost():
     queue, keys = open_queue(), [f"big/{number}" for number in range(100)]
 
     async def work(key, passes):

@@ -1,4 +1,4 @@
-"""Tells one job's story: the real loop and `decide` over the memory scheduler, on a clock that the test moves."""
+"""Tells one job's story: the real reconciler and `decide` over the memory scheduler, on a clock that the test moves."""
 
 import itertools
 import json
@@ -9,11 +9,12 @@ from dispatch_operator.api.job import Answer
 from dispatch_operator.api.plan import Address
 from dispatch_operator.api.status import JobStatus
 from dispatch_operator.api.units import span
-from dispatch_operator.controller.loop import Loop
+from dispatch_operator.controller.job.handler import JobHandler
 from dispatch_operator.controller.ports import Stored
-from dispatch_operator.core.inputs import Job
+from dispatch_operator.controller.reconciler import Reconciler
+from dispatch_operator.core.job.inputs import Job
+from dispatch_operator.core.plan.site import Site
 from dispatch_operator.core.port import BackendError, End, Found, Reply
-from dispatch_operator.core.site import Site
 from simulation.scheduler import finished
 from simulation.timeline import START
 
@@ -55,13 +56,13 @@ class Scheduler(MemoryScheduler):
 
 
 class Story:
-    """Also the loop's store, backends and courier. Every step ends with the operator at rest."""
+    """Also the reconciler's store, backends and notifier. Every step ends with the operator at rest."""
 
     def __init__(self, *rules, replies=(), backend=None, name="train", unmatched="presume-absent", **spec):
         self.now, self.jobs, self.events, self.deliveries, self.writes = START, {}, {}, [], []
         self.scheduler, self._settings = Scheduler(self), Settings(**{"outside": False} | (backend or {}))
         self.scheduler.replies = list(replies)
-        self._loop, self._again, self._arrived = Loop(self, self, self, lambda: self.now), None, set()
+        self._reconciler, self._again, self._arrived = self._new_reconciler(), None, set()
         self.name = name
         self.add(name, policy={"rules": list(rules), "unmatched": unmatched}, **spec)
 
@@ -98,7 +99,7 @@ class Story:
     def look(self):
         for _ in range(50):
             before = len(self.writes), [entry.state for entry in self.scheduler.entries.values()], dict(self.jobs)
-            self._again = finished(self._loop.reconcile(self._key))
+            self._again = finished(self._reconciler.reconcile(self._key))
             after = len(self.writes), [entry.state for entry in self.scheduler.entries.values()], self.jobs
             if before == after and self._again != self.now:
                 return self
@@ -135,7 +136,7 @@ class Story:
 
     def edit(self, **fields):
         stored = self.jobs[self.name]
-        self.jobs[self.name] = replace(stored, job=replace(stored.job, **fields))
+        self.jobs[self.name] = replace(stored, subject=replace(stored.subject, **fields))
         return self.look()
 
     def answer(self, action, target=None, note=None, answer_id=None):
@@ -148,15 +149,18 @@ class Story:
 
     def pause_operator(self, duration):
         self.now += span(duration)
-        self._loop = Loop(self, self, self, lambda: self.now)
+        self._reconciler = self._new_reconciler()
         return self
+
+    def _new_reconciler(self):
+        return Reconciler(JobHandler(self, self), self, self, lambda: self.now)
 
     @property
     def _key(self):
-        return self.jobs[self.name].job.ref.key if self.name in self.jobs else ("team", self.name)
+        return self.jobs[self.name].subject.ref.key if self.name in self.jobs else ("team", self.name)
 
     def cached(self, key):
-        return next((stored for stored in self.jobs.values() if stored.job.ref.key == key), None)
+        return next((stored for stored in self.jobs.values() if stored.subject.ref.key == key), None)
 
     async def read(self, namespace, name):
         return self.jobs.get(name)
@@ -167,7 +171,7 @@ class Story:
         return self.jobs[self.name]
 
     async def protect(self, stored, wanted):
-        self.jobs[self.name] = replace(stored, job=replace(stored.job, protected=wanted))
+        self.jobs[self.name] = replace(stored, subject=replace(stored.subject, protected=wanted))
 
     async def announce(self, job, event):
         self.events.setdefault(event.key, event)

@@ -8,7 +8,7 @@ HOLD = rule("preempted", "hold", holdFor="2h")
 
 
 def with_stranger(story, name="team/stranger"):
-    stranger = story.scheduler.create_foreign(story.jobs[story.name].job.ref, name)
+    stranger = story.scheduler.create_foreign(story.jobs[story.name].subject.ref, name)
     story.look()
     return stranger
 
@@ -106,13 +106,13 @@ def test_the_cleanup_deadline_names_what_is_alive_and_abandoning_it_frees_the_jo
     assert story.wait("29m59s").escalations == []
     assert story.wait("1s").escalations == ["cleanup-deadline"]
     assert f"{story.ranks()[0].name} is still alive on a node out of reach" in story.record.escalations[0].detail
-    assert not story.answer("abandon", "cleanup-deadline").jobs["train"].job.protected
+    assert not story.answer("abandon", "cleanup-deadline").jobs["train"].subject.protected
 
 
 def test_a_finished_job_whose_scheduler_stays_down_reaches_its_cleanup_deadline():
     story = Story(replies=["temporary"])
     story.scheduler.failing = {"find"}
-    assert story.edit(cancel=True).wait("30m").escalations == ["cleanup-deadline"]
+    assert story.edit(cancel=True).wait("30m").escalations == ["unreachable:1", "cleanup-deadline"]
     assert "the scheduler cannot be asked" in story.record.message
 
 

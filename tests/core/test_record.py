@@ -63,7 +63,7 @@ def test_a_damaged_record_is_reported_and_nothing_is_done_until_it_is_mended(dam
 
 def test_what_a_deleted_job_retained_is_released_but_a_foreign_object_is_not_touched():
     story = Story().start()
-    stranger = story.scheduler.create_foreign(story.jobs.pop("train").job.ref, "team/copy")
+    stranger = story.scheduler.create_foreign(story.jobs.pop("train").subject.ref, "team/copy")
     story.scheduler.change(stranger.uid, retained=True)
     assert not story.look().ranks()[0].retained
     assert story.scheduler.entries[stranger.uid].state.retained
@@ -145,7 +145,7 @@ def test_a_late_fatal_refusal_is_not_folded_away():
 def test_a_hundred_answers_and_as_many_escalations_with_the_longest_names_and_notes_fit():
     story = Story(rule("preempted", "hold", holdFor="1m"), name=LONG_NAME)
     for number in range(40):
-        story.scheduler.create_foreign(story.jobs[LONG_NAME].job.ref, f"team/{number:0253}")
+        story.scheduler.create_foreign(story.jobs[LONG_NAME].subject.ref, f"team/{number:0253}")
     for number in range(100):
         hold = story.lose("preempted").wait("1m").record.hold
         story.answer("release", hold.instance, note="w" * 1024, answer_id=f"{number:063}")

@@ -81,8 +81,8 @@ def test_a_job_on_an_outside_scheduler_keeps_its_finalizer_until_it_is_settled()
     story = Story(backend={"outside": True})
     story.scheduler.grace = "30s"
     story.start().edit(deleting=True)
-    assert (story.record.phase, story.jobs["train"].job.protected) == ("Cancelled", True)
-    assert not story.end("unknown").jobs["train"].job.protected
+    assert (story.record.phase, story.jobs["train"].subject.protected) == ("Cancelled", True)
+    assert not story.end("unknown").jobs["train"].subject.protected
 
 
 def prerequisite(result):

@@ -11,7 +11,7 @@ from dispatch_adapters.kubernetes.kueue.workloads import KUEUE_PRESENCE
 from dispatch_operator.api.job import JobSpec
 from dispatch_operator.api.plan import Address, Plan
 from dispatch_operator.backends import Connections, site_for
-from dispatch_operator.core.planner import plan
+from dispatch_operator.core.plan.planner import plan
 from dispatch_operator.core.port import JobRef, Request
 from dispatch_operator.kube.cluster import Cluster
 

@@ -2,8 +2,8 @@
 
 from dispatch_operator.api.plan import Plan, Refusal
 from dispatch_operator.backends import site_for
-from dispatch_operator.core.inputs import read_spec
-from dispatch_operator.core.planner import plan
+from dispatch_operator.core.job.inputs import read_spec
+from dispatch_operator.core.plan.planner import plan
 
 
 def rule(action="resubmit", *causes, **fields):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from dispatch_operator.core.rules import covering
+from dispatch_operator.core.plan.rules import covering
 from planner.planning import planned, policy, refused, rule
 
 SHARED = {"checkpoint": {"mode": "shared", "claimName": "c"}}

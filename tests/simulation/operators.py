@@ -2,10 +2,11 @@
 
 import types
 
-from dispatch_operator.controller.loop import Loop, backoff
+from dispatch_operator.controller.job.handler import JobHandler
 from dispatch_operator.controller.ports import StaleError
+from dispatch_operator.controller.reconciler import Reconciler, backoff
 from dispatch_operator.core.port import BackendError
-from simulation.ports import BackendPort, CourierPort, StorePort
+from simulation.ports import BackendPort, NotifierPort, StorePort
 from simulation.timeline import BrokenPromise, Stream
 
 
@@ -26,7 +27,7 @@ class Operator:
         store, backend = StorePort(self), BackendPort(self)
         self.job_events = Stream(self.timeline, store.receive)
         self.object_events = Stream(self.timeline, backend.receive)
-        self._loop = Loop(store, backend, CourierPort(self), self.timeline.now)
+        self._reconciler = Reconciler(JobHandler(store, backend), store, NotifierPort(self), self.timeline.now)
         self.timeline.note(self.name, "starts")
 
     def wake(self, key):
@@ -63,7 +64,7 @@ class Operator:
         self._due.discard(key)
         self._timers.pop(key, None)
         if self.alive:
-            self._passes[key] = self._loop.reconcile(key)
+            self._passes[key] = self._reconciler.reconcile(key)
             self._step(key)
 
     def _step(self, key):

@@ -56,7 +56,7 @@ class People:
         self._timeline.note("person", "answers", life.ref.name, answer.document())
         life.answers.append(answer)
         # A GitOps tool may have reverted the earlier ones.
-        kept = [] if self._timeline.fault("stray-answer") else life.stored.job.answers
+        kept = [] if self._timeline.fault("stray-answer") else life.stored.subject.answers
         self._server.edit(life, answers=[*(other for other in kept if other.id != answer.id), answer])
 
     def _answer_at_random(self, life):

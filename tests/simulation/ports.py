@@ -22,7 +22,7 @@ class StorePort:
             return
         self._operator.wake((NAMESPACE, name))
         for other, (_, waiting) in self._cache.items():
-            spec = waiting and not waiting.status.keys() & {"submissions", "outcome"} and waiting.job.spec
+            spec = waiting and not waiting.status.keys() & {"submissions", "outcome"} and waiting.subject.spec
             if isinstance(spec, JobSpec) and name in spec.after:
                 self._operator.wake((NAMESPACE, other))
 
@@ -35,13 +35,13 @@ class StorePort:
         return stored
 
     async def write_status(self, stored, status):
-        self._operator.world.did(self._operator, "writes", stored.job.ref.name)
+        self._operator.world.did(self._operator, "writes", stored.subject.ref.name)
         written = await self._operator.call("server", self._server.write_status, stored, status)
-        self.receive(written.job.ref.name, int(written.version), written)
+        self.receive(written.subject.ref.name, int(written.version), written)
         return written
 
     async def protect(self, stored, wanted):
-        self._operator.world.did(self._operator, "protects" if wanted else "unprotects", stored.job.ref.name)
+        self._operator.world.did(self._operator, "protects" if wanted else "unprotects", stored.subject.ref.name)
         await self._operator.call("server", self._server.protect, stored, wanted)
 
     async def announce(self, job, event):
@@ -126,7 +126,7 @@ class BackendPort:
         return set(map(fingerprint, self._scheduler.memory.entries))
 
 
-class CourierPort:
+class NotifierPort:
     def __init__(self, operator):
         self._operator = operator
         self._sending, self._delivered = set(), {}

@@ -72,7 +72,7 @@ class Referee:
         for submission in status.get("submissions", ()):
             for attempt in submission["attempts"]:
                 if (place := (submission["number"], attempt["number"])) not in life.intents:
-                    job = life.stored.job
+                    job = life.stored.subject
                     require(not (job.cancel or job.deleting or "outcome" in life.status), "P2", "submitted when over")
                     outside = self._world.server.sites[life.spec["backend"]].address.outside
                     require(job.protected or not outside, "P1", "submitted to an outside scheduler with no finalizer")
@@ -101,7 +101,7 @@ class Referee:
             ranks = [rank for rank in run.ranks if rank.uid in run.chosen_uids]
             require(all(rank.succeeded for rank in ranks), "P4", f"{run.id} succeeded, but not all of its ranks")
         elif cause == "cancelled":
-            job = run.life.stored.job
+            job = run.life.stored.subject
             ordered = job.cancel or job.deleting or any(a.action in ("give-up", "abandon") for a in job.answers)
             require(ordered, "P4", f"{run.id} was cancelled by nobody")
         else:

@@ -21,7 +21,7 @@ def standing(life):
 
 def _check_job(world, life, processes):
     status, name, calls = life.status, life.ref.name, standing(life)
-    job = life.stored.job
+    job = life.stored.subject
     require(status["observedGeneration"] == job.generation, "P7", f"the last edit of {name} was never seen")
     recorded = {answer["id"] for answer in status.get("answers", ())}
     require(all(answer.id in recorded for answer in job.answers), "P7", f"an answer to {name} was never recorded")
@@ -51,7 +51,7 @@ def _check_finished(life, processes, calls):
     require(all(state.stopping for state in alive), "P7", f"an object of finished {life.ref.name} was never stopped")
     if "Settled" in true_conditions(life.status):
         require(not alive, "P7", f"{life.ref.name} is Settled with an object alive")
-        require(not life.stored.job.protected, "P7", f"{life.ref.name} is Settled and keeps its finalizer")
+        require(not life.stored.subject.protected, "P7", f"{life.ref.name} is Settled and keeps its finalizer")
         return
     told = any(e["id"] == "cleanup-deadline" and "overtakenAt" not in e for e in life.status.get("escalations", ()))
     require(told, "P7", f"{life.ref.name} stays unsettled in silence: {life.status['message']}")

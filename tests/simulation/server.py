@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 from dispatch_adapters.memory import MemoryProfile
 from dispatch_operator.api.plan import Address
 from dispatch_operator.controller.ports import StaleError, Stored
-from dispatch_operator.core.inputs import Job
-from dispatch_operator.core.site import Site
+from dispatch_operator.core.job.inputs import Job
+from dispatch_operator.core.plan.site import Site
 
 NAMESPACE = "team"
 
@@ -36,7 +36,7 @@ class Life:
 
     @property
     def ref(self):
-        return self.stored.job.ref
+        return self.stored.subject.ref
 
     @property
     def status(self):
@@ -64,7 +64,7 @@ class Server:
 
     def edit(self, life, **fields):
         if life.exists:
-            job = life.stored.job
+            job = life.stored.subject
             self._store(life, replace(job, generation=job.generation + 1, **fields), life.status)
 
     def get(self, name):
@@ -73,19 +73,19 @@ class Server:
     def write_status(self, stored, status):
         life = self._unchanged(stored)
         self._world.referee.writing(life, status)
-        self._store(life, life.stored.job, status)
+        self._store(life, life.stored.subject, status)
         return life.stored
 
     def protect(self, stored, wanted):
         life = self._unchanged(stored)
         if not wanted:
             self._world.referee.unprotecting(life)
-        self._store(life, replace(life.stored.job, protected=wanted), life.status)
+        self._store(life, replace(life.stored.subject, protected=wanted), life.status)
 
     def _unchanged(self, stored):
-        life = self.lives[stored.job.ref.uid]
+        life = self.lives[stored.subject.ref.uid]
         if life.exists and self._world.timeline.fault("write-conflict"):
-            self._store(life, life.stored.job, life.status)
+            self._store(life, life.stored.subject, life.status)
         if not life.exists or life.stored.version != stored.version:
             raise StaleError
         return life

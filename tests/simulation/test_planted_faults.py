@@ -4,11 +4,12 @@ from dataclasses import replace
 
 import pytest
 
-from dispatch_operator.controller import loop
-from dispatch_operator.controller.loop import Loop
-from dispatch_operator.core import cleanup, outcome, recovery, running, submitting
-from dispatch_operator.core.effects import Announce, Create, Open, Stop
-from dispatch_operator.core.turn import Turn
+from dispatch_operator.controller.job.handler import JobHandler
+from dispatch_operator.controller.reconciler import Reconciler
+from dispatch_operator.core.effects import Announce
+from dispatch_operator.core.job import cleanup, executions, outcome, policy, submissions
+from dispatch_operator.core.job.context import JobContext
+from dispatch_operator.core.job.effects import Create, Open, Stop
 from simulation.campaign import run_seeds
 
 
@@ -24,85 +25,83 @@ def afterwards(monkeypatch, module, name, fault):
 
 
 def create_before_the_plan_is_stored(monkeypatch):
-    real = loop.decide
+    real = JobHandler.decide
 
     def decide(job, record, *seen):
         decision = real(job, record, *seen)
         return replace(decision, record=record) if decision.record.submissions and not record.plan else decision
 
-    async def create(self, stored, record, effect, receipts):
+    async def create(self, stored, effect, receipts):
         if isinstance(effect, Create):
-            await self._backends.connect(effect.request.resolved.backend).create(effect.request)
+            await self._handler._backends.connect(effect.request.resolved.backend).create(effect.request)
 
-    monkeypatch.setattr(loop, "decide", decide)
-    monkeypatch.setattr(Loop, "_act", create)
+    monkeypatch.setattr(JobHandler, "decide", staticmethod(decide))
+    monkeypatch.setattr(Reconciler, "_act", create)
 
 
 def open_whatever_bears_the_jobs_labels(monkeypatch):
-    def open_all(turn):
-        turn.effects[:0] = [Open(own) for own in turn.found.objects if own.gated and own.submission]
+    def open_all(ctx):
+        ctx.effects[:0] = [Open(own) for own in ctx.found.objects if own.gated and own.submission]
 
-    afterwards(monkeypatch, running, "follow", open_all)
+    afterwards(monkeypatch, executions, "follow", open_all)
 
 
 def give_a_restart_the_old_epoch(monkeypatch):
-    def reuse(turn, submission, *_cause):
-        for index, effect in enumerate(turn.effects):
+    def reuse(ctx, submission, *_cause):
+        for index, effect in enumerate(ctx.effects):
             if isinstance(effect, Create):
-                turn.effects[index] = Create(replace(effect.request, epoch=submission.number * 1_000_000))
+                ctx.effects[index] = Create(replace(effect.request, epoch=submission.number * 1_000_000))
 
-    afterwards(monkeypatch, submitting, "submit", reuse)
+    afterwards(monkeypatch, submissions, "submit", reuse)
 
 
 def let_a_late_success_count(monkeypatch):
-    def revise(turn):
-        for execution in turn.record.executions:
-            ends = [own.end for own in turn.found.objects if own.submission == execution.submission]
+    def revise(ctx):
+        for execution in ctx.record.executions:
+            ends = [own.end for own in ctx.found.objects if own.submission == execution.submission]
             if execution.cause == "node-lost" and all(end and end.cause == "none" for end in ends or [None]):
                 execution.cause = "none"
 
-    afterwards(monkeypatch, running, "catch_up", revise)
+    afterwards(monkeypatch, executions, "catch_up", revise)
 
 
 def forget_to_spend_budget(monkeypatch):
-    monkeypatch.setattr(recovery, "_charge", lambda turn, planned: None)
+    monkeypatch.setattr(policy, "_charge", lambda ctx, planned: None)
 
 
 def write_a_failure_without_its_escalation(monkeypatch):
-    monkeypatch.setattr(
-        outcome, "fail", lambda turn, cause, detail, _=None: outcome.finish(turn, "failed", cause, detail)
-    )
+    monkeypatch.setattr(outcome, "fail", lambda ctx, cause, detail, **_: outcome.finish(ctx, "failed", cause, detail))
 
 
 def set_no_timer_for_a_holds_deadline(monkeypatch):
-    real = Turn.reached
+    real = JobContext.reached
 
-    def reached(turn, deadline):
-        hold = turn.record.hold
-        return turn.now >= deadline if hold and deadline == hold.deadline else real(turn, deadline)
+    def reached(ctx, deadline):
+        hold = ctx.record.hold
+        return ctx.now >= deadline if hold and deadline == hold.deadline else real(ctx, deadline)
 
-    monkeypatch.setattr(Turn, "reached", reached)
+    monkeypatch.setattr(JobContext, "reached", reached)
 
 
 def stop_foreign_objects(monkeypatch):
-    def stop_strangers(turn):
-        turn.effects += [Stop(found) for found in turn.found.objects if found.submission is None]
+    def stop_strangers(ctx):
+        ctx.effects += [Stop(found) for found in ctx.found.objects if found.submission is None]
 
     afterwards(monkeypatch, cleanup, "stop_unwanted", stop_strangers)
 
 
 def remember_events_only_in_memory(monkeypatch):
-    real = Loop._act
+    real = Reconciler._act
 
-    async def act(self, stored, record, effect, receipts):
+    async def act(self, stored, effect, receipts):
         told = vars(self).setdefault("told", set())
         if not isinstance(effect, Announce):
-            await real(self, stored, record, effect, receipts)
-        elif (stored.job.ref, effect.key) not in told:
-            await self._store.announce(stored.job.ref, effect)
-            told.add((stored.job.ref, effect.key))
+            await real(self, stored, effect, receipts)
+        elif (stored.subject.ref, effect.key) not in told:
+            await self._store.announce(stored.subject.ref, effect)
+            told.add((stored.subject.ref, effect.key))
 
-    monkeypatch.setattr(Loop, "_act", act)
+    monkeypatch.setattr(Reconciler, "_act", act)
 
 
 PLANTED = [

@@ -6,7 +6,7 @@ from dispatch_operator.api.backend import BackendSpec
 from dispatch_operator.api.job import JobSpec
 from dispatch_operator.api.reading import UnreadableError
 from dispatch_operator.backends import site_of
-from dispatch_operator.core.planner import plan
+from dispatch_operator.core.plan.planner import plan
 
 LOGIN = {"host": "login", "user": "me", "secret": {"namespace": "ops", "name": "key"}}
 

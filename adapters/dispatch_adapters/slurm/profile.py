@@ -9,7 +9,7 @@ from dispatch_operator.api.plan import Resolved
 from dispatch_operator.api.policy import Rule
 from dispatch_operator.api.units import amount, span
 from dispatch_operator.api.vocabulary import Capability, Support
-from dispatch_operator.core.site import DEFAULT_GPU_RESOURCE
+from dispatch_operator.core.plan.site import DEFAULT_GPU_RESOURCE
 
 # The other causes depend on the operator's own timers, which the job script knows nothing about.
 _SCRIPT_CAUSES = {"preempted", "node-lost", "out-of-memory", "non-zero-exit", "requeued"}

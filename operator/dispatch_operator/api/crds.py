@@ -17,6 +17,11 @@ from dispatch_operator.api.status import JobStatus
 
 _RERUN = "once the job is submitted; `kubectl dispatch rerun NAME` prints a new job that you can edit"
 _ESCALATED = '.status.conditions[?(@.type=="Escalated")].status'
+STATUS_MODELS: dict[str, type[BaseModel]] = {
+    "DispatchJob": JobStatus,
+    "DispatchBatch": BatchStatus,
+    "DispatchBackend": BackendStatus,
+}
 
 
 def crds() -> list[dict[str, Any]]:
@@ -74,8 +79,8 @@ def _backend_crd() -> dict[str, Any]:
     return _crd("DispatchBackend", "Cluster", schema, columns)
 
 
-def _freeze(spec: Schema, editable: tuple[str, ...], sign: str, advice: str) -> list[dict[str, str]]:
-    """Rules that keep the spec as it is from when status has the field `sign`."""
+def _freeze(spec: Schema, editable: tuple[str, ...], frozen_by: str, advice: str) -> list[dict[str, str]]:
+    """Rules that keep the spec as it is from when status has the field `frozen_by`."""
 
     def unchanged(field: str) -> str:
         new, old = f"self.spec.{field}", f"oldSelf.spec.{field}"
@@ -93,7 +98,7 @@ def _freeze(spec: Schema, editable: tuple[str, ...], sign: str, advice: str) -> 
         )
     )
     # Every status write is checked too, and each field that is named costs the API server a copy of the schema.
-    usual = f"!has(oldSelf.status) || !has(oldSelf.status.{sign}) || self.spec == oldSelf.spec"
+    usual = f"!has(oldSelf.status) || !has(oldSelf.status.{frozen_by}) || self.spec == oldSelf.spec"
     first_broken = "".join(f"!({rule}) ? '{what}' : " for rule, what in checks[:-1]) + f"'{checks[-1][1]}'"
     return [
         {
@@ -104,8 +109,9 @@ def _freeze(spec: Schema, editable: tuple[str, ...], sign: str, advice: str) -> 
 
 
 def _resource(description: str, spec: type[BaseModel], status: type[BaseModel]) -> Schema:
-    status_schema = structural(status, keep_unknown=False)
-    # It has one writer, and a list of who owns each of its fields would double the size of every write and event.
+    # No enums or size limits: after a rollback, status may hold a later release's values, and must stay writable.
+    status_schema = structural(status, limits=False)
+    # Status has one writer. Tracking an owner for each field would double the size of every write and event.
     status_schema["x-kubernetes-map-type"] = "atomic"
     # kstatus takes a resource with no observedGeneration for ready, before the operator has seen it.
     status_schema["default"] = {"observedGeneration": -1}
@@ -118,7 +124,7 @@ def _resource(description: str, spec: type[BaseModel], status: type[BaseModel]) 
             "apiVersion": {"type": "string", "description": "The API group and version."},
             "kind": {"type": "string", "description": "The kind of resource."},
             "metadata": {"type": "object"},
-            "spec": structural(spec, keep_unknown=True) | {"description": "What is asked for."},
+            "spec": structural(spec) | {"description": "What is asked for."},
             "status": status_schema | {"description": "What the operator has recorded."},
         },
     }

@@ -1,8 +1,8 @@
 """The part of a job's status that says what was submitted and what ran."""
 
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import AwareDatetime, Field
+from pydantic import AwareDatetime, Field, model_validator
 
 from dispatch_operator.api.model import Model
 from dispatch_operator.api.vocabulary import Cause
@@ -78,6 +78,21 @@ class Loss(Model):
     """What happened, and the end of that rank's output."""
     ended_at: AwareDatetime | None = None
     """When it ended."""
+    summary: str | None = None
+    """Where detail includes output: the sentence that it starts with."""
+
+    @model_validator(mode="after")
+    def _add_summary(self) -> Self:
+        """Migrates a record of release 0.1.0, which had no summary, and always put these words before the output."""
+        if self.summary is None and self.detail:
+            sentence, has_output, _ = self.detail.partition(" Its output ended:\n")
+            self.summary = sentence if has_output else None
+        return self
+
+    @property
+    def output(self) -> str:
+        """The lines of detail that the rank wrote."""
+        return self.detail[len(self.summary) :].partition("\n")[2] if self.detail and self.summary else ""
 
 
 class Execution(Loss):

@@ -7,7 +7,10 @@ from pydantic.alias_generators import to_camel
 
 
 class Model(BaseModel):
+    """Written by the operator. It keeps the fields that it does not know, as a later release may have added them."""
+
     model_config = ConfigDict(
+        extra="allow",
         alias_generator=to_camel,
         validate_by_name=True,
         serialize_by_alias=True,
@@ -20,6 +23,6 @@ class Model(BaseModel):
 
 
 class Input(Model):
-    """Written by people, so nothing is coerced and no key is passed over."""
+    """Written by people, so no value is coerced and an unknown key is an error."""
 
     model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False)

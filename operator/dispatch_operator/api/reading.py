@@ -1,4 +1,4 @@
-"""Reads a document into a model, or says which field is wrong and how to mend it."""
+"""Reads a document into a model, or says which field is wrong and how to fix it."""
 
 import difflib
 import json
@@ -12,7 +12,7 @@ from dispatch_operator.api.text import printable
 
 M = TypeVar("M", bound=BaseModel)
 
-_MAX_FAULTS = 5
+_MAX_PROBLEMS = 5
 _MAX_LEVELS = 64
 _EXPECTED = {
     "int_type": "a whole number, without quotes",
@@ -32,10 +32,14 @@ def read(model: type[M], document: object, root: str) -> M:
     try:
         return model.model_validate(_without_nulls(document, root), by_name=False)
     except ValidationError as error:
-        faults = [f"{_path(root, fault)}: {_advice(model, fault)}" for fault in error.errors()[:_MAX_FAULTS]]
-        if error.error_count() > _MAX_FAULTS:
-            faults.append(f"and {error.error_count() - _MAX_FAULTS} more")
-        raise UnreadableError("; ".join(printable(fault, 400) for fault in faults)) from None
+        raise explain(model, error, root) from None
+
+
+def explain(model: type[BaseModel], error: ValidationError, root: str) -> UnreadableError:
+    problems = [f"{_path(root, problem)}: {_advice(model, problem)}" for problem in error.errors()[:_MAX_PROBLEMS]]
+    if error.error_count() > _MAX_PROBLEMS:
+        problems.append(f"and {error.error_count() - _MAX_PROBLEMS} more")
+    return UnreadableError("; ".join(printable(problem, 400) for problem in problems))
 
 
 def nearest(word: str, choices: Iterable[str]) -> str:
@@ -57,16 +61,16 @@ def _without_nulls(value: object, root: str, level: int = 0) -> object:
     return value
 
 
-def _path(root: str, fault: ErrorDetails) -> str:
-    steps = (step for step in fault["loc"] if step != "[key]")
+def _path(root: str, problem: ErrorDetails) -> str:
+    steps = (step for step in problem["loc"] if step != "[key]")
     return root + "".join(f"[{step}]" if isinstance(step, int) else f".{step[:80]}" for step in steps)
 
 
-def _advice(model: type[BaseModel], fault: ErrorDetails) -> str:
-    given, context = fault["input"], fault.get("ctx", {})
-    match fault["type"]:
+def _advice(model: type[BaseModel], problem: ErrorDetails) -> str:
+    given, context = problem["input"], problem.get("ctx", {})
+    match problem["type"]:
         case "extra_forbidden":
-            return f"no such field; {nearest(str(fault['loc'][-1]), _keys_at(model, fault['loc'][:-1]))}"
+            return f"no such field; {nearest(str(problem['loc'][-1]), _keys_at(model, problem['loc'][:-1]))}"
         case "literal_error":
             choices = context["expected"].split("'")[1::2]
             return f"{str(given)[:80]!r} is not allowed; {nearest(str(given), choices)}"
@@ -85,7 +89,7 @@ def _advice(model: type[BaseModel], fault: ErrorDetails) -> str:
         case kind if kind in _EXPECTED:
             return f"must be {_EXPECTED[kind]}"
         case _:
-            return fault["msg"].replace("Input should", "must")
+            return problem["msg"].replace("Input should", "must")
 
 
 def _keys_at(model: type[BaseModel], location: tuple[int | str, ...]) -> list[str]:

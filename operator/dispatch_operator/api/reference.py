@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from dispatch_operator.api.crds import crds
+from dispatch_operator.api.crds import STATUS_MODELS, crds
 from dispatch_operator.api.names import API_VERSION, GROUP, VERSION
-from dispatch_operator.api.schema import KEEP_UNKNOWN, Schema
+from dispatch_operator.api.schema import KEEP_UNKNOWN, Schema, structural
 
 _HEAD = f"""# Reference
 
@@ -44,8 +44,9 @@ def files() -> dict[str, str]:
 
 def _section(kind: str, schema: Schema) -> str:
     text = f"\n## {kind}\n\n{schema['description']}\n"
-    for part in ("spec", "status"):
-        rows = "".join(_rows(schema["properties"][part], f"{kind}.{part}"))
+    # The CRD leaves the enums out of status, but a reader wants them.
+    for part, fields in (("spec", schema["properties"]["spec"]), ("status", structural(STATUS_MODELS[kind]))):
+        rows = "".join(_rows(fields, f"{kind}.{part}"))
         text += f"\n| `{part}.` | Type | Meaning |\n|---|---|---|\n{rows}"
     return text
 

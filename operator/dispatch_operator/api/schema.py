@@ -9,11 +9,13 @@ Schema = dict[str, Any]
 
 KEEP_UNKNOWN = "x-kubernetes-preserve-unknown-fields"
 # Ranges and formats are left to the planner, whose refusal names the fix. Defaults are the planner's too.
-_KEPT = ("type", "enum", "format", "required", "maxLength", "maxItems", "maxProperties")
+_SHAPE = ("type", "format", "required")
+_LIMITS = ("enum", "maxLength", "maxItems", "maxProperties")
 
 
-def structural(model: type[BaseModel], *, keep_unknown: bool) -> Schema:
-    """With `keep_unknown` a misspelt field reaches the planner, where the server might drop it in silence."""
+def structural(model: type[BaseModel], *, limits: bool = True) -> Schema:
+    """The server keeps unknown fields: in a spec the planner then names the typo, and in status none is lost."""
+    kept = _SHAPE + _LIMITS if limits else _SHAPE
     root = model.model_json_schema()
     definitions = root.get("$defs", {})
 
@@ -23,7 +25,7 @@ def structural(model: type[BaseModel], *, keep_unknown: bool) -> Schema:
             node = present | node
         if "$ref" in node:
             node = definitions[node["$ref"].rpartition("/")[2]] | node
-        schema = {key: value for key, value in node.items() if key in _KEPT or key.startswith("x-kubernetes-")}
+        schema = {key: value for key, value in node.items() if key in kept or key.startswith("x-kubernetes-")}
         if "description" in node:
             schema["description"] = _description(node)
         if "items" in node:
@@ -39,7 +41,7 @@ def structural(model: type[BaseModel], *, keep_unknown: bool) -> Schema:
         return schema
 
     # Through JSON, so that no two parts share a list, which YAML would write as an alias.
-    return cast(Schema, json.loads(json.dumps(convert(root, keep_unknown))))
+    return cast(Schema, json.loads(json.dumps(convert(root, True))))
 
 
 def _description(node: Schema) -> str:

@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import AwareDatetime, Field
 
+from dispatch_operator.api.escalation import Escalation, Notice
 from dispatch_operator.api.history import Execution, Folded, Submission
 from dispatch_operator.api.model import Model
 from dispatch_operator.api.plan import Plan, Refusal
@@ -50,15 +51,6 @@ class Recovery(Model):
     """For a restart: the node of each rank."""
 
 
-class Notice(Model):
-    detail: str
-    """What happened, and the command that answers it."""
-    announced_at: AwareDatetime | None = None
-    """When its Warning Event was stored."""
-    delivered_at: AwareDatetime | None = None
-    """When the operator's delivery target took it. Empty if there is no target."""
-
-
 class Hold(Notice):
     instance: str
     """The target to name in a release."""
@@ -70,25 +62,11 @@ class Hold(Notice):
     """When it escalates. The hold stays after that."""
 
 
-class Escalation(Notice):
-    id: str
-    """Its kind and subject. Each id is committed once."""
-    committed_at: AwareDatetime
-    """When it was committed."""
-    acked_at: AwareDatetime | None = None
-    """When a person acknowledged or abandoned it."""
-    abandoned: bool = False
-    """Whether a person said to stop waiting for what it names."""
-    overtaken_at: AwareDatetime | None = None
-    """When what it reports stopped being true."""
-
-    @property
-    def kind(self) -> str:
-        return self.id.partition(":")[0]
-
-    @property
-    def open(self) -> bool:
-        return self.acked_at is None and self.overtaken_at is None
+class Trouble(Model):
+    since: AwareDatetime
+    """When the calls were first recorded as failing."""
+    detail: str
+    """Why they fail."""
 
 
 class RecordedAnswer(Model):
@@ -130,6 +108,10 @@ class Record(Model):
     """What it is doing or waiting for, and until when."""
     refusal: Refusal | None = None
     """Why it was refused. It then creates nothing, and is planned again when it is edited."""
+    plan: Plan | None = None
+    """Who recovers from which failure. It is stored before anything is created."""
+    trouble: Trouble | None = None
+    """Present while the operator's calls to the scheduler or the API server keep failing."""
     spec_hash: str | None = None
     """A hash of the spec as it was submitted. Nothing ever runs from a spec that differs."""
     cancelled_at: AwareDatetime | None = None
@@ -154,8 +136,6 @@ class Record(Model):
 
 
 class JobStatus(Record):
-    plan: Plan | None = None
-    """Who recovers from which failure. It is stored before anything is created."""
     dependencies: list[Dependency] = Field(default_factory=list)
     """The jobs that must succeed first."""
     submissions: list[Submission] = Field(default_factory=list)
@@ -171,6 +151,6 @@ class JobStatus(Record):
     hold: Hold | None = None
     """The hold in force."""
     reports: list[str] = Field(default_factory=list)
-    """With spec.report: the latest word of each rank, or - for none."""
+    """With spec.report: the latest report of each rank, or - for none."""
     reports_final: bool = False
     """Whether the job has finished, and no more reports are waited for."""

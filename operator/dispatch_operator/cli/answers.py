@@ -7,6 +7,7 @@ import typer
 
 from dispatch_operator.api.batch import BatchAnswer
 from dispatch_operator.api.batch_status import BatchStatus
+from dispatch_operator.api.escalation import answer_to
 from dispatch_operator.api.job import Answer
 from dispatch_operator.api.reading import UnreadableError, read
 from dispatch_operator.api.status import JobStatus
@@ -15,8 +16,7 @@ from dispatch_operator.cli import intents, options
 from dispatch_operator.cli.connection import Connection
 from dispatch_operator.cli.jobs import StoredBatch, Subject, fetch_subject
 from dispatch_operator.cli.terminal import UNREADABLE, CommandError, say
-from dispatch_operator.core.answers import ABANDONABLE
-from dispatch_operator.core.batch.gathering import answer_for, topic_of
+from dispatch_operator.core.batch.escalations import answer_for, topic_of
 from dispatch_operator.kube.api import Api
 
 commands = typer.Typer()
@@ -73,11 +73,11 @@ def _fitting(record: JobStatus | BatchStatus, action: BatchAnswerAction) -> list
     if isinstance(record, BatchStatus):
         # The newest of a topic answers for all of its jobs, and one release answers holds and overdue holds alike.
         newest = {topic_of(e.id): e for e in record.escalations if answer_for(topic_of(e.id)) == action}
-        fitting = [e.id for e in newest.values() if not (e.abandoned or e.overtaken_at)]
+        fitting = [e.id for e in newest.values() if e.in_force]
         return fitting[:1] if action == "release" else fitting
     if action == "release":
         return [record.hold.instance] if record.hold else []
-    return [e.id for e in record.escalations if e.kind in ABANDONABLE and not (e.abandoned or e.overtaken_at)]
+    return [e.id for e in record.escalations if answer_to(e.kind) == "abandon" and e.in_force]
 
 
 def _only_target(job: Subject, action: BatchAnswerAction) -> str | None:

@@ -9,8 +9,8 @@ from dispatch_operator.api.units import duration_text
 from dispatch_operator.api.vocabulary import Action, Cause, Enforcer, Phase, Result
 from dispatch_operator.cli.drill_script import Cue, Ending, Response
 from dispatch_operator.cli.drill_stage import Stage
-from dispatch_operator.core.rules import covering
-from dispatch_operator.core.turn import live_execution
+from dispatch_operator.core.job.record import live_execution
+from dispatch_operator.core.plan.rules import covering
 
 
 class Run(Model):

@@ -9,11 +9,12 @@ from dispatch_operator.api.job import Answer, JobSpec
 from dispatch_operator.api.status import JobStatus
 from dispatch_operator.api.vocabulary import AnswerAction
 from dispatch_operator.cli.drill_script import Ending
-from dispatch_operator.core.decide import decide
-from dispatch_operator.core.effects import Announce, Create, Deliver, Effect, Open, Protect, Release, Stop
-from dispatch_operator.core.inputs import Job, Observation, Prerequisite
+from dispatch_operator.core.effects import Announce, Deliver
+from dispatch_operator.core.job.decide import decide
+from dispatch_operator.core.job.effects import Create, JobEffect, Open, Protect, Release, Stop
+from dispatch_operator.core.job.inputs import Job, JobObservation, Prerequisite
+from dispatch_operator.core.plan.site import Site
 from dispatch_operator.core.port import End, Found, JobRef, Object, Request
-from dispatch_operator.core.site import Site
 
 _MAX_PASSES = 50
 
@@ -28,7 +29,7 @@ class Stage:
         self.now = datetime(2000, 1, 1, tzinfo=UTC)
         self.record = JobStatus()
         self._job = Job(ref, 1, spec.model_copy(update={"plan_only": False}), spec_hash="drill")
-        self._given = Observation(site, {name: Prerequisite(name, "succeeded") for name in spec.after})
+        self._given = JobObservation(site, {name: Prerequisite(name, "succeeded") for name in spec.after})
         # One object stands for all ranks, and it has always ended before the next is made.
         self._object: Object | None = None
         self._come_to_rest()
@@ -73,7 +74,7 @@ class Stage:
                 return
         raise AssertionError("the operator does not come to rest")
 
-    def _carry_out(self, effect: Effect) -> None:
+    def _carry_out(self, effect: JobEffect | Announce | Deliver) -> None:
         match effect:
             case Create(request):
                 name = f"{request.submission}-{request.attempt}"

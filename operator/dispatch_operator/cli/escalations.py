@@ -8,16 +8,15 @@ from datetime import UTC, datetime, timedelta
 
 import typer
 
-from dispatch_operator.api.status import Escalation
+from dispatch_operator.api.escalation import Escalation, answer_to
 from dispatch_operator.cli import options
 from dispatch_operator.cli.connection import Connection
 from dispatch_operator.cli.jobs import KINDS, StoredBatch, StoredJob, Subject
 from dispatch_operator.cli.terminal import FAILED, CommandError, remark, say, say_json
-from dispatch_operator.core.answers import ABANDONABLE
-from dispatch_operator.core.batch.gathering import answer_for, topic_of
+from dispatch_operator.core.batch.escalations import answer_to_batch
+from dispatch_operator.core.context import timestamp
 from dispatch_operator.core.inputs import owning_batch
 from dispatch_operator.core.port import JobRef
-from dispatch_operator.core.turn import moment
 from dispatch_operator.kube.api import Api
 
 commands = typer.Typer()
@@ -84,17 +83,15 @@ def calls(job: Subject) -> Iterator[Call]:
 
 
 def _answer(name: str, escalation: Escalation) -> tuple[str, ...]:
-    if escalation.kind == "admin-held":
-        return "cancel", name
-    if escalation.kind == "overdue":
-        return "release", name, escalation.id.partition(":")[2]
-    return "abandon" if escalation.kind in ABANDONABLE else "ack", name, escalation.id
+    if (action := answer_to(escalation.kind)) == "cancel":
+        return action, name
+    return action, name, escalation.about if action == "release" else escalation.id
 
 
 def _batch_answer(batch: StoredBatch, escalation: Escalation) -> tuple[str, ...]:
-    if action := {"refused": "resume", "failed": "retry-failed"}.get(escalation.kind):
+    if (action := answer_to_batch(escalation.id)) in ("resume", "retry-failed", "cancel"):
         return action, str(batch)
-    return answer_for(topic_of(escalation.id)), str(batch), escalation.id
+    return action, str(batch), escalation.id
 
 
 def _show(call: Call, connection: Connection, *, as_json: bool) -> None:
@@ -102,7 +99,7 @@ def _show(call: Call, connection: Connection, *, as_json: bool) -> None:
     detail = _PLAIN_COMMAND.sub("", call.detail)
     if as_json:
         about = {"namespace": call.job.namespace, "job": call.job.name, "type": call.kind, "id": call.id}
-        say_json(about | {"since": moment(call.since), "detail": detail, "command": command})
+        say_json(about | {"since": timestamp(call.since), "detail": detail, "command": command})
         return
     say(f"{call.job.namespace}/{call.job.name}  {call.kind} {call.id}  {_age(datetime.now(UTC) - call.since)} ago")
     say(detail, indent=2)

@@ -14,7 +14,7 @@ from dispatch_operator.cli.connection import Connection
 from dispatch_operator.cli.jobs import StoredBatch, StoredJob, fetch_again, fetch_subject
 from dispatch_operator.cli.reading_output import NotYetError, OutputGoneError, rank_output
 from dispatch_operator.cli.terminal import UNREADABLE, CommandError, remark, say_output
-from dispatch_operator.core.batch.members import Member
+from dispatch_operator.core.batch.children import ChildJob
 from dispatch_operator.kube.api import Api
 
 commands = typer.Typer()
@@ -106,7 +106,7 @@ def _task_index(batch: StoredBatch, task: str) -> int:
 
 
 async def _show_task(api: Api, batch: StoredBatch, index: int, wanted: Wanted) -> None:
-    holders = [(member, job) for job in await batch.jobs(api) if index in (member := Member.from_document(job)).tasks]
+    holders = [(member, job) for job in await batch.jobs(api) if index in (member := ChildJob.from_document(job)).tasks]
     if not holders:
         raise CommandError(f"no job of {batch} has task {index}: it is not submitted, or its job was deleted")
     member, document = max(holders, key=lambda holder: holder[0].pass_number)

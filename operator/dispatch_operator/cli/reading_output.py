@@ -9,11 +9,10 @@ from dispatch_operator.api.history import Execution
 from dispatch_operator.backends import Connections
 from dispatch_operator.cli.jobs import StoredJob, fetch_again
 from dispatch_operator.cli.terminal import CommandError
-from dispatch_operator.core import roster
 from dispatch_operator.core.identity import fingerprint
-from dispatch_operator.core.outcome import OUTPUT_FOLLOWS
+from dispatch_operator.core.job.objects import recorded_objects
+from dispatch_operator.core.job.record import attempts
 from dispatch_operator.core.port import BackendError, KeepsOutput
-from dispatch_operator.core.turn import attempts
 from dispatch_operator.kube.api import Api, ApiError
 from dispatch_operator.kube.cluster import Cluster
 from dispatch_operator.kube.resources import PODS
@@ -28,7 +27,7 @@ class NotYetError(CommandError):
 class OutputGoneError(CommandError):
     def __init__(self, execution: Execution, rank: int) -> None:
         self.headline = f"the output of rank {rank} of execution {execution.id} went with its pod"
-        kept = (execution.detail or "").partition(OUTPUT_FOLLOWS)[2] if rank == execution.rank else ""
+        kept = execution.output if rank == execution.rank else ""
         super().__init__(self.headline + (f". The record has its end:\n{kept}" if kept else ""))
 
 
@@ -49,7 +48,7 @@ async def _of_pod(api: Api, job: StoredJob, execution: Execution, rank: int, fol
     recorded = {
         entry.fingerprint
         for submission, attempt in attempts(job.record)
-        for entry in roster.recorded(submission, attempt)
+        for entry in recorded_objects(submission, attempt)
         if (entry.submission, entry.attempt, entry.rank) == (execution.submission, execution.attempt, rank)
     }
     async for pod in api.list(PODS, job.ref.namespace, ",".join(f"{key}={value}" for key, value in labels.items())):

@@ -12,9 +12,9 @@ from dispatch_operator.cli.connection import Connection
 from dispatch_operator.cli.jobs import KINDS, StoredBatch, Subject, fetch_subject
 from dispatch_operator.cli.terminal import UNREADABLE, CommandError, remark, say, say_document, say_json
 from dispatch_operator.cli.timeline import timeline
-from dispatch_operator.core.batch.members import Member
+from dispatch_operator.core.batch.children import ChildJob
+from dispatch_operator.core.context import timestamp
 from dispatch_operator.core.inputs import owning_batch
-from dispatch_operator.core.turn import moment
 from dispatch_operator.kube.api import Api
 
 commands = typer.Typer()
@@ -43,7 +43,7 @@ def status(
         subject = await fetch_subject(api, connection.namespace, named)
         failed = await failed_tasks(api, subject) if isinstance(subject, StoredBatch) else None
         if output == "json":
-            events = [{"at": moment(at), "what": what} for at, what in timeline(subject)]
+            events = [{"at": timestamp(at), "what": what} for at, what in timeline(subject)]
             whole = {"failedIndexes": str(failed)} if failed else {}
             say_json(_about(subject) | {"timeline": events, "status": subject.record.document()} | whole)
         else:
@@ -58,12 +58,12 @@ async def failed_tasks(api: Api, batch: StoredBatch) -> Ranges:
     listed = Ranges.parse(record.failed_indexes) if record.failed_indexes else Ranges()
     if not record.failed_indexes_cut:
         return listed
-    members = (Member.from_document(job) for job in await batch.jobs(api))
+    members = (ChildJob.from_document(job) for job in await batch.jobs(api))
     counted = (member for member in members if member.accepted and member.finished and _current(record, member))
     return listed.adding(task for member in counted for task in member.unsuccessful)
 
 
-def _current(record: BatchStatus, member: Member) -> bool:
+def _current(record: BatchStatus, member: ChildJob) -> bool:
     """Whether no retry has taken its failed tasks yet."""
     if member.pass_number >= record.retried_at_pass:
         return True
@@ -99,7 +99,7 @@ def _describe(subject: Subject, failed: Ranges | None) -> None:
     say("Timeline")
     for at, what in timeline(subject):
         first, _, rest = what.partition("\n")
-        say(f"{moment(at)}  {first}", indent=2)
+        say(f"{timestamp(at)}  {first}", indent=2)
         if rest:
             say(rest, indent=26)
     for line in _of_job(record) if isinstance(record, JobStatus) else _of_batch(record, failed or Ranges()):

@@ -14,12 +14,12 @@ from dispatch_operator.cli import envelope
 from dispatch_operator.cli.connection import Connection, is_namespace
 from dispatch_operator.cli.files import Manifest
 from dispatch_operator.cli.terminal import UNREADABLE, CommandError, remark
-from dispatch_operator.core import planner
 from dispatch_operator.core.batch import grouping
 from dispatch_operator.core.batch.planner import plan as plan_batch
 from dispatch_operator.core.batch.planner import read_batch_spec
-from dispatch_operator.core.cycles import cycle_through
-from dispatch_operator.core.inputs import read_spec
+from dispatch_operator.core.job.inputs import read_spec
+from dispatch_operator.core.plan import planner
+from dispatch_operator.core.plan.cycles import cycle_through
 from dispatch_operator.kube.api import Api
 from dispatch_operator.kube.cluster import Cluster
 from dispatch_operator.kube.resources import BACKENDS, JOBS, Document

@@ -6,7 +6,8 @@ from datetime import datetime
 from dispatch_operator.api.batch_status import BatchStatus
 from dispatch_operator.api.status import JobStatus, Record
 from dispatch_operator.cli.jobs import Subject
-from dispatch_operator.core.turn import attempts, moment
+from dispatch_operator.core.context import timestamp
+from dispatch_operator.core.job.record import attempts
 
 Entry = tuple[datetime, str]
 
@@ -37,14 +38,14 @@ def _of_job(record: JobStatus) -> Iterator[Entry]:
     if hold := record.hold:
         since = next((c.last_transition_time for c in record.conditions if c.type == "Held"), hold.deadline)
         ended = record.executions[-1].ended_at or since
-        yield max(since, ended), f"Held as {hold.instance}, overdue at {moment(hold.deadline)}"
+        yield max(since, ended), f"Held as {hold.instance}, overdue at {timestamp(hold.deadline)}"
 
 
 def _of_batch(record: BatchStatus) -> Iterator[Entry]:
     if record.started_at and record.plan:
         yield record.started_at, f"Started: {record.plan.tasks:,} tasks in {record.plan.groups:,} groups"
     for entry in record.submit_log:
-        wait = f", and waited until {moment(entry.wait_until)}" if entry.wait_until else ""
+        wait = f", and waited until {timestamp(entry.wait_until)}" if entry.wait_until else ""
         yield entry.at, f"Group {entry.group} was refused{wait}: {entry.detail}"
 
 

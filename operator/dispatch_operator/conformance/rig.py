@@ -8,9 +8,9 @@ from typing import Any
 from dispatch_operator.api.job import JobSpec
 from dispatch_operator.api.plan import Plan
 from dispatch_operator.core.identity import EPOCHS_PER_SUBMISSION
-from dispatch_operator.core.planner import plan
+from dispatch_operator.core.plan.planner import plan
+from dispatch_operator.core.plan.site import Site
 from dispatch_operator.core.port import Backend, Found, JobRef, Object, Request, Search
-from dispatch_operator.core.site import Site
 
 SUCCEEDS, FAILS, RUNS_ON = "exit 0", "echo last words; exit 3", "sleep 1000"
 

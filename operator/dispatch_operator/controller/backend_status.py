@@ -9,7 +9,7 @@ from dispatch_operator.api.text import printable
 from dispatch_operator.api.vocabulary import Capability
 from dispatch_operator.backends import Connections, site_of
 from dispatch_operator.controller.queue import now
-from dispatch_operator.controller.records import BACKEND_WATCH
+from dispatch_operator.controller.store import BACKEND_WATCH
 from dispatch_operator.core import conditions
 from dispatch_operator.core.port import BackendError
 from dispatch_operator.kube.cluster import Cluster
@@ -21,7 +21,8 @@ _PROBE_PERIOD = timedelta(seconds=30)
 async def review(cluster: Cluster, connections: Connections, name: str) -> datetime | None:
     if (document := cluster.cache(BACKEND_WATCH).get("", name)) is None:
         return None
-    status = BackendStatus(observed_generation=document["metadata"]["generation"])
+    earlier = BackendStatus.model_validate(document.get("status", {}))
+    status = earlier.model_copy(update={"observed_generation": document["metadata"]["generation"], "capabilities": {}})
     reason, message = "Answers", "The scheduler answers."
     try:
         site = site_of(name, read(BackendSpec, document.get("spec"), "spec"), cluster)
@@ -32,7 +33,6 @@ async def review(cluster: Cluster, connections: Connections, name: str) -> datet
         reason, message = "Invalid", str(error)
     except BackendError as error:
         reason, message = "NoAnswer", printable(str(error), 1000)
-    earlier = BackendStatus.model_validate(document.get("status", {}))
     status.conditions = conditions.update(earlier.conditions, [("Ready", reason == "Answers", reason, message)], now())
     if status != earlier:
         body = document | {"status": status.document()}

@@ -18,19 +18,19 @@ from dispatch_operator.kube.resources import LEASES, Document
 
 log = logging.getLogger(__name__)
 
-_TRIES_PER_TERM = 6
+_RENEWALS_PER_DURATION = 6
 
 
 @dataclass(frozen=True)
-class Term:
+class LeaseSettings:
     namespace: str
     seconds: float
 
 
 class Election:
-    def __init__(self, api: Api, term: Term, served: Sequence[str], leading: asyncio.Event) -> None:
+    def __init__(self, api: Api, settings: LeaseSettings, served: Sequence[str], leading: asyncio.Event) -> None:
         self._api = api
-        self._term = term
+        self._settings = settings
         self._leading = leading
         # Operators that serve different namespaces do not compete.
         self._name = "dispatch-operator" + (f"-{short_hash(' '.join(sorted(served)))}" if served else "")
@@ -39,9 +39,9 @@ class Election:
         self._seen = "", 0.0
         """A version of the Lease, and when we first saw it. Only our own clock is trusted."""
 
-    async def campaign(self) -> None:
+    async def run(self) -> None:
         """Keeps `leading` set for as long as the Lease is ours. Losing it is no reason to exit."""
-        pause, renewed = self._term.seconds / _TRIES_PER_TERM, -math.inf
+        pause, renewed = self._settings.seconds / _RENEWALS_PER_DURATION, -math.inf
         while True:
             asked = time.monotonic()
             try:
@@ -49,8 +49,8 @@ class Election:
                     renewed = asked if await self._claim() else -math.inf
             except (ApiError, TimeoutError) as error:
                 log.warning("Cannot take or renew the Lease: %s", str(error) or "timed out")
-            # We step back before anyone else may step in.
-            self._lead(time.monotonic() + pause * 3 < renewed + self._term.seconds)
+            # We stop leading before the Lease expires, and so before anyone else may take it.
+            self._lead(time.monotonic() + pause * 3 < renewed + self._settings.seconds)
             await asyncio.sleep(pause)
 
     async def resign(self) -> None:
@@ -66,7 +66,7 @@ class Election:
 
     @property
     def _path(self) -> str:
-        return LEASES.path(self._term.namespace, self._name)
+        return LEASES.path(self._settings.namespace, self._name)
 
     async def _claim(self) -> bool:
         lease = await self._api.get(self._path)
@@ -78,7 +78,7 @@ class Election:
             if time.monotonic() < self._seen[1] + spec.get("leaseDurationSeconds", 0):
                 return False
         now = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%fZ}"
-        claim = spec | {"renewTime": now, "leaseDurationSeconds": math.ceil(self._term.seconds)}
+        claim = spec | {"renewTime": now, "leaseDurationSeconds": math.ceil(self._settings.seconds)}
         if holder != self._identity:
             transitions = spec.get("leaseTransitions", -1) + 1
             claim |= {"holderIdentity": self._identity, "acquireTime": now, "leaseTransitions": transitions}
@@ -87,7 +87,7 @@ class Election:
                 self._held = await self._api.call("PUT", self._path, lease | {"spec": claim})
             else:
                 body = {"metadata": {"name": self._name}, "spec": claim}
-                self._held = await self._api.call("POST", LEASES.path(self._term.namespace), body)
+                self._held = await self._api.call("POST", LEASES.path(self._settings.namespace), body)
         except ApiError as error:
             if error.status != HTTPStatus.CONFLICT:
                 raise

@@ -12,7 +12,7 @@ import typer
 from pythonjsonlogger.json import JsonFormatter
 
 from dispatch_operator.api.units import span
-from dispatch_operator.controller.leadership import Term
+from dispatch_operator.controller.leadership import LeaseSettings
 from dispatch_operator.controller.operator import Operator, Options
 from dispatch_operator.kube.api import Api, ApiError
 
@@ -21,7 +21,7 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _DEFAULT_LEASE = "15s"
 _DEEPEST_JSON = 10_000
-"""What the API server stores. One job nested past our own limit would make every listing unreadable."""
+"""The deepest nesting that the API server stores. If we could not parse one such job, every listing would fail."""
 
 
 class LogFormat(StrEnum):
@@ -58,10 +58,10 @@ def run(
 ) -> None:
     """Run until stopped, with KUBECONFIG or the in-cluster account."""
     namespaces = list(dict.fromkeys(namespace or ()))
-    term = _term(lease_duration, lease_namespace, namespaces)
-    options = Options(namespaces, _secret(delivery_secret), term, _address(listen))
+    lease = _lease(lease_duration, lease_namespace, namespaces)
+    options = Options(namespaces, _secret(delivery_secret), lease, _address(listen))
     _start_logging(log_format)
-    # The caches hold millions of containers and no cycles, which the default would scan again and again.
+    # The caches hold millions of dicts and lists with no cycles. By default the collector would scan them constantly.
     gc.set_threshold(50_000)
     sys.setrecursionlimit(_DEEPEST_JSON + sys.getrecursionlimit())
 
@@ -94,7 +94,7 @@ def _address(text: str | None) -> tuple[str, int] | None:
     return host.strip("[]"), int(port)
 
 
-def _term(duration: str | None, namespace: str | None, served: list[str]) -> Term | None:
+def _lease(duration: str | None, namespace: str | None, served: list[str]) -> LeaseSettings | None:
     own = _OWN_NAMESPACE.read_text().strip() if _OWN_NAMESPACE.exists() else None
     if not (duration or namespace or own):
         return None
@@ -104,7 +104,7 @@ def _term(duration: str | None, namespace: str | None, served: list[str]) -> Ter
         raise typer.BadParameter(str(error), param_hint="--lease-duration") from None
     if seconds < 1:
         raise typer.BadParameter("must be 1s or longer", param_hint="--lease-duration")
-    return Term(namespace or own or min(served, default="default"), seconds)
+    return LeaseSettings(namespace or own or min(served, default="default"), seconds)
 
 
 def _start_logging(log_format: LogFormat) -> None:

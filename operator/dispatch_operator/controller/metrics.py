@@ -1,4 +1,4 @@
-"""What the operator shows of itself: Prometheus metrics, probes, and a log line for each turn in a job's life."""
+"""What the operator shows of itself: Prometheus metrics, probes, and a log line for each change in a job's life."""
 
 import asyncio
 import logging
@@ -12,11 +12,11 @@ from prometheus_client import CONTENT_TYPE_LATEST, REGISTRY, Counter, generate_l
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from dispatch_operator.controller.batch_store import BATCH_WATCH
-from dispatch_operator.controller.delivery import AppriseCourier
-from dispatch_operator.controller.packing import unpack
+from dispatch_operator.controller.batch.store import BATCH_WATCH
+from dispatch_operator.controller.job.compression import decompress
+from dispatch_operator.controller.job.store import JOB_WATCH
+from dispatch_operator.controller.notifier import AppriseNotifier
 from dispatch_operator.controller.queue import Queue
-from dispatch_operator.controller.store import JOB_WATCH
 from dispatch_operator.core.inputs import owning_batch
 from dispatch_operator.kube.cluster import Cluster
 from dispatch_operator.kube.resources import Document
@@ -30,12 +30,16 @@ class Metrics(Collector):
     """Gauges are counted from the caches when asked for, so they cannot drift from the records."""
 
     def __init__(
-        self, cluster: Cluster, leading: asyncio.Event, queues: Sequence[Queue[Any]], couriers: Sequence[AppriseCourier]
+        self,
+        cluster: Cluster,
+        leading: asyncio.Event,
+        queues: Sequence[Queue[Any]],
+        notifiers: Sequence[AppriseNotifier],
     ) -> None:
         self._jobs, self._batches = cluster.cache(JOB_WATCH), cluster.cache(BATCH_WATCH)
         self._leading = leading
         self._queues = queues
-        self._couriers = couriers
+        self._notifiers = notifiers
         self._jobs.listen(self._changed)
         self._batches.listen(self._changed)
 
@@ -49,14 +53,14 @@ class Metrics(Collector):
         calling = [*batches, *(job for job in jobs if owning_batch(job) is None)]
         yield _gauge("dispatch_open_escalations", "Calls for a person.", ["namespace", "kind"], _escalations(calling))
         depths: dict[tuple[str, ...], int] = {(queue.name,): queue.depth for queue in self._queues}
-        yield _gauge("dispatch_queue_depth", "Keys that wait for a pass.", ["queue"], depths)
-        undelivered = sum(courier.backlog for courier in self._couriers)
+        yield _gauge("dispatch_queue_depth", "Keys that wait to be reconciled.", ["queue"], depths)
+        undelivered = sum(notifier.backlog for notifier in self._notifiers)
         yield GaugeMetricFamily("dispatch_undelivered_notices", "Notices that are being sent.", value=undelivered)
 
     def _changed(self, old: Document | None, new: Document | None) -> None:
         if not (old and new and self._leading.is_set() and old["metadata"]["uid"] == new["metadata"]["uid"]):
             return
-        before, after, metadata = unpack(old).get("status", {}), unpack(new).get("status", {}), new["metadata"]
+        before, after, metadata = decompress(old).get("status", {}), decompress(new).get("status", {}), new["metadata"]
         about = {"namespace": metadata["namespace"], "object": metadata["name"], "uid": metadata["uid"]}
         name = f"{metadata['namespace']}/{metadata['name']}"
         # Only our own words are logged. Messages and details may quote a job's output.

@@ -1,24 +1,26 @@
-"""Wires the watches, the queues and the loops into a running operator."""
+"""Wires the watches, the queues and the reconcilers into a running operator."""
 
 import asyncio
 import logging
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
+from datetime import datetime
 from functools import partial
 from http import HTTPStatus
 from typing import Any
 
 from dispatch_operator.backends import Connections, adapters
-from dispatch_operator.controller import backend_status, metrics, watching
-from dispatch_operator.controller.batch_loop import BatchLoop
-from dispatch_operator.controller.batch_store import ClusterBatchStore
-from dispatch_operator.controller.delivery import AppriseCourier
-from dispatch_operator.controller.leadership import Election, Term
-from dispatch_operator.controller.loop import Loop
-from dispatch_operator.controller.queue import Queue, now
-from dispatch_operator.controller.records import BACKEND_WATCH
-from dispatch_operator.controller.store import ClusterStore
+from dispatch_operator.controller import backend_status, metrics, watches
+from dispatch_operator.controller.batch.handler import BatchHandler
+from dispatch_operator.controller.batch.store import ClusterBatchStore
+from dispatch_operator.controller.job.handler import JobHandler
+from dispatch_operator.controller.job.store import JOB_WATCH, ClusterJobStore
+from dispatch_operator.controller.leadership import Election, LeaseSettings
+from dispatch_operator.controller.notifier import AppriseNotifier
+from dispatch_operator.controller.queue import Key, Queue, now
+from dispatch_operator.controller.reconciler import Reconciler
+from dispatch_operator.controller.store import BACKEND_WATCH
 from dispatch_operator.core.port import JobKey
 from dispatch_operator.kube.api import Api, ApiError
 from dispatch_operator.kube.cluster import Cluster
@@ -31,6 +33,7 @@ _BATCH_WORKERS = 8
 _BACKEND_WORKERS = 2
 _FIRST_RESYNC_SECONDS = 5
 _RESYNC_SECONDS = 120
+_REWIND_CHECK_SECONDS = 10
 _DRAIN_SECONDS = 10
 
 
@@ -38,7 +41,7 @@ _DRAIN_SECONDS = 10
 class Options:
     namespaces: Sequence[str] = ()
     delivery_secret: tuple[str, str] | None = None
-    term: Term | None = None
+    lease: LeaseSettings | None = None
     listen: tuple[str, int] | None = None
 
 
@@ -51,73 +54,83 @@ class Operator:
         self._options = options
         self._cluster = cluster = Cluster(api, options.namespaces)
         self._leading = leading = asyncio.Event()
-        self._election = options.term and Election(api.unlimited(), options.term, options.namespaces, leading)
+        self._listed = asyncio.Event()
+        """Set while the caches are full. Nothing is reconciled at any other time."""
+        self._election = options.lease and Election(api.unlimited(), options.lease, options.namespaces, leading)
 
         self._jobs = Queue[JobKey]("jobs", leading, _JOB_WORKERS, _namespace_of)
         self._batches = Queue[JobKey]("batches", leading, _BATCH_WORKERS, _namespace_of)
         self._backends = Queue[str]("backends", leading, _BACKEND_WORKERS, str)
         self._queues: list[Queue[Any]] = [self._jobs, self._batches, self._backends]
-        self._store = ClusterStore(cluster, self._jobs.wake)
+        self._job_store = ClusterJobStore(cluster, self._jobs.wake)
         self._batch_store = ClusterBatchStore(cluster, self._batches.wake)
         self._connections = Connections(cluster, self._jobs.wake)
-        couriers = [AppriseCourier(api, options.delivery_secret, queue.wake) for queue in (self._jobs, self._batches)]
-        self._loop = Loop(self._store, self._connections, couriers[0], now)
-        self._batch_loop = BatchLoop(self._batch_store, couriers[1], now)
-        self._metrics = metrics.Metrics(cluster, leading, self._queues, couriers)
+        notifiers = [AppriseNotifier(api, options.delivery_secret, queue.wake) for queue in (self._jobs, self._batches)]
+        job_handler, batch_handler = JobHandler(self._job_store, self._connections), BatchHandler(self._batch_store)
+        self._job_reconciler = Reconciler(job_handler, self._job_store, notifiers[0], now)
+        self._batch_reconciler = Reconciler(batch_handler, self._batch_store, notifiers[1], now)
+        self._metrics = metrics.Metrics(cluster, leading, self._queues, notifiers)
 
-        cluster.cache(BACKEND_WATCH).listen(self._offer_changed)
+        cluster.cache(BACKEND_WATCH).listen(self._backends_changed)
         for adapter in adapters().values():
             for watch in adapter.watches:
                 cluster.cache(watch)
             for watch in adapter.planning_watches:
-                cluster.cache(watch).listen(self._offer_changed)
+                cluster.cache(watch).listen(self._backends_changed)
 
     async def run(self) -> None:
         """Returns when the process is told to stop."""
-        ready, listen = asyncio.Event(), self._options.listen
-        async with metrics.serving(listen, self._metrics, ready) if listen else nullcontext():
-            # No job is looked at before every cache is full.
+        listen = self._options.listen
+        async with metrics.serving(listen, self._metrics, self._listed) if listen else nullcontext():
             await self._fill()
-            ready.set()
             log.info("Watching %s", ", ".join(self._options.namespaces) or "all namespaces")
             await self._work()
 
     async def _work(self) -> None:
         review = partial(backend_status.review, self._cluster, self._connections)
         async with asyncio.TaskGroup() as group:
-            campaign = group.create_task(self._campaign())
+            election = group.create_task(self._elect())
             tasks = [
-                group.create_task(self._jobs.serve(self._loop.reconcile)),
-                group.create_task(self._batches.serve(self._batch_loop.reconcile)),
-                group.create_task(self._backends.serve(review)),
+                group.create_task(self._serve(self._jobs, self._job_reconciler.reconcile)),
+                group.create_task(self._serve(self._batches, self._batch_reconciler.reconcile)),
+                group.create_task(self._serve(self._backends, review)),
                 group.create_task(self._resync()),
+                group.create_task(self._check_for_rewind()),
             ]
-            # kopf takes every task that starts after it for its own.
-            await asyncio.sleep(0)
-            await watching.watch(self._cluster)
-            campaign.cancel()
+            await watches.watch(self._cluster)
+            while self._cluster.rewound.is_set():
+                await self._list_again()
+                await watches.watch(self._cluster)
+            election.cancel()
             self._leading.clear()
-            # A pass that is cut between its intent and its create costs its job an attempt.
+            # A reconcile that is cut off between its intent and its create costs its job an attempt.
             with suppress(TimeoutError):
-                await asyncio.wait_for(asyncio.gather(*(queue.rested() for queue in self._queues)), _DRAIN_SECONDS)
+                await asyncio.wait_for(asyncio.gather(*(queue.idle() for queue in self._queues)), _DRAIN_SECONDS)
             for task in tasks:
                 task.cancel()
         if self._election:
             await self._election.resign()
 
-    async def _campaign(self) -> None:
+    async def _serve(self, queue: Queue[Key], work: Callable[[Key], Awaitable[datetime | None]]) -> None:
+        async def when_listed(key: Key) -> datetime | None:
+            await self._listed.wait()
+            return await work(key)
+
+        await queue.serve(when_listed)
+
+    async def _elect(self) -> None:
         if self._election:
-            await self._election.campaign()
+            await self._election.run()
         self._leading.set()
 
-    def _offer_changed(self, _old: Document | None, _new: Document | None) -> None:
-        self._store.wake_unsubmitted()
+    def _backends_changed(self, _old: Document | None, _new: Document | None) -> None:
+        self._job_store.wake_unsubmitted()
         self._batch_store.wake_unsettled()
         for backend in self._cluster.cache(BACKEND_WATCH).all():
             self._backends.wake(backend["metadata"]["name"])
 
     async def _fill(self) -> None:
-        """Waits out a server that does not answer, but not one that says no."""
+        """Fills every cache. It waits for a server that does not answer, and gives up on one that refuses."""
         for watch in self._cluster.caches:
             kind = watch.resource.plural
             while True:
@@ -131,6 +144,23 @@ class Operator:
                         raise
                     log.warning("Cannot list %s yet: %s", kind, error)
                     await asyncio.sleep(1)
+            self._cluster.cache(watch).drop_unconfirmed()
+        self._listed.set()
+
+    async def _list_again(self) -> None:
+        log.warning("The API server has gone back to an earlier state, so everything is listed again")
+        self._listed.clear()
+        for cache in self._cluster.caches.values():
+            cache.forget_versions()
+        await self._fill()
+        # Last, since a request that was under way may have noticed the same rewind meanwhile.
+        self._cluster.rewound.clear()
+
+    async def _check_for_rewind(self) -> None:
+        while True:
+            await asyncio.sleep(_REWIND_CHECK_SECONDS)
+            with suppress(ApiError):
+                await self._cluster.check_for_rewind(JOB_WATCH)
 
     async def _resync(self) -> None:
         # The first one comes early, for what was deleted between our listing and the start of the watches.
@@ -141,6 +171,6 @@ class Operator:
                     await self._cluster.repair(watch)
             except ApiError as error:
                 log.warning("Cannot resync: %s", error)
-            self._store.wake_unsettled()
+            self._job_store.wake_unsettled()
             self._batch_store.wake_unsettled()
             await asyncio.sleep(_RESYNC_SECONDS)

@@ -1,100 +1,80 @@
-"""What the loop needs from its surroundings. The cluster provides it, and so does the simulator."""
+"""What the reconciler needs from its surroundings. The cluster provides it, and so does the simulator."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from datetime import datetime
+from typing import Generic, Protocol, TypeVar
 
-from dispatch_operator.api.plan import Address, Refusal
-from dispatch_operator.core.batch.grouping import Grouping
-from dispatch_operator.core.batch.inputs import Batch, DeleteJob, EditJob, ReleaseJob
-from dispatch_operator.core.batch.members import Member, Order
-from dispatch_operator.core.effects import Announce, Deliver
-from dispatch_operator.core.inputs import Job
-from dispatch_operator.core.port import Backend, JobKey, JobRef, Reply
-from dispatch_operator.core.site import Site
-from dispatch_operator.kube.resources import Document
+from dispatch_operator.api.plan import Refusal
+from dispatch_operator.core.effects import Announce, Decision, Deliver, E, R
+from dispatch_operator.core.inputs import Observation, Subject
+from dispatch_operator.core.plan.site import Site
+from dispatch_operator.core.port import JobKey, JobRef, Reply
+from dispatch_operator.core.record import Status
+from dispatch_operator.core.unreadable import Leftovers
+
+S = TypeVar("S", bound=Subject)
+O = TypeVar("O", bound=Observation)  # noqa: E741
 
 
 class StaleError(Exception):
-    """The job has changed, or gone, since it was read."""
+    """The job or batch has changed, or gone, since it was read."""
 
 
 @dataclass(frozen=True)
-class Stored:
-    job: Job
-    status: Document
+class Stored(Generic[S]):
+    subject: S
+    status: Status
     version: str
 
 
-class Store(Protocol):
-    """The jobs. A request that fails raises BackendError."""
+class Store(Protocol[S]):
+    """The jobs, or the batches. A request that fails raises BackendError."""
 
-    def cached(self, key: JobKey) -> Stored | None: ...
+    def cached(self, key: JobKey) -> Stored[S] | None: ...
 
-    async def read(self, namespace: str, name: str) -> Stored | None:
+    async def read(self, namespace: str, name: str) -> Stored[S] | None:
         """Asks the server, and brings the cache up to date."""
 
-    async def write_status(self, stored: Stored, status: Document) -> Stored:
-        """Raises StaleError unless the job is still at `stored.version`. Wakes the job's key."""
-
-    async def protect(self, stored: Stored, wanted: bool) -> None:
-        """Adds or removes our finalizer, on the same condition."""
+    async def write_status(self, stored: Stored[S], status: Status) -> Stored[S]:
+        """Raises StaleError unless it is still at `stored.version`. Wakes its key."""
 
     async def announce(self, ref: JobRef, event: Announce, /) -> None: ...
 
     def site(self, backend: str, namespace: str) -> Site | Refusal: ...
 
 
-@dataclass(frozen=True)
-class StoredBatch:
-    batch: Batch
-    status: Document
-    version: str
+class Notifier(Protocol):
+    def send(self, ref: JobRef, notice: Deliver, /) -> None:
+        """Returns at once. Wakes the key when the notice is delivered."""
 
+    def delivered(self, ref: JobRef, /) -> Collection[str]: ...
 
-class BatchStore(Protocol):
-    """The batches and their jobs. A request that fails raises BackendError."""
-
-    def cached(self, key: JobKey) -> StoredBatch | None: ...
-
-    async def read(self, namespace: str, name: str) -> StoredBatch | None: ...
-
-    async def put_status(self, ref: JobRef, version: str, status: Document) -> object:
-        """Raises StaleError unless the batch is still at this version. Wakes the batch's key."""
-
-    async def announce(self, ref: JobRef, event: Announce, /) -> None: ...
-
-    def site(self, backend: str, namespace: str) -> Site | Refusal: ...
-
-    async def groups(self, batch: Batch, *, wanted: bool) -> Grouping | None:
-        """Worked out once and kept, until it is no longer wanted."""
-
-    def members(self, batch: JobRef, group: int | None = None) -> Sequence[Member]:
-        """Those of one group, or else all that are retained, unsettled or escalated."""
-
-    async def read_member(self, batch: JobRef, name: str) -> Member | None:
-        """Asks the server."""
-
-    def retaining(self, key: JobKey) -> Sequence[JobRef]:
-        """The batches under this key that have retained jobs."""
-
-    async def create(self, order: Order) -> Reply: ...
-
-    async def change(self, batch: JobRef, effect: EditJob | ReleaseJob | DeleteJob) -> None:
-        """Does nothing if the job has changed since it was read: that change wakes the batch."""
-
-
-class Backends(Protocol):
-    def connect(self, address: Address) -> Backend: ...
-
-    def connected(self) -> Sequence[Backend]: ...
-
-
-class Courier(Protocol):
-    def send(self, job: JobRef, notice: Deliver) -> None:
-        """Returns at once. Wakes the job's key when the notice is delivered."""
-
-    def delivered(self, job: JobRef) -> Collection[str]: ...
-
-    def forget(self, job: JobRef, keys: Collection[str]) -> None:
+    def forget(self, ref: JobRef, keys: Collection[str], /) -> None:
         """These deliveries are in the record."""
+
+
+class Handler(Protocol[S, R, O, E]):
+    """All that differs between reconciling a job and reconciling a batch."""
+
+    @property
+    def record_type(self) -> type[R]: ...
+
+    def read_record(self, status: Status, /) -> R:
+        """May raise UnreadableError."""
+
+    async def observe(self, subject: S, record: R, now: datetime, to_confirm: Decision[R, E] | None, /) -> O:
+        """Changes nothing. With a decision to confirm, it uses no cache."""
+
+    def decide(self, subject: S, record: R, seen: O, now: datetime, /) -> Decision[R, E]: ...
+
+    async def act(self, stored: Stored[S], effect: E, /) -> Mapping[tuple[int, int], Reply]:
+        """Carries out one effect. If that is a create, it returns the reply for the next observation."""
+
+    async def leftovers(self, stored: Stored[S], /) -> Leftovers[E]:
+        """Takes the place of `observe` while the record cannot be read."""
+
+    def retaining(self, key: JobKey, /) -> Sequence[JobRef]:
+        """The jobs or batches under this key, deleted ones too, that something is still retained for."""
+
+    async def release_all(self, owner: JobRef, /) -> None: ...

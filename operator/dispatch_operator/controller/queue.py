@@ -1,4 +1,4 @@
-"""A keyed work queue: wake-ups for one key coalesce, no key is worked on twice at once, and lanes take turns."""
+"""A keyed work queue: wake-ups for one key coalesce, no key is worked on twice at once, and namespaces take turns."""
 
 import asyncio
 import logging
@@ -9,15 +9,15 @@ from typing import Generic, TypeVar
 
 import prometheus_client
 
-from dispatch_operator.controller.loop import backoff
+from dispatch_operator.controller.reconciler import backoff
 from dispatch_operator.core.port import BackendError
 
 Key = TypeVar("Key", bound=Hashable)
 
 log = logging.getLogger(__name__)
 
-_SECONDS = prometheus_client.Histogram("dispatch_reconcile_seconds", "How long a pass takes.", ["queue"])
-_ERRORS = prometheus_client.Counter("dispatch_reconcile_errors", "Passes that failed and are repeated.", ["queue"])
+_SECONDS = prometheus_client.Histogram("dispatch_reconcile_seconds", "How long a reconcile takes.", ["queue"])
+_ERRORS = prometheus_client.Counter("dispatch_reconcile_errors", "Reconciles that failed and are repeated.", ["queue"])
 
 
 def now() -> datetime:
@@ -27,22 +27,22 @@ def now() -> datetime:
 
 
 class Queue(Generic[Key]):
-    """No pass starts while `allowed` is clear. Wake-ups are kept meanwhile.
+    """No work starts while `allowed` is clear. Wake-ups are kept meanwhile.
 
-    Only a key with a seat is handed to the workers, and a lane has fewer seats than there are workers. So however
-    many keys one lane holds, and however slow they are, another lane's key finds a worker.
+    A key is handed to the workers only when its namespace has a free slot, and a namespace has fewer slots than there
+    are workers. So however many keys one namespace has, and however slow they are, another's key finds a worker.
     """
 
-    def __init__(self, name: str, allowed: asyncio.Event, workers: int, lane_of: Callable[[Key], str]) -> None:
+    def __init__(self, name: str, allowed: asyncio.Event, workers: int, namespace_of: Callable[[Key], str]) -> None:
         self.name = name
         self._allowed = allowed
         self._workers = workers
-        self._lane_of = lane_of
-        self._seats = max(1, workers * 3 // 4)
-        self._seated: Counter[str] = Counter()
-        self._standing: defaultdict[str, deque[Key]] = defaultdict(deque)
-        self._resting = asyncio.Event()
-        self._resting.set()
+        self._namespace_of = namespace_of
+        self._slots = max(1, workers * 3 // 4)
+        self._slots_taken: Counter[str] = Counter()
+        self._waiting: defaultdict[str, deque[Key]] = defaultdict(deque)
+        self._idle = asyncio.Event()
+        self._idle.set()
         self._ready: asyncio.Queue[Key] = asyncio.Queue()
         self._due: set[Key] = set()
         self._busy: set[Key] = set()
@@ -53,16 +53,16 @@ class Queue(Generic[Key]):
     def depth(self) -> int:
         return len(self._due)
 
-    async def rested(self) -> None:
-        """Returns when no pass is under way."""
-        await self._resting.wait()
+    async def idle(self) -> None:
+        """Returns when no work is under way."""
+        await self._idle.wait()
 
     def wake(self, key: Key) -> None:
         if key not in self._due:
             self._due.add(key)
             if key not in self._busy:
-                self._standing[self._lane_of(key)].append(key)
-                self._seat_next(self._lane_of(key))
+                self._waiting[self._namespace_of(key)].append(key)
+                self._admit_next(self._namespace_of(key))
 
     async def serve(self, work: Callable[[Key], Awaitable[datetime | None]]) -> None:
         """`work` returns when its key is next due."""
@@ -74,42 +74,42 @@ class Queue(Generic[Key]):
         while True:
             key = await self._ready.get()
             await self._allowed.wait()
-            self._resting.clear()
+            self._idle.clear()
             self._due.discard(key)
             self._busy.add(key)
             if timer := self._timers.pop(key, None):
                 timer.cancel()
-            again = await self._attempt(work, key)
+            again = await self._try(work, key)
             self._busy.discard(key)
             if not self._busy:
-                self._resting.set()
+                self._idle.set()
             self._follow_up(key, again)
-            # A pass that needs no request never yields, and a run of them would starve the watches.
+            # A reconcile that makes no request never yields, and many of them in a row would starve the watches.
             await asyncio.sleep(0)
 
     def _follow_up(self, key: Key, again: datetime | None) -> None:
         delay = (again - now()).total_seconds() if again else None
         if delay is not None and delay <= 0:
-            # It keeps its seat, so that what was begun is finished before more is begun.
+            # It keeps its slot, so that work in progress is finished before new work starts.
             self._due.add(key)
             self._ready.put_nowait(key)
             return
-        lane = self._lane_of(key)
+        namespace = self._namespace_of(key)
         if key in self._due:
-            self._standing[lane].append(key)
+            self._waiting[namespace].append(key)
         elif delay:
             self._timers[key] = asyncio.get_running_loop().call_later(delay, self.wake, key)
-        self._seated[lane] -= 1
-        self._seat_next(lane)
+        self._slots_taken[namespace] -= 1
+        self._admit_next(namespace)
 
-    def _seat_next(self, lane: str) -> None:
-        if self._standing[lane] and self._seated[lane] < self._seats:
-            self._seated[lane] += 1
-            self._ready.put_nowait(self._standing[lane].popleft())
-        elif not self._seated[lane]:
-            del self._seated[lane], self._standing[lane]
+    def _admit_next(self, namespace: str) -> None:
+        if self._waiting[namespace] and self._slots_taken[namespace] < self._slots:
+            self._slots_taken[namespace] += 1
+            self._ready.put_nowait(self._waiting[namespace].popleft())
+        elif not self._slots_taken[namespace]:
+            del self._slots_taken[namespace], self._waiting[namespace]
 
-    async def _attempt(self, work: Callable[[Key], Awaitable[datetime | None]], key: Key) -> datetime | None:
+    async def _try(self, work: Callable[[Key], Awaitable[datetime | None]], key: Key) -> datetime | None:
         try:
             with _SECONDS.labels(self.name).time():
                 again = await work(key)

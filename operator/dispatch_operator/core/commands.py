@@ -3,28 +3,20 @@
 import json
 import shlex
 from functools import lru_cache
-from typing import Protocol
 
 from dispatch_operator.api.names import SHORT_NAMES, short_hash
-from dispatch_operator.api.status import Record
 from dispatch_operator.api.vocabulary import BatchAnswerAction
+from dispatch_operator.core.context import Context
+from dispatch_operator.core.effects import E, R
 from dispatch_operator.core.port import JobRef
 
 
-class Answerable(Protocol):
-    @property
-    def ref(self) -> JobRef: ...
-
-    @property
-    def record(self) -> Record: ...
-
-
-def answer(turn: Answerable, action: BatchAnswerAction, target: str) -> str:
-    # Each id is acted on once, so one that came too early or too late cannot serve again.
-    answer_id, used = f"{action}-{short_hash(target, 6)}", {earlier.id for earlier in turn.record.answers}
+def answer(ctx: Context[R, E], action: BatchAnswerAction, target: str) -> str:
+    # Each id is acted on once, even if the answer was ignored, so the command needs an id that is still unused.
+    answer_id, used = f"{action}-{short_hash(target, 6)}", {earlier.id for earlier in ctx.record.answers}
     while answer_id in used:
         answer_id = f"{action}-{short_hash(answer_id, 6)}"
-    return _answer(turn.ref, answer_id, action, target)
+    return _answer(ctx.ref, answer_id, action, target)
 
 
 @lru_cache(maxsize=256)

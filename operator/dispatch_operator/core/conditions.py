@@ -1,10 +1,9 @@
-"""The conditions of a job, derived from the rest of its record."""
+"""The conditions of a job or a batch, derived from the rest of its record."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 
-from dispatch_operator.api.batch_status import BatchStatus
-from dispatch_operator.api.status import Condition, JobStatus
+from dispatch_operator.api.status import Condition, Record
 from dispatch_operator.api.vocabulary import Phase
 
 Fact = tuple[str, bool, str, str]
@@ -17,7 +16,7 @@ _KSTATUS: dict[str, tuple[Phase, ...]] = {
 }
 
 
-def facts(record: JobStatus | BatchStatus, *, settled: bool) -> Iterator[Fact]:
+def facts(record: Record, *, settled: bool) -> Iterator[Fact]:
     phase, message = str(record.phase), record.message or ""
     if record.refusal:
         yield "Planned", False, record.refusal.kind, record.refusal.message
@@ -35,17 +34,16 @@ def facts(record: JobStatus | BatchStatus, *, settled: bool) -> Iterator[Fact]:
 
 
 def update(earlier: Sequence[Condition], current: Iterable[Fact], now: datetime) -> list[Condition]:
-    known = {(condition.type, condition.status == "True"): condition for condition in earlier}
+    """A condition of a type that this release does not know is kept."""
+    known = {condition.type: condition for condition in earlier}
     conditions = []
     for kind, holds, reason, message in current:
-        condition = known.get((kind, holds))
-        if condition is None or (condition.reason, condition.message) != (reason, message):
-            condition = Condition(
-                type=kind,
-                status="True" if holds else "False",
-                reason=reason,
-                message=message,
-                last_transition_time=condition.last_transition_time if condition else now.replace(microsecond=0),
-            )
-        conditions.append(condition)
-    return conditions
+        status = "True" if holds else "False"
+        old = known.pop(kind, None)
+        if old and (old.status, old.reason, old.message) == (status, reason, message):
+            conditions.append(old)
+            continue
+        since = old.last_transition_time if old and old.status == status else now.replace(microsecond=0)
+        fields = {"type": kind, "status": status, "reason": reason, "message": message, "last_transition_time": since}
+        conditions.append(old.model_copy(update=fields) if old else Condition.model_validate(fields))
+    return [*conditions, *known.values()]

@@ -1,38 +1,16 @@
-"""What `decide` asks for. No effect runs before the record that justifies it is stored."""
+"""What a decision asks for. No effect runs before the record that justifies it is stored."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Generic, TypeVar
 
-from dispatch_operator.api.status import JobStatus
-from dispatch_operator.core.port import Object, Request
+from dispatch_operator.api.status import Record
+from dispatch_operator.core.port import Object
 
-
-@dataclass(frozen=True)
-class Create:
-    request: Request
-
-
-@dataclass(frozen=True)
-class Open:
-    target: Object
-
-
-@dataclass(frozen=True)
-class Stop:
-    target: Object
-
-
-@dataclass(frozen=True)
-class Release:
-    target: Object
-
-
-@dataclass(frozen=True)
-class Protect:
-    """Puts our finalizer on the job, or takes it off."""
-
-    wanted: bool
+R = TypeVar("R", bound=Record)
+E = TypeVar("E")
+"""The effects that only a job has, or only a batch."""
 
 
 @dataclass(frozen=True)
@@ -47,19 +25,18 @@ class Announce:
 
 @dataclass(frozen=True)
 class Deliver:
+    """Sends a notice to the operator's delivery target."""
+
     key: str
     message: str
 
 
-Effect = Create | Open | Stop | Release | Protect | Announce | Deliver
-
-
 @dataclass(frozen=True)
-class Decision:
-    record: JobStatus
-    effects: Sequence[Effect]
+class Decision(Generic[R, E]):
+    record: R
+    effects: Sequence[E | Announce | Deliver]
     wake_at: datetime | None
-    lost: Object | None
-    """The object whose loss this records. A loss is final, so the caller looks again before storing it."""
-    confirm: bool = False
-    """Whether anything else in it is too weighty to rest on a cache, and calls for that second look."""
+    needs_fresh_look: bool = False
+    """Whether it must not rest on a cache. The reconciler then observes again, without caches, and decides again."""
+    lost: Object | None = None
+    """The object whose loss it records. The fresh look also reads that object's last output."""

@@ -1,26 +1,26 @@
-"""Every escalation and hold gets one Warning Event and one delivery, asked for until they are done."""
+"""Every escalation and hold gets one Warning Event and one delivery. Both are asked for until they are done."""
 
-from collections.abc import Collection, Iterator
-from datetime import datetime
+from dispatch_operator.api.escalation import Notice
+from dispatch_operator.api.status import Hold
+from dispatch_operator.core.context import Context
+from dispatch_operator.core.effects import Announce, Deliver, E, R
 
-from dispatch_operator.api.status import Hold, Notice, Record
-from dispatch_operator.core.effects import Announce, Deliver
 
-
-def tell(
-    record: Record, hold: Hold | None, announced: Collection[str], delivered: Collection[str], now: datetime
-) -> Iterator[Announce | Deliver]:
-    notices: list[tuple[str, str, Notice]] = [(e.id, "Escalated", e) for e in record.escalations]
+def send(ctx: Context[R, E], hold: Hold | None = None) -> None:
+    if ctx.subject.in_batch:
+        # Its batch sends one notice for all of its jobs.
+        return
+    notices: list[tuple[str, str, Notice]] = [(e.id, "Escalated", e) for e in ctx.record.escalations]
     if hold:
         notices.append((hold.instance, "Held", hold))
     for key, reason, notice in notices:
         if notice.announced_at is None:
-            if key in announced:
-                notice.announced_at = now
+            if key in ctx.seen.announced:
+                notice.announced_at = ctx.now
             else:
-                yield Announce(key, reason, f"{key}: {notice.detail}", warning=True)
+                ctx.effects.append(Announce(key, reason, f"{key}: {notice.detail}", warning=True))
         if notice.delivered_at is None:
-            if key in delivered:
-                notice.delivered_at = now
+            if key in ctx.seen.delivered:
+                notice.delivered_at = ctx.now
             else:
-                yield Deliver(key, notice.detail)
+                ctx.effects.append(Deliver(key, notice.detail))

@@ -1,46 +1,85 @@
-"""Reads a job's status, and makes sure that its parts fit together, as `decide` relies on."""
+"""Reads and writes status, so that a record which another release wrote loses nothing.
+
+A field that this release does not know is kept. Outside the plan it is also ignored. In the plan it could narrow
+a rule, so the job or batch starts nothing new.
+"""
 
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import Any
+from typing import Any, get_args
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 from pydantic_core import to_json
 
-from dispatch_operator.api.plan import Plan
-from dispatch_operator.api.reading import UnreadableError, read
-from dispatch_operator.api.status import JobStatus
-from dispatch_operator.core.turn import attempts
+from dispatch_operator.api.plan import Plan, Refusal
+from dispatch_operator.api.reading import explain
+from dispatch_operator.api.status import Record
+from dispatch_operator.api.text import printable
+from dispatch_operator.api.vocabulary import Phase
+from dispatch_operator.core.effects import R
+
+Status = dict[str, Any]
+"""A record as the API server stores it."""
+
+MAX_BYTES = 60 * 1024
+_PHASES = get_args(Phase)
 
 
-def read_record(status: dict[str, Any]) -> JobStatus:
+def read_status(model: type[R], plan_model: type[Plan], status: Status) -> R:
+    """Raises UnreadableError if a field that this release knows has a value that it does not."""
     try:
-        plan = {"plan": _plan(to_json(status["plan"]))} if "plan" in status else {}
-        record = JobStatus.model_validate(status | plan, by_name=False)
-    except ValidationError:
-        # Several times slower, but it says what is wrong.
-        record = read(JobStatus, status, "status")
-    if fault := next(_contradictions(record), None):
-        raise UnreadableError(fault)
-    return record
+        # Every decision works the phase out anew, so one that a later release added does no harm.
+        known = {} if status.get("phase") in _PHASES else {"phase": None}
+        plan = {"plan": _read_plan(plan_model, to_json(status["plan"]))} if "plan" in status else {}
+        return model.model_validate(status | known | plan, by_name=False)
+    except ValidationError as error:
+        raise explain(model, error, "status.plan" if error.title == plan_model.__name__ else "status") from None
+
+
+def readable_part(model: type[R], status: Status) -> R:
+    """The record without those of its top-level fields that cannot be read."""
+    try:
+        return model.model_validate(status, by_name=False, extra="allow")
+    except ValidationError as error:
+        unreadable = {problem["loc"][0] for problem in error.errors()}
+        return readable_part(model, {key: value for key, value in status.items() if key not in unreadable})
+
+
+def updated_status(stored: Status, before: Record, after: Record) -> Status:
+    """The status to write. Each field that the decision did not change stays exactly as it is stored."""
+    fields = type(after).model_fields
+    changed = {name for name in fields if getattr(before, name) != getattr(after, name)}
+    replaced = {fields[name].alias for name in changed}
+    kept = {key: value for key, value in stored.items() if key not in replaced}
+    return kept | after.model_dump(mode="json", exclude_defaults=True, include=changed)
+
+
+def not_understood(plan: Plan | None, spec: object) -> str | None:
+    """What this release does not understand in the plan or the spec of a job or batch that has been submitted."""
+    if path := next(_unknown_fields(plan, "status.plan"), None):
+        return f"{printable(path, 200)} is a field that this release does not know"
+    return printable(spec.message, 600) if isinstance(spec, Refusal) else None
+
+
+def fits(record: Record) -> bool:
+    text = record.model_dump_json(exclude_defaults=True)
+    # The API server writes each of these as six characters.
+    return len(text.encode()) + 5 * sum(map(text.count, "<>&")) <= MAX_BYTES
 
 
 @lru_cache(maxsize=256)
-def _plan(text: bytes) -> Plan:
-    """A plan takes as long to check as all the rest, and is the same on every pass."""
-    return Plan.model_validate_json(text, by_name=False)
+def _read_plan(model: type[Plan], text: bytes) -> Plan:
+    """Cached, since a plan takes as long to check as all the rest, and is the same on every reconcile."""
+    return model.model_validate_json(text, by_name=False, extra="allow")
 
 
-def _contradictions(record: JobStatus) -> Iterator[str]:
-    if record.submissions and record.plan is None:
-        yield "status.plan: is missing, although the job was submitted"
-    if not all(submission.attempts for submission in record.submissions):
-        yield "status.submissions: one of them has no attempts"
-    for last in record.executions[-1:]:
-        if not any(s.number == last.submission and a.number == last.attempt for s, a in attempts(record)):
-            yield f"status.submissions: lacks attempt {last.submission}/{last.attempt}, which ran last"
-    for field, due in (("hold", record.hold), ("recovery", record.recovery)):
-        if due and not (record.executions and record.executions[-1].cause):
-            yield f"status.{field}: follows no execution that has ended"
-        if due and record.plan and due.rule is not None and due.rule not in range(len(record.plan.rules)):
-            yield f"status.{field}.rule: is not a rule of the plan"
+def _unknown_fields(value: object, path: str) -> Iterator[str]:
+    if isinstance(value, list):
+        for index, item in enumerate(value):
+            if isinstance(item, BaseModel):
+                yield from _unknown_fields(item, f"{path}[{index}]")
+    elif isinstance(value, BaseModel):
+        yield from (f"{path}.{key}" for key in value.model_extra or ())
+        for name, item in vars(value).items():
+            if item and not isinstance(item, str | int | float):
+                yield from _unknown_fields(item, f"{path}.{type(value).model_fields[name].alias}")

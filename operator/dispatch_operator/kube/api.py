@@ -29,7 +29,7 @@ _METADATA_LIST = f"{_JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 PAGE = 500
 _WATCH_SECONDS = 300
 _A_YEAR = 365 * 86400
-_PATIENCE_SECONDS = 60
+_MAX_THROTTLED_SECONDS = 60
 
 
 class ApiError(BackendError):
@@ -71,9 +71,9 @@ class Api:
 
     def unlimited(self) -> Self:
         """The same connections, for the few requests that must not wait behind the rest."""
-        twin = copy.copy(self)
-        twin._limiter = None
-        return twin
+        clone = copy.copy(self)
+        clone._limiter = None
+        return clone
 
     async def log_in(self) -> "Configuration":
         """Reads the credentials again, as tokens expire."""
@@ -111,6 +111,13 @@ class Api:
             if not query["continue"]:
                 return
 
+    async def current_version(self, resource: Resource, namespace: str | None) -> int:
+        """The resourceVersion that a listing would have now."""
+        page = _parsed(
+            await self.send("GET", resource.path(namespace), None, {"Accept": _METADATA_LIST}, {"limit": "1"})
+        )
+        return int(page["metadata"]["resourceVersion"])
+
     async def changes(
         self, resource: Resource, namespace: str | None, selector: str, since: str
     ) -> AsyncIterator[Document]:
@@ -127,11 +134,11 @@ class Api:
 
     async def chunks(self, path: str, query: Mapping[str, str], lasts: int = _A_YEAR) -> AsyncIterator[bytes]:
         """An answer as it arrives."""
-        with _answering():
+        with _as_api_error():
             response = await self._start("GET", path, None, {}, query, lasts)
             with closing(response.response) as stream:
                 if stream.status != HTTPStatus.OK:
-                    raise ApiError(stream.status, _complaint(stream.status, await stream.read()))
+                    raise ApiError(stream.status, _error_message(stream.status, await stream.read()))
                 async for chunk in stream.content.iter_any():
                     yield chunk
 
@@ -143,20 +150,20 @@ class Api:
             await self.log_in()
             status, data = await self._exchange(method, path, body, headers, query)
         if status >= HTTPStatus.MULTIPLE_CHOICES:
-            raise ApiError(status, _complaint(status, data))
+            raise ApiError(status, _error_message(status, data))
         return data
 
     async def _exchange(
         self, method: str, path: str, body: object, headers: Mapping[str, str], query: Mapping[str, str]
     ) -> tuple[int, bytes]:
-        patience = _PATIENCE_SECONDS
+        seconds_left = _MAX_THROTTLED_SECONDS
         while True:
-            with _answering():
+            with _as_api_error():
                 response = await self._start(method, path, body, headers, query)
                 data = await response.read()
             # A 429 means that nothing was done, so even a create can be sent again.
             wait = response.headers.get("Retry-After", "") if response.status == HTTPStatus.TOO_MANY_REQUESTS else ""
-            if not wait.isdecimal() or (patience := patience - max(1, int(wait))) < 0:
+            if not wait.isdecimal() or (seconds_left := seconds_left - max(1, int(wait))) < 0:
                 return response.status, data
             await asyncio.sleep(max(1, int(wait)))
 
@@ -190,7 +197,7 @@ class Api:
 
 
 @contextmanager
-def _answering() -> Iterator[None]:
+def _as_api_error() -> Iterator[None]:
     import aiohttp
 
     try:
@@ -216,7 +223,7 @@ def _parsed(data: bytes) -> Document:
         raise ApiError(0, "the API server's answer is not JSON") from None
 
 
-def _complaint(status: int, data: bytes) -> str:
+def _error_message(status: int, data: bytes) -> str:
     try:
         return str(json.loads(data)["message"])
     except (ValueError, KeyError, TypeError):

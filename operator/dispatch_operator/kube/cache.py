@@ -41,12 +41,18 @@ def name_of(document: Document) -> tuple[str, str]:
 
 
 class Cache:
-    """It never goes back in time: a late event loses to a newer reply, and a late reply to a deletion."""
+    """It never goes back in time: a late event loses to a newer reply, and a late reply loses to a deletion.
+
+    If the server itself has gone back in time, as after a restore of etcd, `forget_versions` lets it follow.
+    """
 
     def __init__(self, watch: Watch) -> None:
         self.watch = watch
         self.lack: Lack | None = None
         """Why an optional kind cannot be listed."""
+        self.latest_version = 0
+        """The highest resourceVersion seen."""
+        self._untrusted: set[tuple[str, str]] = set()
         self._documents: dict[tuple[str, str], Document] = {}
         self._indexed: defaultdict[tuple[str, Hashable], set[tuple[str, str]]] = defaultdict(set)
         self._deleted: OrderedDict[str, int] = OrderedDict()
@@ -65,23 +71,37 @@ class Cache:
         return [self._documents[name] for name in self._indexed.get((index, key), ())]
 
     def put(self, document: Document) -> None:
-        old = self._documents.get(name_of(document))
-        newest = max(version_of(old) if old else 0, self._deleted.get(document["metadata"]["uid"], 0))
-        if version_of(document) > newest:
+        name, old = name_of(document), self._documents.get(name_of(document))
+        newest = version_of(old) if old and name not in self._untrusted else 0
+        if version_of(document) > max(newest, self._deleted.get(document["metadata"]["uid"], 0)):
+            self.latest_version = max(self.latest_version, version_of(document))
+            self._untrusted.discard(name)
             metadata = {key: value for key, value in document["metadata"].items() if key != "managedFields"}
-            self._replace(name_of(document), old, self.watch.trim(document | {"metadata": metadata}))
+            self._replace(name, old, self.watch.trim(document | {"metadata": metadata}))
 
     def drop(self, document: Document) -> None:
-        """Takes the object as it was last seen. It may only have left the selector, and so may come back."""
+        """`document` is the object as it was last seen. It may only have left the selector, and so may come back."""
         uid, old = document["metadata"]["uid"], self._documents.get(name_of(document))
         self._deleted[uid] = max(version_of(document), self._deleted.get(uid, 0))
+        self.latest_version = max(self.latest_version, version_of(document))
         if len(self._deleted) > _REMEMBERED_DELETIONS:
             self._deleted.popitem(last=False)
         if old and version_of(old) <= version_of(document):
             self._replace(name_of(document), old, None)
 
+    def forget_versions(self) -> None:
+        """Lets the next state of each object replace the cached one, whatever its version."""
+        self._untrusted, self.latest_version = set(self._documents), 0
+        self._deleted.clear()
+
+    def drop_unconfirmed(self) -> None:
+        """Drops the objects that have not been seen since `forget_versions`."""
+        for name in self._untrusted & self._documents.keys():
+            self._replace(name, self._documents[name], None)
+        self._untrusted = set()
+
     def note(self, namespace: str, name: str, document: Document | None, asked_with: Document | None) -> None:
-        """Takes the answer to a direct read. A "not found" says nothing of what arrived while it was asked."""
+        """Takes the answer to a direct read. A "not found" does not remove an object that arrived during the read."""
         if document:
             self.put(document)
         elif asked_with and self.get(namespace, name) is asked_with:

@@ -1,5 +1,6 @@
 """The API server together with our caches of it."""
 
+import asyncio
 from collections.abc import AsyncIterator, Sequence
 from http import HTTPStatus
 
@@ -16,7 +17,9 @@ class Cluster:
         self.namespaces = namespaces
         self.caches: dict[Watch, Cache] = {}
         self.namespace: str | None = None
-        """That of the job which is being planned."""
+        """The namespace of the job that is being planned."""
+        self.rewound = asyncio.Event()
+        """Set once the server shows an older state than it showed before, as it does after a restore of etcd."""
 
     def within(self, namespace: str) -> "Cluster":
         """The same cluster and caches, as a job in this namespace sees them."""
@@ -37,6 +40,8 @@ class Cluster:
         cache = self.cache(watch)
         before = cache.get(namespace, name)
         document = await self.api.get(watch.resource.path(namespace, name))
+        if before and document and version_of(document) < version_of(before):
+            self.rewound.set()
         cache.note(namespace, name, document, before)
         return cache.get(namespace, name)
 
@@ -51,6 +56,14 @@ class Cluster:
             self.cache(watch).note_lack(LACKS.get(error.status, "failing"))
         else:
             self.cache(watch).note_lack(None)
+
+    async def check_for_rewind(self, watch: Watch) -> None:
+        """One small request. A watch would not tell us: it waits in silence for a version that is yet to come."""
+        cache = self.cache(watch)
+        latest = cache.latest_version
+        if (current := await self.api.current_version(watch.resource, self.scopes(watch)[0])) < latest:
+            self.rewound.set()
+        cache.latest_version = max(cache.latest_version, current)
 
     async def refresh(self, watch: Watch, namespace: str, selector: str, cached: Sequence[Document]) -> None:
         """Asks the server for what matches the selector. `cached` is what the cache believes to match."""
@@ -68,15 +81,15 @@ class Cluster:
     async def repair(self, watch: Watch) -> None:
         """Reads again what the cache has wrong. A watch that had to start anew has missed deletions."""
         if watch.optional:
-            # Its follower lists again by itself.
+            # `optional_kinds.follow` lists it again by itself.
             return
         versions = {name_of(document): version_of(document) for document in self.cache(watch).all()}
-        behind = [
+        differing = [
             name_of(document)
             async for document in self._listed(watch, metadata_only=True)
-            if versions.pop(name_of(document), 0) < version_of(document)
+            if versions.pop(name_of(document), 0) != version_of(document)
         ]
-        for namespace, name in [*behind, *versions]:
+        for namespace, name in [*differing, *versions]:
             await self.read(watch, namespace, name)
 
     async def _listed(self, watch: Watch, *, metadata_only: bool) -> AsyncIterator[Document]:

@@ -48,7 +48,7 @@ class Handle:
         except ApiError as error:
             if error.status not in _MAYBE_A_PRECONDITION:
                 raise
-            # If the object has changed or gone, the next pass knows better.
+            # If the object has changed or gone, the next reconcile will see that.
             before = cache.get(*self._name)
             after = await self._cluster.read(self._watch, *self._name)
             if after and after is before and after["metadata"]["uid"] == self._uid:

@@ -1,4 +1,4 @@
-"""Tells the ways in which a create can fail apart."""
+"""Sorts the failure of a create into a temporary refusal, a fatal one, or no answer."""
 
 from collections.abc import Sequence
 from http import HTTPStatus
@@ -7,7 +7,7 @@ from dispatch_operator.core.port import Object, Reply
 from dispatch_operator.kube.api import ApiError
 
 _TEMPORARY = (HTTPStatus.UNAUTHORIZED, HTTPStatus.CONFLICT, HTTPStatus.TOO_MANY_REQUESTS)
-# The last two pass by themselves in a new namespace.
+# The last two happen in a new namespace, and soon end by themselves.
 _TEMPORARY_FORBIDDEN = ("exceeded quota", "status unknown for quota", "error looking up service account")
 
 
@@ -15,5 +15,5 @@ def reply_to(error: ApiError, created: Sequence[Object] = ()) -> Reply:
     words = str(error)
     if error.status in (0, HTTPStatus.REQUEST_TIMEOUT) or error.status >= HTTPStatus.INTERNAL_SERVER_ERROR:
         return Reply("no-answer", words, created)
-    passing = error.status == HTTPStatus.FORBIDDEN and any(sign in words for sign in _TEMPORARY_FORBIDDEN)
-    return Reply("temporary" if passing or error.status in _TEMPORARY else "fatal", words, created)
+    temporary = error.status == HTTPStatus.FORBIDDEN and any(sign in words for sign in _TEMPORARY_FORBIDDEN)
+    return Reply("temporary" if temporary or error.status in _TEMPORARY else "fatal", words, created)

@@ -7,7 +7,7 @@ from dispatch_operator.cli.convert.target import Target
 from dispatch_operator.cli.files import Manifest
 from dispatch_operator.cli.surroundings import Draft, Surroundings
 from dispatch_operator.core.batch.planner import read_batch_spec
-from dispatch_operator.core.inputs import read_spec
+from dispatch_operator.core.job.inputs import read_spec
 from dispatch_operator.kube.resources import Document
 
 # Any other backend is taken for a Slurm that offers everything. `plan` checks the real one.

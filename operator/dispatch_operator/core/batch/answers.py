@@ -3,79 +3,77 @@
 from typing import assert_never
 
 from dispatch_operator.api.batch import BatchAnswer
+from dispatch_operator.api.escalation import escalation_id
 from dispatch_operator.api.status import Outcome
 from dispatch_operator.api.text import printable
 from dispatch_operator.api.vocabulary import Result
 from dispatch_operator.core import commands
-from dispatch_operator.core.answers import record_answer
-from dispatch_operator.core.batch import gathering
-from dispatch_operator.core.batch.turn import BatchTurn
+from dispatch_operator.core.answers import NO_SUCH_ESCALATION, gave_up, record_answers
+from dispatch_operator.core.batch import escalations
+from dispatch_operator.core.batch.context import BatchContext
 
 
-def take(turn: BatchTurn) -> None:
-    if turn.batch.cancel and turn.record.outcome is None:
-        _end(turn, "cancelled", "The batch was cancelled.")
-    known = {answer.id for answer in turn.record.answers}
-    for answer in (answer for answer in turn.batch.answers if answer.id not in known):
-        record_answer(turn.record, answer, _apply(turn, answer), turn.now)
+def take(ctx: BatchContext) -> None:
+    if (ctx.batch.cancel or ctx.batch.deleting) and ctx.record.outcome is None:
+        _end(ctx, "cancelled", "The batch was cancelled.")
+    record_answers(ctx, ctx.batch.answers, _apply)
 
 
-def _apply(turn: BatchTurn, answer: BatchAnswer) -> str | None:
-    """Carries the answer out, or changes nothing and says why not."""
+def _apply(ctx: BatchContext, answer: BatchAnswer) -> str | None:
     match answer.action:
         case "give-up":
-            return _give_up(turn, answer.note)
+            return _give_up(ctx, answer.note)
         case "resume":
-            return _resume(turn)
+            return _resume(ctx)
         case "retry-failed":
-            return _retry_failed(turn)
+            return _retry_failed(ctx)
         case "ack" | "abandon" | "release":
-            escalation = turn.record.escalation(answer.target or "")
+            escalation = ctx.record.escalation(answer.target or "")
             if escalation is None:
-                return "the target is not the id of any escalation in status.escalations"
-            if answer.action not in ("ack", gathering.answer_for(gathering.topic_of(escalation.id))):
+                return NO_SUCH_ESCALATION
+            if answer.action not in ("ack", escalations.answer_to_batch(escalation.id)):
                 return f"{answer.action} does not answer it; the escalation's detail has its answer"
             if escalation.overtaken_at and answer.action != "ack":
                 return "nothing waits on it any more"
-            escalation.acked_at = escalation.acked_at or turn.now
+            escalation.acked_at = escalation.acked_at or ctx.now
             escalation.abandoned |= answer.action == "abandon"
             return None
         case _:
             assert_never(answer.action)
 
 
-def _end(turn: BatchTurn, result: Result, detail: str) -> None:
-    record = turn.record
-    record.outcome = Outcome(result=result, cause="cancelled", detail=printable(detail, 1000), at=turn.now)
-    record.cancelled_at, record.refusal, record.stopped_by, record.retry_wanted = turn.now, None, None, False
-    turn.overtake("refused:")
+def _end(ctx: BatchContext, result: Result, detail: str) -> None:
+    record = ctx.record
+    record.outcome = Outcome(result=result, cause="cancelled", detail=printable(detail, 1000), at=ctx.now)
+    record.cancelled_at, record.refusal, record.stopped_by, record.retry_wanted = ctx.now, None, None, False
+    ctx.overtake("refused")
 
 
-def _give_up(turn: BatchTurn, note: str | None) -> str | None:
-    if turn.record.outcome:
+def _give_up(ctx: BatchContext, note: str | None) -> str | None:
+    if ctx.record.outcome:
         return "the batch has already finished"
-    detail = printable(f"A person gave up: {note}" if note else "A person gave up.", 1000)
-    _end(turn, "failed", detail)
-    turn.escalate("give-up", f"{detail}\nTo acknowledge: {commands.answer(turn, 'ack', 'give-up')}")
+    detail, give_up = printable(gave_up(note), 1000), escalation_id("give-up")
+    _end(ctx, "failed", detail)
+    ctx.escalate(give_up, f"{detail}\nTo acknowledge: {commands.answer(ctx, 'ack', give_up)}")
     return None
 
 
-def _resume(turn: BatchTurn) -> str | None:
-    record = turn.record
+def _resume(ctx: BatchContext) -> str | None:
+    record = ctx.record
     if record.stopped_by is None:
         return "submitting is not stopped"
     # A new pass, so that the refused job is never taken for the next one.
     record.stopped_by, record.retries, record.pass_number = None, 0, record.pass_number + 1
-    turn.overtake("refused:")
+    ctx.overtake("refused")
     return None
 
 
-def _retry_failed(turn: BatchTurn) -> str | None:
-    record = turn.record
+def _retry_failed(ctx: BatchContext) -> str | None:
+    record = ctx.record
     if record.cancelled_at:
         return "the batch was stopped by a person, which is final"
     if record.tasks is None or not record.tasks.failed:
         return "no task has failed"
     record.retry_wanted, record.outcome = True, None
-    turn.overtake("failed:tasks")
+    ctx.overtake("failed")
     return None

@@ -1,68 +1,60 @@
 """The one decision behind every batch."""
 
 from datetime import datetime
-from typing import Any
 
 from dispatch_operator.api.batch_status import BatchPlan, BatchStatus, Selection, TaskCounts
 from dispatch_operator.api.plan import Refusal
-from dispatch_operator.api.reading import UnreadableError, read
-from dispatch_operator.core import conditions, folding, notices
-from dispatch_operator.core.batch import answers, collecting, feeding, gathering, planner, progress, validation
-from dispatch_operator.core.batch.inputs import Batch, BatchDecision, BatchObservation
-from dispatch_operator.core.batch.turn import BatchTurn
-from dispatch_operator.core.planner import refusal
-
-
-def read_batch_record(status: dict[str, Any]) -> BatchStatus:
-    record = read(BatchStatus, status, "status")
-    if record.started_at and not (record.plan and record.tasks and record.selections):
-        raise UnreadableError("status: lacks its plan, tasks or selections, although the batch has started")
-    return record
-
-
-def unstarted(record: BatchStatus) -> bool:
-    return record.started_at is None and record.outcome is None
+from dispatch_operator.core import notices
+from dispatch_operator.core.batch import answers, escalations, phases, planner, results, submissions, validation
+from dispatch_operator.core.batch.context import BatchContext
+from dispatch_operator.core.batch.effects import BatchEffect
+from dispatch_operator.core.batch.inputs import Batch, BatchObservation
+from dispatch_operator.core.batch.record import shrink_to_fit, unstarted
+from dispatch_operator.core.effects import Decision
+from dispatch_operator.core.escalations import note_trouble
+from dispatch_operator.core.plan.planner import refusal
 
 
 def needs_groups(batch: Batch, record: BatchStatus) -> bool:
     """A finished batch needs them only if an edit may have reopened it."""
     selection = record.selections[-1] if record.selections else None
     unfinished = selection and record.plan and selection.next_group < record.plan.groups
-    unheeded = selection and not isinstance(batch.controls, str) and batch.controls.only != selection.only
+    only_changed = selection and not isinstance(batch.controls, str) and batch.controls.only != selection.only
     return record.cancelled_at is None and bool(
-        record.outcome is None or unfinished or unheeded or batch.generation != record.observed_generation
+        record.outcome is None or unfinished or only_changed or batch.generation != record.observed_generation
     )
 
 
-def decide(batch: Batch, record: BatchStatus, seen: BatchObservation, now: datetime) -> BatchDecision:
-    turn = BatchTurn(batch, record, seen, now)
-    record = turn.record
+def decide(
+    batch: Batch, record: BatchStatus, seen: BatchObservation, now: datetime
+) -> Decision[BatchStatus, BatchEffect]:
+    ctx = BatchContext(batch, record, seen, now)
+    record = ctx.record
     if unstarted(record):
-        _replan(turn)
+        _replan(ctx)
     else:
         record.refusal = None
-    answers.take(turn)
+    note_trouble(ctx)
+    answers.take(ctx)
     if unstarted(record):
-        _start(turn)
+        _start(ctx)
     if record.started_at:
-        feeding.follow_submitting(turn)
-        collecting.collect(turn)
-        feeding.feed(turn)
-        collecting.conclude(turn)
-        collecting.tidy(turn)
-        gathering.gather(turn)
-        progress.count(turn)
-    turn.effects += notices.tell(record, None, seen.announced, seen.delivered, now)
-    record.observed_generation = batch.generation
-    record.phase, record.message = progress.describe(turn)
-    settled = record.outcome is not None and not progress.unsettled(turn)
-    record.conditions = conditions.update(record.conditions, conditions.facts(record, settled=settled), now)
-    folding.squeeze_batch(record)
-    return BatchDecision(record, turn.effects, turn.wake_at)
+        submissions.follow(ctx)
+        results.collect(ctx)
+        submissions.submit_next(ctx)
+        results.conclude(ctx)
+        results.clean_up(ctx)
+        escalations.review(ctx)
+        phases.count(ctx)
+    notices.send(ctx)
+    phases.describe(ctx)
+    shrink_to_fit(record)
+    # It never needs a fresh look: a job's record is final once read, and a job is gone only by an uncached read.
+    return ctx.decision()
 
 
-def _replan(turn: BatchTurn) -> None:
-    record, verdict = turn.record, _plan(turn)
+def _replan(ctx: BatchContext) -> None:
+    record, verdict = ctx.record, _plan(ctx)
     if isinstance(verdict, Refusal):
         record.plan, record.refusal, record.tasks = None, verdict, None
     else:
@@ -70,22 +62,22 @@ def _replan(turn: BatchTurn) -> None:
         record.tasks = TaskCounts(total=total, succeeded=0, failed=0, active=0, pending=0, unsubmitted=total)
 
 
-def _plan(turn: BatchTurn) -> BatchPlan | Refusal:
-    spec, controls, seen = turn.batch.spec, turn.batch.controls, turn.seen
+def _plan(ctx: BatchContext) -> BatchPlan | Refusal:
+    spec, controls, seen = ctx.batch.spec, ctx.batch.controls, ctx.seen
     if isinstance(spec, Refusal):
         return spec
     assert seen.groups is not None, "an unstarted batch is observed with its groups"
     assert seen.site is not None, "and with its site"
     if isinstance(controls, str):
         return refusal("Invalid", 1, controls)
-    if fault := next(validation.selection_faults(controls, len(seen.groups.order)), None):
-        return refusal("Invalid", 1, fault)
+    if problem := next(validation.selection_problems(controls, len(seen.groups.order)), None):
+        return refusal("Invalid", 1, problem)
     return planner.plan(spec, seen.groups, seen.site)
 
 
-def _start(turn: BatchTurn) -> None:
-    record, spec, controls = turn.record, turn.batch.spec, turn.batch.controls
+def _start(ctx: BatchContext) -> None:
+    record, spec, controls = ctx.record, ctx.batch.spec, ctx.batch.controls
     if isinstance(spec, Refusal) or isinstance(controls, str) or record.refusal or spec.plan_only:
         return
-    record.started_at, record.spec_hash, record.pass_number = turn.now, turn.batch.spec_hash, 1
+    record.started_at, record.spec_hash, record.pass_number = ctx.now, ctx.batch.spec_hash, 1
     record.selections = [Selection(only=controls.only, next_group=0)]

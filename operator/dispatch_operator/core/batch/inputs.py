@@ -1,35 +1,28 @@
-"""What a batch's decision is given, and what it asks for."""
+"""What a batch's decision is given besides the record: the batch as asked for, and what was observed."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
 from typing import Any, Self
 
 from dispatch_operator.api.batch import BatchAnswer, BatchSpec, Controls
-from dispatch_operator.api.batch_status import BatchStatus
 from dispatch_operator.api.plan import Refusal
 from dispatch_operator.api.reading import UnreadableError, read
+from dispatch_operator.core.batch.children import ChildJob
 from dispatch_operator.core.batch.grouping import Grouping
-from dispatch_operator.core.batch.members import Member, Order
 from dispatch_operator.core.batch.planner import read_batch_spec
-from dispatch_operator.core.effects import Announce, Deliver
-from dispatch_operator.core.inputs import read_answers, split_spec
-from dispatch_operator.core.port import JobRef, Reply
-from dispatch_operator.core.site import Site
+from dispatch_operator.core.inputs import Observation, Subject, read_answers, split_spec
+from dispatch_operator.core.plan.site import Site
+from dispatch_operator.core.port import JobRef
 
 
 @dataclass(frozen=True)
-class Batch:
-    """The editable fields are read apart, so that a slip in one leaves the rest of a running batch readable."""
+class Batch(Subject):
+    """The editable fields are read apart, so that a mistake in one leaves the rest of a running batch readable."""
 
-    ref: JobRef
-    generation: int
     spec: BatchSpec | Refusal
-    spec_hash: str
     controls: Controls | str
     """Or what is wrong with them."""
-    cancel: bool = False
-    answers: Sequence[BatchAnswer] = ()
+    answers: Sequence[BatchAnswer] = field(default=(), kw_only=True)
 
     @classmethod
     def from_document(cls, document: Mapping[str, Any]) -> Self:
@@ -47,55 +40,20 @@ class Batch:
             spec=read_batch_spec(frozen),
             spec_hash=spec_hash,
             controls=controls,
-            cancel=spec.get("cancel") is True or "deletionTimestamp" in metadata,
+            cancel=spec.get("cancel") is True,
+            deleting="deletionTimestamp" in metadata,
             answers=read_answers(document, BatchAnswer),
         )
 
 
 @dataclass(frozen=True)
-class BatchObservation:
+class BatchObservation(Observation):
     groups: Grouping | None = None
     """None if the spec is refused, or the batch has nothing more to submit."""
     site: Site | Refusal | None = None
-    members: Sequence[Member] = ()
+    children: Sequence[ChildJob] = ()
     """Every job of the batch that is recorded as unfinished, or is retained, unsettled or escalated."""
     gone: Collection[str] = ()
     """Recorded jobs that are proven not to exist."""
-    of_group: Callable[[int], Sequence[Member]] = lambda _group: ()
-    replies: Mapping[tuple[int, int], Reply] = field(default_factory=dict)
-    """How our creates failed, by pass and group."""
-    announced: Collection[str] = ()
-    delivered: Collection[str] = ()
-
-
-@dataclass(frozen=True)
-class CreateJob:
-    order: Order
-
-
-@dataclass(frozen=True)
-class EditJob:
-    """Opens, cancels or answers a job."""
-
-    member: Member
-    spec: Mapping[str, Any]
-
-
-@dataclass(frozen=True)
-class ReleaseJob:
-    member: Member
-
-
-@dataclass(frozen=True)
-class DeleteJob:
-    member: Member
-
-
-BatchEffect = CreateJob | EditJob | ReleaseJob | DeleteJob | Announce | Deliver
-
-
-@dataclass(frozen=True)
-class BatchDecision:
-    record: BatchStatus
-    effects: Sequence[BatchEffect]
-    wake_at: datetime | None
+    upcoming: Mapping[int, Sequence[ChildJob]] = field(default_factory=dict)
+    """All the jobs, settled ones too, of each of the groups that are next in line. See `groups_to_observe`."""

@@ -8,21 +8,21 @@ from dispatch_operator.api.batch_status import BatchPlan, GroupPreview
 from dispatch_operator.api.job import JobSpec
 from dispatch_operator.api.plan import Refusal
 from dispatch_operator.api.reading import UnreadableError, read
-from dispatch_operator.core import planner
 from dispatch_operator.core.batch import grouping, script, validation
-from dispatch_operator.core.site import Site
+from dispatch_operator.core.plan import planner
+from dispatch_operator.core.plan.site import Site
 
 _PREVIEWED_GROUPS = 5
 _PREVIEWED_TASKS = 10
 
 
 def read_batch_spec(document: object) -> BatchSpec | Refusal:
-    """A spec that this returns is safe to group."""
+    """Also checks the spec's size, so that grouping what this returns is always safe."""
     try:
         spec = read(BatchSpec, document, "spec")
     except UnreadableError as error:
         return planner.refusal("Invalid", 1, str(error))
-    return _first(validation.faults(spec)) or spec
+    return _first(validation.problems(spec)) or spec
 
 
 def job_spec(spec: BatchSpec, command: list[str], size: int) -> JobSpec:
@@ -41,7 +41,7 @@ def plan(spec: BatchSpec, groups: grouping.Grouping, site: Site | Refusal) -> Ba
     no_gpu = ["spec.gpuRoundRobin: needs at least 1 GPU; set template.resources.gpus"] * (
         spec.gpu_round_robin and not gpus
     )
-    if refused := _first(no_gpu) or _first(validation.storage_faults(spec, groups, gpus)):
+    if refused := _first(no_gpu) or _first(validation.storage_problems(spec, groups, gpus)):
         return refused
     total, wave = grouping.task_count(spec), script.wave_size(spec, gpus)
     pace = "each as an element of its own" if spec.as_array else f"{wave} at a time"
@@ -59,5 +59,5 @@ def plan(spec: BatchSpec, groups: grouping.Grouping, site: Site | Refusal) -> Ba
     )
 
 
-def _first(faults: Iterable[str]) -> Refusal | None:
-    return next((planner.refusal("Invalid", 1, fault) for fault in faults), None)
+def _first(problems: Iterable[str]) -> Refusal | None:
+    return next((planner.refusal("Invalid", 1, problem) for problem in problems), None)

@@ -8,9 +8,9 @@ from dispatch_operator.api.batch import BatchSpec
 from dispatch_operator.api.units import span
 
 MAX_TASKS_IN_A_JOB = 4000
-"""A report has a letter for each task, and a pod's termination message holds 4 KiB."""
+"""A job's report has one letter for each task, and a pod's termination message holds 4 KiB."""
 MAX_LISTING_BYTES = 120 * 1024
-"""The listing is one argument."""
+"""The list of tasks is passed as one argument, which Linux limits to 128 KiB."""
 
 
 def wave_size(spec: BatchSpec, gpus: int | None) -> int:

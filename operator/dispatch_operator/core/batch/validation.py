@@ -1,4 +1,4 @@
-"""The faults of a batch's spec that no single field shows. Each message names the field, and the limit or fix."""
+"""The problems of a batch's spec that no single field shows. Each message names the field, and the limit or fix."""
 
 from collections.abc import Iterator
 
@@ -11,22 +11,22 @@ _MAX_INLINE_BYTES = 1024**2
 _MAX_REPORT_BYTES = 16 * 1024
 
 
-def faults(spec: BatchSpec) -> Iterator[str]:
+def problems(spec: BatchSpec) -> Iterator[str]:
     """Only the first is taken, so each check may rely on those before it."""
-    yield from _task_faults(spec)
-    yield from selection_faults(spec, grouping.task_count(spec))
-    yield from _grouping_faults(spec)
-    yield from _running_faults(spec)
+    yield from _task_problems(spec)
+    yield from selection_problems(spec, grouping.task_count(spec))
+    yield from _grouping_problems(spec)
+    yield from _running_problems(spec)
 
 
-def selection_faults(controls: Controls, total: int) -> Iterator[str]:
+def selection_problems(controls: Controls, total: int) -> Iterator[str]:
     if controls.only and (last := Ranges.parse(controls.only).spans[-1][1]) >= total:
         yield f"spec.only: there is no task {last}; the indexes go from 0 to {total - 1}"
 
 
-def storage_faults(spec: BatchSpec, groups: grouping.Grouping, gpus: int | None) -> Iterator[str]:
+def storage_problems(spec: BatchSpec, groups: grouping.Grouping, gpus: int | None) -> Iterator[str]:
     if spec.sweep:
-        # No task's line is longer than one with the last index and the longest of each value.
+        # The longest possible line has the last index, and the longest value of each variable.
         last, widest = grouping.task_count(spec) - 1, {}
         for name, values in (spec.sweep.matrix or {}).items():
             widest[name] = max(values, key=lambda value: len(script.task_line(spec, 0, 0, {name: value}).encode()))
@@ -47,7 +47,7 @@ def _too_large(spec: BatchSpec, what: str) -> str:
     return f"spec.{'chunks' if spec.chunks else 'groupSize'}: {what}; lower groupSize, or raise chunks"
 
 
-def _task_faults(spec: BatchSpec) -> Iterator[str]:
+def _task_problems(spec: BatchSpec) -> Iterator[str]:
     if bool(spec.tasks) == bool(spec.sweep):
         yield "spec: give exactly one of tasks and sweep, with at least one task"
     if spec.sweep and (spec.sweep.count is None) == (spec.sweep.matrix is None):
@@ -68,7 +68,7 @@ def _task_faults(spec: BatchSpec) -> Iterator[str]:
             yield f"{path}.{field}.{name}: names starting DISPATCH_ or _d_ are the operator's; choose another"
 
 
-def _grouping_faults(spec: BatchSpec) -> Iterator[str]:
+def _grouping_problems(spec: BatchSpec) -> Iterator[str]:
     if spec.group_size is not None and spec.chunks:
         yield "spec.chunks: goes instead of groupSize; remove one of them"
     if grouping.by_hand(spec):
@@ -81,7 +81,7 @@ def _grouping_faults(spec: BatchSpec) -> Iterator[str]:
         yield _too_large(spec, f"a job would have {largest:,} tasks, past the limit of {most:,}")
 
 
-def _running_faults(spec: BatchSpec) -> Iterator[str]:
+def _running_problems(spec: BatchSpec) -> Iterator[str]:
     template = spec.template
     if template.nodes > 1:
         alone = {"gpuRoundRobin": spec.gpu_round_robin, "asArray": spec.as_array, "taskRetries": spec.task_retries}

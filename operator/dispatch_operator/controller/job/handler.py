@@ -1,0 +1,135 @@
+"""Observes a job through its backend, and carries out its effects there."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from datetime import datetime
+from typing import Protocol, assert_never
+
+from pydantic import ValidationError
+
+from dispatch_operator.api.job import JobSpec
+from dispatch_operator.api.names import job_label
+from dispatch_operator.api.plan import Address, Refusal
+from dispatch_operator.api.status import JobStatus
+from dispatch_operator.controller.ports import Store, Stored
+from dispatch_operator.core.effects import Decision
+from dispatch_operator.core.job.cleanup import stop_everything
+from dispatch_operator.core.job.decide import decide, search
+from dispatch_operator.core.job.effects import Create, JobEffect, Open, Protect, Release, Stop
+from dispatch_operator.core.job.inputs import Job, JobObservation, Prerequisite
+from dispatch_operator.core.job.record import read_record, unsubmitted
+from dispatch_operator.core.plan.cycles import cycle_through
+from dispatch_operator.core.port import Backend, BackendError, Found, JobKey, JobRef, Reply, Search
+from dispatch_operator.core.unreadable import Leftovers
+
+
+class JobStore(Store[Job], Protocol):
+    async def protect(self, stored: Stored[Job], wanted: bool) -> None:
+        """Adds or removes our finalizer. Raises StaleError unless the job is still at `stored.version`."""
+
+
+class Backends(Protocol):
+    def connect(self, address: Address) -> Backend: ...
+
+    def connected(self) -> Sequence[Backend]: ...
+
+
+class JobHandler:
+    record_type = JobStatus
+    read_record = staticmethod(read_record)
+    decide = staticmethod(decide)
+
+    def __init__(self, store: JobStore, backends: Backends) -> None:
+        self._store = store
+        self._backends = backends
+
+    async def observe(
+        self, job: Job, record: JobStatus, now: datetime, to_confirm: Decision[JobStatus, JobEffect] | None
+    ) -> JobObservation:
+        if unsubmitted(record):
+            return await self._before_submitting(job, record)
+        if record.plan is None or not record.submissions:
+            return JobObservation()
+        try:
+            backend = self._backends.connect(record.plan.resolved.backend)
+            found = await backend.find(job.ref, replace(search(record, now), fresh=to_confirm is not None))
+        except BackendError as error:
+            return JobObservation(error=str(error))
+        output, lost = {}, to_confirm.lost if to_confirm else None
+        if lost and lost.started_at and not lost.unreachable_since:
+            with suppress(BackendError):
+                output[lost.uid] = await backend.output(job.ref, lost)
+        return JobObservation(found=found, output=output)
+
+    async def act(self, stored: Stored[Job], effect: JobEffect) -> Mapping[tuple[int, int], Reply]:
+        ref = stored.subject.ref
+        match effect:
+            case Create(request):
+                return {(request.submission, request.attempt): await self._backend(stored).create(request)}
+            case Open(target):
+                await self._backend(stored).open(ref, target)
+            case Stop(target):
+                await self._backend(stored).stop(ref, target)
+            case Release(target):
+                await self._backend(stored).release(ref, target)
+            case Protect(wanted):
+                await self._store.protect(stored, wanted)
+            case _:
+                assert_never(effect)
+        return {}
+
+    async def leftovers(self, stored: Stored[Job]) -> Leftovers[JobEffect]:
+        job = stored.subject
+        try:
+            return stop_everything(job, await self._backend(stored).find(job.ref, Search(fresh=True)))
+        except BackendError as error:
+            return Leftovers(error=str(error))
+
+    def retaining(self, key: JobKey) -> Sequence[JobRef]:
+        return list(dict.fromkeys(owner for backend in self._backends.connected() for owner in backend.retaining(key)))
+
+    async def release_all(self, owner: JobRef) -> None:
+        for backend in self._backends.connected():
+            found = await backend.find(owner, Search()) if owner in backend.retaining(owner.key) else Found()
+            for orphan in found.objects:
+                if orphan.retained and orphan.submission is not None:
+                    await backend.release(owner, orphan)
+
+    def _backend(self, stored: Stored[Job]) -> Backend:
+        """The backend in the stored plan. Only the address is read, so this works on an unreadable record too."""
+        with suppress(KeyError, ValidationError):
+            return self._backends.connect(Address.model_validate(stored.status["plan"]["resolved"]["backend"]))
+        # The plan is damaged, so the objects can only be looked for where the spec says.
+        job = stored.subject
+        site = self._store.site(job.spec.backend, job.ref.namespace) if isinstance(job.spec, JobSpec) else job.spec
+        if isinstance(site, Refusal):
+            raise BackendError(f"status.plan names no backend, and the spec does not help: {site.message}")
+        return self._backends.connect(site.address)
+
+    async def _before_submitting(self, job: Job, record: JobStatus) -> JobObservation:
+        if not isinstance(job.spec, JobSpec):
+            return JobObservation()
+        namespace, prerequisites = job.ref.namespace, {}
+        bound = {dependency.name: dependency for dependency in record.dependencies}
+        for name in job.spec.after:
+            other, dependency = self._store.cached((namespace, job_label(name))), bound.get(name)
+            if dependency and dependency.succeeded:
+                continue
+            # If the other job is gone this one fails, so that is checked without the cache.
+            if dependency and dependency.uid and not (other and other.subject.ref.uid == dependency.uid):
+                other = await self._store.read(namespace, name)
+            if other:
+                prerequisites[name] = Prerequisite(other.subject.ref.uid, other.status.get("outcome", {}).get("result"))
+
+        def waits_for(name: str) -> list[str]:
+            other = self._store.cached((namespace, job_label(name)))
+            if other is None or other.status.keys() & {"submissions", "outcome"}:
+                return []
+            return other.subject.spec.after if isinstance(other.subject.spec, JobSpec) else []
+
+        return JobObservation(
+            site=self._store.site(job.spec.backend, namespace),
+            prerequisites=prerequisites,
+            cycle=cycle_through(job.ref.name, waits_for) if job.spec.after else (),
+        )

@@ -1,0 +1,74 @@
+"""The jobs on the API server, and the indexes by which they are found."""
+
+from collections.abc import Hashable, Iterator
+
+from dispatch_operator.api.names import BATCH_FINALIZER, FINALIZER, GROUP_LABEL
+from dispatch_operator.backends import Wake
+from dispatch_operator.controller.job.compression import compress, decompress
+from dispatch_operator.controller.ports import Stored
+from dispatch_operator.controller.store import ClusterStore, holds, key_of
+from dispatch_operator.core.inputs import owning_batch
+from dispatch_operator.core.job.inputs import Job
+from dispatch_operator.kube.api import MERGE_PATCH
+from dispatch_operator.kube.cache import Watch
+from dispatch_operator.kube.cluster import Cluster
+from dispatch_operator.kube.resources import JOBS, Document
+
+
+def _unsubmitted(job: Document) -> bool:
+    return not job.get("status", {}).keys() & {"submissions", "outcome"}
+
+
+def _awaited(job: Document) -> list[tuple[str, str]]:
+    after = job["spec"].get("after", ()) if _unsubmitted(job) else ()
+    return [(job["metadata"]["namespace"], name) for name in after]
+
+
+def _in_batch(job: Document) -> Iterator[Hashable]:
+    if batch := owning_batch(job):
+        yield batch.uid, job["metadata"].get("labels", {}).get(GROUP_LABEL)
+        retained = BATCH_FINALIZER in job["metadata"].get("finalizers", ())
+        if retained or holds(job, "Escalated") or not holds(job, "Settled"):
+            yield batch.uid
+        if retained:
+            yield "retained", batch.key
+
+
+JOB_WATCH = Watch(
+    JOBS,
+    trim=compress,
+    indexes={
+        "key": lambda job: [key_of(job)],
+        "after": _awaited,
+        "unsubmitted": lambda job: [_unsubmitted(job)],
+        "batch": _in_batch,
+    },
+)
+
+
+class ClusterJobStore(ClusterStore[Job]):
+    def __init__(self, cluster: Cluster, wake: Wake) -> None:
+        super().__init__(cluster, JOB_WATCH, wake)
+        self._cache.listen(self._changed)
+
+    def wake_unsubmitted(self) -> None:
+        for job in self._cache.where("unsubmitted", True):
+            self._wake(key_of(job))
+
+    async def protect(self, stored: Stored[Job], wanted: bool) -> None:
+        job = stored.subject.ref
+        current = self._cache.get(job.namespace, job.name) or {"metadata": {}}
+        others = [name for name in current["metadata"].get("finalizers", ()) if name != FINALIZER]
+        metadata = {"resourceVersion": stored.version, "finalizers": [*others, FINALIZER] if wanted else others}
+        await self._write("PATCH", self._path(job), {"metadata": metadata}, MERGE_PATCH)
+
+    def _changed(self, old: Document | None, new: Document | None) -> None:
+        job = new or old
+        assert job is not None
+        self._wake(key_of(job))
+        for dependent in self._cache.where("after", (job["metadata"]["namespace"], job["metadata"]["name"])):
+            self._wake(key_of(dependent))
+
+    def _stored(self, document: Document) -> Stored[Job]:
+        job = decompress(document)
+        return Stored(Job.from_document(job), job.get("status", {}), job["metadata"]["resourceVersion"])

@@ -1,0 +1,1 @@
+"""One job's life, from its plan until it is settled. `decide` lists the steps."""

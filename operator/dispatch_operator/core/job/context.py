@@ -1,0 +1,62 @@
+"""The working state of one job's decision, with the views of it that several steps share."""
+
+from datetime import datetime
+
+from dispatch_operator.api.history import Attempt, Execution, Submission
+from dispatch_operator.api.plan import Plan, PlannedRule, Resolved
+from dispatch_operator.api.status import JobStatus
+from dispatch_operator.core.context import Context
+from dispatch_operator.core.job.effects import JobEffect
+from dispatch_operator.core.job.inputs import Job, JobObservation
+from dispatch_operator.core.job.objects import MatchedObjects, match_objects
+from dispatch_operator.core.job.record import attempts, live_execution
+from dispatch_operator.core.port import Found
+from dispatch_operator.core.record import not_understood
+
+
+class JobContext(Context[JobStatus, JobEffect]):
+    seen: JobObservation
+
+    def __init__(self, job: Job, record: JobStatus, seen: JobObservation, now: datetime) -> None:
+        super().__init__(job, record, seen, now)
+        self.job = job
+        self.not_understood = not_understood(record.plan, job.spec) if record.submissions else None
+        """What a later release put in the plan or the spec. While there is any, nothing new is started."""
+
+    @property
+    def plan(self) -> Plan:
+        assert self.record.plan is not None, "only a planned job is submitted"
+        return self.record.plan
+
+    @property
+    def settings(self) -> Resolved:
+        return self.plan.resolved
+
+    @property
+    def found(self) -> Found:
+        return self.seen.found or Found()
+
+    @property
+    def execution(self) -> Execution | None:
+        return live_execution(self.record)
+
+    @property
+    def open_submission(self) -> Submission | None:
+        """The submission that has no chosen attempt for its current epoch."""
+        submissions, executions = self.record.submissions, self.record.executions
+        if submissions and not (executions and executions[-1].epoch == submissions[-1].epoch):
+            return submissions[-1]
+        return None
+
+    def attempt_of(self, execution: Execution) -> tuple[Submission, Attempt]:
+        wanted = execution.submission, execution.attempt
+        return next((s, a) for s, a in attempts(self.record) if (s.number, a.number) == wanted)
+
+    def objects_of(self, execution: Execution) -> MatchedObjects:
+        return match_objects(*self.attempt_of(execution), self.found)
+
+    def spent(self, rule: int) -> int:
+        return next((budget.spent for budget in self.record.budgets if budget.rule == rule), 0)
+
+    def budget_left(self, planned: PlannedRule) -> int:
+        return max(0, (planned.effective.budget or 0) - self.spent(planned.index))

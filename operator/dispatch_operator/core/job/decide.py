@@ -1,0 +1,103 @@
+"""The one decision behind every job: from spec, record, observation and time, the next record and its effects."""
+
+from datetime import datetime
+
+from dispatch_operator.api.escalation import escalation_id
+from dispatch_operator.api.plan import Plan, Refusal
+from dispatch_operator.api.status import JobStatus
+from dispatch_operator.core import notices
+from dispatch_operator.core.effects import Decision
+from dispatch_operator.core.escalations import note_trouble
+from dispatch_operator.core.job import (
+    answers,
+    cleanup,
+    compaction,
+    dependencies,
+    escalations,
+    executions,
+    freshness,
+    losses,
+    outcome,
+    phases,
+    policy,
+    recovery,
+    reports,
+    submissions,
+)
+from dispatch_operator.core.job.context import JobContext
+from dispatch_operator.core.job.effects import JobEffect, Protect
+from dispatch_operator.core.job.inputs import Job, JobObservation
+from dispatch_operator.core.job.objects import recorded_objects
+from dispatch_operator.core.job.record import attempts, live_execution, unsubmitted
+from dispatch_operator.core.plan import planner
+from dispatch_operator.core.port import Search
+
+
+def search(record: JobStatus, now: datetime) -> Search:
+    """What the next decision needs the backend to look for."""
+    execution = live_execution(record)
+    due = losses.activity_due(record.plan.resolved, execution) if record.plan and execution else None
+    recorded = [entry for s, a in attempts(record) if not a.cleared for entry in recorded_objects(s, a)]
+    return Search(recorded=recorded, activity=due is not None and now >= due)
+
+
+def decide(job: Job, record: JobStatus, seen: JobObservation, now: datetime) -> Decision[JobStatus, JobEffect]:
+    ctx = JobContext(job, record, seen, now)
+    _plan(ctx)
+    note_trouble(ctx)
+    outcome.close_if_finished(ctx)
+    executions.catch_up(ctx)
+    answers.take_cancel(ctx)
+    answers.take_answers(ctx)
+    if unsubmitted(ctx.record):
+        _start(ctx)
+    else:
+        submissions.resolve_attempts(ctx)
+        submissions.retry_or_refuse(ctx)
+        executions.follow(ctx)
+        policy.apply(ctx)
+        reports.collect(ctx)
+        cleanup.stop_unwanted(ctx)
+        cleanup.note_cleared(ctx)
+        recovery.carry_out(ctx)
+    escalations.review(ctx)
+    notices.send(ctx, ctx.record.hold)
+    # Before old history is folded away, as the comparison needs it.
+    needs_fresh_look, lost = freshness.needs_fresh_look(record, ctx.record), freshness.newly_lost(record, ctx)
+    compaction.fold(ctx.record)
+    phases.describe(ctx)
+    compaction.shrink_to_fit(ctx.record)
+    _unprotect(ctx)
+    return Decision(ctx.record, ctx.effects, ctx.wake_at, needs_fresh_look, lost)
+
+
+def _plan(ctx: JobContext) -> None:
+    """Until a job is submitted it is planned anew on every change. After that its plan never changes."""
+    spec, seen, record = ctx.job.spec, ctx.seen, ctx.record
+    if not unsubmitted(record):
+        record.refusal = None
+        return
+    verdict: Plan | Refusal
+    if isinstance(spec, Refusal):
+        verdict = spec
+    else:
+        assert seen.site is not None, "an unsubmitted job is observed with its site"
+        verdict = planner.plan(spec, seen.site, seen.cycle)
+    record.plan, record.refusal = (verdict, None) if isinstance(verdict, Plan) else (None, verdict)
+
+
+def _start(ctx: JobContext) -> None:
+    spec = ctx.job.spec
+    if isinstance(spec, Refusal) or ctx.record.refusal or spec.plan_only or not dependencies.met(ctx, spec):
+        return
+    if ctx.settings.backend.outside and not ctx.job.protected:
+        ctx.effects.append(Protect(wanted=True))
+        return
+    ctx.record.spec_hash = ctx.job.spec_hash
+    submissions.submit(ctx, submissions.next_submission(ctx.record))
+
+
+def _unprotect(ctx: JobContext) -> None:
+    deadline = ctx.record.escalation(escalation_id("cleanup-deadline"))
+    if ctx.job.protected and (ctx.record.holds("Settled") or (deadline and deadline.abandoned)):
+        ctx.effects.append(Protect(wanted=False))

@@ -1,0 +1,145 @@
+"""A live execution: opening its objects, and recording how it ends. Its first loss is final."""
+
+from collections.abc import Sequence
+
+from dispatch_operator.api.history import Execution, Loss
+from dispatch_operator.api.text import printable
+from dispatch_operator.api.units import span
+from dispatch_operator.core.identity import execution_id
+from dispatch_operator.core.job import losses, outcome, policy
+from dispatch_operator.core.job.context import JobContext
+from dispatch_operator.core.job.effects import Open, Stop
+from dispatch_operator.core.job.objects import MatchedObjects, record_objects
+from dispatch_operator.core.port import Object
+
+_OUTRANK_AN_EXIT = ("node-lost", "preempted", "out-of-memory")
+
+
+def catch_up(ctx: JobContext) -> None:
+    """Records native reruns, the start, and a success. It runs first, so that a success wins over a new cancel."""
+    if (execution := ctx.execution) is None:
+        return
+    matched = ctx.objects_of(execution)
+    if (execution := _follow_reruns(ctx, execution, matched.objects)) is None:
+        return
+    if execution.opened_at is None and not matched.unseen and not any(obj.gated for obj in matched.objects):
+        execution.opened_at = ctx.now
+    if matched.awaits_ranks:
+        return
+    objects = matched.runners
+    if execution.started_at is None:
+        execution.started_at = min((m.started_at for m in objects if m.started_at), default=None)
+    ends = [obj.end for obj in objects if obj.end and obj.end.cause == "none"]
+    if not matched.unseen and len(ends) == len(objects) and execution.provisional is None:
+        execution.cause, execution.exit_code = "none", 0
+        execution.ended_at = max(end.at or ctx.now for end in ends)
+        outcome.finish(ctx, "succeeded", "none", f"Execution {execution.id} succeeded.")
+
+
+def follow(ctx: JobContext) -> None:
+    """Records the execution's loss if there is one, and otherwise opens its objects."""
+    if (execution := ctx.execution) is None or ctx.seen.found is None:
+        return
+    matched = ctx.objects_of(execution)
+    lost = list(losses.reported(ctx, matched.objects))
+    if execution.provisional is None:
+        if not matched.unseen:
+            lost += losses.past_limits(ctx, execution, matched.runners)
+        if not lost:
+            _open(ctx, execution, matched)
+            return
+        # On a tie, an exit is more likely the effect than the cause.
+        obj, end = min(lost, key=lambda one: (one[1].at or ctx.now, one[1].cause == "non-zero-exit"))
+        if end.cause != "non-zero-exit":
+            _end(execution, _loss(ctx, (obj, end)))
+            return
+        execution.provisional = _loss(ctx, (obj, end))
+    _resolve_exit(ctx, execution, execution.provisional, matched, lost)
+
+
+def held_objects(matched: MatchedObjects) -> list[Object]:
+    return [obj for obj in matched.alive if obj.held_by and obj.started_at is None]
+
+
+def _open(ctx: JobContext, execution: Execution, matched: MatchedObjects) -> None:
+    if ctx.not_understood and all(obj.gated for obj in matched.objects):
+        return
+    if matched.awaits_ranks and execution.opened_at and _choose_ranks(ctx, execution, matched):
+        matched = ctx.objects_of(execution)
+    if not matched.unseen and not held_objects(matched):
+        # A parent object is opened first. The rank objects that it then makes are chosen and opened afterwards.
+        has_parent = len(matched.runners) < len(matched.objects)
+        unopened = matched.objects if execution.opened_at is None else matched.runners if has_parent else ()
+        ctx.effects += (Open(obj) for obj in unopened if obj.gated)
+
+
+def _choose_ranks(ctx: JobContext, execution: Execution, matched: MatchedObjects) -> bool:
+    """Records one object for each rank, so that any that the scheduler makes in its place never runs."""
+    made = {
+        o.rank: o
+        for o in ctx.found.objects
+        if (o.submission, o.attempt) == (execution.submission, execution.attempt) and o.gated and not o.stopping
+    }
+    ranks = [made[rank] for rank in range(ctx.settings.nodes) if rank in made]
+    if len(ranks) == ctx.settings.nodes:
+        record_objects(ctx.attempt_of(execution)[1], [*matched.objects, *ranks])
+    return len(ranks) == ctx.settings.nodes
+
+
+def _resolve_exit(
+    ctx: JobContext, execution: Execution, exit_: Loss, matched: MatchedObjects, lost: Sequence[losses.Lost]
+) -> None:
+    """A rank often exits 1 because a peer died, before that death can be seen. So we wait for the peers to end."""
+    if stronger := [one for one in lost if one[1].cause in _OUTRANK_AN_EXIT]:
+        _end(execution, _loss(ctx, min(stronger, key=lambda one: one[1].at or ctx.now)))
+        return
+    undecided = matched.unseen or any(map(losses.may_still_be_lost, matched.runners))
+    if undecided and not ctx.reached((exit_.ended_at or ctx.now) + span(ctx.settings.cleanup_deadline)):
+        ctx.effects += (Stop(m) for m in matched.runners if losses.may_still_be_lost(m) and not m.stopping)
+    else:
+        _end(execution, exit_)
+
+
+def _follow_reruns(ctx: JobContext, execution: Execution, objects: Sequence[Object]) -> Execution | None:
+    """Each time that the scheduler ran an object again by itself is an execution of its own."""
+    submission, attempt = ctx.attempt_of(execution)
+    for obj in objects:
+        for end in obj.reruns[execution.epoch - attempt.epoch :]:
+            attempt.reruns = max(attempt.reruns, execution.epoch - attempt.epoch + 1)
+            _end(execution, _loss(ctx, (obj, end)))
+            if not policy.accept_native_rerun(ctx, execution):
+                return None
+            submission.epoch += 1
+            execution = Execution(
+                id=execution_id(ctx.job.ref, submission.number, attempt.number, submission.epoch - attempt.epoch),
+                epoch=submission.epoch,
+                submission=submission.number,
+                attempt=attempt.number,
+                opened_at=ctx.now,
+            )
+            ctx.record.executions.append(execution)
+    return execution
+
+
+def _loss(ctx: JobContext, lost: losses.Lost) -> Loss:
+    obj, end = lost
+    rank = obj.rank if end.rank is None else end.rank
+    who = obj.name if rank is None else f"Rank {rank}"
+    sentence = printable(f"{who}: {end.detail or end.cause}".rstrip(".") + ".", 500)
+    output = printable(ctx.seen.output.get(obj.uid, ""), 700, keep_end=True)
+    return Loss(
+        cause=end.cause,
+        exit_code=end.exit_code,
+        rank=rank,
+        object=obj.name,
+        node=end.node or (obj.nodes[0] if len(obj.nodes) == 1 else None),
+        detail=f"{sentence} Its output ended:\n{output}" if output else sentence,
+        summary=sentence if output else None,
+        ended_at=end.at or ctx.now,
+    )
+
+
+def _end(execution: Execution, loss: Loss) -> None:
+    for field, value in loss:
+        setattr(execution, field, value)
+    execution.provisional = None

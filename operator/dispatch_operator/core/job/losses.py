@@ -1,0 +1,91 @@
+"""Finds the losses of a live execution: those that its objects report, and limits that it has passed."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+
+from dispatch_operator.api.history import Execution
+from dispatch_operator.api.plan import Resolved
+from dispatch_operator.api.units import span
+from dispatch_operator.core.context import timestamp
+from dispatch_operator.core.job.context import JobContext
+from dispatch_operator.core.port import End, Object
+
+Lost = tuple[Object, End]
+
+# A log that was just rotated reads as empty. We look several times within a timeout, so that is not taken for a hang.
+_LOOKS_PER_HANG_TIMEOUT = 4
+
+
+def reported(ctx: JobContext, objects: Sequence[Object]) -> Iterator[Lost]:
+    for obj in objects:
+        if not _has_result(obj) and obj.unreachable_since and on_lost_node(ctx, obj):
+            detail = f"its node has not been Ready since {timestamp(obj.unreachable_since)}"
+            yield obj, End("node-lost", obj.unreachable_since, detail)
+        if obj.end and obj.end.cause != "none":
+            yield obj, obj.end
+
+
+def may_still_be_lost(obj: Object) -> bool:
+    """Whether a rank that we are stopping may yet turn out to have been lost."""
+    return obj.alive and not _has_result(obj)
+
+
+def on_lost_node(ctx: JobContext, obj: Object) -> bool:
+    since = obj.unreachable_since
+    return obj.alive and since is not None and ctx.reached(since + span(ctx.settings.node_lost_after))
+
+
+def past_limits(ctx: JobContext, execution: Execution, objects: Sequence[Object]) -> Iterator[Lost]:
+    settings = ctx.settings
+    working = [obj for obj in objects if obj.end is None]
+    for obj in (obj for obj in working if obj.started_at is None):
+        why = f": {obj.waiting}" if obj.waiting else ""
+        if obj.placed_at:
+            if ctx.reached(deadline := obj.placed_at + span(settings.launch_limit)):
+                yield obj, End("launch-failed", deadline, f"it did not start in {settings.launch_limit}{why}")
+        elif (due := queue_deadline(settings, execution)) and ctx.reached(due):
+            yield obj, End("no-capacity", due, f"it got no node in {settings.queue_limit}{why}")
+    for obj in working:
+        if (due := time_deadline(ctx, obj if settings.array else execution)) and ctx.reached(due):
+            yield obj, End("time-limit", due, f"it ran past its time limit of {time_limit(ctx)}")
+    yield from _hung(ctx, execution, working)
+
+
+def time_limit(ctx: JobContext) -> str | None:
+    return ctx.record.submissions[-1].time_limit or ctx.settings.time_limit
+
+
+def time_deadline(ctx: JobContext, timed: Execution | Object) -> datetime | None:
+    limit = time_limit(ctx)
+    return timed.started_at + span(limit) if limit and timed.started_at else None
+
+
+def queue_deadline(settings: Resolved, execution: Execution) -> datetime | None:
+    limit = settings.queue_limit
+    return execution.opened_at + span(limit) if limit and execution.opened_at else None
+
+
+def activity_due(settings: Resolved, execution: Execution) -> datetime | None:
+    """When to look for a sign of life."""
+    since = execution.alive_at or execution.started_at
+    if since is None or settings.hang_timeout is None:
+        return None
+    return since + span(settings.hang_timeout) / _LOOKS_PER_HANG_TIMEOUT
+
+
+def _hung(ctx: JobContext, execution: Execution, working: Sequence[Object]) -> Iterator[Lost]:
+    timeout, due = ctx.settings.hang_timeout, activity_due(ctx.settings, execution)
+    # Ranks that wait for a peer to start are not hung; the queue and launch limits bound that.
+    starts = [obj.started_at for obj in working if obj.started_at]
+    if not (timeout and due and starts and len(starts) == len(working) and ctx.reached(due)):
+        return
+    signs = [obj.active_at for obj in working if obj.active_at]
+    execution.alive_at = since = max(*signs, *starts, execution.alive_at or starts[0])
+    ctx.reached(ctx.now + span(timeout) / _LOOKS_PER_HANG_TIMEOUT)
+    if ctx.reached(deadline := since + span(timeout)) and len(signs) == len(working):
+        yield working[0], End("hung", deadline, f"no rank has shown a sign of life since {timestamp(since)}")
+
+
+def _has_result(obj: Object) -> bool:
+    # A rank that is being deleted reports `unknown`, and its node may still turn out to be lost.
+    return obj.end is not None and obj.end.cause != "unknown"

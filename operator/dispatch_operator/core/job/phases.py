@@ -1,0 +1,144 @@
+"""The phase and the message: what a job is doing or waiting for, and until when."""
+
+from dispatch_operator.api.history import Execution, Submission
+from dispatch_operator.api.job import JobSpec
+from dispatch_operator.api.status import Outcome, Recovery
+from dispatch_operator.api.text import printable
+from dispatch_operator.api.units import span
+from dispatch_operator.api.vocabulary import Phase
+from dispatch_operator.core import commands
+from dispatch_operator.core.context import timestamp
+from dispatch_operator.core.job import cleanup, executions, losses, recovery, submissions
+from dispatch_operator.core.job.context import JobContext
+from dispatch_operator.core.phases import FINAL_PHASES, PhaseAndMessage, nothing_new, set_phase, short_list
+from dispatch_operator.core.port import Object
+
+
+def describe(ctx: JobContext) -> None:
+    phase, message = _current_phase(ctx)
+    record, remarks = ctx.record, []
+    if record.submissions and record.outcome is None:
+        if ctx.not_understood and not _blocked(ctx):
+            remarks.append(f"Nothing new is started: {ctx.not_understood}.")
+        elif not ctx.not_understood and ctx.job.spec_hash != record.spec_hash:
+            remarks.append("The spec was changed after it was submitted: change it back, or the job cannot rerun.")
+    set_phase(ctx, phase, message, remarks, settled=cleanup.settled(ctx))
+
+
+def _blocked(ctx: JobContext) -> bool:
+    """Whether the job's next step is to start something, which it may not while its record is not understood."""
+    running = ctx.execution is not None and ctx.execution.opened_at is not None
+    return ctx.not_understood is not None and not (running or ctx.record.hold)
+
+
+def _current_phase(ctx: JobContext) -> PhaseAndMessage:
+    record = ctx.record
+    if record.outcome:
+        return FINAL_PHASES[record.outcome.result], _finished(ctx, record.outcome)
+    if record.refusal:
+        return "Refused", record.refusal.message
+    if ctx.not_understood and _blocked(ctx):
+        return "Held", nothing_new(ctx, ctx.not_understood)
+    if hold := record.hold:
+        release = commands.answer(ctx, "release", hold.instance)
+        return (
+            "Held",
+            f"Held after {hold.cause}; overdue at {timestamp(hold.deadline)}. To run it again: {release}",
+        )
+    if record.recovery:
+        return "Recovering", _recovering(ctx, record.recovery)
+    if execution := ctx.execution:
+        return _executing(ctx, execution)
+    if submission := ctx.open_submission:
+        return "Submitting", _submitting(ctx, submission)
+    if record.executions:
+        return "Recovering", f"Lost to {record.executions[-1].cause}; waiting for the scheduler to answer."
+    return _unsubmitted(ctx)
+
+
+def _unsubmitted(ctx: JobContext) -> PhaseAndMessage:
+    if isinstance(ctx.job.spec, JobSpec) and ctx.job.spec.plan_only:
+        return "Planned", "Planned only. Remove spec.planOnly to run it."
+    pending = [
+        dependency.name + ("" if dependency.uid else ", which does not exist yet")
+        for dependency in ctx.record.dependencies
+        if not dependency.succeeded
+    ]
+    if pending:
+        return "Waiting", f"Waiting for these jobs to succeed: {short_list(pending)}."
+    return "Submitting", "Adding the finalizer that ties the job to its scheduler."
+
+
+def _submitting(ctx: JobContext, submission: Submission) -> str:
+    last = submission.attempts[-1]
+    name = f"{submission.number}/{last.number}"
+    if last.state == "Intended":
+        return f"Creating the objects of attempt {name}, gated."
+    what = f"Attempt {name} {'was refused' if last.refusal else 'did not complete'}: {last.detail}."
+    if submissions.can_retry(submission) and last.retry_at:
+        retry = f"Retry {submission.retries + 1} of {ctx.settings.max_retries}"
+        if ctx.reached(last.retry_at):
+            return f"{what} {retry} waits until the attempts that got no answer have been looked for."
+        return f"{what} {retry} is due at {timestamp(last.retry_at)}."
+    unanswered = [a for a in submissions.current_attempts(submission) if a.state == "Unresolved"] or [last]
+    if not ctx.reached(deadline := unanswered[-1].intended_at + span(ctx.settings.unresolved_age)):
+        return f"{what} No retry is left; looking for what got no answer until {timestamp(deadline)}."
+    return f"{what} No retry is left; waiting for a person to abandon what got no answer."
+
+
+def _executing(ctx: JobContext, execution: Execution) -> PhaseAndMessage:
+    matched, name = ctx.objects_of(execution), f"Execution {execution.id}"
+    if exit_ := execution.provisional:
+        what = f"Rank {exit_.rank} exited with code {exit_.exit_code}"
+        return "Running", f"{what}; waiting for the other ranks to stop, in case one of them was lost first."
+    phase: Phase = "Running" if execution.started_at else "Queued" if execution.opened_at else "Submitting"
+    if held := executions.held_objects(matched):
+        return (
+            phase,
+            f"{held[0].name} is held by {printable(held[0].held_by or '', 200)}, who must lift the hold.",
+        )
+    if phase == "Submitting":
+        return phase, f"Opening the chosen objects of attempt {execution.submission}/{execution.attempt}."
+    if matched.unseen:
+        return phase, f"{name}: waiting for the scheduler to show its objects."
+    working = [obj for obj in matched.runners if obj.alive and obj.end is None]
+    for obj in working:
+        if since := obj.unreachable_since:
+            deadline = timestamp(since + span(ctx.settings.node_lost_after))
+            return (
+                phase,
+                f"{name}: node {', '.join(obj.nodes)} is not Ready, and counts as lost at {deadline}.",
+            )
+    if unstarted := [obj for obj in working if obj.started_at is None]:
+        return phase, _unstarted(ctx, execution, next((m for m in unstarted if m.waiting), unstarted[0]))
+    due = None if ctx.settings.array else losses.time_deadline(ctx, execution)
+    return phase, f"{name} is running" + (f", until {timestamp(due)} at the latest." if due else ".")
+
+
+def _unstarted(ctx: JobContext, execution: Execution, obj: Object) -> str:
+    if obj.placed_at:
+        goal, due = "to start", obj.placed_at + span(ctx.settings.launch_limit)
+        until = f" until {timestamp(due)}"
+    else:
+        avoided, queue_due = (
+            ctx.record.submissions[-1].avoid_nodes,
+            losses.queue_deadline(ctx.settings, execution),
+        )
+        goal = "for a node" + (f" other than {', '.join(avoided[-3:])}" if avoided else "")
+        until = f" until {timestamp(queue_due)}" if queue_due else ""
+    why = f": {printable(obj.waiting, 600).rstrip('.')}" if obj.waiting else ""
+    return f"{obj.name} is waiting {goal}{until}{why}."
+
+
+def _recovering(ctx: JobContext, due: Recovery) -> str:
+    what = f"Will {due.action} after {ctx.record.executions[-1].cause}"
+    if not ctx.reached(due.not_before):
+        return f"{what}, at {timestamp(due.not_before)}."
+    awaited = recovery.awaited(ctx, due)
+    return f"{what}, once these have stopped: {short_list(awaited)}." if awaited else f"{what}."
+
+
+def _finished(ctx: JobContext, outcome: Outcome) -> str:
+    headline = outcome.detail.splitlines()[0]
+    left = list(cleanup.leftovers(ctx))
+    return f"{headline} Not settled: {short_list(left)}." if left else headline

@@ -1,0 +1,142 @@
+"""What follows a loss: the rule that covers its cause, and what is left of that rule's budget."""
+
+from typing import assert_never
+
+from dispatch_operator.api.history import Attempt, Execution
+from dispatch_operator.api.plan import PlannedRule
+from dispatch_operator.api.status import Budget, Hold, Recovery
+from dispatch_operator.api.units import span
+from dispatch_operator.api.vocabulary import Cause
+from dispatch_operator.core import commands
+from dispatch_operator.core.effects import Announce
+from dispatch_operator.core.job import outcome
+from dispatch_operator.core.job.context import JobContext
+from dispatch_operator.core.plan import rules
+from dispatch_operator.core.port import Object
+
+
+def apply(ctx: JobContext) -> None:
+    """Decides what follows a loss: a recovery, a hold or a failure."""
+    if not awaits_rule(ctx) or ctx.not_understood or ctx.seen.found is None:
+        return
+    execution = ctx.record.executions[-1]
+    cause = cause_of(execution)
+    planned = rules.covering(ctx.plan, cause, execution.exit_code)
+    if planned is None:
+        fail(ctx, execution, "no rule covers it")
+        return
+    rule, name = planned.effective, f"rule {planned.index}"
+    if planned.enforcer == "nobody":
+        fail(ctx, execution, f"{name} is enforced by nobody")
+        return
+    match rule.action:
+        case "escalate":
+            fail(ctx, execution, f"{name} says to escalate")
+        case "hold":
+            _hold(ctx, execution, planned, f"{name} says to hold")
+        case "resubmit" | "restart" | "requeue":
+            if not ctx.budget_left(planned):
+                spent = f"{name} has spent its budget of {rule.budget}"
+                if rule.when_spent == "hold":
+                    _hold(ctx, execution, planned, spent)
+                else:
+                    fail(ctx, execution, spent)
+            elif planned.enforcer == "backend":
+                fail(ctx, execution, f"the backend did not {rule.action} it as {name} says")
+            else:
+                _spend(ctx, execution, planned)
+                ctx.record.recovery = Recovery(
+                    action=rule.action,
+                    rule=planned.index,
+                    not_before=ctx.now + span(rule.backoff or "0"),
+                    same_nodes=_node_of_each_rank(ctx, execution) if rule.action == "restart" else [],
+                )
+        case _:
+            assert_never(rule.action)
+
+
+def awaits_rule(ctx: JobContext) -> bool:
+    """Whether the last execution is lost, and nothing has been decided about it yet."""
+    record = ctx.record
+    decided = record.outcome or record.hold or record.recovery or ctx.open_submission
+    return bool(record.executions) and ctx.execution is None and not decided
+
+
+def accept_native_rerun(ctx: JobContext, execution: Execution) -> bool:
+    """Whether a rule let the scheduler run the lost execution again by itself."""
+    if planned := _native_rule(ctx, cause_of(execution), execution.exit_code):
+        _spend(ctx, execution, planned)
+    return planned is not None
+
+
+def charge_late_reruns(ctx: JobContext, attempt: Attempt, obj: Object) -> None:
+    """The scheduler may run a lost object again before our stop takes effect. That uses an epoch, and maybe budget."""
+    for end in obj.reruns[attempt.reruns :]:
+        attempt.reruns += 1
+        if planned := _native_rule(ctx, end.cause, end.exit_code):
+            _charge(ctx, planned)
+
+
+def release(ctx: JobContext, hold: Hold) -> None:
+    planned = ctx.plan.rules[hold.rule]
+    # With a shared checkpoint a resubmit rule takes effect as a hold. Its grow and avoidNodes still apply.
+    rule = hold.rule if planned.effective != planned.rule else None
+    ctx.record.hold, ctx.record.recovery = None, Recovery(action="resubmit", rule=rule, not_before=ctx.now)
+
+
+def cause_of(execution: Execution) -> Cause:
+    assert execution.cause is not None, "only an execution that has ended is recovered from"
+    return execution.cause
+
+
+def _node_of_each_rank(ctx: JobContext, execution: Execution) -> list[str]:
+    objects = (obj for obj in ctx.objects_of(execution).objects if not obj.delegates)
+    nodes = {rank: node for obj in objects for rank, node in enumerate(obj.nodes, obj.rank or 0)}
+    return [nodes.get(rank, "") for rank in range(ctx.settings.nodes)]
+
+
+def _native_rule(ctx: JobContext, cause: Cause, exit_code: int | None) -> PlannedRule | None:
+    planned = rules.covering(ctx.plan, cause, exit_code)
+    return planned if planned and planned.enforcer == "backend" and ctx.budget_left(planned) else None
+
+
+def _charge(ctx: JobContext, planned: PlannedRule) -> None:
+    budgets = ctx.record.budgets
+    if budget := next((budget for budget in budgets if budget.rule == planned.index), None):
+        budget.spent += 1
+    else:
+        budgets.append(Budget(rule=planned.index, spent=1))
+        budgets.sort(key=lambda budget: budget.rule)
+
+
+def _spend(ctx: JobContext, execution: Execution, planned: PlannedRule) -> None:
+    _charge(ctx, planned)
+    rule = planned.effective
+    verdict = f"rule {planned.index} says to {rule.action} ({ctx.spent(planned.index)} of {rule.budget})"
+    ctx.effects.append(Announce(f"loss:{execution.id}", "Recovering", _describe(execution, verdict, output=False)))
+
+
+def _describe(execution: Execution, verdict: str, *, output: bool) -> str:
+    detail = execution.detail if output else execution.summary or execution.detail
+    return f"Execution {execution.id} ended with {execution.cause}, and {verdict}. {detail}"
+
+
+def fail(ctx: JobContext, execution: Execution, verdict: str) -> None:
+    short, long = (_describe(execution, verdict, output=output) for output in (False, True))
+    outcome.fail(ctx, cause_of(execution), short, with_output=long)
+
+
+def _hold(ctx: JobContext, execution: Execution, planned: PlannedRule, verdict: str) -> None:
+    assert planned.effective.hold_for is not None, "the planner requires holdFor"
+    instance = f"hold-{execution.epoch}"
+    lines = [_describe(execution, verdict, output=True)]
+    if ctx.plan.checkpoint == "shared":
+        lines.append("The checkpoint is shared: first make sure that the lost execution no longer writes to it.")
+    lines.append(f"To run it again: {commands.answer(ctx, 'release', instance)}")
+    ctx.record.hold = Hold(
+        instance=instance,
+        cause=cause_of(execution),
+        rule=planned.index,
+        deadline=ctx.now + span(planned.effective.hold_for),
+        detail="\n".join(lines),
+    )

@@ -1,0 +1,44 @@
+"""Reads a job's record, checks that its parts fit together as `decide` assumes, and finds things in it."""
+
+from collections.abc import Iterator
+
+from dispatch_operator.api.history import Attempt, Execution, Submission
+from dispatch_operator.api.plan import Plan
+from dispatch_operator.api.reading import UnreadableError
+from dispatch_operator.api.status import JobStatus
+from dispatch_operator.core.record import Status, read_status
+
+
+def read_record(status: Status) -> JobStatus:
+    record = read_status(JobStatus, Plan, status)
+    if contradiction := next(_contradictions(record), None):
+        raise UnreadableError(contradiction)
+    return record
+
+
+def unsubmitted(record: JobStatus) -> bool:
+    """Whether the job is still to be planned, and so is observed with its site and prerequisites."""
+    return not record.submissions and record.outcome is None
+
+
+def live_execution(record: JobStatus) -> Execution | None:
+    return record.executions[-1] if record.executions and record.executions[-1].cause is None else None
+
+
+def attempts(record: JobStatus) -> Iterator[tuple[Submission, Attempt]]:
+    return ((submission, attempt) for submission in record.submissions for attempt in submission.attempts)
+
+
+def _contradictions(record: JobStatus) -> Iterator[str]:
+    if record.submissions and record.plan is None:
+        yield "status.plan: is missing, although the job was submitted"
+    if not all(submission.attempts for submission in record.submissions):
+        yield "status.submissions: one of them has no attempts"
+    for last in record.executions[-1:]:
+        if not any(s.number == last.submission and a.number == last.attempt for s, a in attempts(record)):
+            yield f"status.submissions: lacks attempt {last.submission}/{last.attempt}, which ran last"
+    for field, due in (("hold", record.hold), ("recovery", record.recovery)):
+        if due and not (record.executions and record.executions[-1].cause):
+            yield f"status.{field}: follows no execution that has ended"
+        if due and record.plan and due.rule is not None and due.rule not in range(len(record.plan.rules)):
+            yield f"status.{field}.rule: is not a rule of the plan"

@@ -1,0 +1,102 @@
+"""Carries out `status.recovery`, which a rule or a person decided: waits for the lost execution, then submits."""
+
+import math
+from datetime import datetime, timedelta
+
+from dispatch_operator.api.history import Execution, Submission
+from dispatch_operator.api.policy import Rule
+from dispatch_operator.api.status import Recovery
+from dispatch_operator.api.units import MEBIBYTE, amount, duration_text, span
+from dispatch_operator.core.job import losses, submissions
+from dispatch_operator.core.job.context import JobContext
+from dispatch_operator.core.job.policy import cause_of, fail
+from dispatch_operator.core.port import Object
+
+MAX_AVOIDED_NODES = 32
+# How long after its grace period a killed object may still show as alive.
+_KILL_MARGIN = timedelta(seconds=30)
+
+
+def carry_out(ctx: JobContext) -> None:
+    record = ctx.record
+    if (recovery := record.recovery) is None or ctx.seen.found is None or ctx.not_understood:
+        return
+    execution, submission = record.executions[-1], record.submissions[-1]
+    attempt = ctx.attempt_of(execution)[1]
+    if obstacle := _obstacle(ctx, recovery):
+        fail(ctx, execution, f"it cannot {recovery.action}, as {obstacle}")
+        return
+    if not ctx.reached(recovery.not_before) or awaited(ctx, recovery):
+        return
+    record.recovery = None
+    if recovery.action == "resubmit":
+        rule = None if recovery.rule is None else ctx.plan.rules[recovery.rule].rule
+        submission = _successor(ctx, submission, execution, rule)
+    else:
+        submission.epoch = max(execution.epoch, attempt.epoch + attempt.reruns) + 1
+        submission.retries, submission.same_nodes = 0, recovery.same_nodes
+    submissions.submit(ctx, submission, cause_of(execution))
+
+
+def awaited(ctx: JobContext, recovery: Recovery) -> list[str]:
+    """The objects of the lost execution that must stop before the next one is submitted."""
+    execution = ctx.record.executions[-1]
+    if ctx.attempt_of(execution)[1].cleared:
+        return []
+    matched = ctx.objects_of(execution)
+    names = [obj.name for obj in matched.alive if _in_the_way(ctx, recovery, obj)]
+    if matched.unseen and not (recovery.action == "resubmit" and ctx.reached(_stop_deadline(ctx, recovery))):
+        names += (entry.name or f"rank {entry.rank}" for entry in matched.unseen)
+    return names
+
+
+def _in_the_way(ctx: JobContext, recovery: Recovery, obj: Object) -> bool:
+    # Until an object is stopping the scheduler may run it again, with the same epoch as our requeue.
+    if recovery.action == "restart" or (recovery.action == "requeue" and not obj.stopping):
+        return True
+    return not losses.on_lost_node(ctx, obj) and not _had_time_to_stop(ctx, recovery, obj)
+
+
+def _had_time_to_stop(ctx: JobContext, recovery: Recovery, obj: Object) -> bool:
+    if obj.grace_until:
+        return ctx.reached(obj.grace_until + _KILL_MARGIN)
+    # The deadline may have passed while no operator ran, so it counts only once a stop was at least tried.
+    return ctx.reached(_stop_deadline(ctx, recovery)) and (obj.stopping or ctx.seen.trouble is not None)
+
+
+def _stop_deadline(ctx: JobContext, recovery: Recovery) -> datetime:
+    return recovery.not_before + span(ctx.settings.cleanup_deadline)
+
+
+def _obstacle(ctx: JobContext, recovery: Recovery) -> str | None:
+    """Why a restart or a requeue has become impossible. A resubmit never does."""
+    if recovery.action == "resubmit" or not (names := awaited(ctx, recovery)):
+        return None
+    matched = ctx.objects_of(ctx.record.executions[-1])
+    for obj in matched.alive if recovery.action == "restart" else ():
+        if losses.on_lost_node(ctx, obj):
+            return f"the node of {obj.name} is lost"
+    waited_for = [obj for obj in matched.alive if obj.name in names]
+    if ctx.reached(_stop_deadline(ctx, recovery)) and all(_had_time_to_stop(ctx, recovery, m) for m in waited_for):
+        return f"{names[0]} did not stop in {ctx.settings.cleanup_deadline}"
+    return None
+
+
+def _successor(ctx: JobContext, last: Submission, execution: Execution, rule: Rule | None) -> Submission:
+    following = submissions.next_submission(ctx.record)
+    following.memory, following.time_limit, following.avoid_nodes = (
+        last.memory,
+        last.time_limit,
+        last.avoid_nodes,
+    )
+    if rule and rule.avoid_nodes and execution.node and execution.node not in last.avoid_nodes:
+        following.avoid_nodes = [*last.avoid_nodes, execution.node][-MAX_AVOIDED_NODES:]
+    memory, limit = last.memory or ctx.settings.resources.memory, losses.time_limit(ctx)
+    # Another rule may already have grown it past this rule's ceiling, and growing never shrinks.
+    if rule and rule.grow and (grow := rule.grow.memory) and memory:
+        grown = f"{math.ceil(amount(memory) * (100 + grow.percent) / 100 / MEBIBYTE)}Mi"
+        following.memory = max(memory, min(grow.up_to, grown, key=amount), key=amount)
+    if rule and rule.grow and (extend := rule.grow.time_limit) and limit:
+        longer = min(span(limit) * (100 + extend.percent) / 100, span(extend.up_to))
+        following.time_limit = duration_text(max(longer, span(limit)))
+    return following

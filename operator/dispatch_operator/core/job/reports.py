@@ -1,0 +1,44 @@
+"""With `spec.report`: keeps the one-word report that each rank leaves, for later executions and for the job's batch."""
+
+import re
+
+from dispatch_operator.api.units import span
+from dispatch_operator.core.identity import NO_REPORT
+from dispatch_operator.core.job import losses
+from dispatch_operator.core.job.context import JobContext
+from dispatch_operator.core.port import Object
+
+MAX_REPORT_BYTES = 16 * 1024
+_WORD = re.compile(r"[-.\w]{1,4096}", re.ASCII)
+
+
+def collect(ctx: JobContext) -> None:
+    """Takes reports only from the latest execution, so a lost one cannot overwrite its successor's."""
+    record = ctx.record
+    if not (record.executions and ctx.settings.report) or record.reports_final or ctx.seen.found is None:
+        return
+    execution, nodes = record.executions[-1], ctx.settings.nodes
+    if execution.cause is None or ctx.open_submission:
+        record.reports_final = record.outcome is not None
+        return
+    matched = ctx.objects_of(execution)
+    reports = record.reports or [NO_REPORT] * nodes
+    for obj in matched.objects:
+        for rank, text in enumerate(obj.reports, obj.rank or 0):
+            if rank < nodes and _WORD.fullmatch(word := text.strip()) and len(word) * nodes <= MAX_REPORT_BYTES:
+                reports[rank] = word
+    record.reports = reports
+    if record.outcome:
+        cleared = ctx.attempt_of(execution)[1].cleared
+        waiting = not cleared and (matched.unseen or any(awaited(ctx, obj) for obj in matched.objects))
+        record.reports_final = not waiting or ctx.reached(record.outcome.at + span(ctx.settings.cleanup_deadline))
+
+
+def awaited(ctx: JobContext, obj: Object) -> bool:
+    """Whether the object is still to be retained, because its report will come when it has stopped."""
+    if not ctx.settings.report or ctx.record.reports_final or ctx.open_submission or not ctx.record.executions:
+        return False
+    last = ctx.record.executions[-1]
+    latest = (obj.submission, obj.attempt) == (last.submission, last.attempt)
+    stopping = obj.alive and obj.nodes and not obj.reports and not obj.delegates
+    return bool(latest and stopping) and not losses.on_lost_node(ctx, obj)

@@ -1,0 +1,36 @@
+"""The last step of every decision: the phase, the message and the conditions that follow from them."""
+
+from collections.abc import Iterator, Sequence
+
+from dispatch_operator.api.status import Record
+from dispatch_operator.api.vocabulary import Phase, Result
+from dispatch_operator.core import commands, conditions
+from dispatch_operator.core.context import Context
+from dispatch_operator.core.effects import E, R
+
+PhaseAndMessage = tuple[Phase, str]
+
+FINAL_PHASES: dict[Result, Phase] = {"succeeded": "Succeeded", "failed": "Failed", "cancelled": "Cancelled"}
+
+
+def set_phase(ctx: Context[R, E], phase: Phase, message: str, remarks: Sequence[str] = (), *, settled: bool) -> None:
+    record = ctx.record
+    remarks = [*_trouble(record), *remarks]
+    record.observed_generation, record.phase = ctx.subject.generation, phase
+    # The message of a hold has to end with the command that answers it.
+    record.message = " ".join([*remarks, message] if phase == "Held" else [message, *remarks])
+    record.conditions = conditions.update(record.conditions, conditions.facts(record, settled=settled), ctx.now)
+
+
+def nothing_new(ctx: Context[R, E], problem: str) -> str:
+    """The message for a plan or a spec that this release does not understand."""
+    return f"Nothing new is started: {problem}. To cancel: {commands.cancel(ctx.ref)}"
+
+
+def short_list(items: Sequence[str], limit: int = 5) -> str:
+    return "; ".join(items[:limit]) + (f"; and {len(items) - limit} more" if len(items) > limit else "")
+
+
+def _trouble(record: Record) -> Iterator[str]:
+    if record.trouble:
+        yield f"The last call failed and is being repeated: {record.trouble.detail}."

@@ -1,0 +1,1 @@
+"""Planning: whether a job may run, and who recovers from which failure."""

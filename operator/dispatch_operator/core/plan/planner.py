@@ -1,0 +1,218 @@
+"""The plan: eight steps, in order, stopping at the first refusal."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NoReturn, get_args
+
+from dispatch_operator.api.job import JobSpec
+from dispatch_operator.api.plan import Plan, PlannedRule, Refusal, Resolved
+from dispatch_operator.api.policy import Policy, Rule
+from dispatch_operator.api.text import printable
+from dispatch_operator.api.vocabulary import Capability, Enforcer, RefusalClass, Support
+from dispatch_operator.core.plan import rules, validation
+from dispatch_operator.core.plan.site import Site
+from dispatch_operator.core.plan.summary import summarise
+
+_MAY_BE_UNKNOWN: tuple[Capability, ...] = ("OutputRead", "OutputFollow", "OutputRetained")
+
+
+class _RefusedError(Exception):
+    def __init__(self, refusal: Refusal) -> None:
+        self.refusal = refusal
+
+
+def refusal(kind: RefusalClass, step: int, message: str) -> Refusal:
+    return Refusal(kind=kind, step=step, message=printable(message, 2000))
+
+
+def plan(spec: JobSpec, site: Site | Refusal, cycle: Sequence[str] = ()) -> Plan | Refusal:
+    """`site` is a refusal where the job may not use the backend that it names."""
+    try:
+        site, resolved = _check_spec(spec, site, cycle)
+        _check_unmatched_policy(spec, site)
+        unverified = _check_capabilities(spec, site, resolved)
+        weakened = _identity_weakened(spec, site)
+        effective = [rules.effective(rule, spec.checkpoint) for rule in spec.policy.rules]
+        support = _ask_support(site, effective)
+        accepted, unenforced = _read_accept_lists(spec.policy)
+        offered = _take_offer(spec, site, support)
+        enforcers = list(_choose_enforcers(spec.policy, site, support, offered, accepted, unenforced))
+    except _RefusedError as refused:
+        return refused.refusal
+    made = Plan(
+        summary=[],
+        rules=[
+            PlannedRule(index=index, rule=rule, effective=effective[index], enforcer=enforcers[index])
+            for index, rule in enumerate(spec.policy.rules)
+        ],
+        uncovered=rules.uncovered(spec),
+        checkpoint=spec.checkpoint.mode if spec.checkpoint else "none",
+        unmatched=spec.policy.unmatched,
+        unverified=unverified,
+        unverified_rules=[index for index, answer in enumerate(support) if answer == "Unknown"],
+        identity_weakened=weakened,
+        resolved=resolved,
+    )
+    made.summary = [*summarise(made), *site.profile.notes(spec, resolved)]
+    return made
+
+
+def _check_spec(spec: JobSpec, site: Site | Refusal, cycle: Sequence[str]) -> tuple[Site, Resolved]:
+    _refuse_first("Invalid", 1, validation.problems(spec, cycle))
+    if isinstance(site, Refusal):
+        raise _RefusedError(site)
+    resolved = site.resolve(spec)
+    _refuse_first("Invalid", 1, [*validation.growth_problems(spec, resolved), site.profile.invalid(spec, resolved)])
+    return site, resolved
+
+
+def _check_unmatched_policy(spec: JobSpec, site: Site) -> None:
+    if spec.policy.unmatched == "presume-absent" and (answer := _has(site, "GatedSubmit")) != "Yes":
+        need = _lacking("spec.policy.unmatched: presume-absent", site, "GatedSubmit", answer)
+        _refuse("Unsupported", 2, f"{need}; set unmatched: manual")
+
+
+def _check_capabilities(spec: JobSpec, site: Site, resolved: Resolved) -> list[Capability]:
+    for extension in spec.EXTENSIONS:
+        if getattr(spec, extension) is not None and extension not in site.profile.extensions:
+            fix = "remove it, or use a backend that does"
+            _refuse("Unsupported", 3, f"spec.{extension}: backend {site.address.name} does not read it; {fix}")
+    _refuse_first("Unsupported", 3, [site.profile.unsupported(spec, resolved)])
+    unverified: list[Capability] = []
+    for capability, field, fix in _needs(spec, resolved):
+        answer = _has(site, capability)
+        if answer == "Unknown" and capability in _MAY_BE_UNKNOWN:
+            unverified.append(capability)
+        elif answer != "Yes":
+            _refuse("Unsupported", 3, f"{_lacking(field, site, capability, answer)}; {fix}")
+    return unverified
+
+
+def _identity_weakened(spec: JobSpec, site: Site) -> str | None:
+    if _has(site, "GatedSubmit") != "Yes":
+        return "the backend's gate is not known to hold, so an attempt that got no answer may run beside its retry"
+    return site.profile.weakened(spec)
+
+
+def _ask_support(site: Site, effective: Sequence[Rule]) -> Sequence[Support]:
+    support = site.profile.support(effective)
+    if len(support) != len(effective) or not set(support) <= set(get_args(Support)):
+        problem = f"answered {list(support)} for {len(effective)} rules, not one of Yes, No and Unknown for each"
+        _refuse("Rejected", 5, _adapter_problem(site, problem))
+    return support
+
+
+def _read_accept_lists(policy: Policy) -> tuple[dict[int, Enforcer], set[int]]:
+    def index(field: str, reference: int | str) -> int:
+        for number, rule in enumerate(policy.rules):
+            if reference in (number, str(number), rule.name):
+                return number
+        known = ", ".join(rule.name or str(number) for number, rule in enumerate(policy.rules)) or "none"
+        _refuse(
+            "Invalid",
+            6,
+            f"spec.policy.{field}: there is no rule {reference}; the policy's rules are: {known}",
+        )
+
+    accepted = {index("acceptUnverified", entry.rule): entry.enforcer for entry in policy.accept_unverified}
+    if len(accepted) < len(policy.accept_unverified):
+        _refuse("Invalid", 6, "spec.policy.acceptUnverified: names one rule twice; remove one entry")
+    return accepted, {index("acceptUnenforced", reference) for reference in policy.accept_unenforced}
+
+
+def _take_offer(spec: JobSpec, site: Site, support: Sequence[Support]) -> Sequence[int]:
+    if spec.checkpoint and spec.checkpoint.mode == "shared":
+        return ()
+    offered = site.profile.offer(spec)
+    for index in offered:
+        if index not in range(len(support)):
+            problem = "which the policy does not have"
+        elif offered.count(index) > 1:
+            problem = "more than once"
+        elif support[index] == "No":
+            problem = "whose action it says it cannot perform"
+        elif spec.policy.rules[index].budget is None:
+            problem = "which runs nothing again"
+        else:
+            continue
+        _refuse("Rejected", 7, _adapter_problem(site, f"offered to enforce rule {index}, {problem}"))
+    return offered
+
+
+def _choose_enforcers(
+    policy: Policy,
+    site: Site,
+    support: Sequence[Support],
+    offered: Sequence[int],
+    accepted: dict[int, Enforcer],
+    unenforced: set[int],
+) -> Iterator[Enforcer]:
+    for index, rule in enumerate(policy.rules):
+        field, backend = f"spec.policy.rules[{index}]", f"backend {site.address.name}"
+        if support[index] == "No":
+            _refuse("Unsupported", 8, f"{field}: {backend} cannot {rule.action}; choose another action")
+        elif support[index] == "Unknown":
+            if index not in accepted:
+                entry = f"{{rule: {index}, enforcer: supervisor}}"
+                doubt = f"{backend} cannot say whether it can {rule.action}"
+                _refuse("Unsupported", 8, f"{field}: {doubt}; to trust it, add {entry} to acceptUnverified")
+            if accepted[index] == "supervisor" and not policy.supervisor:
+                fix = "name another enforcer, or set supervisor: true"
+                _refuse("Rejected", 8, f"{field}: acceptUnverified names the supervisor, which is off; {fix}")
+            yield accepted[index]
+        elif index in offered:
+            yield "backend"
+        elif policy.supervisor:
+            yield "supervisor"
+        elif index in unenforced:
+            yield "nobody"
+        else:
+            fix = f"set supervisor: true, or add {index} to acceptUnenforced"
+            _refuse("Rejected", 8, f"{field}: nobody would enforce it, as {backend} does not offer to; {fix}")
+
+
+def _needs(spec: JobSpec, resolved: Resolved) -> Iterator[tuple[Capability, str, str]]:
+    yield "AttemptInjection", "every job", "use another backend"
+    wanted: list[tuple[Capability, str, object]] = [
+        ("MultiNode", "spec.nodes", spec.nodes > 1 and not spec.array),
+        ("Array", "spec.array", spec.array),
+        ("Report", "spec.report", spec.report),
+        ("Gpus", "spec.resources.gpus", resolved.resources.gpus),
+        ("Queue", "spec.queue", resolved.queue),
+        ("Priority", "spec.priority", spec.priority),
+        ("TimeLimit", "spec.timeLimit", resolved.time_limit),
+        ("HangDetection", "spec.hangTimeout", spec.hang_timeout),
+        ("Checkpoint", "spec.checkpoint", spec.checkpoint),
+        (
+            "AvoidNodes",
+            "avoidNodes in spec.policy.rules",
+            any(rule.avoid_nodes for rule in spec.policy.rules),
+        ),
+        ("OutputRead", "spec.output.read", spec.output.read),
+        ("OutputFollow", "spec.output.follow", spec.output.follow),
+        ("OutputRetained", "spec.output.retain", spec.output.retain),
+    ]
+    for capability, field, value in wanted:
+        if value:
+            undo = "set it to false" if capability in _MAY_BE_UNKNOWN else "remove it"
+            yield capability, field, f"{undo}, or use another backend"
+
+
+def _has(site: Site, capability: Capability) -> Support:
+    return site.profile.capabilities().get(capability, "Unknown")
+
+
+def _lacking(who: str, site: Site, capability: Capability, answer: Support) -> str:
+    return f"{who} needs the capability {capability}, which is {answer} on backend {site.address.name}"
+
+
+def _adapter_problem(site: Site, problem: str) -> str:
+    return f"adapter {site.address.adapter} {problem}; tell its authors, or use another backend"
+
+
+def _refuse_first(kind: RefusalClass, step: int, problems: Iterable[str | None]) -> None:
+    for problem in filter(None, problems):
+        _refuse(kind, step, problem)
+
+
+def _refuse(kind: RefusalClass, step: int, message: str) -> NoReturn:
+    raise _RefusedError(refusal(kind, step, message))

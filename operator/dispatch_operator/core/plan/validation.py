@@ -1,0 +1,97 @@
+"""Planning step 1: the problems of a spec that no single field shows. Each message names the field and the fix."""
+
+from collections.abc import Iterator, Sequence
+
+from dispatch_operator.api.job import Checkpoint, JobSpec
+from dispatch_operator.api.plan import Resolved
+from dispatch_operator.api.policy import Growth, Rule
+from dispatch_operator.api.units import amount, span
+from dispatch_operator.api.vocabulary import RERUNS
+
+# A restart records the node of every rank, and status has to stay small.
+MAX_RESTARTED_NODES = 128
+
+
+def problems(spec: JobSpec, cycle: Sequence[str]) -> Iterator[str]:
+    if not spec.command or not spec.command[0]:
+        yield "spec.command: is required; give the program and its arguments, such as [python, train.py]"
+    for key in spec.env:
+        if key.startswith("DISPATCH_"):
+            yield f"spec.env.{key[:80]}: names starting DISPATCH_ are set by the operator; choose another"
+    if cycle:
+        yield f"spec.after: {' -> '.join(cycle)} is a cycle, so none of them could start; remove one link"
+    if spec.checkpoint:
+        yield from _checkpoint_problems(spec.checkpoint)
+    rules = spec.policy.rules
+    for index, rule in enumerate(rules):
+        for problem in (*_rule_problems(rule, spec.nodes), *_clashes(rule, rules[:index])):
+            yield f"spec.policy.rules[{index}].{problem}"
+
+
+def growth_problems(spec: JobSpec, resolved: Resolved) -> Iterator[str]:
+    """Separate from `problems`, because what a rule grows may come from the backend's defaults."""
+    for index, rule in enumerate(spec.policy.rules):
+        for problem in _growth_problems(rule.grow, resolved) if rule.grow else ():
+            yield f"spec.policy.rules[{index}].grow{problem}"
+
+
+def _checkpoint_problems(checkpoint: Checkpoint) -> Iterator[str]:
+    if [checkpoint.claim_name, checkpoint.volume, checkpoint.path].count(None) != 2:
+        yield "spec.checkpoint: say where it is kept, with exactly one of claimName, volume and path"
+    if checkpoint.mode == "shared" and checkpoint.resume_from:
+        yield "spec.checkpoint.resumeFrom: needs published checkpoints; use mode: isolated, or remove it"
+
+
+def _rule_problems(rule: Rule, nodes: int) -> Iterator[str]:
+    for position, cause in enumerate(rule.causes):
+        if cause in ("none", "cancelled"):
+            yield f"causes: {cause} is not a failure and can never be covered; remove it"
+        if cause in rule.causes[:position]:
+            yield f"causes: {cause} is listed twice; remove one"
+        if rule.action == "restart" and cause in ("node-lost", "no-capacity"):
+            yield f"action: restart stays on the same nodes, which cannot mend {cause}; use resubmit"
+    if rule.action == "restart" and nodes > MAX_RESTARTED_NODES:
+        yield f"action: restart is limited to jobs of {MAX_RESTARTED_NODES} nodes; use resubmit"
+    if rule.exit_codes and "non-zero-exit" not in rule.causes:
+        yield "exitCodes: narrows the cause non-zero-exit, which this rule lacks; add it to causes"
+    if rule.action in RERUNS:
+        if rule.budget is None:
+            yield f"budget: is required on {rule.action}; say how often the rule may act, such as 3"
+    else:
+        given = {"budget": rule.budget, "backoff": rule.backoff, "whenSpent": rule.when_spent}
+        for field in (field for field, value in given.items() if value is not None):
+            yield f"{field}: has no meaning on {rule.action}, which runs nothing again; remove it"
+    may_hold = "hold" in (rule.action, rule.when_spent)
+    if may_hold and rule.hold_for is None:
+        yield "holdFor: is required where a rule holds; say when the hold escalates, such as 8h"
+    if rule.hold_for is not None and not may_hold:
+        yield "holdFor: has no meaning on a rule that never holds; remove it, or add whenSpent: hold"
+    if rule.action != "resubmit" and (rule.grow or rule.avoid_nodes):
+        yield f"{'grow' if rule.grow else 'avoidNodes'}: goes with resubmit only; remove it, or use resubmit"
+
+
+def _clashes(rule: Rule, earlier: Sequence[Rule]) -> Iterator[str]:
+    for index, other in enumerate(earlier):
+        if rule.name is not None and rule.name == other.name:
+            yield f"name: rule {index} is already named {rule.name}; choose another"
+        for cause in (cause for cause in rule.causes if cause in other.causes):
+            if cause != "non-zero-exit" or not (rule.exit_codes or other.exit_codes):
+                yield f"causes: {cause} is already covered by rule {index}; remove it from one of them"
+            elif both := sorted(set(rule.exit_codes or ()) & set(other.exit_codes or ())):
+                yield f"exitCodes: {both[0]} is already covered by rule {index}; remove it from one of them"
+
+
+def _growth_problems(grow: Growth, resolved: Resolved) -> Iterator[str]:
+    memory, time_limit = resolved.resources.memory, resolved.time_limit
+    if not (grow.memory or grow.time_limit):
+        yield ": grows nothing; give memory or timeLimit"
+    if grow.memory:
+        if memory is None:
+            yield ".memory: has nothing to grow from; set spec.resources.memory"
+        elif amount(grow.memory.up_to) < amount(memory):
+            yield f".memory.upTo: is below the {memory} that the job starts with; raise it"
+    if grow.time_limit:
+        if time_limit is None:
+            yield ".timeLimit: has nothing to grow from; set spec.timeLimit"
+        elif span(grow.time_limit.up_to) < span(time_limit):
+            yield f".timeLimit.upTo: is below the {time_limit} that the job starts with; raise it"

@@ -1,0 +1,16 @@
+"""How long to wait after a temporary refusal. A job's attempts and a batch's jobs wait by the same formula."""
+
+import math
+from datetime import timedelta
+
+from dispatch_operator.api.plan import Resolved
+from dispatch_operator.api.units import span
+
+_LONGEST_WAIT = timedelta(days=365)
+
+
+def retry_wait(settings: Resolved, retries: int) -> timedelta:
+    longest = span(settings.max_wait) if settings.max_wait else _LONGEST_WAIT
+    growth = math.exp(min(retries * math.log(settings.factor), 50))
+    seconds = min(span(settings.first_wait).total_seconds() * growth, longest.total_seconds())
+    return timedelta(seconds=round(seconds, 3))
