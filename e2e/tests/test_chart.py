@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from dispatch_operator.api.names import API_VERSION, BATCH_LABEL, GROUP
-from dispatch_operator.cli.intents import CANCEL_NOTE
+from dispatch_operator.client.edits import CANCEL_NOTE
 from harness import image as images
 from harness.batches import Batch, sweep
 from harness.chart import BASE, CHART, ROOT, Release

@@ -5,8 +5,8 @@ import json
 from typer.testing import CliRunner
 
 from dispatch_operator.api.names import API_VERSION
-from dispatch_operator.cli.jobs import StoredJob
 from dispatch_operator.cli.main import app
+from dispatch_operator.client.subjects import StoredJob
 
 NOON = "2030-01-01T12:00:00Z"
 UID = "11111111-2222-3333-4444-555555555555"

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
-from dispatch_operator.cli.logs import task_lines
 from dispatch_operator.cli.main import app
-from dispatch_operator.cli.watch import Advance, Pace
+from dispatch_operator.client.output import task_lines
+from dispatch_operator.client.progress import Progress, TimeEstimator
 
 ONE_AT_A_TIME = (
     "--- task 17 started\nother\n--- task 17 succeeded\n--- task 7 started\n[7] own\nend--- task 7 succeeded\nx\n"
@@ -23,16 +23,18 @@ async def test_a_task_gets_its_own_lines_and_no_others(log):
         for line in log.encode().splitlines(keepends=True):
             yield line
 
-    assert b"".join([line async for line in task_lines(lines(), 7)]) == b"[7] own\nend"
+    ends = []
+    assert b"".join([line async for line in task_lines(lines(), 7, ends.append)]) == b"[7] own\nend"
+    assert ends == ["task 7 succeeded"]
 
 
 def test_the_time_left_comes_from_the_batchs_life_and_then_from_what_was_watched():
-    start, pace = datetime(2030, 1, 1, tzinfo=UTC), Pace()
+    start, estimator = datetime(2030, 1, 1, tzinfo=UTC), TimeEstimator()
 
-    assert pace.left(Advance(0, 0, 100), start, start) is None
-    pace = Pace()
-    assert pace.left(Advance(20, 0, 100), start, start + timedelta(seconds=100)) == timedelta(seconds=400)
-    assert pace.left(Advance(60, 0, 100), start, start + timedelta(seconds=110)) == timedelta(seconds=10)
+    assert estimator.time_left(Progress(0, 0, 100), start, start) is None
+    estimator = TimeEstimator()
+    assert estimator.time_left(Progress(20, 0, 100), start, start + timedelta(seconds=100)) == timedelta(seconds=400)
+    assert estimator.time_left(Progress(60, 0, 100), start, start + timedelta(seconds=110)) == timedelta(seconds=10)
 
 
 def test_a_batch_is_planned_offline():

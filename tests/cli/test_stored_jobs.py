@@ -1,4 +1,4 @@
-"""What the online commands make of a job, in the cases that are hard to stage on a cluster."""
+"""What the online commands make of a job, in the cases that are hard to bring about on a cluster."""
 
 from datetime import timedelta
 
@@ -7,11 +7,12 @@ import pytest
 from cli.plugin import NOON, UID, stored
 from dispatch_operator.api.job import Answer
 from dispatch_operator.api.text import is_object_name
-from dispatch_operator.cli import escalations, intents, rerun
-from dispatch_operator.cli.terminal import CommandError
+from dispatch_operator.cli.commands import rerun
+from dispatch_operator.client import edits, notices
+from dispatch_operator.client.errors import NotFoundError, NotRecordedError
 from dispatch_operator.kube.api import ApiError
 
-GIVING_UP = intents.Answering(Answer(id="mine", action="give-up"))
+GIVING_UP = edits.AnswerEdit(Answer(id="mine", action="give-up"))
 EXECUTION = {"id": "e", "epoch": 1, "submission": 1, "attempt": 1}
 
 
@@ -42,38 +43,38 @@ class Server:
 
 async def test_a_concurrent_answer_is_kept_and_a_recorded_one_pruned():
     server = Server(stored(recorded("old"), {"resourceVersion": "2"}, answers=[answer("old"), answer("theirs")]))
-    await intents.record(server, stored(), GIVING_UP, timedelta())
+    await edits.write_and_wait(server, stored(), GIVING_UP, timedelta())
     assert server.written == [["theirs", "mine"]]
 
 
 async def test_a_new_job_of_the_same_name_is_left_alone():
     server = Server(stored(metadata={"resourceVersion": "2", "uid": "another"}))
-    with pytest.raises(CommandError, match="was replaced"):
-        await intents.record(server, stored(), GIVING_UP, timedelta())
+    with pytest.raises(NotFoundError, match="was replaced"):
+        await edits.write_and_wait(server, stored(), GIVING_UP, timedelta())
     assert server.written == []
 
 
 async def test_an_answer_that_is_reverted_before_it_is_recorded_is_written_again():
     server = Server(stored(), stored(), stored(recorded("mine")))
-    await intents.record(server, stored(), GIVING_UP, timedelta(seconds=30))
+    await edits.write_and_wait(server, stored(), GIVING_UP, timedelta(seconds=30))
     assert server.written == [["mine"], ["mine"]]
 
 
 def test_a_full_list_of_unrecorded_answers_is_an_error():
-    with pytest.raises(CommandError, match="is the operator running"):
+    with pytest.raises(NotRecordedError, match="is the operator running"):
         GIVING_UP.patch(stored(answers=[answer(str(number)) for number in range(100)]))
 
 
 def test_each_open_escalation_is_listed_with_its_answer():
     answers = {
-        "foreign:a/b": ("abandon", "train", "foreign:a/b"),
-        "admin-held:a/b": ("cancel", "train"),
-        "overdue:hold-1": ("release", "train", "hold-1"),
-        "refused:1": ("ack", "train", "refused:1"),
+        "foreign:a/b": ("abandon", "foreign:a/b"),
+        "admin-held:a/b": ("cancel", None),
+        "overdue:hold-1": ("release", "hold-1"),
+        "refused:1": ("ack", "refused:1"),
     }
     entries = [{"id": name} for name in answers] + [{"id": "x", "ackedAt": NOON}, {"id": "z", "overtakenAt": NOON}]
     job = stored({"escalations": [entry | {"detail": "", "committedAt": NOON} for entry in entries]})
-    assert {call.id: call.answer for call in escalations.calls(job)} == answers
+    assert {notice.id: (notice.action, notice.target) for notice in notices.open_notices(job)} == answers
 
 
 @pytest.mark.parametrize(
@@ -95,7 +96,7 @@ def test_a_rerun_resumes_only_from_a_job_that_started(status, checkpoint, from_s
 def test_a_rerun_keeps_only_what_its_author_wrote():
     marks = {
         "labels": {"team": "a", "kustomize.toolkit.fluxcd.io/name": "x"},
-        "annotations": {intents.CANCEL_NOTE: "x"},
+        "annotations": {edits.CANCEL_NOTE: "x"},
     }
     made = rerun.manifest(stored(metadata=marks, cancel=True, answers=[answer("a")]), "new", from_scratch=False)
     assert made["metadata"] == {"name": "new", "namespace": "team", "labels": {"team": "a"}}
@@ -107,5 +108,5 @@ def test_a_rerun_keeps_only_what_its_author_wrote():
     [("a", "a-rerun-1"), ("a-rerun-9", "a-rerun-10"), (f"{'a' * 244}.{'b' * 8}", f"{'a' * 244}-rerun-1")],
 )
 def test_a_reruns_name_is_valid_and_does_not_pile_up(old, new):
-    assert next(rerun.names_after(old)) == new
+    assert next(rerun.rerun_names(old)) == new
     assert is_object_name(new)

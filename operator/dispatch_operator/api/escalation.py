@@ -57,6 +57,11 @@ class Notice(Model):
     delivered_at: AwareDatetime | None = None
     """When the operator's delivery target took it. Empty if there is no target."""
 
+    @property
+    def description(self) -> str:
+        """What happened. In every release, the last line of `detail` is the command, and the lines before it this."""
+        return self.detail.rpartition("\n")[0] or self.detail
+
 
 class Escalation(Notice):
     id: str

@@ -7,7 +7,7 @@ from typing import Any, Literal, cast, get_args, get_origin, get_type_hints
 import typer
 
 from dispatch_operator.cli.main import app
-from dispatch_operator.cli.terminal import say
+from dispatch_operator.cli.terminal import print_text
 
 # The last line tells the shell whether to offer files.
 _FILES, _NO_FILES = ":0", ":4"
@@ -31,4 +31,4 @@ def completions(words: Sequence[str]) -> list[str]:
 
 
 def main() -> None:
-    say("\n".join(completions(sys.argv[1:])))
+    print_text("\n".join(completions(sys.argv[1:])))

@@ -1,4 +1,4 @@
-"""`kubectl dispatch`. Each family of commands is a module with its own `commands`, added here."""
+"""`kubectl dispatch`. Each module in `commands` has a Typer app of its own, and they are joined here."""
 
 from importlib.metadata import version
 from typing import Annotated, Any
@@ -6,15 +6,26 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from dispatch_operator.cli import answers, cancel, drill, escalations, logs, plan, rerun, status, watch
-from dispatch_operator.cli.convert import convert
+from dispatch_operator.cli.commands import (
+    answers,
+    cancel,
+    convert,
+    drill,
+    escalations,
+    logs,
+    plan,
+    rerun,
+    status,
+    watch,
+)
 from dispatch_operator.cli.options import CONNECTION_FLAGS
-from dispatch_operator.cli.terminal import CommandError, remark, say
+from dispatch_operator.cli.terminal import CommandError, exit_code, print_stderr, print_text
+from dispatch_operator.client.errors import ClientError
 
 
 class _Plugin(TyperGroup):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        """kubectl takes `-n` and its like before the command too."""
+        """Like kubectl, accepts `-n`, `--context` and `--kubeconfig` before the command as well as after it."""
         start = 0
         while start < len(args) and args[start].startswith(CONNECTION_FLAGS):
             start += 2 if args[start] in CONNECTION_FLAGS else 1
@@ -23,23 +34,19 @@ class _Plugin(TyperGroup):
     def invoke(self, ctx: Any) -> Any:
         try:
             return super().invoke(ctx)
-        except CommandError as error:
-            remark(f"error: {error}")
-            raise typer.Exit(error.code) from None
+        except (CommandError, ClientError) as error:
+            print_stderr(f"error: {error}")
+            raise typer.Exit(exit_code(error)) from None
 
 
 app = typer.Typer(cls=_Plugin, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for family in (plan, drill, status, watch, logs, escalations, cancel, answers, rerun):
-    app.add_typer(family.commands)
-# In a group of its own, or the help would list it first.
-_converting = typer.Typer()
-_converting.command()(convert)
-app.add_typer(_converting)
+for module in (plan, drill, status, watch, logs, escalations, cancel, answers, rerun, convert):
+    app.add_typer(module.commands)
 
 
 def _show_version(wanted: bool) -> None:
     if wanted:
-        say(f"kubectl-dispatch {version('dispatch-operator')}")
+        print_text(f"kubectl-dispatch {version('dispatch-operator')}")
         raise typer.Exit
 
 

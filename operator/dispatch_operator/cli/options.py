@@ -10,6 +10,7 @@ from dispatch_operator.api.names import GROUP, VERSION
 from dispatch_operator.api.text import NAME_RULE, is_object_name
 from dispatch_operator.api.units import span
 from dispatch_operator.api.vocabulary import Kind
+from dispatch_operator.client.subjects import SubjectName
 
 CONNECTION_FLAGS = ("-n", "--namespace", "--context", "--kubeconfig")
 _KINDS: dict[Kind, str] = {"DispatchJob": "dj|dispatchjobs?", "DispatchBatch": "dbatch|dispatchbatch(es)?"}
@@ -36,8 +37,8 @@ Timeout = Annotated[
 ]
 
 
-def subject(argument: str) -> tuple[Kind | None, str]:
-    """Takes what `kubectl get -o name` prints, too."""
+def subject_name(argument: str) -> SubjectName:
+    """Also accepts the long form that `kubectl get -o name` prints."""
     prefix, slash, name = argument.rpartition("/")
     for kind, words in _KINDS.items():
         if re.fullmatch(rf"({words})((\.{VERSION})?\.{re.escape(GROUP)})?", prefix.lower()):
@@ -49,7 +50,7 @@ def subject(argument: str) -> tuple[Kind | None, str]:
 
 
 def job_name(argument: str) -> str:
-    kind, name = subject(argument)
+    kind, name = subject_name(argument)
     if kind == "DispatchBatch":
         raise typer.BadParameter(f"{argument!r} is not a DispatchJob; write NAME or dj/NAME", param_hint="NAME")
     return name
@@ -61,8 +62,8 @@ def object_name(name: str, option: str) -> str:
     return name
 
 
-def patience(timeout: str) -> timedelta:
+def timeout(text: str) -> timedelta:
     try:
-        return span(f"{timeout}s" if timeout.isdigit() else timeout)
+        return span(f"{text}s" if text.isdigit() else text)
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint="--timeout") from None

@@ -1,42 +1,49 @@
-"""The only way out to the terminal, so that no text from a file or a cluster can drive it."""
+"""Exit codes, and all printing. Control characters are removed, so no file or cluster can send them to a terminal."""
 
 import json
 import sys
 from typing import TextIO
 
 from dispatch_operator.api.text import printable
+from dispatch_operator.client.errors import ClientError, InvalidArgumentError
 
-FAILED = 1
-UNREADABLE = 2
-_LONGEST_LINE = 8192
+EXIT_FAILED = 1
+EXIT_BAD_INPUT = 2
+_MAX_TEXT_BYTES = 8192
 
 
 class CommandError(Exception):
     """Ends the command with its message and no traceback."""
 
-    def __init__(self, message: str, code: int = FAILED) -> None:
+    def __init__(self, message: str, code: int = EXIT_FAILED) -> None:
         super().__init__(message)
         self.code = code
 
 
-def say(text: str, indent: int = 0) -> None:
-    for line in printable(text, _LONGEST_LINE).splitlines() or [""]:
+def exit_code(error: CommandError | ClientError) -> int:
+    if isinstance(error, CommandError):
+        return error.code
+    return EXIT_BAD_INPUT if isinstance(error, InvalidArgumentError) else EXIT_FAILED
+
+
+def print_text(text: str, indent: int = 0) -> None:
+    for line in printable(text, _MAX_TEXT_BYTES).splitlines() or [""]:
         _write(sys.stdout, f"{' ' * indent}{line}\n")
 
 
-def say_json(value: object) -> None:
+def print_json(value: object) -> None:
     _write(sys.stdout, f"{json.dumps(value)}\n")
 
 
-def say_document(text: str) -> None:
-    """For text whose format has already escaped everything but printable ASCII."""
+def print_document(text: str) -> None:
+    """Prints the text unchanged, so it must already be escaped, as YAML that we dumped is."""
     _write(sys.stdout, text)
 
 
-def say_output(line: bytes) -> None:
-    """A pipe gets a job's output byte for byte, and a terminal only its text."""
+def print_output(line: bytes) -> None:
+    """A pipe gets a job's output byte for byte, and a terminal gets it without control characters."""
     if sys.stdout.isatty():
-        # The mark keeps the line's indentation from being trimmed.
+        # `printable` would strip the line's indentation, so a | goes in front and is cut off afterwards.
         line = (
             line
             and (printable(f"|{line.decode(errors='replace').expandtabs()}", len(line) * 8 + 8)[1:] + "\n").encode()
@@ -45,12 +52,12 @@ def say_output(line: bytes) -> None:
     sys.stdout.buffer.flush()
 
 
-def remark(text: str) -> None:
-    """Goes to standard error, so that standard output can be piped."""
-    _write(sys.stderr, f"{printable(text, _LONGEST_LINE)}\n")
+def print_stderr(text: str) -> None:
+    """For errors, warnings and notes, which must not end up in a pipe with the result."""
+    _write(sys.stderr, f"{printable(text, _MAX_TEXT_BYTES)}\n")
 
 
 def _write(stream: TextIO, text: str) -> None:
     stream.write(text.encode(stream.encoding, "replace").decode(stream.encoding))
-    # A closed pipe then shows inside the command, where typer ends it quietly.
+    # If the pipe is closed, this raises while the command still runs, and typer then exits with no traceback.
     stream.flush()

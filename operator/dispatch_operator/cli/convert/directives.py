@@ -1,4 +1,4 @@
-"""`#SBATCH` lines: read into options, and carried to a job's fields or to `slurm.options`."""
+"""Parses `#SBATCH` lines, and turns each option into a field of the job or an entry in `slurm.options`."""
 
 import math
 import re
@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Iterable, Iterator
 
 from dispatch_operator.api.units import MEBIBYTE
-from dispatch_operator.cli.convert import checking
+from dispatch_operator.cli.convert import refusals
 from dispatch_operator.cli.convert.fields import Field
 from dispatch_operator.cli.convert.target import Target
 
@@ -21,7 +21,7 @@ _FLAGS = "H hold,k no-kill,O overcommit,Q quiet,s oversubscribe,v verbose,W wait
 _SHORT = dict(pair.split() for pair in f"{_WITH_VALUE},{_FLAGS}".split(","))
 _LAYOUT = ("ntasks", "ntasks-per-node", "ntasks-per-core", "ntasks-per-socket", "ntasks-per-gpu")
 _MEMORY_UNITS = {"K": 1 / 1024, "": 1, "M": 1, "G": 1024, "T": MEBIBYTE}
-# By whether there are days, and by the number of parts after them.
+# The seconds in each part of a --time. The key is whether it has days, and how many parts follow them.
 _TIME_UNITS = {
     (False, 1): (60,),
     (False, 2): (60, 1),
@@ -48,12 +48,12 @@ class Options:
 
     def value(self, name: str) -> str:
         if self[name].value is True:
-            raise self[name].fault("needs a value")
+            raise self[name].error("needs a value")
         return self[name].text()
 
     def number(self, name: str) -> int:
         if not re.fullmatch("[0-9]{0,9}", text := self.value(name)):
-            raise self[name].fault("must be a whole number")
+            raise self[name].error("must be a whole number")
         return int(text or 0)
 
     def unread(self) -> dict[str, Field]:
@@ -64,7 +64,7 @@ def _options(line: Field) -> Iterator[tuple[str, str | bool]]:
     try:
         words = shlex.split(line.text().removeprefix(PREFIX), comments=True)[::-1]
     except ValueError as error:
-        raise line.fault(str(error).lower()) from None
+        raise line.error(str(error).lower()) from None
     while words:
         word = words.pop()
         if word in ("hetjob", "packjob"):
@@ -75,7 +75,7 @@ def _options(line: Field) -> Iterator[tuple[str, str | bool]]:
         elif word.startswith("-") and word[1:2] in _SHORT:
             name, equals, value = _SHORT[word[1]], "", word[2:]
         else:
-            raise line.fault(f"{word[:80]!r} is not an option of sbatch; write --name=value, with no space around =")
+            raise line.error(f"{word[:80]!r} is not an option of sbatch; write --name=value, with no space around =")
         if not (equals or value) and words and not words[-1].startswith("-"):
             value = words.pop()
         yield name, value if equals or value else True
@@ -102,7 +102,7 @@ def carry(options: Options, target: Target) -> None:
     _carry_export(options, target)
     for name, option in options.unread().items():
         written = f"--{name}" if option.take() is True else f"--{name}={option.value}"
-        if why := checking.option_refusal(target, written):
+        if why := refusals.option_refusal(target, written):
             option.drop(why)
         else:
             slurm.setdefault("options", []).append(written)
@@ -117,7 +117,7 @@ def _carry_time(options: Options, target: Target) -> None:
         units = _TIME_UNITS[bool(found[1]), len(parts)]
         seconds = int(found[1] or 0) * 86400 + sum(part * unit for part, unit in zip(parts, units, strict=True))
     elif text.upper() not in ("UNLIMITED", "INFINITE", "-1"):
-        raise options["time"].fault("must be a time as sbatch takes it, such as 30, 2:00:00 or 1-12")
+        raise options["time"].error("must be a time as sbatch takes it, such as 30, 2:00:00 or 1-12")
     if seconds:
         target.limit_time(options["time"], seconds)
     else:
@@ -128,13 +128,13 @@ def _carry_nodes(options: Options, target: Target) -> None:
     nodes, tasks = options["nodes"], options["ntasks"]
     if nodes:
         if not (found := re.fullmatch(r"([0-9]{1,9})(?:-([0-9]{1,9}))?", options.value("nodes"))):
-            raise nodes.fault("must be a whole number, or a range such as 2-4")
+            raise nodes.error("must be a whole number, or a range such as 2-4")
         target.job["nodes"] = int(found[1])
         if found[2] not in (None, found[1]):
             nodes.change(f"a job has one size, so it gets the least, {found[1]}")
     elif "nodes" not in target.job and tasks:
         count, each = options.number("ntasks"), options.number("ntasks-per-node")
-        # They are only read here, and still go to sbatch.
+        # Marked as unused again, so that both still go to `slurm.options`.
         tasks.used = options["ntasks-per-node"].used = False
         if each:
             target.job["nodes"] = math.ceil(count / each)
@@ -144,12 +144,12 @@ def _carry_nodes(options: Options, target: Target) -> None:
 
 def _carry_resources(options: Options, target: Target) -> None:
     resources = target.section("resources")
-    theirs = "options" in target.section("slurm") or any(options[name] for name in (*_LAYOUT, "cpus-per-gpu"))
-    if options[cores := "mincpus" if theirs or not options["cpus-per-task"] else "cpus-per-task"]:
+    own_layout = "options" in target.section("slurm") or any(options[name] for name in (*_LAYOUT, "cpus-per-gpu"))
+    if options[cores := "mincpus" if own_layout or not options["cpus-per-task"] else "cpus-per-task"]:
         resources["cpu"] = options.number(cores)
     if memory := options.value("mem"):
         if not (found := re.fullmatch(r"([0-9]{1,12})([KMGT]?)B?", memory.upper())):
-            raise options["mem"].fault("must be a whole number, and perhaps K, M, G or T")
+            raise options["mem"].error("must be a whole number, and perhaps K, M, G or T")
         if size := math.ceil(int(found[1]) * _MEMORY_UNITS[found[2]]):
             resources["memory"] = f"{size}Mi" if size % 1024 else f"{size // 1024}Gi"
         else:

@@ -1,4 +1,4 @@
-"""A DPDispatcher submission, as `dpdisp submit` takes it. The batch's shuffle gives the same groups."""
+"""A DPDispatcher submission, as `dpdisp submit` takes it. A batch groups its tasks as DPDispatcher does."""
 
 import posixpath
 import re
@@ -7,18 +7,18 @@ import shlex
 from dispatch_operator.cli.convert import directives, retries
 from dispatch_operator.cli.convert.directives import Options
 from dispatch_operator.cli.convert.fields import Field
-from dispatch_operator.cli.convert.target import MAX_TASK_RETRIES, Given, Target, capped, filled, object_name
+from dispatch_operator.cli.convert.target import MAX_TASK_RETRIES, Hints, Target, capped, object_name, without_empty
 from dispatch_operator.kube.resources import Document
 
 _NO_COPYING = "nothing is copied; keep the files on a volume or a shared file system"
-_USUAL_RETRIES = 3
+_DEFAULT_RETRIES = 3
 
 
-def convert(source: Field, given: Given) -> Target:
-    target, machine, resources = Target({"name": given.name}), source["machine"], source["resources"]
+def convert(source: Field, hints: Hints) -> Target:
+    target, machine, resources = Target({"name": hints.name}), source["machine"], source["resources"]
     if not source["task_list"].items():
-        raise source["task_list"].fault("needs at least one task")
-    _carry_backend(machine["batch_type"], given, target)
+        raise source["task_list"].error("needs at least one task")
+    _carry_backend(machine["batch_type"], hints, target)
     _carry_resources(resources, target)
     _carry_setup(resources, target)
     _carry_retries(machine["retry_count"], target)
@@ -31,15 +31,15 @@ def convert(source: Field, given: Given) -> Target:
     return target
 
 
-def _carry_backend(kind: Field, given: Given, target: Target) -> None:
+def _carry_backend(kind: Field, hints: Hints, target: Target) -> None:
     name = kind.text().lower()
-    if given.backend or (name.startswith("slurm") and not given.image):
-        target.job["backend"] = given.backend or directives.DEFAULT_BACKEND
+    if hints.backend or (name.startswith("slurm") and not hints.image):
+        target.job["backend"] = hints.backend or directives.DEFAULT_BACKEND
         target.section("slurm")["launcher"] = "none"
         if name != "slurm":
             kind.change("each group is one ordinary Slurm job")
-    elif given.image:
-        target.job["image"] = given.image
+    elif hints.image:
+        target.job["image"] = hints.image
         kind.change("the tasks run in pods; the image must have bash, and their files must be on a volume in pod")
     else:
         kind.block("only pods and Slurm can run a batch; pass --image for pods, or --backend for Slurm")
@@ -50,7 +50,7 @@ def _carry_resources(source: Field, target: Target) -> None:
     nodes, cores, gpus = source["number_node"].count(1), source["cpu_per_node"].count(1), source["gpu_per_node"].count()
     queue, size = source["queue_name"].text(), source["group_size"]
     if not size:
-        raise size.fault("is required; add it")
+        raise size.error("is required; add it")
     if nodes > 1:
         source["number_node"].block("every node of a batch's job runs every task; write a DispatchJob for each task")
     facts = {"NUMBER_NODE": nodes, "CPU_PER_NODE": cores, "GPU_PER_NODE": gpus, "QUEUE_NAME": queue}
@@ -102,7 +102,7 @@ def _carry_setup(source: Field, target: Target) -> None:
         # DPDispatcher exports each item of a list in turn, after the lines above.
         for item in entry.items() if isinstance(entry.value, list) else [entry]:
             if isinstance(item.value, dict | list):
-                raise item.fault("must be text or a number")
+                raise item.error("must be text or a number")
             target.section("env")[name] = str(item.take())
     if setup and source["envs"]:
         source["envs"].change("is set before setup and not after it, so a module or a sourced file can override it")
@@ -113,14 +113,16 @@ def _carry_setup(source: Field, target: Target) -> None:
 
 
 def _carry_retries(limit: Field, target: Target) -> None:
-    if count := capped(limit, limit.count(_USUAL_RETRIES), MAX_TASK_RETRIES, "taskRetries"):
+    if count := capped(limit, limit.count(_DEFAULT_RETRIES), MAX_TASK_RETRIES, "taskRetries"):
         target.batch["taskRetries"] = count
-        target.job["policy"] = {"rules": retries.rerun([*retries.DISRUPTIONS, "out-of-memory", "time-limit"], count)}
+        target.job["policy"] = {
+            "rules": retries.rerun_rules([*retries.DISRUPTIONS, "out-of-memory", "time-limit"], count)
+        }
         limit.change(f"a task that fails is retried {count} times at once, and a group that is lost is resubmitted")
 
 
 def _folder(source: Field, target: Target) -> str:
-    """Sets the batch's folder if it is absolute. Returns it if it is not, for the tasks to start from."""
+    """An absolute base folder becomes the batch's workingDir. A relative one is returned, to go before each task's."""
     machine, base = source["machine"], source["work_base"]
     if machine["context_type"].text().lower() not in ("lazylocal", "lazylocalcontext"):
         machine["context_type"].change(_NO_COPYING)
@@ -136,12 +138,12 @@ def _folder(source: Field, target: Target) -> str:
 
 def _task(source: Field, base: str) -> Document:
     if not (command := source["command"].text()):
-        raise source["command"].fault("is required; add it")
+        raise source["command"].error("is required; add it")
     for key in ("forward_files", "backward_files"):
         source[key].drop(_NO_COPYING)
     redirections = []
     for key, stream, usual in (("outlog", 1, "log"), ("errlog", 2, "err")):
-        # Absent means the usual file, and null means none.
+        # If the key is absent, DPDispatcher writes its default file. If it is null, it writes none.
         if file := source[key].text("" if key in source.value else usual):
             redirections.append(f"{stream}>>{shlex.quote(file)}")
             source[key].change("stays a file, so kubectl dispatch logs does not show it")
@@ -150,13 +152,15 @@ def _task(source: Field, base: str) -> Document:
     name = source["task_name"].text()
     if name != (word := "-".join(name.encode("ascii", "replace").decode().split())):
         source["task_name"].change("becomes one word of ASCII")
-    return filled({"name": word, "command": ["bash", "-c", script], "workingDir": folder if folder != "." else ""})
+    return without_empty(
+        {"name": word, "command": ["bash", "-c", script], "workingDir": folder if folder != "." else ""}
+    )
 
 
 def _number(source: Field) -> float:
     value = source.take() or 0
     if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < 10**6:
-        raise source.fault("must be a number from 0 to a million, without quotes")
+        raise source.error("must be a number from 0 to a million, without quotes")
     return float(value)
 
 
@@ -164,7 +168,7 @@ def _words(source: Field) -> list[str]:
     try:
         words = shlex.split(source.text())
     except ValueError as error:
-        raise source.fault(str(error).lower()) from None
+        raise source.error(str(error).lower()) from None
     if re.search(r"[$`~*]", source.text()):
         source.change("is quoted, so the shell expands nothing in it; if it should, edit setup")
     return words

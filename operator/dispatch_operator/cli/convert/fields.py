@@ -1,4 +1,4 @@
-"""The input as a tree that remembers what was read, so that whatever no converter knows is still reported."""
+"""The source as a tree that tracks which fields a converter has used, so that every other field gets a note."""
 
 import re
 from collections.abc import Iterator
@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
 T = TypeVar("T")
-Fate = Literal["no equivalent", "dropped", "changed", "refused"]
+NoteKind = Literal["no equivalent", "dropped", "changed", "refused"]
 
-_SHAPES: dict[type, str] = {
+_TYPE_NAMES: dict[type, str] = {
     dict: "a mapping, such as {key: value}",
     list: "a list, such as [a, b]",
     str: "a string; put it in quotes",
@@ -17,22 +17,22 @@ _SHAPES: dict[type, str] = {
 }
 
 
-class MisshapenError(ValueError):
+class InvalidSourceError(ValueError):
     """The input is not valid in its own system."""
 
 
 @dataclass(frozen=True)
 class Note:
-    fate: Fate
+    kind: NoteKind
     path: str
     why: str
 
     def __str__(self) -> str:
-        return f"{self.fate}: {self.path}: {self.why}"
+        return f"{self.kind}: {self.path}: {self.why}"
 
 
 class Field:
-    """Stepping into a field does not use it up. Taking its value, or saying what became of it, does."""
+    """A field counts as used once its value is taken, or it is dropped or blocked. Indexing into it does not count."""
 
     def __init__(self, value: Any, path: str = "", notes: list[Note] | None = None) -> None:
         self.value, self.path = value, path
@@ -86,15 +86,15 @@ class Field:
         self.take()
 
     def change(self, how: str) -> None:
-        """Also for a field that is absent, where its default means something."""
+        """Notes a change of behaviour. It does so for an absent field too, since its default may behave differently."""
         self.notes.append(Note("changed", self.path, how))
 
     def block(self, why: str) -> None:
-        """Without this the job would do something else, so no manifest is printed."""
+        """Notes that the field has no equivalent and the job depends on it, so that no manifest is printed."""
         self._note("no equivalent", why)
 
-    def fault(self, why: str) -> MisshapenError:
-        return MisshapenError(f"{self.path}: {why}")
+    def error(self, why: str) -> InvalidSourceError:
+        return InvalidSourceError(f"{self.path}: {why}")
 
     def drop_unread(self) -> None:
         for leaf in list(self.unread()):
@@ -110,8 +110,8 @@ class Field:
             # An empty mapping can be a switch, as in `torch: {}`.
             yield from [child] if child.value == {} and not child.used and not child._children else child.unread()
 
-    def _note(self, fate: Fate, why: str) -> None:
-        self.notes.append(Note(fate, self.path, why))
+    def _note(self, kind: NoteKind, why: str) -> None:
+        self.notes.append(Note(kind, self.path, why))
         self.take()
 
     def _child(self, key: str | int, value: Any, path: str) -> "Field":
@@ -119,25 +119,25 @@ class Field:
             self._children[key] = Field(value, path, self.notes)
         return self._children[key]
 
-    def _as(self, shape: type[T]) -> T | None:
+    def _as(self, expected: type[T]) -> T | None:
         if self.value is None:
             return None
-        if type(self.value) is not shape or (isinstance(self.value, int) and self.value < 0):
-            raise self.fault(f"must be {_SHAPES[shape]}")
+        if type(self.value) is not expected or (isinstance(self.value, int) and self.value < 0):
+            raise self.error(f"must be {_TYPE_NAMES[expected]}")
         if not self.value:
-            self.used = self.used or shape in (dict, list)
+            self.used = self.used or expected in (dict, list)
         return self.value
 
-    def _taken_as(self, shape: type[T], default: T) -> T:
-        value = self._as(shape)
+    def _taken_as(self, expected: type[T], default: T) -> T:
+        value = self._as(expected)
         self.take()
         return default if value is None else value
 
 
 def summary(notes: list[Note]) -> list[Note]:
-    """The gravest first. What is said of many items of a list is said once."""
+    """Sorts the most serious notes first. The same note on more than three items of a list becomes one note."""
     alike: dict[Note, list[Note]] = {}
     for note in dict.fromkeys(notes):
-        alike.setdefault(Note(note.fate, re.sub(r"\[[0-9]+\]", "[*]", note.path), note.why), []).append(note)
+        alike.setdefault(Note(note.kind, re.sub(r"\[[0-9]+\]", "[*]", note.path), note.why), []).append(note)
     merged = [note for general, group in alike.items() for note in ([general] if len(group) > 3 else group)]
-    return sorted(merged, key=lambda note: ("refused", "no equivalent", "dropped", "changed").index(note.fate))
+    return sorted(merged, key=lambda note: ("refused", "no equivalent", "dropped", "changed").index(note.kind))

@@ -2,24 +2,24 @@
 
 from dispatch_operator.cli.convert import metadata, pod, retries
 from dispatch_operator.cli.convert.fields import Field
-from dispatch_operator.cli.convert.target import MAX_ACTIVE_JOBS, MAX_TASK_RETRIES, Given, Target, capped
+from dispatch_operator.cli.convert.target import MAX_ACTIVE_JOBS, MAX_TASK_RETRIES, Hints, Target, capped
 from dispatch_operator.cli.convert.variables import INDEX, INDEX_KEY
 
 
-def convert(source: Field, given: Given) -> Target:
+def convert(source: Field, hints: Hints) -> Target:
     target, spec = Target(), source["spec"]
     metadata.carry(source, target)
     metadata.carry_controls(spec, target)
     if (mode := spec["completionMode"].text("NonIndexed")) not in ("Indexed", "NonIndexed"):
-        raise spec["completionMode"].fault("must be Indexed or NonIndexed")
+        raise spec["completionMode"].error("must be Indexed or NonIndexed")
     indexed, count = mode == "Indexed", _count(spec, target)
     if indexed or count > 1:
         at_once = min(spec["parallelism"].count(1), count) or 1
         target.batch["maxActiveJobs"] = capped(spec["parallelism"], at_once, MAX_ACTIVE_JOBS, "maxActiveJobs")
     spec["selector"].drop("the operator finds its pods by its own labels")
-    main = pod.main_of(spec["template"])
+    main = pod.main_container(spec["template"])
     _carry_retries(spec, main["name"].text(), target)
-    pod.carry(spec["template"], main, target, given, indexed=indexed)
+    pod.carry(spec["template"], main, target, hints, indexed=indexed)
     if target.batch:
         target.sweep(count=count)
         spec["completions"].change("each completion is a task of a batch, so the image must have sh")
@@ -43,21 +43,21 @@ def _count(spec: Field, target: Target) -> int:
 def _carry_retries(spec: Field, main: str, target: Target) -> None:
     restart, limit = spec.at("template.spec.restartPolicy"), spec["backoffLimit"]
     if restart.text("Never") not in ("Never", "OnFailure"):
-        raise restart.fault("must be Never or OnFailure")
+        raise restart.error("must be Never or OnFailure")
     if target.batch and spec["backoffLimitPerIndex"]:
         limit.drop("a batch counts each task's failures, and not their sum")
         limit = spec["backoffLimitPerIndex"]
         spec["maxFailedIndexes"].drop("a batch never stops early; like the Job, it fails in the end if a task did")
     budget = capped(limit, limit.count(retries.DEFAULT_BACKOFF_LIMIT), retries.MAX_BUDGET, "the budget")
-    rules = retries.by_policy(spec["podFailurePolicy"], main, budget, batch=bool(target.batch))
+    rules = retries.from_failure_policy(spec["podFailurePolicy"], main, budget, batch=bool(target.batch))
     what = f"{budget}" if limit else f"the default of {budget}"
     if target.batch and budget:
         target.batch["taskRetries"] = capped(limit, budget, MAX_TASK_RETRIES, "taskRetries")
         limit.change(f"{what} counts for each task, which is retried at once in the same pod; a rule covers lost pods")
     elif budget:
         if restart.value == "OnFailure" and not spec["podFailurePolicy"]:
-            rules = retries.rerun(["out-of-memory", "non-zero-exit"], budget, "restart")
-            rules += retries.rerun([*retries.DISRUPTIONS, "unknown"], budget)
+            rules = retries.rerun_rules(["out-of-memory", "non-zero-exit"], budget, "restart")
+            rules += retries.rerun_rules([*retries.DISRUPTIONS, "unknown"], budget)
             restart.change("becomes a restart rule: the same node, but a new pod, with empty emptyDir volumes")
         limit.change(f"{what} becomes {'each' if len(rules) > 1 else 'the'} rule's budget, and the wait does not grow")
     if target.batch and limit is spec["backoffLimit"]:

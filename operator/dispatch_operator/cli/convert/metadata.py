@@ -1,7 +1,7 @@
-"""What Kubernetes's kinds have in common: metadata, Kueue's labels, `suspend` and `activeDeadlineSeconds`."""
+"""Converts what Kubernetes kinds have in common: metadata, Kueue's labels, `suspend` and `activeDeadlineSeconds`."""
 
 from dispatch_operator.cli.convert.fields import Field
-from dispatch_operator.cli.convert.target import Target, filled
+from dispatch_operator.cli.convert.target import Target, without_empty
 from dispatch_operator.kube.resources import Document
 
 _KUEUE = "kueue.x-k8s.io/"
@@ -20,7 +20,7 @@ def carry(source: Field, target: Target) -> None:
         metadata[key].drop(_OLD_OBJECT)
     target.metadata |= {key: metadata[key].text() for key in ("name", "generateName", "namespace")}
     if not (target.metadata["name"] or target.metadata["generateName"]):
-        raise metadata["name"].fault("is required; add it")
+        raise metadata["name"].error("is required; add it")
     for key, label in metadata["labels"].entries().items():
         if key in _KUEUE_FIELDS:
             target.job[_KUEUE_FIELDS[key]] = label.text()
@@ -34,11 +34,11 @@ def carry(source: Field, target: Target) -> None:
         for key, entry in metadata[part].entries().items():
             if key.startswith(_KUEUE) and not entry.used:
                 entry.drop("Kueue does not read it on a DispatchJob or DispatchBatch")
-    target.metadata |= marks(metadata)
+    target.metadata |= user_metadata(metadata)
 
 
-def marks(metadata: Field) -> Document:
-    """The labels and annotations that are the user's own, and are not yet used."""
+def user_metadata(metadata: Field) -> Document:
+    """The labels and annotations that the user wrote, and that no converter has used yet."""
     found: Document = {"labels": {}, "annotations": {}}
     for part, kept in found.items():
         for key, entry in metadata[part].entries().items():
@@ -50,11 +50,11 @@ def marks(metadata: Field) -> Document:
                 entry.drop("the queue is taken from the job's own label")
             else:
                 kept[key] = entry.text()
-    return filled(found)
+    return without_empty(found)
 
 
 def carry_controls(spec: Field, target: Target) -> None:
-    # In a queue, suspend only lets Kueue decide when the job starts, as it still does.
+    # With a queue, `suspend` only leaves the start to Kueue, and Kueue decides that for a DispatchJob too.
     if spec["suspend"].flag() and "queue" not in target.job:
         target.plan_only = True
         spec["suspend"].change("becomes planOnly; a job that has started cannot be suspended again")

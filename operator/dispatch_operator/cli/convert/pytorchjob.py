@@ -2,39 +2,39 @@
 
 from dispatch_operator.cli.convert import metadata, pod, retries
 from dispatch_operator.cli.convert.fields import Field
-from dispatch_operator.cli.convert.target import Given, Target, capped
+from dispatch_operator.cli.convert.target import Hints, Target, capped
 
 _MAIN = "pytorch"
 _RENDEZVOUS = ("MASTER_ADDR", "MASTER_PORT", "PET_MASTER_ADDR", "PET_MASTER_PORT")
 _INJECTED = (*_RENDEZVOUS, "RANK", "WORLD_SIZE", "PET_NODE_RANK", "PET_NNODES", "PET_NPROC_PER_NODE")
-_WHAT_RUNS = ("containers", "image", "command", "args", "env", "envFrom", "workingDir", "volumes", "volumeMounts")
+_ESSENTIAL_KEYS = ("containers", "image", "command", "args", "env", "envFrom", "workingDir", "volumes", "volumeMounts")
 _RETRYABLE_CODES = range(128, 256)
 
 
-def convert(source: Field, given: Given) -> Target:
+def convert(source: Field, hints: Hints) -> Target:
     target, spec = Target(job={"backend": "kubeflow", "kubeflow": {"kind": "PyTorchJob"}}), source["spec"]
     metadata.carry(source, target)
     metadata.carry_controls(spec["runPolicy"], target)
     replicas = spec["pytorchReplicaSpecs"]
     roles = {name.lower(): role for name, role in replicas.entries().items()}
-    for stranger in (role for name, role in roles.items() if name not in ("master", "worker")):
-        raise stranger.fault("must be Master or Worker")
+    for unknown in (role for name, role in roles.items() if name not in ("master", "worker")):
+        raise unknown.error("must be Master or Worker")
     ranks = {name: role["replicas"].count(1) for name, role in roles.items()}
     if not any(ranks.values()):
-        raise replicas.fault("needs a Master or a Worker; add one")
+        raise replicas.error("needs a Master or a Worker; add one")
     target.job["nodes"] = sum(ranks.values())
-    model = roles["worker" if ranks.get("worker") else "master"]
-    _carry_retries(model["restartPolicy"], spec, target)
-    template = model["template"]
+    common = roles["worker" if ranks.get("worker") else "master"]
+    _carry_retries(common["restartPolicy"], spec, target)
+    template = common["template"]
     template.at("spec.restartPolicy").drop("Kubeflow ignores it too, for the replica's own")
-    pod.carry(template, pod.main_of(template, _MAIN), target, given, injected=_INJECTED)
+    pod.carry(template, pod.main_container(template, _MAIN), target, hints, injected=_INJECTED)
     for name, role in roles.items():
         if not ranks[name]:
             role.drop("has no replicas")
-        elif role is not model:
+        elif role is not common:
             role.change("becomes rank 0; the job now succeeds when every rank has, and not when the Master has")
             for key in ("restartPolicy", "template"):
-                _compare(role[key], model[key].value, essential=False)
+                _compare(role[key], common[key].value, essential=False)
     _carry_torchrun(spec, target)
     return target
 
@@ -44,7 +44,7 @@ def _compare(master: Field, worker: object, *, essential: bool) -> None:
         master.take()
     elif isinstance(master.value, dict) and isinstance(worker, dict):
         for key in master.value | worker:
-            _compare(master[key], worker.get(key), essential=key in _WHAT_RUNS)
+            _compare(master[key], worker.get(key), essential=key in _ESSENTIAL_KEYS)
     elif master.path.endswith(".containers") and isinstance(worker, list) and len(master.items()) == len(worker):
         for container, other in zip(master.items(), worker, strict=True):
             _compare(container, other, essential=False)
@@ -59,13 +59,13 @@ def _carry_retries(restart: Field, spec: Field, target: Target) -> None:
     limit = spec.at("runPolicy.backoffLimit")
     policy = restart.text("OnFailure")
     if policy not in ("Always", "OnFailure", "ExitCode", "Never"):
-        raise restart.fault("must be Always, OnFailure, ExitCode or Never")
-    budget = capped(limit, limit.count(retries.ENDLESS), retries.MAX_BUDGET, "the budget")
-    rules = retries.rerun(retries.FAILURES if policy != "Never" else retries.DISRUPTIONS, budget)
+        raise restart.error("must be Always, OnFailure, ExitCode or Never")
+    budget = capped(limit, limit.count(retries.UNLIMITED_BUDGET), retries.MAX_BUDGET, "the budget")
+    rules = retries.rerun_rules(retries.FAILURES if policy != "Never" else retries.DISRUPTIONS, budget)
     if not rules:
         return
     if policy == "ExitCode":
-        rules = list(retries.narrowed(rules[0], _RETRYABLE_CODES))
+        rules = list(retries.for_exit_codes(rules[0], _RETRYABLE_CODES))
     target.job["policy"] = {"rules": rules}
     what = "a lost pod" if policy == "Never" else "a failure"
     restart.change(f"{policy} becomes a resubmit rule: after {what} all ranks start again, in new pods")
@@ -81,7 +81,7 @@ def _carry_torchrun(spec: Field, target: Target) -> None:
     for name in ("PET_NNODES", "PYTHONUNBUFFERED"):
         if env.pop(name, None) is not None:
             spec["pytorchReplicaSpecs"].change(f"env {name} is left out, as Kubeflow overwrites it")
-    # Ours would be the number of GPUs, which WORLD_SIZE is multiplied by.
+    # Always set: the operator's default is the number of GPUs, and WORLD_SIZE would be multiplied by that.
     env["PET_NPROC_PER_NODE"] = spec["nprocPerNode"].word() or elastic["nProcPerNode"].word(
         env.get("PET_NPROC_PER_NODE", "auto")
     )

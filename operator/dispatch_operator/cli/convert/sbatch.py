@@ -1,4 +1,4 @@
-"""An sbatch script. Its directives become fields, and the rest runs once, as it did, and may call srun."""
+"""An sbatch script. Its directives become fields. The rest becomes the command, which runs once and may call srun."""
 
 import re
 from pathlib import PurePosixPath
@@ -7,15 +7,15 @@ from dispatch_operator.api.batch import MAX_TASKS
 from dispatch_operator.cli.convert import directives, retries
 from dispatch_operator.cli.convert.directives import Options
 from dispatch_operator.cli.convert.fields import Field
-from dispatch_operator.cli.convert.target import MAX_ACTIVE_JOBS, Given, Target, capped, object_name
+from dispatch_operator.cli.convert.target import MAX_ACTIVE_JOBS, Hints, Target, capped, object_name
 
-_TAKES_C = re.compile(r"(ba|da|k|z|c|tc)?sh|python[0-9.]*")
+_INTERPRETERS_WITH_C = re.compile(r"(ba|da|k|z|c|tc)?sh|python[0-9.]*")
 _DIRECTIVE = re.compile(rf"{directives.PREFIX}(\s|$)")
-_ALMOST = re.compile(r"\s*#[ !]*(SBATCH|sbatch)\s*-|#(PBS|BSUB)\s")
+_LOOKS_LIKE_DIRECTIVE = re.compile(r"\s*#[ !]*(SBATCH|sbatch)\s*-|#(PBS|BSUB)\s")
 _INDEX = "SLURM_ARRAY_TASK_ID"
 _MAX_LISTED = 10_000
 _REQUEUES = 3
-_DIFFERENT = {
+_CHANGED_VARIABLES = {
     "SLURM_SUBMIT_DIR": "is now a folder of the operator's; set workingDir, and use $PWD",
     "SLURM_JOB_NAME": "is now the operator's choice; use DISPATCH_JOB",
     "SLURM_ARRAY_JOB_ID": "is not set, as each task is a Slurm job of its own",
@@ -23,7 +23,7 @@ _DIFFERENT = {
 }
 
 
-def convert(source: Field, given: Given) -> Target:
+def convert(source: Field, hints: Hints) -> Target:
     text = source.text().lstrip("\n")
     first = source.value.count("\n", 0, len(source.value) - len(text)) + 1
     lines = [Field(line, f"line {number}", source.notes) for number, line in enumerate(text.split("\n"), first)]
@@ -32,14 +32,14 @@ def convert(source: Field, given: Given) -> Target:
     body = "\n".join(line.value for line in lines if not line.used).strip("\n")
     if not re.search(r"^\s*[^#\s]", body, re.MULTILINE):
         lines[-1].block("the script has no command")
-    target = Target(job={"backend": given.backend or directives.DEFAULT_BACKEND, "slurm": {"launcher": "none"}})
-    # Any setup is run by the backend's login shell.
+    target = Target(job={"backend": hints.backend or directives.DEFAULT_BACKEND, "slurm": {"launcher": "none"}})
+    # A job that has any setup at all is run by the backend's login shell, and so gets its environment.
     target.job |= {"command": [*program, "-c", f"{body}\n"], "setup": ["true"]}
-    _carry_name(options, given, target)
+    _carry_name(options, hints, target)
     _carry_requeue(options, Field(None, "--requeue", source.notes), target)
     _carry_array(options["array"], options.value("array"), body, target)
     directives.carry(options, target)
-    _note_surroundings(Field(None, "the script", source.notes), lines, target)
+    _note_environment(Field(None, "the script", source.notes), lines, target)
     return target
 
 
@@ -48,28 +48,28 @@ def _interpreter(line: Field) -> list[str]:
         line.change("names no interpreter, so bash is assumed")
         return ["bash"]
     words = line.text().lstrip()[2:].split()
-    if not any(_TAKES_C.fullmatch(PurePosixPath(word).name) for word in words):
+    if not any(_INTERPRETERS_WITH_C.fullmatch(PurePosixPath(word).name) for word in words):
         line.block("only a shell or Python takes a script as an argument; run the file from a shell script")
     return words
 
 
 def _directives(lines: list[Field]) -> list[Field]:
-    """As in sbatch, they end at the first command. Those that it ignores stay in the script as comments."""
+    """As in sbatch, directives end at the first command. Later ones stay in the script as comments."""
     found, header = [], True
     for line in lines:
         if _DIRECTIVE.match(line.value) and header:
             found.append(line)
         elif _DIRECTIVE.match(line.value):
             line.change("stays a comment: sbatch too ignores a directive after the first command")
-        elif _ALMOST.match(line.value):
+        elif _LOOKS_LIKE_DIRECTIVE.match(line.value):
             line.change("stays a comment: only a line that starts with #SBATCH and a space is read")
         header = header and line.value.strip()[:1] in ("", "#")
     return found
 
 
-def _carry_name(options: Options, given: Given, target: Target) -> None:
+def _carry_name(options: Options, hints: Hints, target: Target) -> None:
     written = options.value("job-name")
-    target.metadata["name"] = name = object_name(written) if written else given.name
+    target.metadata["name"] = name = object_name(written) if written else hints.name
     if name != written:
         options["job-name"].change(f"becomes the Kubernetes name {name}")
 
@@ -80,7 +80,7 @@ def _carry_requeue(options: Options, default: Field, target: Target) -> None:
         asked.drop("--no-requeue is given too")
         return
     asked.take()
-    target.job["policy"] = {"rules": retries.rerun(retries.DISRUPTIONS, _REQUEUES)}
+    target.job["policy"] = {"rules": retries.rerun_rules(retries.DISRUPTIONS, _REQUEUES)}
     usual = ", Slurm's default," if asked is default else ""
     asked.change(f"requeueing{usual} becomes a rule that resubmits {_REQUEUES} times after a preemption or a lost node")
 
@@ -113,15 +113,15 @@ def _array(option: Field, text: str) -> tuple[list[range], int]:
     parts = [re.fullmatch(r"([0-9]{1,9})(?:-([0-9]{1,9})(?::([1-9][0-9]{0,8}))?)?", p) for p in listed.split(",")]
     spans = [range(int(p[1]), int(p[2] or p[1]) + 1, int(p[3] or 1)) if p else range(0) for p in parts]
     if not all(spans) or (percent and not re.fullmatch("[0-9]{1,9}", at_once)):
-        raise option.fault("must be indexes and rising ranges, such as 0-15, 1,3,7-9 or 0-15:4%2")
+        raise option.error("must be indexes and rising ranges, such as 0-15, 1,3,7-9 or 0-15:4%2")
     return spans, int(at_once or 0)
 
 
-def _note_surroundings(script: Field, lines: list[Field], target: Target) -> None:
+def _note_environment(script: Field, lines: list[Field], target: Target) -> None:
     script.change("gets a login shell's environment, through setup, and not that of whoever ran sbatch")
     if "workingDir" not in target.job:
         script.change("starts in the backend's directory, and not where sbatch ran; set workingDir")
-    for name, how in _DIFFERENT.items():
+    for name, how in _CHANGED_VARIABLES.items():
         if line := next((line for line in lines if name in line.value), None):
             line.change(f"{name} {how}")
     if line := next((line for line in lines if re.search(r"\$0|\$\{0|BASH_SOURCE|__file__", line.value)), None):

@@ -1,4 +1,4 @@
-"""What `-f` names: documents as every command reads them, and shell scripts."""
+"""Reads the files to convert. Besides YAML and JSON documents, they may be shell scripts."""
 
 import re
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from yaml.reader import Reader, ReaderError
 
-from dispatch_operator.cli.files import File, Manifest, read_files
+from dispatch_operator.cli.manifests.files import File, Manifest, read_files
 
 _SCRIPT = re.compile(r"\A\s*#! ?/|^#SBATCH\s", re.MULTILINE)
 _EXPECTED = "a Kubernetes object, a DPDispatcher submission, or a script that starts with #!"
@@ -33,6 +33,6 @@ def _script(data: bytes) -> str | None:
     try:
         text = re.sub(r"\r\n?", "\n", Reader(data).prefix(len(data) + 1).strip("\ufeff\0"))
     except ReaderError:
-        # The reader of documents meets the same fault, and names it.
+        # It is then read as a document, which fails in the same way and reports it.
         return None
     return text if _SCRIPT.search(text) else None

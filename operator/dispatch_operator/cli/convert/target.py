@@ -9,25 +9,37 @@ from typing import Any
 from dispatch_operator.api.names import API_VERSION, LABEL_LIMIT
 from dispatch_operator.api.units import duration_text, span
 from dispatch_operator.cli.convert.fields import Field
-from dispatch_operator.cli.files import Manifest
+from dispatch_operator.cli.manifests.files import Manifest
 from dispatch_operator.kube.resources import Document
 
 MAX_ACTIVE_JOBS = 500
 MAX_TASK_RETRIES = 100
-_LONGEST_SECONDS = 87600 * 3600
-_FIRST = ("backend", "kubeflow", "slurm", "image", "command", "nodes", "resources", "queue", "priority", "timeLimit")
+_MAX_SECONDS = 87600 * 3600
+_LEADING_KEYS = (
+    "backend",
+    "kubeflow",
+    "slurm",
+    "image",
+    "command",
+    "nodes",
+    "resources",
+    "queue",
+    "priority",
+    "timeLimit",
+)
 
 
 @dataclass(frozen=True)
-class Given:
-    """What the source cannot say itself."""
+class Hints:
+    """What a source may leave out, taken from the command's flags and from the other files."""
 
     name: str
-    """For a source that has none."""
+    """The file's name, for a source that has no name of its own."""
     image: str | None = None
     entrypoint: Sequence[str] = ()
     backend: str | None = None
     others: Sequence[Manifest] = ()
+    """All the objects in the files. A TrainJob's runtime may be among them."""
 
 
 @dataclass
@@ -46,9 +58,9 @@ class Target:
         return found
 
     def limit_time(self, source: Field, seconds: int) -> None:
-        """The shortest limit stands."""
-        if not 0 < seconds <= _LONGEST_SECONDS:
-            raise source.fault("must be from one second to ten years")
+        """If the source sets several limits, the shortest is used."""
+        if not 0 < seconds <= _MAX_SECONDS:
+            raise source.error("must be from one second to ten years")
         limit = timedelta(seconds=seconds)
         self.job["timeLimit"] = duration_text(
             min(limit, span(self.job["timeLimit"])) if "timeLimit" in self.job else limit
@@ -59,25 +71,25 @@ class Target:
         self.batch |= {"sweep": {"command": self.job.pop("command"), **tasks}, "shuffle": False}
 
     def document(self) -> Document:
-        job = filled({key: self.job[key] for key in _FIRST if key in self.job} | self.job)
+        job = without_empty({key: self.job[key] for key in _LEADING_KEYS if key in self.job} | self.job)
         spec = {"template": job, **self.batch} if self.batch else job
         return {
             "apiVersion": API_VERSION,
             "kind": "DispatchBatch" if self.batch else "DispatchJob",
-            "metadata": filled(self.metadata),
+            "metadata": without_empty(self.metadata),
             "spec": spec | ({"planOnly": True} if self.plan_only else {}),
         }
 
 
-def filled(mapping: Document) -> Document:
+def without_empty(mapping: Document) -> Document:
     """Only the top level, since deeper down an empty value can mean something, as in `emptyDir: {}`."""
     return {key: value for key, value in mapping.items() if value not in (None, "", [], {})}
 
 
-def capped(source: Field, value: int, most: int, what: str) -> int:
-    if value > most:
-        source.change(f"{what} is {most:,}, the most that it can be")
-    return min(value, most)
+def capped(source: Field, value: int, limit: int, what: str) -> int:
+    if value > limit:
+        source.change(f"{what} is {limit:,}, the most that it can be")
+    return min(value, limit)
 
 
 def object_name(text: str) -> str:

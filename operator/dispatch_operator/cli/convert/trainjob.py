@@ -1,4 +1,4 @@
-"""A TrainJob. What it leaves to its runtime is read from the same files."""
+"""A TrainJob. Settings that it leaves to its runtime are read from that runtime, if it is in the same files."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -6,7 +6,7 @@ from typing import Any
 
 from dispatch_operator.cli.convert import metadata, pod, retries
 from dispatch_operator.cli.convert.fields import Field
-from dispatch_operator.cli.convert.target import Given, Target, filled
+from dispatch_operator.cli.convert.target import Hints, Target, without_empty
 from dispatch_operator.kube.resources import Document
 
 RUNTIME_KINDS = ("ClusterTrainingRuntime", "TrainingRuntime")
@@ -22,22 +22,22 @@ _INJECTED = (
 )
 
 
-def convert(source: Field, given: Given) -> Target:
+def convert(source: Field, hints: Hints) -> Target:
     target, spec = Target(job={"backend": "kubeflow", "kubeflow": {"kind": "TrainJob"}}), source["spec"]
     metadata.carry(source, target)
     metadata.carry_controls(spec, target)
     trainer, reference = spec["trainer"], spec["runtimeRef"]
-    runtime = _runtime(reference, given)
+    runtime = _runtime(reference, hints)
     step = _step(runtime)
-    base = pod.main_of(step.at("template.spec.template"), _STEP) if step else Field(None)
+    base = pod.main_container(step.at("template.spec.template"), _STEP) if step else Field(None)
     if spec["initializer"]:
         spec["initializer"].block("a job has one step; run this as a job of its own, and name that in after")
-    lack = f"is left to the runtime {reference['name'].value}, which no -f gives"
-    pod.carry_image(trainer["image"], trainer["image"].text() or base["image"].text(), target, given, lack)
+    if_missing = f"is left to the runtime {reference['name'].value}, which no -f gives"
+    pod.carry_image(trainer["image"], trainer["image"].text() or base["image"].text(), target, hints, if_missing)
     if not trainer["command"]:
         # The runtime's command takes the place of an ENTRYPOINT.
-        given = replace(given, entrypoint=base["command"].texts() or given.entrypoint)
-    own = pod.carry_process(trainer, trainer["resourcesPerNode"], target, given, injected=_INJECTED)
+        hints = replace(hints, entrypoint=base["command"].texts() or hints.entrypoint)
+    own = pod.carry_process(trainer, trainer["resourcesPerNode"], target, hints, injected=_INJECTED)
     _carry_size(trainer, runtime, target)
     _carry_patches(spec, own, target)
     _carry_retries(reference, step.at("template.spec.backoffLimit"), target)
@@ -45,12 +45,12 @@ def convert(source: Field, given: Given) -> Target:
     return target
 
 
-def _runtime(reference: Field, given: Given) -> Field:
+def _runtime(reference: Field, hints: Hints) -> Field:
     kind, name = reference["kind"].text(RUNTIME_KINDS[0]), reference["name"].text()
     reference["apiGroup"].take()
     if not name:
-        raise reference["name"].fault("is required; add it")
-    found = (m.document for m in given.others if (m.document.get("kind"), m.metadata.get("name")) == (kind, name))
+        raise reference["name"].error("is required; add it")
+    found = (m.document for m in hints.others if (m.document.get("kind"), m.metadata.get("name")) == (kind, name))
     return Field(next(found, {}).get("spec"), f"{kind}/{name}.spec", reference.notes)
 
 
@@ -66,7 +66,7 @@ def _step(runtime: Field) -> Field:
 
 
 def _choose_runtime(reference: Field, runtime: Field, base: Field, target: Target) -> None:
-    """The stock runtime lets the kubelet rerun a rank. Ours takes its place, unless the site has added to it."""
+    """The stock runtime lets the kubelet rerun a rank, so `dispatch-torch` replaces it unless the site changed it."""
     name = reference["name"].text()
     if name == _STOCK_RUNTIME:
         base["name"].take()
@@ -95,18 +95,18 @@ def _carry_size(trainer: Field, runtime: Field, target: Target) -> None:
 
 def _carry_retries(reference: Field, limit: Field, target: Target) -> None:
     if budget := min(limit.count(retries.DEFAULT_BACKOFF_LIMIT), retries.MAX_BUDGET):
-        target.job["policy"] = {"rules": retries.rerun(retries.FAILURES, budget)}
+        target.job["policy"] = {"rules": retries.rerun_rules(retries.FAILURES, budget)}
         which = "its" if limit else "a Job's default"
         reference.change(f"{which} backoffLimit of {budget} becomes a rule: after a failure all ranks start again")
 
 
 def _carry_patches(spec: Field, main: Document, target: Target) -> None:
-    marks = {part: {k: v.text() for k, v in spec[part].entries().items()} for part in ("labels", "annotations")}
-    for part in (part for part in marks if marks[part]):
+    pod_metadata = {part: {k: v.text() for k, v in spec[part].entries().items()} for part in ("labels", "annotations")}
+    for part in (part for part in pod_metadata if pod_metadata[part]):
         spec[part].change("goes on the pods, and not on a JobSet")
     pod_spec: Document = {}
     for patch in _patches(spec):
-        marks = _merged(marks, metadata.marks(patch["metadata"]))
+        pod_metadata = _merged(pod_metadata, metadata.user_metadata(patch["metadata"]))
         for container in patch.at("spec.containers").items():
             if container["name"].text() == _STEP:
                 main = _merged(main, container.rest())
@@ -114,11 +114,11 @@ def _carry_patches(spec: Field, main: Document, target: Target) -> None:
                 container.drop("a TrainJob of ours patches only its own container; put this in the runtime")
         patch.at("spec.initContainers").drop("a TrainJob of ours cannot patch them; put this in the runtime")
         pod_spec = _merged(pod_spec, patch["spec"].rest())
-    pod.set_pod(target, filled(marks), pod_spec, main)
+    pod.set_pod(target, without_empty(pod_metadata), pod_spec, main)
 
 
 def _patches(spec: Field) -> Iterator[Field]:
-    """What is laid over the trainer's pod: `podTemplateOverrides` until Trainer 2.1, and then `runtimePatches`."""
+    """The patches to the trainer's pod: `podTemplateOverrides` until Trainer 2.1, and `runtimePatches` since."""
     for override in spec["podTemplateOverrides"].items():
         if _STEP in [job["name"].text() for job in override["targetJobs"].items()]:
             yield override
@@ -134,7 +134,7 @@ def _patches(spec: Field) -> Iterator[Field]:
 
 
 def _merged(earlier: Any, later: Any) -> Any:
-    """The later patch wins, and items of a list are told apart by name."""
+    """The later patch wins, and items of a list are matched by name."""
     if isinstance(earlier, dict) and isinstance(later, dict):
         return earlier | {key: _merged(earlier.get(key), value) for key, value in later.items()}
     if isinstance(earlier, list) and isinstance(later, list):

@@ -1,4 +1,4 @@
-"""Which cluster and namespace a command means, and how it fails to reach them."""
+"""Finds the cluster and the namespace as kubectl does, and connects to the cluster."""
 
 import asyncio
 import os
@@ -14,7 +14,7 @@ from typing import TypeVar
 import yaml
 
 from dispatch_operator.api.names import API_VERSION
-from dispatch_operator.cli.terminal import FAILED, UNREADABLE, CommandError
+from dispatch_operator.client.errors import ClusterError, InvalidArgumentError
 from dispatch_operator.kube.api import Api, ApiError
 
 T = TypeVar("T")
@@ -33,20 +33,15 @@ class Connection:
     def namespace(self) -> str:
         name = self.given_namespace or self._context_namespace() or "default"
         if not is_namespace(name):
-            raise CommandError(f"{name!r} is not a namespace's name; correct it with -n", UNREADABLE)
+            raise InvalidArgumentError(f"{name!r} is not a namespace's name; correct it with -n")
         return name
 
-    def flags(self, namespace: str) -> list[str]:
-        """What a printed command needs, to reach the same place."""
-        given = {"-n": namespace, "--context": self.context, "--kubeconfig": self.kubeconfig}
-        return [word for flag, value in given.items() if value for word in (flag, value)]
-
-    def run(self, work: Callable[[Api], Awaitable[T]], code: int = FAILED) -> T:
-        """`code` is the exit code if the cluster cannot be used."""
+    def run(self, work: Callable[[Api], Awaitable[T]]) -> T:
+        """Connects, and blocks until `work` is done. A call that fails is raised as a ClusterError."""
         try:
             return asyncio.run(self._connected(work))
         except ApiError as error:
-            raise CommandError(str(error), code) from None
+            raise ClusterError(str(error)) from None
 
     async def _connected(self, work: Callable[[Api], Awaitable[T]]) -> T:
         async with AsyncExitStack() as stack:
@@ -57,17 +52,17 @@ class Connection:
                 if error.status == HTTPStatus.NOT_FOUND:
                     raise ApiError(0, f"this cluster does not serve {API_VERSION}; install its CRDs") from None
                 raise
-            # A damaged kubeconfig or certificate makes the client library raise almost anything.
+            # A damaged kubeconfig or certificate makes the Kubernetes library raise almost anything.
             except Exception as error:
                 raise ApiError(0, f"the kubeconfig cannot be used ({type(error).__name__}: {error})") from None
             return await work(api)
 
     def _context_namespace(self) -> str | None:
-        """Read without the client library, which is slow to import. Of several files, the first to say wins."""
+        """Read without the Kubernetes library, which is slow to import. If files disagree, the first one wins."""
         paths = self.kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config"
         current, namespaces = self.context, dict[str, str | None]()
         for path in paths.split(os.pathsep):
-            # Connecting reports a broken file, and an offline command does without it.
+            # A broken file is reported on connecting. An offline command must work in spite of it.
             with suppress(OSError, yaml.YAMLError, AttributeError, KeyError, TypeError):
                 config = yaml.load(Path(path).expanduser().read_bytes(), yaml.BaseLoader)
                 current = current or config.get("current-context")

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from dispatch_operator.cli import documents
-from dispatch_operator.cli.terminal import UNREADABLE, CommandError, remark
+from dispatch_operator.cli.manifests import documents
+from dispatch_operator.cli.terminal import EXIT_BAD_INPUT, CommandError, print_stderr
 from dispatch_operator.kube.resources import Document
 
 MAX_MIB = 8
@@ -34,15 +34,17 @@ class File:
 
     def manifests(self, expected: str = "a Kubernetes object, with apiVersion and kind") -> Iterator[Manifest]:
         try:
-            loaded = documents.load(self.data, lambda warning: remark(f"warning: {self.name}: {warning}"))
+            loaded = documents.load(self.data, lambda warning: print_stderr(f"warning: {self.name}: {warning}"))
         except ValueError as error:
-            raise CommandError(f"{self.name}: {error}", UNREADABLE) from None
-        filled = [document for document in loaded if document is not None]
-        for number, document in enumerate(filled, 1):
-            yield from _objects(f"{self.name}, document {number}" if len(filled) > 1 else self.name, document, expected)
+            raise CommandError(f"{self.name}: {error}", EXIT_BAD_INPUT) from None
+        non_empty = [document for document in loaded if document is not None]
+        for number, document in enumerate(non_empty, 1):
+            yield from _objects(
+                f"{self.name}, document {number}" if len(non_empty) > 1 else self.name, document, expected
+            )
 
 
-def manifests(sources: Sequence[str], *, recursive: bool) -> list[Manifest]:
+def read_manifests(sources: Sequence[str], *, recursive: bool) -> list[Manifest]:
     return [found for file in read_files(sources, recursive=recursive) for found in file.manifests()]
 
 
@@ -50,7 +52,7 @@ def read_files(sources: Sequence[str], *, recursive: bool) -> Iterator[File]:
     try:
         yield from (_read(path) for source in sources for path in _paths(source, recursive))
     except OSError as error:
-        raise CommandError(f"{error.filename or 'standard input'}: {error.strerror}", UNREADABLE) from None
+        raise CommandError(f"{error.filename or 'standard input'}: {error.strerror}", EXIT_BAD_INPUT) from None
 
 
 def _paths(source: str, recursive: bool) -> Sequence[Path | None]:
@@ -58,14 +60,14 @@ def _paths(source: str, recursive: bool) -> Sequence[Path | None]:
     if source == "-":
         return [None]
     if source.startswith(("http://", "https://")):
-        raise CommandError(f"{source}: a URL is not read; download it, or pipe it to -f -", UNREADABLE)
+        raise CommandError(f"{source}: a URL is not read; download it, or pipe it to -f -", EXIT_BAD_INPUT)
     if not (path := Path(source)).is_dir():
         return [path]
     entries = path.rglob("*") if recursive else path.iterdir()
     if files := sorted(entry for entry in entries if entry.suffix in _SUFFIXES and not entry.is_dir()):
         return files
     hint = "" if recursive else "; -R reads the folders below it"
-    raise CommandError(f"{source}: holds no {', '.join(_SUFFIXES)} file{hint}", UNREADABLE)
+    raise CommandError(f"{source}: holds no {', '.join(_SUFFIXES)} file{hint}", EXIT_BAD_INPUT)
 
 
 def _read(path: Path | None) -> File:
@@ -76,7 +78,7 @@ def _read(path: Path | None) -> File:
     else:
         data = sys.stdin.buffer.read(limit + 1) if sys.stdin else b""
     if len(data) > limit:
-        raise CommandError(f"{name}: is larger than the limit of {MAX_MIB} MiB; split it", UNREADABLE)
+        raise CommandError(f"{name}: is larger than the limit of {MAX_MIB} MiB; split it", EXIT_BAD_INPUT)
     return File(name, path.stem if path else "", data)
 
 
@@ -85,10 +87,10 @@ def _objects(place: str, document: Any, expected: str) -> Iterator[Manifest]:
     while pending:
         place, document = pending.pop()
         if not isinstance(document, dict):
-            raise CommandError(f"{place}: is not {expected}", UNREADABLE)
+            raise CommandError(f"{place}: is not {expected}", EXIT_BAD_INPUT)
         if not (str(document.get("kind")).endswith("List") and "items" in document):
             yield Manifest(place, document)
         elif isinstance(items := document["items"] or [], list):
             pending += reversed([(f"{place}, items[{index}]", item) for index, item in enumerate(items)])
         else:
-            raise CommandError(f"{place}: items: must be a list", UNREADABLE)
+            raise CommandError(f"{place}: items: must be a list", EXIT_BAD_INPUT)

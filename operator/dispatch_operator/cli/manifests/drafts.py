@@ -1,4 +1,4 @@
-"""What a plan depends on besides the job itself: the backends on offer, and the other jobs that wait."""
+"""The jobs and batches in a user's files, and what else is needed to plan them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -10,10 +10,11 @@ from dispatch_operator.api.job import JobSpec
 from dispatch_operator.api.names import SHORT_NAMES
 from dispatch_operator.api.plan import Plan, Refusal
 from dispatch_operator.backends import adapters, site_for
-from dispatch_operator.cli import envelope
-from dispatch_operator.cli.connection import Connection, is_namespace
-from dispatch_operator.cli.files import Manifest
-from dispatch_operator.cli.terminal import UNREADABLE, CommandError, remark
+from dispatch_operator.cli.manifests import top_level
+from dispatch_operator.cli.manifests.files import Manifest
+from dispatch_operator.cli.terminal import EXIT_BAD_INPUT, CommandError, print_stderr
+from dispatch_operator.client.connection import Connection, is_namespace
+from dispatch_operator.client.errors import ClusterError
 from dispatch_operator.core.batch import grouping
 from dispatch_operator.core.batch.planner import plan as plan_batch
 from dispatch_operator.core.batch.planner import read_batch_spec
@@ -36,16 +37,16 @@ class Draft:
     kind: str = "DispatchJob"
 
     @classmethod
-    def of(cls, manifest: Manifest, connection: Connection) -> Self:
+    def from_manifest(cls, manifest: Manifest, connection: Connection) -> Self:
         name, own = manifest.metadata.get("name"), manifest.metadata.get("namespace")
         namespace = str(own) if is_namespace(own) else connection.namespace
         if connection.given_namespace and namespace != connection.given_namespace:
             clash = f"its namespace is {namespace}, but -n says {connection.given_namespace}; drop one of them"
-            raise CommandError(f"{manifest.place}: {clash}", UNREADABLE)
-        fault = envelope.fault(manifest)
+            raise CommandError(f"{manifest.place}: {clash}", EXIT_BAD_INPUT)
+        problem = top_level.first_problem(manifest)
         kind = manifest.document["kind"]
         read = read_batch_spec if kind == "DispatchBatch" else read_spec
-        spec = planner.refusal("Invalid", 1, fault) if fault else read(manifest.document["spec"])
+        spec = planner.refusal("Invalid", 1, problem) if problem else read(manifest.document["spec"])
         return cls(manifest.place, namespace, name if isinstance(name, str) else None, spec, kind)
 
     @property
@@ -56,28 +57,30 @@ class Draft:
 
 
 @dataclass
-class Surroundings:
+class PlanInputs:
+    """What a plan depends on besides the spec: the DispatchBackends, and which jobs wait for which."""
+
     backends: dict[str, Document] = field(default_factory=dict)
-    waits: dict[tuple[str, str], Sequence[str]] = field(default_factory=dict)
+    prerequisites: dict[tuple[str, str], Sequence[str]] = field(default_factory=dict)
     """Each job's `after`, by namespace and name."""
     cluster: Cluster | None = None
 
     @classmethod
-    def of_files(cls, drafts: Sequence[Draft], backends: Sequence[Manifest]) -> Self:
+    def from_files(cls, drafts: Sequence[Draft], backends: Sequence[Manifest]) -> Self:
         for backend in backends:
-            if fault := envelope.fault(backend):
-                raise CommandError(f"{backend.place}: {fault}", UNREADABLE)
-        waits = {
+            if problem := top_level.first_problem(backend):
+                raise CommandError(f"{backend.place}: {problem}", EXIT_BAD_INPUT)
+        prerequisites = {
             (draft.namespace, draft.name): _after(draft.spec)
             for draft in drafts
             if draft.name and draft.kind == "DispatchJob"
         }
-        return cls({backend.metadata.get("name", ""): backend.document for backend in backends}, waits)
+        return cls({backend.metadata.get("name", ""): backend.document for backend in backends}, prerequisites)
 
     @classmethod
-    async def of_cluster(cls, drafts: Sequence[Draft], api: Api) -> Self:
-        """Reads only what these jobs need, so that it works for people who may read little."""
-        found = cls.of_files(drafts, ())
+    async def from_cluster(cls, drafts: Sequence[Draft], api: Api) -> Self:
+        """Reads only what these jobs need, so that it works for users with few permissions."""
+        found = cls.from_files(drafts, ())
         found.cluster = Cluster(api, sorted({draft.namespace for draft in drafts}))
         named = {draft.backend for draft in drafts if draft.backend}
         if named - set(RESERVED_NAMES):
@@ -89,9 +92,9 @@ class Surroundings:
             async for job in api.list(JOBS, namespace):
                 key = namespace, job["metadata"]["name"]
                 if job.get("status", {}).keys() & {"submissions", "outcome"}:
-                    found.waits[key] = ()
+                    found.prerequisites[key] = ()
                 else:
-                    found.waits.setdefault(key, _after(read_spec(job.get("spec"))))
+                    found.prerequisites.setdefault(key, _after(read_spec(job.get("spec"))))
         return found
 
     def plan(self, draft: Draft) -> Plan | Refusal:
@@ -100,22 +103,30 @@ class Surroundings:
         site = site_for(str(draft.backend), draft.namespace, self.backends, self.cluster)
         if isinstance(draft.spec, BatchSpec):
             return plan_batch(draft.spec, grouping.group(draft.spec), site)
-        cycle = cycle_through(draft.name or "", lambda name: self.waits.get((draft.namespace, name), ()))
+        cycle = cycle_through(draft.name or "", lambda name: self.prerequisites.get((draft.namespace, name), ()))
         return planner.plan(draft.spec, site, cycle)
 
 
-def survey(manifests: Sequence[Manifest], connection: Connection, *, offline: bool) -> tuple[list[Draft], Surroundings]:
-    drafts = [Draft.of(m, connection) for m in manifests if envelope.our_kind(m) in SHORT_NAMES]
-    backends = [m for m in manifests if envelope.our_kind(m) == "DispatchBackend"]
+def read_drafts(
+    manifests: Sequence[Manifest], connection: Connection, *, offline: bool
+) -> tuple[list[Draft], PlanInputs]:
+    drafts = [Draft.from_manifest(m, connection) for m in manifests if top_level.our_kind(m) in SHORT_NAMES]
+    backends = [m for m in manifests if top_level.our_kind(m) == "DispatchBackend"]
     if not drafts:
         kinds = ", ".join(sorted({manifest.document["kind"] for manifest in manifests}))
         instead = f"only {kinds}" if kinds else "which is empty"
-        raise CommandError(f"there is no DispatchJob or DispatchBatch in the input, {instead}", UNREADABLE)
+        raise CommandError(f"there is no DispatchJob or DispatchBatch in the input, {instead}", EXIT_BAD_INPUT)
     if offline:
-        return drafts, Surroundings.of_files(drafts, backends)
+        return drafts, PlanInputs.from_files(drafts, backends)
     if backends:
-        remark("warning: backends are read from the cluster; to use the DispatchBackends in the files, add --offline")
-    return drafts, connection.run(lambda api: Surroundings.of_cluster(drafts, api), UNREADABLE)
+        print_stderr(
+            "warning: backends are read from the cluster; to use the DispatchBackends in the files, add --offline"
+        )
+    try:
+        return drafts, connection.run(lambda api: PlanInputs.from_cluster(drafts, api))
+    except ClusterError as error:
+        # For `plan` and `drill`, exit code 1 would mean that a job is refused.
+        raise CommandError(str(error), EXIT_BAD_INPUT) from None
 
 
 def _after(spec: JobSpec | BatchSpec | Refusal) -> Sequence[str]:

@@ -1,4 +1,4 @@
-"""The fields around `spec`. The API server checks them on apply, so for a file the plugin has to."""
+"""Checks a manifest's fields outside `spec`. The API server does that on apply, but `plan` applies nothing."""
 
 import difflib
 import json
@@ -11,13 +11,13 @@ from dispatch_operator.api.model import Input
 from dispatch_operator.api.names import API_VERSION, GROUP
 from dispatch_operator.api.reading import nearest
 from dispatch_operator.api.text import NAME_RULE, is_object_name
-from dispatch_operator.cli.connection import is_namespace
-from dispatch_operator.cli.files import Manifest
-from dispatch_operator.cli.terminal import UNREADABLE, CommandError
+from dispatch_operator.cli.manifests.files import Manifest
+from dispatch_operator.cli.terminal import EXIT_BAD_INPUT, CommandError
+from dispatch_operator.client.connection import is_namespace
 
 _SPECS: dict[str, type[Input]] = {"DispatchJob": JobSpec, "DispatchBatch": BatchSpec, "DispatchBackend": BackendSpec}
-_TOP = ("apiVersion", "kind", "metadata", "spec", "status")
-_WRITTEN_METADATA = ("name", "generateName", "namespace", "labels", "annotations", "finalizers", "ownerReferences")
+_TOP_LEVEL_KEYS = ("apiVersion", "kind", "metadata", "spec", "status")
+_USER_METADATA = ("name", "generateName", "namespace", "labels", "annotations", "finalizers", "ownerReferences")
 _SERVER_METADATA = (
     "uid",
     "resourceVersion",
@@ -31,31 +31,31 @@ _SERVER_METADATA = (
 
 
 def our_kind(manifest: Manifest) -> str | None:
-    """None for another project's object. One that was probably meant as ours is an error."""
+    """None for another project's object. A kind that looks like a misspelling of ours is an error."""
     kind, version = manifest.document.get("kind"), manifest.document.get("apiVersion")
     if not isinstance(kind, str) or not kind:
-        raise CommandError(f"{manifest.place}: kind: is required; add it, as in kind: DispatchJob", UNREADABLE)
+        raise CommandError(f"{manifest.place}: kind: is required; add it, as in kind: DispatchJob", EXIT_BAD_INPUT)
     if kind in _SPECS:
         return kind
     alike = difflib.get_close_matches(kind[:100].lower(), [ours.lower() for ours in _SPECS], cutoff=0.9)
     if alike or (isinstance(version, str) and version.startswith(GROUP)):
-        raise CommandError(f"{manifest.place}: kind: there is no {kind[:80]}; {nearest(kind, _SPECS)}", UNREADABLE)
+        raise CommandError(f"{manifest.place}: kind: there is no {kind[:80]}; {nearest(kind, _SPECS)}", EXIT_BAD_INPUT)
     return None
 
 
-def fault(manifest: Manifest) -> str | None:
-    return next(_faults(manifest), None)
+def first_problem(manifest: Manifest) -> str | None:
+    return next(_problems(manifest), None)
 
 
-def _faults(manifest: Manifest) -> Iterator[str]:
+def _problems(manifest: Manifest) -> Iterator[str]:
     document, metadata = manifest.document, manifest.metadata
-    for key in (key for key in document if key not in _TOP):
-        yield f"{key[:80]}: {_stray(key, document['kind'], _TOP)}"
+    for key in (key for key in document if key not in _TOP_LEVEL_KEYS):
+        yield f"{key[:80]}: {_advice_for_unknown(key, document['kind'], _TOP_LEVEL_KEYS)}"
     if document.get("apiVersion") != API_VERSION:
         yield f"apiVersion: must be {API_VERSION}"
-    for key in (key for key in metadata if key not in (*_WRITTEN_METADATA, *_SERVER_METADATA)):
-        yield f"metadata.{key[:80]}: {_stray(key, document['kind'], _WRITTEN_METADATA)}"
-    yield from _name_faults(manifest)
+    for key in (key for key in metadata if key not in (*_USER_METADATA, *_SERVER_METADATA)):
+        yield f"metadata.{key[:80]}: {_advice_for_unknown(key, document['kind'], _USER_METADATA)}"
+    yield from _name_problems(manifest)
     if metadata.get("namespace") not in (None, "") and not is_namespace(metadata["namespace"]):
         yield "metadata.namespace: must be text of at most 63 lower-case letters, digits and -"
     for field in ("labels", "annotations"):
@@ -67,7 +67,7 @@ def _faults(manifest: Manifest) -> Iterator[str]:
         yield "spec: is required; add it"
 
 
-def _name_faults(manifest: Manifest) -> Iterator[str]:
+def _name_problems(manifest: Manifest) -> Iterator[str]:
     name, prefix = manifest.metadata.get("name"), manifest.metadata.get("generateName")
     if name is None and isinstance(prefix, str) and prefix:
         if not is_object_name(f"{prefix[:58]}x"):
@@ -84,11 +84,11 @@ def _name_faults(manifest: Manifest) -> Iterator[str]:
         yield f"metadata.name: {name} is reserved; choose another"
 
 
-def _stray(key: str, kind: str, expected: tuple[str, ...]) -> str:
+def _advice_for_unknown(key: str, kind: str, expected: tuple[str, ...]) -> str:
     if key in (field.alias for field in _SPECS[kind].model_fields.values()):
         return "belongs under spec; move it there"
-    if key in _WRITTEN_METADATA:
+    if key in _USER_METADATA:
         return "belongs under metadata; move it there"
-    if key in _TOP:
+    if key in _TOP_LEVEL_KEYS:
         return "belongs at the top level; move it there"
     return f"no such field; {nearest(key, expected)}"

@@ -1,4 +1,4 @@
-"""Bytes to the JSON values that kubectl would send, and back.
+"""Parses YAML or JSON into the values that kubectl would send, and writes YAML that kubectl reads back unchanged.
 
 Values are built from the parser's events, since a loader would expand aliases and recurse before any limit applied.
 """
@@ -13,13 +13,13 @@ from typing import Any
 import yaml
 from yaml.reader import Reader, ReaderError
 
-from dispatch_operator.cli import scalars
+from dispatch_operator.cli.manifests import scalars
 
 MAX_LEVELS = 100
 MAX_ALIASED_MIB = 3
 _TOO_DEEP = f"it is nested deeper than the limit of {MAX_LEVELS} levels"
 _TAG = "tag:yaml.org,2002:"
-_PASTING_SLIPS = {
+_PASTE_MISTAKES = {
     r"^ *\t": "is indented with a tab; use spaces",
     r"(^ *|[:-])\xa0": "has a no-break space; use a plain one",
     r"^```": "is a Markdown fence; remove it",
@@ -45,10 +45,10 @@ def load(data: bytes, warn: Warn) -> list[Any]:
 
 
 def _likely_cause(text: str, error: yaml.MarkedYAMLError) -> str:
-    """The parser often notices one line late, and names neither of the characters that nobody can see."""
+    """The parser often reports the line after the mistake, and never says that it met a tab or a no-break space."""
     at = error.problem_mark.line if error.problem_mark else 0
     for number, line in reversed(list(enumerate(text.splitlines()[: at + 1], 1))[-2:]):
-        for pattern, cause in _PASTING_SLIPS.items():
+        for pattern, cause in _PASTE_MISTAKES.items():
             if re.search(pattern, line):
                 return f"; line {number} {cause}"
     return ""
@@ -102,20 +102,20 @@ class _Builder:
             raise ValueError(_TOO_DEEP)
         if isinstance(event, yaml.AliasEvent):
             return self._alias(str(event.anchor))
-        # About what it adds to the JSON.
+        # Roughly the number of bytes that this node takes as JSON.
         self._size += 4 + len(getattr(event, "value", ""))
         value: Any
         if isinstance(event, yaml.ScalarEvent):
             value = _scalar(event)
         elif isinstance(event, yaml.SequenceStartEvent):
-            value = [self._value(item, level + 1) for item in self._members()]
+            value = [self._value(item, level + 1) for item in self._child_events()]
         else:
             value = self._mapping(level + 1)
         if event.anchor:
             self._anchors[event.anchor] = _Anchored(value, self._size - before)
         return value
 
-    def _members(self) -> Iterator[Any]:
+    def _child_events(self) -> Iterator[Any]:
         while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
             yield event
 
@@ -130,7 +130,7 @@ class _Builder:
 
     def _mapping(self, level: int) -> dict[str, Any]:
         mapping, written = dict[str, Any](), set[str]()
-        for event in self._members():
+        for event in self._child_events():
             key = self._key(event, level)
             if key in written:
                 self._warn(f"line {self._line}: {key} is given twice, and kubectl keeps only the last")

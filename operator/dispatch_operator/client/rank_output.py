@@ -7,8 +7,8 @@ from http import HTTPStatus
 from dispatch_operator.api import names
 from dispatch_operator.api.history import Execution
 from dispatch_operator.backends import Connections
-from dispatch_operator.cli.jobs import StoredJob, fetch_again
-from dispatch_operator.cli.terminal import CommandError
+from dispatch_operator.client.errors import ClusterError, NoOutputYetError, NotFoundError, OutputGoneError
+from dispatch_operator.client.subjects import StoredJob, fetch_again
 from dispatch_operator.core.identity import fingerprint
 from dispatch_operator.core.job.objects import recorded_objects
 from dispatch_operator.core.job.record import attempts
@@ -20,26 +20,16 @@ from dispatch_operator.kube.resources import PODS
 _POLL_SECONDS = 2
 
 
-class NotYetError(CommandError):
-    """There is no output yet, but there may be."""
-
-
-class OutputGoneError(CommandError):
-    def __init__(self, execution: Execution, rank: int) -> None:
-        self.headline = f"the output of rank {rank} of execution {execution.id} went with its pod"
-        kept = execution.output if rank == execution.rank else ""
-        super().__init__(self.headline + (f". The record has its end:\n{kept}" if kept else ""))
-
-
 def rank_output(api: Api, job: StoredJob, execution: Execution, rank: int, *, follow: bool) -> AsyncIterator[bytes]:
-    assert job.record.plan is not None, "a job that has run has a plan"
+    if job.record.plan is None:
+        raise job.unreadable_error()
     resolved = job.record.plan.resolved
     if rank >= resolved.nodes:
-        raise CommandError(f"{job} has no rank {rank}; its ranks go from 0 to {resolved.nodes - 1}")
-    return (_of_scheduler if resolved.backend.outside else _of_pod)(api, job, execution, rank, follow)
+        raise NotFoundError(f"{job} has no rank {rank}; its ranks go from 0 to {resolved.nodes - 1}")
+    return (_from_scheduler if resolved.backend.outside else _from_pod)(api, job, execution, rank, follow)
 
 
-async def _of_pod(api: Api, job: StoredJob, execution: Execution, rank: int, follow: bool) -> AsyncIterator[bytes]:
+async def _from_pod(api: Api, job: StoredJob, execution: Execution, rank: int, follow: bool) -> AsyncIterator[bytes]:
     labels = {
         names.UID_LABEL: job.ref.uid,
         names.SUBMISSION_LABEL: execution.submission,
@@ -53,7 +43,7 @@ async def _of_pod(api: Api, job: StoredJob, execution: Execution, rank: int, fol
     }
     async for pod in api.list(PODS, job.ref.namespace, ",".join(f"{key}={value}" for key, value in labels.items())):
         metadata = pod["metadata"]
-        # Once the record has folded the UID away, the label has to do.
+        # The record forgets the UIDs of old attempts. Then only the label tells which rank a pod ran.
         if (
             fingerprint(metadata["uid"]) in recorded
             if recorded
@@ -72,22 +62,23 @@ async def _of_pod(api: Api, job: StoredJob, execution: Execution, rank: int, fol
                 break
             return
     if execution.cause is None:
-        raise NotYetError(f"rank {rank} of {job} has not started: {job.record.message}")
-    raise OutputGoneError(execution, rank)
+        raise NoOutputYetError(f"rank {rank} of {job} has not started: {job.record.message}")
+    gone = f"the output of rank {rank} of execution {execution.id} went with its pod"
+    raise OutputGoneError(gone, execution.output if rank == execution.rank else "")
 
 
-async def _of_scheduler(
+async def _from_scheduler(
     api: Api, job: StoredJob, execution: Execution, rank: int, follow: bool
 ) -> AsyncIterator[bytes]:
-    """Through the job's own adapter, with this user's rights."""
+    """Reads through the job's adapter, with this user's credentials and not the operator's."""
     assert job.record.plan is not None
     address, offset = job.record.plan.resolved.backend, 0
     try:
         backend = Connections(Cluster(api), wake=lambda _key: None).connect(address)
         if not isinstance(backend, KeepsOutput):
-            raise CommandError(f"the adapter {address.adapter} keeps no whole output; see the execution's detail")
+            raise NotFoundError(f"the adapter {address.adapter} keeps no whole output; see the execution's detail")
         while True:
-            # Asked before the read, so that nothing written before the end is missed.
+            # Checked before the read, so that nothing written before the end is missed.
             last = not follow or _has_ended(job, execution)
             while chunk := await backend.read_output(job.ref, execution.id, rank, offset):
                 offset += len(chunk)
@@ -95,9 +86,9 @@ async def _of_scheduler(
             if last:
                 return
             await asyncio.sleep(_POLL_SECONDS)
-            job = StoredJob((await fetch_again(api, job)).document)
+            job = await fetch_again(api, job)
     except BackendError as error:
-        raise CommandError(f"the output cannot be read from backend {address.name}: {error}") from None
+        raise ClusterError(f"the output cannot be read from backend {address.name}: {error}") from None
 
 
 def _has_ended(job: StoredJob, execution: Execution) -> bool:

@@ -1,4 +1,4 @@
-"""`rerun`: a finished job as the manifest of a new one. A submitted spec is frozen, so this is how it is edited."""
+"""`rerun`: prints a finished job as the manifest of a new one. A submitted spec is frozen, so edits go in the copy."""
 
 import copy
 import re
@@ -12,17 +12,18 @@ from dispatch_operator.api.job import JobSpec
 from dispatch_operator.api.names import API_VERSION, GROUP
 from dispatch_operator.api.status import JobStatus
 from dispatch_operator.api.text import LONGEST_NAME
-from dispatch_operator.cli import documents, options
-from dispatch_operator.cli.connection import Connection
-from dispatch_operator.cli.jobs import StoredJob, fetch, find
-from dispatch_operator.cli.terminal import CommandError, remark, say_document, say_json
+from dispatch_operator.cli import options
+from dispatch_operator.cli.manifests import documents
+from dispatch_operator.cli.terminal import CommandError, print_document, print_json, print_stderr
+from dispatch_operator.client.connection import Connection
+from dispatch_operator.client.subjects import StoredJob, fetch_job, find_job
 from dispatch_operator.kube.api import Api
 from dispatch_operator.kube.resources import Document
 
 commands = typer.Typer()
 
-# A tool that finds its mark on an object that it does not know would prune the new job.
-_MARKS_OF_TOOLS = (
+# Labels and annotations by which tools track their objects. If the new job kept them, the tool could prune it.
+_TRACKING_KEYS = (
     f"{GROUP}/",
     "kubectl.kubernetes.io/last-applied-configuration",
     "applyset.kubernetes.io/",
@@ -51,42 +52,46 @@ def rerun(
     old_name, chosen = options.job_name(job), None if name is None else options.object_name(name, "--name")
     connection = Connection(namespace, context, kubeconfig)
 
-    async def compose(api: Api) -> Document:
-        old = await fetch(api, connection.namespace, old_name)
-        if old.record.outcome is None:
+    async def build(api: Api) -> Document:
+        old = await fetch_job(api, connection.namespace, old_name)
+        if old.result is None:
             raise CommandError(f"{old} has not finished; wait for it, or first run: kubectl dispatch cancel {old_name}")
         made = manifest(old, await _free_name(api, old, chosen), from_scratch=from_scratch)
-        await _check_prerequisites(api, old)
+        await _warn_of_prerequisites(api, old)
         return made
 
     if output == "json":
-        say_json(connection.run(compose))
+        print_json(connection.run(build))
     else:
-        say_document(documents.dump(connection.run(compose)))
+        print_document(documents.dump(connection.run(build)))
 
 
 def manifest(old: StoredJob, name: str, *, from_scratch: bool) -> Document:
     metadata: Document = {"name": name, "namespace": old.ref.namespace}
     for field in ("labels", "annotations"):
         entries = old.document["metadata"].get(field) or {}
-        if kept := {key: value for key, value in entries.items() if not key.startswith(_MARKS_OF_TOOLS)}:
+        if kept := {key: value for key, value in entries.items() if not key.startswith(_TRACKING_KEYS)}:
             metadata[field] = kept
     spec = {key: copy.deepcopy(value) for key, value in old.spec.items() if key not in JobSpec.EDITABLE}
     checkpoint = spec.get("checkpoint")
     if from_scratch:
         (checkpoint or {}).pop("resumeFrom", None)
     elif checkpoint is None:
-        remark(f"note: {old} kept no checkpoint, so the new job starts from the beginning")
+        print_stderr(f"note: {old} kept no checkpoint, so the new job starts from the beginning")
     elif checkpoint.get("mode") == "shared":
-        remark(f"note: the new job gets an empty shared checkpoint folder; that of {old} is named {old.ref.uid}")
+        print_stderr(f"note: the new job gets an empty shared checkpoint folder; that of {old} is named {old.ref.uid}")
     elif _started(old.record):
         checkpoint["resumeFrom"] = old.ref.uid
+    elif not old.can_read("executions", "folded"):
+        # If this guess is wrong, the new job fails to resume. The other guess would silently lose the work done.
+        checkpoint["resumeFrom"] = old.ref.uid
+        print_stderr(f"warning: the executions of {old} cannot be read; if it never started, add --from-scratch")
     else:
-        remark(f"note: {old} never started, so the new job starts where it would have")
+        print_stderr(f"note: {old} never started, so the new job starts where it would have")
     return {"apiVersion": API_VERSION, "kind": "DispatchJob", "metadata": metadata, "spec": spec}
 
 
-def names_after(name: str) -> Iterator[str]:
+def rerun_names(name: str) -> Iterator[str]:
     earlier = re.fullmatch(r"(.+)-rerun-([0-9]{1,9})", name)
     stem, first = (earlier[1], int(earlier[2]) + 1) if earlier else (name, 1)
     for suffix in (f"-rerun-{number}" for number in count(first)):
@@ -94,22 +99,22 @@ def names_after(name: str) -> Iterator[str]:
 
 
 def _started(record: JobStatus) -> bool:
-    """Of a folded execution only the cause is left."""
+    """Of old executions the record keeps only the causes, so those have to show whether one started."""
     folded = record.folded.executions.keys() if record.folded else set()
     return any(e.started_at for e in record.executions) or bool(folded - {"launch-failed", "no-capacity"})
 
 
 async def _free_name(api: Api, old: StoredJob, chosen: str | None) -> str:
-    for name in [chosen] if chosen else names_after(old.ref.name):
-        if await find(api, old.ref.namespace, name) is None:
+    for name in [chosen] if chosen else rerun_names(old.ref.name):
+        if await find_job(api, old.ref.namespace, name) is None:
             return name
     raise CommandError(f"the name {chosen} is taken in the namespace {old.ref.namespace}; choose another")
 
 
-async def _check_prerequisites(api: Api, old: StoredJob) -> None:
+async def _warn_of_prerequisites(api: Api, old: StoredJob) -> None:
     for name in old.spec.get("after") or ():
-        other = await find(api, old.ref.namespace, name)
+        other = await find_job(api, old.ref.namespace, name)
         if other is None:
-            remark(f"warning: spec.after names {name}, which is gone; the new job would wait for it")
-        elif other.record.outcome and other.record.outcome.result != "succeeded":
-            remark(f"warning: spec.after names {name}, which did not succeed; the new job would fail at once")
+            print_stderr(f"warning: spec.after names {name}, which is gone; the new job would wait for it")
+        elif other.result not in (None, "succeeded"):
+            print_stderr(f"warning: spec.after names {name}, which did not succeed; the new job would fail at once")

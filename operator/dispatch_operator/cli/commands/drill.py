@@ -9,15 +9,15 @@ from dispatch_operator.api.job import JobSpec
 from dispatch_operator.api.plan import Refusal
 from dispatch_operator.backends import site_for
 from dispatch_operator.cli import options
-from dispatch_operator.cli.connection import Connection
-from dispatch_operator.cli.drill_play import Drill, play
-from dispatch_operator.cli.drill_script import Cue, read_cue
-from dispatch_operator.cli.drill_stage import Stage
-from dispatch_operator.cli.drill_text import tell
-from dispatch_operator.cli.files import manifests
-from dispatch_operator.cli.plan import Offline, describe, subject_of
-from dispatch_operator.cli.surroundings import Draft, Surroundings, survey
-from dispatch_operator.cli.terminal import FAILED, UNREADABLE, CommandError, remark, say_json
+from dispatch_operator.cli.commands.plan import Offline, print_plan, title_of
+from dispatch_operator.cli.drill.events import Event, parse_event
+from dispatch_operator.cli.drill.report import Drill, run_drill
+from dispatch_operator.cli.drill.simulation import Simulation
+from dispatch_operator.cli.drill.text import print_drill
+from dispatch_operator.cli.manifests.drafts import Draft, PlanInputs, read_drafts
+from dispatch_operator.cli.manifests.files import read_manifests
+from dispatch_operator.cli.terminal import EXIT_BAD_INPUT, EXIT_FAILED, CommandError, print_json, print_stderr
+from dispatch_operator.client.connection import Connection
 from dispatch_operator.core.port import JobRef
 
 _CAUSES_HELP = (
@@ -44,36 +44,36 @@ def drill(
 
     Exits 0 whatever the outcome, 1 if a job is refused, and 2 if a cause, a file or the cluster cannot be read.
     """
-    cues = [read_cue(word) for word in causes]
+    events = [parse_event(word) for word in causes]
     connection = Connection(namespace, context, kubeconfig)
-    drafts, surroundings = survey(manifests(files, recursive=recursive), connection, offline=offline)
+    drafts, inputs = read_drafts(read_manifests(files, recursive=recursive), connection, offline=offline)
     refused = False
     for draft in _jobs(drafts):
-        result = _rehearse(draft, surroundings, cues)
+        result = _drill_job(draft, inputs, events)
         refused |= isinstance(result, Refusal)
         if output == "json":
-            say_json({"refusal" if isinstance(result, Refusal) else "drill": result.document()})
+            print_json({"refusal" if isinstance(result, Refusal) else "drill": result.document()})
         elif isinstance(result, Refusal):
-            describe(draft, result)
+            print_plan(draft, result)
         else:
-            tell(subject_of(draft), result)
+            print_drill(title_of(draft), result)
     if refused:
-        raise typer.Exit(FAILED)
+        raise typer.Exit(EXIT_FAILED)
 
 
 def _jobs(drafts: Sequence[Draft]) -> list[Draft]:
     jobs = [draft for draft in drafts if draft.kind == "DispatchJob"]
     if not jobs:
-        raise CommandError(_NO_BATCHES, UNREADABLE)
+        raise CommandError(_NO_BATCHES, EXIT_BAD_INPUT)
     for batch in (draft for draft in drafts if draft.kind != "DispatchJob"):
-        remark(f"warning: {batch.place} is passed over: {_NO_BATCHES}")
+        print_stderr(f"warning: {batch.place} is passed over: {_NO_BATCHES}")
     return jobs
 
 
-def _rehearse(draft: Draft, surroundings: Surroundings, cues: Sequence[Cue]) -> Drill | Refusal:
-    if isinstance(verdict := surroundings.plan(draft), Refusal):
-        return verdict
+def _drill_job(draft: Draft, inputs: PlanInputs, events: Sequence[Event]) -> Drill | Refusal:
+    if isinstance(plan := inputs.plan(draft), Refusal):
+        return plan
     assert isinstance(draft.spec, JobSpec), "a planned job has a spec"
-    site = site_for(draft.spec.backend, draft.namespace, surroundings.backends, surroundings.cluster)
+    site = site_for(draft.spec.backend, draft.namespace, inputs.backends, inputs.cluster)
     assert not isinstance(site, Refusal), "a planned job has a site"
-    return play(Stage(JobRef(draft.namespace, draft.name or "job", "drill"), draft.spec, site), cues)
+    return run_drill(Simulation(JobRef(draft.namespace, draft.name or "job", "drill"), draft.spec, site), events)

@@ -1,0 +1,66 @@
+"""`plan`: what the operator would decide for the jobs in some files, with nothing created."""
+
+from typing import Annotated
+
+import typer
+
+from dispatch_operator.api.batch_status import BatchPlan
+from dispatch_operator.api.names import SHORT_NAMES
+from dispatch_operator.api.plan import Plan, Refusal
+from dispatch_operator.cli import options
+from dispatch_operator.cli.manifests.drafts import Draft, read_drafts
+from dispatch_operator.cli.manifests.files import read_manifests
+from dispatch_operator.cli.terminal import EXIT_FAILED, print_json, print_text
+from dispatch_operator.client.connection import Connection
+
+Offline = Annotated[
+    bool, typer.Option("--offline", help="Use no cluster, and read DispatchBackends from the same files.")
+]
+
+commands = typer.Typer()
+
+
+@commands.command()
+def plan(
+    files: options.Files,
+    recursive: options.Recursive = False,
+    offline: Offline = False,
+    output: options.Output = "text",
+    namespace: options.Namespace = None,
+    context: options.Context = None,
+    kubeconfig: options.Kubeconfig = None,
+) -> None:
+    """Show the plan of each job and batch, and create nothing.
+
+    Exits 0 if every job is planned, 1 if one is refused, and 2 if a file or the cluster cannot be read.
+    """
+    connection = Connection(namespace, context, kubeconfig)
+    drafts, inputs = read_drafts(read_manifests(files, recursive=recursive), connection, offline=offline)
+    results = [inputs.plan(draft) for draft in drafts]
+    for draft, result in zip(drafts, results, strict=True):
+        if output == "json":
+            print_json({"plan" if isinstance(result, Plan) else "refusal": result.document()})
+        else:
+            print_plan(draft, result)
+    if any(isinstance(result, Refusal) for result in results):
+        raise typer.Exit(EXIT_FAILED)
+
+
+def title_of(draft: Draft) -> str:
+    return f"{SHORT_NAMES[draft.kind]}/{draft.name[:253]}" if draft.name else f"The job in {draft.place}"
+
+
+def print_plan(draft: Draft, result: Plan | Refusal) -> None:
+    title = title_of(draft)
+    if isinstance(result, Refusal):
+        print_text(f"{title} is refused: {result.kind}, at step {result.step}")
+        print_text(result.message, indent=2)
+        return
+    nodes = result.resolved.nodes
+    ranks = f"{nodes} rank{'s' if nodes > 1 else ''}"
+    print_text(f"{title} is planned: {ranks} on backend {result.resolved.backend.name}, checkpoint {result.checkpoint}")
+    for sentence in result.summary:
+        print_text(sentence, indent=2)
+    for group in result.preview if isinstance(result, BatchPlan) else ():
+        more = f" and {group.size - len(group.tasks):,} more" if group.size > len(group.tasks) else ""
+        print_text(f"Group {group.group}: {' '.join(map(str, group.tasks))}{more}", indent=2)

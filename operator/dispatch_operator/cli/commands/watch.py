@@ -1,0 +1,94 @@
+"""`watch`: follows a job or a batch until it has finished."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from datetime import UTC, datetime
+from typing import Annotated
+
+import typer
+
+from dispatch_operator.api.text import printable
+from dispatch_operator.api.units import duration_text
+from dispatch_operator.cli import options
+from dispatch_operator.cli.terminal import EXIT_FAILED, print_stderr, print_text
+from dispatch_operator.client.connection import Connection
+from dispatch_operator.client.progress import Progress, TimeEstimator, follow, progress_of
+from dispatch_operator.client.subjects import StoredBatch, Subject, fetch_subject
+from dispatch_operator.kube.api import Api
+
+commands = typer.Typer()
+
+Display = Callable[[Subject], None]
+
+
+@commands.command()
+def watch(
+    name: options.Name,
+    no_progress: Annotated[bool, typer.Option("--no-progress", help="Print plain lines, as when piped.")] = False,
+    namespace: options.Namespace = None,
+    context: options.Context = None,
+    kubeconfig: options.Kubeconfig = None,
+) -> None:
+    """Follow a job or a batch until it has finished.
+
+    Exits 0 if it succeeds or is only planned, and 1 otherwise.
+    """
+    connection, named = Connection(namespace, context, kubeconfig), options.subject_name(name)
+
+    async def show(api: Api) -> Subject:
+        subject = await fetch_subject(api, connection.namespace, named)
+        states = follow(api, subject, lambda error: print_stderr(f"warning: {error}; trying again"))
+        with_bar = isinstance(subject, StoredBatch) and sys.stdout.isatty() and not no_progress
+        with _bar_display() if with_bar else nullcontext(_line_display()) as display:
+            async for subject in states:
+                display(subject)
+        return subject
+
+    if connection.run(show).phase not in ("Succeeded", "Planned"):
+        raise typer.Exit(EXIT_FAILED)
+
+
+def _progress_text(batch: StoredBatch, progress: Progress, estimator: TimeEstimator) -> str:
+    started = batch.record.started_at
+    left = estimator.time_left(progress, started, datetime.now(UTC)) if started else None
+    remaining = f", about {duration_text(left)} left" if left and not batch.result else ""
+    return f"{progress.done:,}/{progress.total:,} tasks, {progress.failed:,} failed{remaining}"
+
+
+def _line_display() -> Display:
+    """Prints a line whenever the phase or the message has changed."""
+    printed, estimator = None, TimeEstimator()
+
+    def display(subject: Subject) -> None:
+        nonlocal printed
+        message, counts = subject.record.message, ""
+        if isinstance(subject, StoredBatch) and (progress := progress_of(subject.record)):
+            counts = f"[{_progress_text(subject, progress, estimator)}] "
+        if printed != (current := (subject.phase, message)):
+            print_text(f"{subject.phase or 'New':<10}  {counts}{message or 'No operator has seen it yet.'}")
+        printed = current
+
+    return display
+
+
+@contextmanager
+def _bar_display() -> Iterator[Display]:
+    from rich.console import Group
+    from rich.live import Live
+    from rich.progress_bar import ProgressBar
+    from rich.table import Table
+    from rich.text import Text
+
+    estimator = TimeEstimator()
+
+    def display(subject: Subject) -> None:
+        line = Table.grid(padding=(0, 1))
+        if isinstance(subject, StoredBatch) and (progress := progress_of(subject.record)):
+            phase = Text(printable(str(subject.phase), 80))
+            bar = ProgressBar(total=progress.total, completed=progress.done, width=30)
+            line.add_row(phase, bar, Text(_progress_text(subject, progress, estimator)))
+        live.update(Group(line, Text(printable(subject.record.message or "", 2000))), refresh=True)
+
+    with Live(auto_refresh=False) as live:
+        yield display

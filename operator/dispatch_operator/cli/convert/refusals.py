@@ -1,0 +1,44 @@
+"""Asks the planner about a converted manifest, so that no converter needs its own list of what a backend accepts."""
+
+from dispatch_operator.api.backend import RESERVED_NAMES
+from dispatch_operator.api.plan import Refusal
+from dispatch_operator.cli.convert.target import Target
+from dispatch_operator.cli.manifests import top_level
+from dispatch_operator.cli.manifests.drafts import Draft, PlanInputs
+from dispatch_operator.cli.manifests.files import Manifest
+from dispatch_operator.core.batch.planner import read_batch_spec
+from dispatch_operator.core.job.inputs import read_spec
+from dispatch_operator.kube.resources import Document
+
+# A backend that is not built in is assumed to be a Slurm with every feature. `plan` checks the real one.
+_SLURM = {"local": True, "directory": "/", "site": {"gpus": True, "arrays": True}}
+_MAX_FIX_LENGTH = 100
+
+
+def refusal(document: Document) -> str | None:
+    if problem := top_level.first_problem(Manifest("the manifest", document)):
+        return problem
+    read = read_batch_spec if document["kind"] == "DispatchBatch" else read_spec
+    draft = Draft("the manifest", "default", None, read(document["spec"]))
+    backend = {"spec": {"adapter": "slurm", "settings": _SLURM, "namespaces": [draft.namespace]}}
+    offered = {draft.backend: backend} if draft.backend and draft.backend not in RESERVED_NAMES else {}
+    result = PlanInputs(offered).plan(draft)
+    return result.message if isinstance(result, Refusal) else None
+
+
+def option_refusal(target: Target, option: str) -> str | None:
+    """Why the Slurm backend would not pass this option on to sbatch."""
+    message = _probe(target, [option])
+    if message == _probe(target, []):
+        return None
+    # A refusal has the form `field: problem; fix`. The note names the field itself, and has no room for a long fix.
+    reason = (message or "").partition(": ")[2]
+    problem, _, fix = reason.rpartition("; ")
+    return problem if problem and len(fix) > _MAX_FIX_LENGTH else reason
+
+
+def _probe(target: Target, options: list[str]) -> str | None:
+    """The refusal of a minimal job that has the target's resources and these options."""
+    slurm = {"launcher": "none", "options": options}
+    job = {"backend": "slurm", "command": ["true"], "slurm": slurm, "resources": target.section("resources")}
+    return refusal(Target({"name": "probe"}, job).document())

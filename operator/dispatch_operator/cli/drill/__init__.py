@@ -1,0 +1,1 @@
+"""Runs a job against a simulated scheduler, for the `drill` command."""

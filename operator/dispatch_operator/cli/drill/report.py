@@ -1,0 +1,159 @@
+"""Applies a drill's events in turn, and reports what each one led to. The models are the format of `-o json`."""
+
+from collections.abc import Sequence
+from typing import Literal, assert_never
+
+from dispatch_operator.api.model import Model
+from dispatch_operator.api.status import Budget, JobStatus
+from dispatch_operator.api.units import duration_text
+from dispatch_operator.api.vocabulary import Action, Cause, Enforcer, Phase, Result
+from dispatch_operator.cli.drill.events import Event, ExecutionEnd, PersonAction
+from dispatch_operator.cli.drill.simulation import Simulation
+from dispatch_operator.core.job.record import live_execution
+from dispatch_operator.core.plan.rules import covering
+
+
+class ExecutionSummary(Model):
+    epoch: int
+    memory: str | None = None
+    time_limit: str | None = None
+    avoided_nodes: int
+
+
+class RuleSummary(Model):
+    index: int
+    name: str | None = None
+    action: Action
+    """The action that takes effect. With a shared checkpoint it may differ from the one that was written."""
+    enforcer: Enforcer
+    budget: int | None = None
+    budget_left: int | None = None
+
+
+class HoldSummary(Model):
+    instance: str
+    overdue_after: str
+
+
+class Step(Model):
+    given: str
+    phase: Phase | None
+    epoch: int | None = None
+    """The epoch of the execution that ended."""
+    rule: RuleSummary | None = None
+    action: Literal["resubmit", "restart", "requeue", "hold", "fail"] | None = None
+    backoff: str | None = None
+    next: ExecutionSummary | None = None
+    hold: HoldSummary | None = None
+    escalations: list[str]
+    ignored: str | None = None
+
+
+class OutcomeSummary(Model):
+    result: Result
+    cause: Cause
+
+
+class Drill(Model):
+    first: ExecutionSummary
+    steps: list[Step]
+    unplayed: list[str]
+    phase: Phase | None
+    budgets: list[Budget]
+    escalations: list[str]
+    outcome: OutcomeSummary | None = None
+
+
+def run_drill(simulation: Simulation, events: Sequence[Event]) -> Drill:
+    first, steps = _current_execution(simulation), []
+    for event in events:
+        if simulation.record.outcome or (simulation.record.hold and isinstance(event, ExecutionEnd)):
+            break
+        steps.append(
+            _end_execution(simulation, event)
+            if isinstance(event, ExecutionEnd)
+            else _apply_person_action(simulation, event)
+        )
+    record = simulation.record
+    return Drill(
+        first=first,
+        steps=steps,
+        unplayed=[str(event) for event in events[len(steps) :]],
+        phase=record.phase,
+        budgets=record.budgets,
+        escalations=[escalation.id for escalation in record.escalations],
+        outcome=OutcomeSummary(result=record.outcome.result, cause=record.outcome.cause) if record.outcome else None,
+    )
+
+
+def _end_execution(simulation: Simulation, end: ExecutionEnd) -> Step:
+    before, lost_at = simulation.record, simulation.now
+    assert before.plan is not None, "only a planned job is drilled"
+    planned = covering(before.plan, end.cause, end.exit_code)
+    simulation.end(end, rerun_by_scheduler=planned is not None and planned.enforcer == "backend")
+    step = _step_since(simulation, end, before)
+    step.epoch = before.executions[-1].epoch
+    if planned:
+        rule = planned.effective
+        spent = sum(budget.spent for budget in simulation.record.budgets if budget.rule == planned.index)
+        step.rule = RuleSummary(
+            index=planned.index,
+            name=rule.name,
+            action=rule.action,
+            enforcer=planned.enforcer,
+            budget=rule.budget,
+            budget_left=None if rule.budget is None else rule.budget - spent,
+        )
+        if step.next and rule.action != "escalate":
+            step.action = rule.action
+    if simulation.now > lost_at:
+        step.backoff = duration_text(simulation.now - lost_at)
+    return step
+
+
+def _apply_person_action(simulation: Simulation, action: PersonAction) -> Step:
+    before, ignored = simulation.record, None
+    match action:
+        case "release" | "give-up":
+            simulation.answer(action)
+            ignored = simulation.record.answers[-1].detail
+        case "overdue":
+            if before.hold:
+                simulation.wait_until(before.hold.deadline)
+            else:
+                ignored = "the job is not held"
+        case "cancelled":
+            simulation.cancel()
+        case _:
+            assert_never(action)
+    step = _step_since(simulation, action, before)
+    step.ignored = ignored
+    return step
+
+
+def _step_since(simulation: Simulation, event: Event, before: JobStatus) -> Step:
+    record = simulation.record
+    raised = [escalation.id for escalation in record.escalations if not before.escalation(escalation.id)]
+    step = Step(given=str(event), phase=record.phase, escalations=raised)
+    if (execution := live_execution(record)) and execution.epoch != before.executions[-1].epoch:
+        step.next = _current_execution(simulation)
+        if execution.submission != before.executions[-1].submission:
+            step.action = "resubmit"
+    elif record.hold and not before.hold:
+        step.action = "hold"
+        step.hold = HoldSummary(
+            instance=record.hold.instance, overdue_after=duration_text(record.hold.deadline - simulation.now)
+        )
+    elif record.phase == "Failed":
+        step.action = "fail"
+    return step
+
+
+def _current_execution(simulation: Simulation) -> ExecutionSummary:
+    asked = simulation.request
+    return ExecutionSummary(
+        epoch=simulation.record.executions[-1].epoch,
+        memory=asked.resolved.resources.memory,
+        time_limit=asked.resolved.time_limit,
+        avoided_nodes=len(asked.avoid_nodes),
+    )

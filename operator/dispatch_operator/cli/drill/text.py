@@ -1,0 +1,70 @@
+"""Prints a drill's report as sentences."""
+
+from collections.abc import Iterator
+
+from dispatch_operator.cli.drill.report import Drill, ExecutionSummary, RuleSummary, Step
+from dispatch_operator.cli.terminal import print_text
+
+_ENFORCERS = {"backend": "the backend", "supervisor": "the supervisor", "nobody": "nobody"}
+
+
+def print_drill(title: str, drill: Drill) -> None:
+    execution = drill.first
+    print_text(f"{title} starts as {_execution_text(execution, None)}")
+    for step in drill.steps:
+        print_text(f"Epoch {step.epoch} ends with {step.given}" if step.epoch else f"Then {step.given}", indent=2)
+        for sentence in _sentences(step, execution):
+            print_text(sentence, indent=4)
+        execution = step.next or execution
+    if drill.outcome:
+        cause = f", with {drill.outcome.cause}" if drill.outcome.result == "failed" else ""
+        print_text(f"Outcome: {drill.outcome.result}{cause}", indent=2)
+    elif drill.phase == "Held":
+        print_text("No outcome yet: the job is held. Go on with release, overdue or give-up.", indent=2)
+    else:
+        print_text(f"No outcome yet: epoch {execution.epoch} is running.", indent=2)
+    if drill.unplayed:
+        print_text(
+            f"Not played, as the job {'has finished' if drill.outcome else 'is held'}: {' '.join(drill.unplayed)}", 2
+        )
+
+
+def _sentences(step: Step, last: ExecutionSummary) -> Iterator[str]:
+    if step.ignored:
+        yield f"Ignored: {step.ignored}."
+    if step.rule:
+        yield _rule_text(step.rule, acted=step.action == step.rule.action)
+    elif step.epoch and step.action == "fail":
+        yield "No rule covers it."
+    if step.next:
+        wait = f" after a back-off of {step.backoff}" if step.backoff else ""
+        where = " on the same nodes" if step.action == "restart" else ""
+        yield f"Runs again{where}{wait}, as {_execution_text(step.next, last)}."
+    if step.hold:
+        yield f"Held as {step.hold.instance}, and a person is told. It is overdue after {step.hold.overdue_after}."
+    for escalation in step.escalations:
+        yield f"{'Fails, and escalates' if step.action == 'fail' else 'Escalates'} as {escalation}."
+
+
+def _rule_text(rule: RuleSummary, *, acted: bool) -> str:
+    name = f" ({rule.name})" if rule.name else ""
+    says = f"Rule {rule.index}{name} says to {rule.action}, enforced by {_ENFORCERS[rule.enforcer]}."
+    if rule.budget is None or rule.enforcer == "nobody":
+        return says
+    if not acted and not rule.budget_left:
+        return f"{says} Its budget of {rule.budget} is already spent."
+    return f"{says} Budget left: {rule.budget_left} of {rule.budget}."
+
+
+def _execution_text(execution: ExecutionSummary, last: ExecutionSummary | None) -> str:
+    """For every execution but the first, it names only what has changed since the last one."""
+    parts = [f"epoch {execution.epoch}"]
+    for what, now, before in (
+        ("memory", execution.memory, last and last.memory),
+        ("time limit", execution.time_limit, last and last.time_limit),
+    ):
+        if now != before:
+            parts.append(f"{what} {now} (was {before})" if before else f"{what} {now}")
+    if last and execution.avoided_nodes != last.avoided_nodes:
+        parts.append(f"avoiding {execution.avoided_nodes} node{'s' if execution.avoided_nodes > 1 else ''}")
+    return ", ".join(parts)

@@ -1,0 +1,95 @@
+"""Follows a job or a batch until it has finished, and says how far a batch's tasks have got."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from dispatch_operator.api.batch_status import BatchStatus
+from dispatch_operator.api.ranges import Ranges
+from dispatch_operator.client.subjects import StoredBatch, Subject, fetch_again
+from dispatch_operator.core.batch.children import ChildJob
+from dispatch_operator.kube.api import Api, ApiError
+
+_POLL_SECONDS = 0.5
+_RETRY_SECONDS = 5
+
+
+async def follow(api: Api, subject: Subject, on_error: Callable[[ApiError], None]) -> AsyncIterator[Subject]:
+    """Yields the subject after each poll, until it has finished, is refused or is only planned.
+
+    A poll that fails is reported to `on_error`, and tried again.
+    """
+    yield subject
+    while not _has_stopped(subject):
+        await asyncio.sleep(_POLL_SECONDS)
+        try:
+            subject = await fetch_again(api, subject)
+        except ApiError as error:
+            on_error(error)
+            await asyncio.sleep(_RETRY_SECONDS)
+        yield subject
+
+
+def _has_stopped(subject: Subject) -> bool:
+    current = subject.record.observed_generation == subject.document["metadata"]["generation"]
+    return current and (subject.result is not None or subject.phase in ("Refused", "Planned"))
+
+
+@dataclass(frozen=True)
+class Progress:
+    done: int
+    failed: int
+    total: int
+    """The tasks that `spec.only` has selected so far, or all of them."""
+
+
+def progress_of(record: BatchStatus) -> Progress | None:
+    if not (record.tasks and record.selections):
+        return None
+    tasks, chosen = record.tasks, [selection.only for selection in record.selections]
+    selected = _ranges(",".join(filter(None, chosen))) if all(chosen) else Ranges()
+    return Progress(tasks.succeeded + tasks.failed + tasks.cancelled, tasks.failed, len(selected) or tasks.total)
+
+
+class TimeEstimator:
+    """Estimates from the rate at which it has seen tasks finish. Until one has, it uses the batch's average rate."""
+
+    def __init__(self) -> None:
+        self._first: tuple[datetime, int] | None = None
+
+    def time_left(self, progress: Progress, started: datetime, now: datetime) -> timedelta | None:
+        if self._first is None or progress.done < self._first[1]:
+            self._first = now, progress.done
+        since, before = self._first if progress.done > self._first[1] else (started, 0)
+        if not before < progress.done < progress.total:
+            return None
+        seconds = (now - since).total_seconds() * (progress.total - progress.done) / (progress.done - before)
+        return timedelta(seconds=max(1, round(seconds)))
+
+
+async def failed_tasks(api: Api, batch: StoredBatch) -> Ranges:
+    """If the list in the batch's record was cut short, the rest is read from the batch's jobs."""
+    record = batch.record
+    listed = _ranges(record.failed_indexes or "")
+    if not record.failed_indexes_cut:
+        return listed
+    children = (ChildJob.from_document(job) for job in await batch.jobs(api))
+    counted = (child for child in children if child.accepted and child.finished and _not_retried(record, child))
+    return listed.adding(task for child in counted for task in child.unsuccessful)
+
+
+def _not_retried(record: BatchStatus, child: ChildJob) -> bool:
+    """Whether no retry has submitted this job's failed tasks again."""
+    if child.pass_number >= record.retried_at_pass:
+        return True
+    retry = record.retry
+    return retry is not None and child.pass_number >= retry.since_pass and child.group >= retry.next_group
+
+
+def _ranges(text: str) -> Ranges:
+    """Empty if the text is empty or damaged."""
+    try:
+        return Ranges.parse(text)
+    except ValueError:
+        return Ranges()
