@@ -25,7 +25,7 @@ def kubectl(*arguments):
 
 
 def follow(done):
-    """Prints each new message until the status passes the test."""
+    """Prints each new message until `done(status)` is true."""
     shown, deadline = None, time.monotonic() + 300
     while not done(status := json.loads(kubectl("get", JOB, "-o", "json"))["status"]):
         if status.get("phase") in ("Refused", "Failed") or time.monotonic() > deadline:

@@ -1,1 +1,1 @@
-"""Benchmarks. Each runs beside its peer, on one sandbox and in one run, and prints their ratio."""
+"""Benchmarks. Each measures us and a baseline, on one sandbox and in one run, and prints their ratio."""

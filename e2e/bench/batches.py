@@ -15,7 +15,7 @@ from harness.waiting import until
 
 MILLION = {"sweep": {"command": ["true"], "count": 1_000_000}, "groupSize": 1000}
 BARE_SHUFFLE = "import random; random.Random(42).shuffle(list(range(1_000_000)))"
-# A child's peak counts what its parent held at the fork, so the parent must be small.
+# A child's peak memory includes what its parent held at the fork, so measure from a small parent.
 PEAK_OF = """
 import resource, subprocess, sys
 subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)

@@ -1,4 +1,4 @@
-"""Takes pairs of measurements in turn, and prints the median of each and of their ratio, with its range."""
+"""Measures two things alternately, and prints the median of each, and the median and range of their ratio."""
 
 import time
 from statistics import median

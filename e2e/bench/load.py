@@ -1,4 +1,4 @@
-"""Applies many objects at once and watches for their pods, as cheaply for us as for a peer.
+"""Applies many objects at once and watches for their pods, in the same way for us and for the baseline.
 
 The pods name a scheduler that does not exist, so that the machine's time goes to the controllers alone.
 """
@@ -59,15 +59,15 @@ class Client:
 @asynccontextmanager
 async def connected(kube):
     context = ssl.create_default_context(cafile=kube.settings.ssl_ca_cert)
-    connector, patient = aiohttp.TCPConnector(ssl=context), aiohttp.ClientTimeout(sock_read=300)
+    connector, timeout = aiohttp.TCPConnector(ssl=context), aiohttp.ClientTimeout(sock_read=300)
     async with aiohttp.ClientSession(
-        kube.settings.host, connector=connector, headers=kube.headers, timeout=patient
+        kube.settings.host, connector=connector, headers=kube.headers, timeout=timeout
     ) as session:
         yield Client(session)
 
 
 async def for_each(count, work, clients=CLIENTS):
-    """Gives `work` that many new names."""
+    """Runs `work(name)` for `count` new names, `clients` at a time."""
     stem = unique("job")
     names = (f"{stem}-{number}" for number in range(count))
 
@@ -83,7 +83,7 @@ def applying(space, manifest_of):
 
 
 def seconds_to_pods(space, count, submit, *, done=ungated, react=None, clients=CLIENTS):
-    """From the first `submit` until as many pods are `done`. `react` is told of each pod once, when it is ungated."""
+    """Seconds from the first `submit` until `count` pods are `done`. `react` runs once for each ungated pod."""
 
     async def run():
         async with connected(space.kube) as client, client.pods(space) as pods, asyncio.TaskGroup() as group:

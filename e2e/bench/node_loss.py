@@ -1,4 +1,4 @@
-"""From cutting a node off until the job runs again, with every setting of the cluster and of the jobs as it comes."""
+"""From cutting a node off until the job runs again, with default settings for the cluster and the jobs."""
 
 import time
 
@@ -12,19 +12,19 @@ from harness.waiting import until
 def node_loss():
     # With more than half of its nodes lost, Kubernetes would stop evicting.
     with stage(nodes=2 * ROUNDS, default_timings=True) as on:
-        doomed = on.kube.sandbox.nodes[:ROUNDS]
-        for node in doomed:
+        to_cut_off = on.kube.sandbox.nodes[:ROUNDS]
+        for node in to_cut_off:
             _start_a_pair(on, node)
-        for node in doomed:
+        for node in to_cut_off:
             on.kube.kubectl("cordon", node)
 
         cut = {}
         # One after the other, or the Jobs would also wait for the limit on how fast nodes are tainted.
-        for node in doomed:
+        for node in to_cut_off:
             cut[node] = time.time()
             on.kube.sandbox.partition(node)
             on.kube.await_node(node, ready=False)
-        pairs = [[_second_start(on, f"{side}-{node}") - cut[node] for side in ("ours", "job")] for node in doomed]
+        pairs = [[_second_start(on, f"{side}-{node}") - cut[node] for side in ("ours", "job")] for node in to_cut_off]
     show("Node cut off to running again", "s", "a Job", pairs)
 
 
@@ -32,8 +32,8 @@ def _start_a_pair(on, node):
     there = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
     preference = {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "preference": there}]}
     placed = {"affinity": {"nodeAffinity": preference}}
-    job = on.space.run(_marking(f"ours-{node}"), rules=[resubmit("node-lost")], pod_spec=placed)
-    path, peer = stock(on.space, f"job-{node}", _marking(f"job-{node}"), placed)
+    job = on.space.run(_marker_command(f"ours-{node}"), rules=[resubmit("node-lost")], pod_spec=placed)
+    path, peer = stock(on.space, f"job-{node}", _marker_command(f"job-{node}"), placed)
     template = on.kube.get(job.path)["spec"]["pod"]["spec"]
     pod = peer["spec"]["template"]["spec"]
     pod["volumes"], pod["containers"][0]["volumeMounts"] = (
@@ -45,7 +45,7 @@ def _start_a_pair(on, node):
     assert [pod["spec"]["nodeName"] for pod in on.space.pods()].count(node) == 2
 
 
-def _marking(name):
+def _marker_command(name):
     return ["sh", "-c", f"cd /mnt/shared; [ ! -e {name} ] || touch {name}.again; touch {name}; exec sleep 3600"]
 
 

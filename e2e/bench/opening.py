@@ -13,29 +13,29 @@ from harness.waiting import until
 
 JOBS = 500
 SAMPLES = 100
-# The stock controller's bucket refills with 20 requests a second, and a job takes three.
+# Pause between samples, to stay under the stock controller's limit of 20 requests a second. A job takes three.
 IDLE_SECONDS = 0.2
 
 
 def throughput():
     with stage(default_timings=True) as on:
-        _race(on, {"the stock Job controller": _stock_rate, "a bare replay of our writes": _replay_rate(on)})
+        _compare_rates(on, {"the stock Job controller": _stock_rate, "a bare replay of our writes": _replay_rate(on)})
 
 
 def unthrottled():
     with stage() as on:
-        _race(on, {"the Job controller with no rate limit": _stock_rate})
+        _compare_rates(on, {"the Job controller with no rate limit": _stock_rate})
 
 
 def latency():
     with stage(default_timings=True) as on:
-        rounds = [(waits(on.space, ours), waits(on.other, stock)) for _ in range(ROUNDS)]
+        rounds = [(latencies(on.space, ours), latencies(on.other, stock)) for _ in range(ROUNDS)]
     for percentile in (50, 99):
         pairs = [[quantiles(side, n=100, method="inclusive")[percentile - 1] for side in pair] for pair in rounds]
         show(f"One job on an idle cluster, p{percentile}", "ms", "a Job", pairs)
 
 
-def waits(space, manifest_of, samples=SAMPLES):
+def latencies(space, manifest_of, samples=SAMPLES):
     def one():
         time.sleep(IDLE_SECONDS)
         return seconds_to_pods(space, 1, applying(space, manifest_of)) * 1000
@@ -43,7 +43,7 @@ def waits(space, manifest_of, samples=SAMPLES):
     return [one() for _ in range(samples)]
 
 
-def _race(on, peers):
+def _compare_rates(on, peers):
     own, theirs, spent = [], {name: [] for name in peers}, []
     for _ in range(ROUNDS):
         before = on.operator.cpu_seconds
@@ -64,7 +64,7 @@ def _stock_rate(space):
 
 
 def _replay_rate(on):
-    """Sends what the operator sent for one job, with no watch and no thought between the writes."""
+    """Sends what the operator sent for one job, without watching or deciding anything between the writes."""
     intent, pod, chosen, opening = _recorded_writes(on)
 
     async def replay(client, name):

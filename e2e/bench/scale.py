@@ -1,34 +1,34 @@
-"""What 10,000 jobs on record cost, and what a crowded namespace costs its neighbour."""
+"""What 10,000 stored jobs cost, and how much a backlog in one namespace delays a job in another."""
 
 import asyncio
 from statistics import median
 
 from bench.figures import ROUNDS, show, timed
 from bench.load import applying, connected, for_each, ours, seconds_to_pods
-from bench.opening import waits
+from bench.opening import latencies
 from dispatch_operator.controller.queue import now
 from dispatch_operator.core.context import timestamp
 from harness.stage import stage
 
-STEP = 300
-CROWD = 5000
+BURST = 300
+BACKLOG = 5000
 
 
 def scale():
     with stage() as on:
-        _finish(on, 1000 - STEP * ROUNDS)
-        few = [_finish(on, STEP) for _ in range(ROUNDS)]
+        _run_jobs(on, 1000 - BURST * ROUNDS)
+        few = [_run_jobs(on, BURST) for _ in range(ROUNDS)]
         few_restarts = [_restart(on) for _ in range(ROUNDS)]
         few_memory = on.operator.peak_megabytes
 
         seconds_to_pods(on.space, 1000, applying(on.space, ours))
-        for count in (*[1000] * 7, 1000 - STEP * ROUNDS):
-            _finish(on, count)
-        many = [_finish(on, STEP) for _ in range(ROUNDS)]
+        for count in (*[1000] * 7, 1000 - BURST * ROUNDS):
+            _run_jobs(on, count)
+        many = [_run_jobs(on, BURST) for _ in range(ROUNDS)]
         memory = [on.operator.peak_megabytes]
         many_restarts = [_restart(on) for _ in range(ROUNDS)]
-        # By then it has also taken in all that its watches list.
-        _finish(on, 1000)
+        # Once these have run, the operator has also processed the first listing of each watch.
+        _run_jobs(on, 1000)
         memory.append(on.operator.peak_megabytes)
 
     for position, what in enumerate(("Time", "The operator's CPU time")):
@@ -41,26 +41,26 @@ def scale():
 
 
 def fairness():
-    async def crowd():
+    async def create_backlog():
         async with connected(on.kube) as client:
-            await for_each(CROWD, lambda name: client.send("POST", *ours(on.space, name)))
+            await for_each(BACKLOG, lambda name: client.send("POST", *ours(on.space, name)))
 
     with stage() as on:
         on.operator.restart("--namespace", on.other.name)
-        idle = [median(waits(on.other, ours, samples=10)) for _ in range(ROUNDS)]
+        idle = [median(latencies(on.other, ours, samples=10)) for _ in range(ROUNDS)]
         on.operator.kill()
-        asyncio.run(crowd())
+        asyncio.run(create_backlog())
         on.operator.start("--namespace", on.other.name)
-        waits(on.other, ours, samples=1)
-        crowded = [median(waits(on.other, ours, samples=10)) for _ in range(ROUNDS)]
+        latencies(on.other, ours, samples=1)
+        crowded = [median(latencies(on.other, ours, samples=10)) for _ in range(ROUNDS)]
         on.operator.kill()
-        waiting = CROWD - len(on.space.pods())
+        waiting = BACKLOG - len(on.space.pods())
     pairs = list(zip(crowded, idle, strict=True))
-    show(f"One job while another namespace has {CROWD} to submit", "ms", "on an idle cluster", pairs)
+    show(f"One job while another namespace has {BACKLOG} to submit", "ms", "on an idle cluster", pairs)
     print(f"{waiting} of those were still waiting afterwards")
 
 
-def _finish(on, count):
+def _run_jobs(on, count):
     """Runs jobs until their pods are released. Returns the time and the operator's CPU time for each, in ms."""
 
     async def succeed(client, pod):
@@ -79,4 +79,4 @@ def _finish(on, count):
 
 def _restart(on):
     on.operator.kill()
-    return timed(lambda: (on.operator.start(), _finish(on, 1)))
+    return timed(lambda: (on.operator.start(), _run_jobs(on, 1)))

@@ -17,7 +17,7 @@ class Cluster:
         return run(folder.kubectl, *options, *args, stdin=stdin)
 
     def apply_crds(self) -> None:
-        # Imported here so that `down` and `partition` do not pay for building the API's models.
+        # Imported here so that `down` and `partition` do not wait for the API's models to load.
         from dispatch_operator.api.crds import crds
 
         manifest = json.dumps({"apiVersion": "v1", "kind": "List", "items": crds()})
@@ -28,15 +28,15 @@ class Cluster:
 
     def crds_established(self) -> bool:
         crds = self._list("/apis/apiextensions.k8s.io/v1/customresourcedefinitions")
-        return bool(crds) and all(_holds(crd, "Established") for crd in crds)
+        return bool(crds) and all(_is_true(crd, "Established") for crd in crds)
 
-    def takes_pods(self, nodes: list[str]) -> bool:
+    def can_run_pods(self, nodes: list[str]) -> bool:
         usable = {
             node["metadata"]["name"]
             for node in self._list("/api/v1/nodes")
-            if _holds(node, "Ready") and not node["spec"].get("taints")
+            if _is_true(node, "Ready") and not node["spec"].get("taints")
         }
-        # A pod is refused without the first of these, and cannot start without the second.
+        # A pod is refused without the ServiceAccount, and cannot start without the ConfigMap.
         needed = ("serviceaccounts/default", "configmaps/kube-root-ca.crt")
         return usable >= set(nodes) and all(self._get(f"/api/v1/namespaces/default/{n}") for n in needed)
 
@@ -51,6 +51,6 @@ class Cluster:
         return json.loads(body)["items"] if body else []
 
 
-def _holds(resource: dict[str, Any], condition: str) -> bool:
+def _is_true(resource: dict[str, Any], condition: str) -> bool:
     conditions = resource.get("status", {}).get("conditions") or []
     return any(c["type"] == condition and c["status"] == "True" for c in conditions)

@@ -1,4 +1,4 @@
-"""The sandbox's folder: which files in it are ours, and the record that `down` works from.
+"""The sandbox's folder: which files in it are ours, and the inventory that tells `down` what to remove.
 
 The folder may hold the user's own files too, so only the paths named here are ever removed.
 """
@@ -20,13 +20,13 @@ ProviderName = Literal["kind", "namespaces"]
 
 
 class ProcessId(BaseModel):
-    """A pid, and the boot and start time that tell its process from a later one with that number."""
+    """A pid, with the boot id and start time that distinguish its process from a later one with the same pid."""
 
     pid: int
     started: str
 
 
-class Machines(BaseModel):
+class MachineGroup(BaseModel):
     """A set of machines that start and end together."""
 
     id: str = Field(default_factory=lambda: secrets.token_hex(5))
@@ -35,17 +35,17 @@ class Machines(BaseModel):
     cgroups: list[Path] = []
 
 
-class SlurmRecord(Machines):
+class SlurmInventory(MachineGroup):
     address: str = ""
 
 
-class Record(Machines):
-    """Saved before each thing that it names takes effect, so a killed `up` leaves nothing unrecorded."""
+class Inventory(MachineGroup):
+    """All that `up` has made. Each thing is saved here first, so `down` finds it even if `up` was killed."""
 
     provider: ProviderName
     nodes: list[str]
     default_timings: bool = False
-    slurm: SlurmRecord | None = None
+    slurm: SlurmInventory | None = None
 
 
 class Folder:
@@ -58,7 +58,7 @@ class Folder:
         self.logs = self.state / "logs"
         self.slurm = self.state / "slurm"
         self.audit_log = self.logs / "audit.log"
-        self._record = self.state / "record.json"
+        self._inventory_file = self.state / "record.json"
         self._draft = self.state / "record.json.new"
 
     @contextlib.contextmanager
@@ -71,27 +71,27 @@ class Folder:
         finally:
             os.close(descriptor)
 
-    def load(self) -> Record | None:
+    def load(self) -> Inventory | None:
         try:
-            return Record.model_validate_json(self._record.read_bytes())
+            return Inventory.model_validate_json(self._inventory_file.read_bytes())
         except (FileNotFoundError, NotADirectoryError):
             return None
         except ValidationError as error:
-            raise SandboxError(f"{self._record} is not a sandbox's record") from error
+            raise SandboxError(f"{self._inventory_file} is not a sandbox's record") from error
 
-    def save(self, record: Record) -> None:
-        self._draft.write_text(record.model_dump_json(indent=2))
-        self._draft.replace(self._record)
+    def save(self, inventory: Inventory) -> None:
+        self._draft.write_text(inventory.model_dump_json(indent=2))
+        self._draft.replace(self._inventory_file)
 
-    def claim(self, record: Record) -> None:
-        """Takes our paths, unless that would overwrite something that `down` would later remove."""
+    def claim(self, inventory: Inventory) -> None:
+        """Creates our files. Fails if the user has something at one of our paths, since `down` would remove it."""
         taken = [path for path in (self.kubeconfig, self.kubectl) if os.path.lexists(path)]
         if self.state.exists() and set(self.state.iterdir()) - {self._draft}:
             taken.append(self.state)
         if taken:
             raise SandboxError(f"{taken[0]} exists and is not a sandbox's: move it, or choose another --dir")
         self.state.mkdir(mode=0o700, exist_ok=True)
-        self.save(record)
+        self.save(inventory)
         for path in (self.logs, self.shared, self.kubectl.parent):
             path.mkdir(exist_ok=True)
         # Pods may run as any user.
@@ -99,7 +99,7 @@ class Folder:
             self.shared.chmod(0o1777)
 
     def clear(self) -> None:
-        """Removes our files, the record last. What jobs wrote to `shared` is the user's, and stays."""
+        """Removes our files, the inventory last. What jobs wrote to `shared` is the user's, and stays."""
         for path in (self.kubeconfig, self.kubectl, self._draft):
             with contextlib.suppress(FileNotFoundError, NotADirectoryError):
                 path.unlink()

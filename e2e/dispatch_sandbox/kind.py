@@ -9,22 +9,22 @@ import yaml
 from dispatch_sandbox import programs, settings
 from dispatch_sandbox.cluster import Cluster
 from dispatch_sandbox.commands import run, succeeds
-from dispatch_sandbox.folder import Folder, Record
+from dispatch_sandbox.folder import Folder, Inventory
 
-# Each name that the sandbox promises, and the public image that stands behind it.
+# The image names that every sandbox offers, and the public image that is pulled for each.
 IMAGES = {"busybox:latest": "busybox:1.37", "python:sandbox": "python:3.12-alpine"}
 # The mangle table sees forwarded pod traffic as well as the node's own.
-CUTS = (("PREROUTING", "-i", "eth0", "-j", "DROP"), ("POSTROUTING", "-o", "eth0", "-j", "DROP"))
+DROP_RULES = (("PREROUTING", "-i", "eth0", "-j", "DROP"), ("POSTROUTING", "-o", "eth0", "-j", "DROP"))
 
 
 class Kind:
-    def __init__(self, folder: Folder, record: Record) -> None:
+    def __init__(self, folder: Folder, inventory: Inventory) -> None:
         self._folder = folder
-        self._record = record
-        self._name = f"dispatch-{record.id}"
+        self._inventory = inventory
+        self._name = f"dispatch-{inventory.id}"
 
     @staticmethod
-    def obstacle() -> str | None:
+    def unmet_requirement() -> str | None:
         return None if succeeds("docker", "info") else "no Docker engine answers; install and start Docker"
 
     def start(self) -> None:
@@ -32,7 +32,7 @@ class Kind:
         tools = programs.from_conda_forge("kind", "kubernetes-kind=0.31.0", f"kubernetes-client={programs.KUBERNETES}")
         folder.kubectl.symlink_to(tools / "bin" / "kubectl")
         (folder.state / "audit.yaml").write_text(yaml.safe_dump(settings.AUDIT_POLICY))
-        # The API server keeps the owner of a log that exists, and would otherwise let only root read it.
+        # If the API server created the log, only root could read it. It keeps the owner of one that exists.
         folder.audit_log.touch()
         run(
             *(tools / "bin" / "kind", "create", "cluster", "--name", self._name, "--config=-"),
@@ -42,7 +42,7 @@ class Kind:
             timeout=1200,
         )
         self._switch_to_token()
-        for node in self._record.nodes:
+        for node in self._inventory.nodes:
             for name, source in IMAGES.items():
                 inside = ("docker", "exec", self._container(node))
                 run(*inside, "crictl", "pull", source, timeout=600)
@@ -54,20 +54,20 @@ class Kind:
             run("docker", "rm", "--force", "--volumes", *containers)
 
     def alive(self) -> bool:
-        return len(self._containers()) > len(self._record.nodes)
+        return len(self._containers()) > len(self._inventory.nodes)
 
     def restart_api_server(self) -> None:
         crictl = ("docker", "exec", f"{self._name}-control-plane", "crictl")
         run(*crictl, "stop", "--timeout=0", run(*crictl, "ps", "--quiet", "--name=kube-apiserver").strip())
 
-    def connect(self, node: str, connected: bool) -> None:
+    def set_connected(self, node: str, connected: bool) -> None:
         iptables = ("docker", "exec", self._container(node), "iptables", "--wait", "--table", "mangle")
-        for rule in CUTS:
+        for rule in DROP_RULES:
             if succeeds(*iptables, "--check", *rule) == connected:
                 run(*iptables, "--delete" if connected else "--insert", *rule)
 
     def config(self) -> dict[str, Any]:
-        folder, record = self._folder, self._record
+        folder, inventory = self._folder, self._inventory
         # kind writes kubeadm's v1beta3 for this Kubernetes, in which extra arguments are a map.
         audit = {
             "extraArgs": {
@@ -76,7 +76,7 @@ class Kind:
             },
             "extraVolumes": [{"name": "audit", "hostPath": "/audit", "mountPath": "/audit"}],
         }
-        timings = {"extraArgs": settings.controller_manager_flags(record.default_timings)}
+        timings = {"extraArgs": settings.controller_manager_flags(inventory.default_timings)}
         cluster = {"kind": "ClusterConfiguration", "apiServer": audit, "controllerManager": timings}
         audit_mounts = [
             _mount(folder.state / "audit.yaml", "/audit/policy.yaml"),
@@ -88,14 +88,14 @@ class Kind:
                 "extraMounts": [_mount(folder.shared, "/mnt/shared")],
                 "kubeadmConfigPatches": [json.dumps({"kind": "JoinConfiguration", "nodeRegistration": {"name": node}})],
             }
-            for node in record.nodes
+            for node in inventory.nodes
         ]
         return {
             "apiVersion": "kind.x-k8s.io/v1alpha4",
             "kind": "Cluster",
             "kubeadmConfigPatches": [
                 json.dumps(cluster),
-                json.dumps(settings.kubelet(record.default_timings)),
+                json.dumps(settings.kubelet(inventory.default_timings)),
             ],
             "nodes": [{"role": "control-plane", "extraMounts": audit_mounts}, *workers],
         }
@@ -112,7 +112,7 @@ class Kind:
         settings.write_kubeconfig(path, cluster["server"], cluster["certificate-authority-data"], token)
 
     def _container(self, node: str) -> str:
-        number = self._record.nodes.index(node) + 1
+        number = self._inventory.nodes.index(node) + 1
         return f"{self._name}-worker{number if number > 1 else ''}"
 
     def _containers(self, *options: str) -> list[str]:

@@ -91,7 +91,7 @@ def from_debian(name: str, *packages: str) -> Path:
     return cached(name, " ".join(packages), lambda root: _unpack(packages, root))
 
 
-def with_libraries(name: str, *packages: str) -> Path:
+def from_debian_with_libraries(name: str, *packages: str) -> Path:
     """Unpacks packages and the libraries that the host lacks, so that their `usr` can be mounted over the host's."""
 
     def build(root: Path) -> None:

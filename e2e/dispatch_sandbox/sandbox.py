@@ -10,7 +10,7 @@ from pathlib import Path
 
 from dispatch_sandbox.cluster import Cluster
 from dispatch_sandbox.commands import SandboxError, wait_until
-from dispatch_sandbox.folder import Folder, ProviderName, Record
+from dispatch_sandbox.folder import Folder, Inventory, ProviderName
 from dispatch_sandbox.kind import Kind
 from dispatch_sandbox.namespaces.provider import Namespaces
 from dispatch_sandbox.provider import Provider
@@ -28,14 +28,14 @@ def choose_provider() -> ProviderName:
     wanted = os.environ.get("DISPATCH_SANDBOX_PROVIDER")
     if wanted and wanted not in PROVIDERS:
         raise SandboxError(f"DISPATCH_SANDBOX_PROVIDER is {wanted!r}; choose from {', '.join(PROVIDERS)}")
-    obstacles = []
+    reasons = []
     for name, provider in PROVIDERS.items():
         if wanted and name != wanted:
             continue
-        if (obstacle := provider.obstacle()) is None:
+        if (reason := provider.unmet_requirement()) is None:
             return name
-        obstacles.append(f"\n  {name}: {obstacle}")
-    raise SandboxError("no provider can start a cluster here." + "".join(obstacles))
+        reasons.append(f"\n  {name}: {reason}")
+    raise SandboxError("no provider can start a cluster here." + "".join(reasons))
 
 
 class Sandbox:
@@ -53,13 +53,13 @@ class Sandbox:
 
     @property
     def running(self) -> bool:
-        record = self._folder.load()
-        return record is not None and record.ready and self._provider(record).alive()
+        inventory = self._folder.load()
+        return inventory is not None and inventory.ready and self._provider(inventory).alive()
 
     @property
     def nodes(self) -> list[str]:
-        record = self._folder.load()
-        return record.nodes if record else []
+        inventory = self._folder.load()
+        return inventory.nodes if inventory else []
 
     def up(self, nodes: int = 2, *, default_timings: bool = False) -> bool:
         """Starts the cluster. If it already runs as asked, only applies the CRDs again and returns False."""
@@ -69,22 +69,22 @@ class Sandbox:
             raise SandboxError(f"{self.dir} is not a folder")
         self.dir.mkdir(parents=True, exist_ok=True)
         with self._folder.locked():
-            record = self._folder.load()
-            if record and self.running:
-                self._refresh(record, nodes, default_timings)
+            inventory = self._folder.load()
+            if inventory and self.running:
+                self._refresh(inventory, nodes, default_timings)
                 return False
-            if record:
+            if inventory:
                 log.info("Removing what is left of an earlier sandbox")
                 self._remove()
             names = [f"node-{number}" for number in range(1, nodes + 1)]
-            self._start(Record(provider=choose_provider(), nodes=names, default_timings=default_timings))
+            self._start(Inventory(provider=choose_provider(), nodes=names, default_timings=default_timings))
             return True
 
     def add_slurm(self) -> bool:
         """Starts Slurm beside the running cluster, and registers it. Returns False if it was running already."""
-        self._running_record()
+        self._running_inventory()
         with self._folder.locked():
-            site = SlurmSite(self._folder, self._running_record())
+            site = SlurmSite(self._folder, self._running_inventory())
             if not (was_alive := site.alive()):
                 site.check_machine()
                 site.start()
@@ -100,70 +100,70 @@ class Sandbox:
 
     def partition(self, node: str) -> None:
         """Cuts the node off at once. Its processes go on, and still reach `/mnt/shared`."""
-        self._connect(node, False)
+        self._set_connected(node, False)
 
     def heal(self, node: str) -> None:
         """Reconnects the node at once. It turns Ready again at its next heartbeat."""
-        self._connect(node, True)
+        self._set_connected(node, True)
 
     def restart_api_server(self) -> None:
-        """Kills it, and returns when a new one answers."""
-        self._provider(self._running_record()).restart_api_server()
+        """Kills the API server, and returns when a new one answers."""
+        self._provider(self._running_inventory()).restart_api_server()
         wait_until(self._cluster.answers, "the API server", timeout=180, every=0.25)
 
-    def _provider(self, record: Record) -> Provider:
-        return PROVIDERS[record.provider](self._folder, record)
+    def _provider(self, inventory: Inventory) -> Provider:
+        return PROVIDERS[inventory.provider](self._folder, inventory)
 
-    def _start(self, record: Record) -> None:
-        provider = self._provider(record)
+    def _start(self, inventory: Inventory) -> None:
+        provider = self._provider(inventory)
 
         def wait_for(what: str, condition: Callable[[], bool]) -> None:
             wait_until(lambda: condition() or not provider.alive(), what, timeout=180, every=0.25)
             if not provider.alive():
                 raise SandboxError(f"the cluster stopped while waiting for {what}")
 
-        self._folder.claim(record)
+        self._folder.claim(inventory)
         try:
             provider.start()
             wait_for("the API server", self._cluster.answers)
             self._cluster.apply_crds()
             wait_for("the CRDs", self._cluster.crds_established)
-            wait_for("the nodes", lambda: self._cluster.takes_pods(record.nodes))
+            wait_for("the nodes", lambda: self._cluster.can_run_pods(inventory.nodes))
         except SandboxError as error:
             provider.stop()
             raise SandboxError(f"{error}\nLogs stay in {self.logs} until the next `up` or `down`.") from error
         except BaseException:
             self._remove()
             raise
-        record.ready = True
-        self._folder.save(record)
+        inventory.ready = True
+        self._folder.save(inventory)
 
-    def _refresh(self, record: Record, nodes: int, default_timings: bool) -> None:
-        if (len(record.nodes), record.default_timings) != (nodes, default_timings):
-            options = f"--nodes {len(record.nodes)}" + " --default-timings" * record.default_timings
+    def _refresh(self, inventory: Inventory, nodes: int, default_timings: bool) -> None:
+        if (len(inventory.nodes), inventory.default_timings) != (nodes, default_timings):
+            options = f"--nodes {len(inventory.nodes)}" + " --default-timings" * inventory.default_timings
             raise SandboxError(f"a sandbox already runs in {self.dir} with {options}; take it down first")
         self._cluster.apply_crds()
         wait_until(self._cluster.crds_established, "the CRDs", every=0.25)
 
     def _remove(self) -> bool:
-        record = self._folder.load()
-        if record is None:
+        inventory = self._folder.load()
+        if inventory is None:
             return False
-        SlurmSite(self._folder, record).stop()
-        self._provider(record).stop()
+        SlurmSite(self._folder, inventory).stop()
+        self._provider(inventory).stop()
         self._folder.clear()
         return True
 
-    def _running_record(self) -> Record:
-        record = self._folder.load()
-        if record is None or not self.running:
+    def _running_inventory(self) -> Inventory:
+        inventory = self._folder.load()
+        if inventory is None or not self.running:
             raise SandboxError(f"no sandbox runs in {self.dir}; start one with `dispatch-sandbox up`")
-        return record
+        return inventory
 
-    def _connect(self, node: str, connected: bool) -> None:
-        record = self._running_record()
-        slurm = SlurmSite(self._folder, record)
-        nodes = [*record.nodes, *(SLURM_NODES if slurm.alive() else ())]
+    def _set_connected(self, node: str, connected: bool) -> None:
+        inventory = self._running_inventory()
+        slurm = SlurmSite(self._folder, inventory)
+        nodes = [*inventory.nodes, *(SLURM_NODES if slurm.alive() else ())]
         if node not in nodes:
             raise SandboxError(f"there is no node {node!r}; the nodes are {', '.join(nodes)}")
-        (slurm if node in SLURM_NODES else self._provider(record)).connect(node, connected)
+        (slurm if node in SLURM_NODES else self._provider(inventory)).set_connected(node, connected)

@@ -22,7 +22,7 @@ def controller_manager_flags(default_timings: bool) -> dict[str, str]:
 
 def kubelet(default_timings: bool) -> dict[str, Any]:
     quick = {"nodeStatusUpdateFrequency": "2s", "nodeLeaseDurationSeconds": 8}
-    # Nodes see the host's disk and memory, whose level must not evict pods or remove images.
+    # Nodes see the host's disk and memory. A full host must not make them evict pods or remove images.
     signals = ("memory.available", "nodefs.available", "nodefs.inodesFree", "imagefs.available")
     return {
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
@@ -35,7 +35,7 @@ def kubelet(default_timings: bool) -> dict[str, Any]:
 
 
 def write_kubeconfig(path: Path, server: str, authority: str, token: str) -> None:
-    """`authority` is a base64 PEM certificate. A token, unlike a client certificate, survives a proxy."""
+    """`authority` is a base64 PEM certificate. We use a token, since a proxy cannot pass a client certificate on."""
     name = "dispatch-sandbox"
     config = {
         "apiVersion": "v1",

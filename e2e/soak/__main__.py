@@ -6,7 +6,7 @@ from collections import Counter
 
 from harness.stage import stage
 from soak.run import Soak
-from soak.verdict import broken
+from soak.verdict import broken_promises
 
 
 def main(count, seed):
@@ -14,7 +14,7 @@ def main(count, seed):
         soak = Soak(on.space, on.operator, seed)
         for number, fault in enumerate(soak.schedule(count), 1):
             print(f"{number}: {fault}", flush=True)
-            soak.inflict(fault)
+            soak.inject(fault)
         cases = soak.cases()
         log = on.operator.log.read_text()
 
@@ -23,7 +23,7 @@ def main(count, seed):
     print(f"Jobs: {dict(Counter(status['phase'] for status in ends))}")
     print(f"Executions: {dict(Counter(e.get('cause') for status in ends for e in status.get('executions', ())))}")
     print(f"Failures: {dict(Counter(e['id'] for status in ends for e in status.get('escalations', ())))}")
-    verdicts = {name: faults for name, case in cases.items() if (faults := broken(case))}
+    verdicts = {name: faults for name, case in cases.items() if (faults := broken_promises(case))}
     for name, faults in verdicts.items():
         print(name, *faults, *cases[name].journal, json.dumps(cases[name].statuses[-1], indent=1), sep="\n")
     if "Traceback" in log:

@@ -1,4 +1,4 @@
-"""Keeps jobs running, and does them harm. The seed fixes the faults and the pauses; the cluster's timing is its own."""
+"""Keeps jobs running while it injects faults. The seed fixes the faults and pauses, but not the cluster's timing."""
 
 import random
 import time
@@ -12,8 +12,8 @@ from harness.waiting import until
 from soak.verdict import Case, entries
 
 RANK = (Path(__file__).parent / "rank.sh").read_text()
-AT_ONCE = 6
-LONGEST_PAUSE_SECONDS = 4
+ACTIVE_JOBS = 6
+MAX_PAUSE_SECONDS = 4
 LOSSES = ("preempted", "node-lost", "unknown", "launch-failed")
 WEIGHTS = {"pod deletion": 3, "eviction": 3, "partition": 2, "operator SIGKILL": 3, "API server restart": 0.7}
 
@@ -24,26 +24,29 @@ class Soak:
     def __init__(self, space, operator, seed):
         self.space, self.kube, self.operator = space, space.kube, operator
         self.faults = Counter()
-        self._dice, self._aim = random.Random(seed), random.Random(seed + 1)
+        self._fault_random, self._job_random = random.Random(seed), random.Random(seed + 1)
         self._jobs, self._statuses = {}, defaultdict(list)
-        self._cut = {}
+        self._heal_at = {}
         """When each node that is cut off is to be healed."""
 
     def schedule(self, count):
-        """Every kind comes at least once."""
-        return [*WEIGHTS, *self._dice.choices(list(WEIGHTS), list(WEIGHTS.values()), k=max(0, count - len(WEIGHTS)))]
+        """The faults to inject, with every kind at least once."""
+        return [
+            *WEIGHTS,
+            *self._fault_random.choices(list(WEIGHTS), list(WEIGHTS.values()), k=max(0, count - len(WEIGHTS))),
+        ]
 
-    def inflict(self, fault):
-        self._tend()
-        time.sleep(self._dice.uniform(0, LONGEST_PAUSE_SECONDS))
+    def inject(self, fault):
+        self._heal_and_top_up()
+        time.sleep(self._fault_random.uniform(0, MAX_PAUSE_SECONDS))
         match fault:
             case "pod deletion":
-                grace = self._dice.choice((0, 1, 5))
-                self._harm_a_pod(lambda path: self.kube.request("DELETE", path, gracePeriodSeconds=grace))
+                grace = self._fault_random.choice((0, 1, 5))
+                self._disrupt_a_pod(lambda path: self.kube.request("DELETE", path, gracePeriodSeconds=grace))
             case "eviction":
-                self._harm_a_pod(self._evict)
+                self._disrupt_a_pod(self._evict)
             case "partition":
-                self._partition(seconds=self._dice.uniform(5, 30))
+                self._partition(seconds=self._fault_random.uniform(5, 30))
             case "operator SIGKILL":
                 self.operator.restart()
             case "API server restart":
@@ -51,10 +54,10 @@ class Soak:
         self.faults[fault] += 1
 
     def cases(self):
-        """Ends the faults, and gives each job time to come to rest."""
-        for node in self._cut:
+        """Ends the faults, and gives each job time to settle."""
+        for node in self._heal_at:
             self.kube.sandbox.heal(node)
-        # The verdict names those that never do.
+        # A job that never settles is reported later, by `broken_promises`.
         with suppress(AssertionError):
             until(lambda: not self._unsettled(), "every job to settle", timeout=240)
         return {name: self._case(job) for name, job in self._jobs.items()}
@@ -69,32 +72,32 @@ class Soak:
             undisturbed=job.name.startswith("calm"),
         )
 
-    def _tend(self):
-        for node, due in list(self._cut.items()):
+    def _heal_and_top_up(self):
+        for node, due in list(self._heal_at.items()):
             if time.monotonic() > due:
                 self.kube.sandbox.heal(node)
-                del self._cut[node]
+                del self._heal_at[node]
         running = [name for name in self._unsettled() if "outcome" not in self._statuses[name][-1]]
-        for _ in range(AT_ONCE - len(running)):
-            self._apply(calm=len(self._jobs) % AT_ONCE == 0)
+        for _ in range(ACTIVE_JOBS - len(running)):
+            self._apply(calm=len(self._jobs) % ACTIVE_JOBS == 0)
 
     def _unsettled(self):
         for job in self.kube.items(self.space.jobs):
             if job["status"] not in self._statuses[job["metadata"]["name"]][-1:]:
                 self._statuses[job["metadata"]["name"]].append({"phase": None} | job["status"])
-        return [name for name, seen in self._statuses.items() if not _at_rest(seen[-1])]
+        return [name for name, seen in self._statuses.items() if not _settled_and_announced(seen[-1])]
 
     def _apply(self, *, calm):
-        aim = self._aim
+        rng = self._job_random
         rules = [
-            resubmit(*LOSSES, budget=aim.randint(1, 4)),
+            resubmit(*LOSSES, budget=rng.randint(1, 4)),
             {"causes": ["non-zero-exit"], "exitCodes": [75], "action": "restart", "budget": 1},
         ]
         job = self.space.run(
             ["sh", "-c", RANK],
             unique("calm" if calm else "job"),
-            env={"STEPS": str(aim.randint(3, 20)), "STUMBLES_AT": "0" if calm else aim.choice("0002")},
-            nodes=aim.choice((1, 2)),
+            env={"STEPS": str(rng.randint(3, 20)), "FAILS_AT_STEP": "0" if calm else rng.choice("0002")},
+            nodes=rng.choice((1, 2)),
             node=self.kube.sandbox.nodes[0] if calm else None,
             nodeLostAfter="10m" if calm else "2s",
             checkpoint={"volume": "shared"},
@@ -104,14 +107,14 @@ class Soak:
         )
         self._jobs[job.name] = job
 
-    def _harm_a_pod(self, harm):
-        def harmed():
-            self._tend()
+    def _disrupt_a_pod(self, disrupt):
+        def disrupted():
+            self._heal_and_top_up()
             pods = self.kube.items(f"{self.space.core}/pods", fieldSelector=_UNFINISHED)
-            names = [pod["metadata"]["name"] for pod in pods if _fair_game(pod["metadata"])]
-            return names and harm(f"{self.space.core}/pods/{self._aim.choice(names)}").ok
+            names = [pod["metadata"]["name"] for pod in pods if _may_disrupt(pod["metadata"])]
+            return names and disrupt(f"{self.space.core}/pods/{self._job_random.choice(names)}").ok
 
-        until(harmed, "a pod to harm")
+        until(disrupted, "a pod to disrupt")
 
     def _evict(self, path):
         eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": path.rpartition("/")[2]}}
@@ -119,20 +122,20 @@ class Soak:
 
     def _partition(self, seconds):
         def connected():
-            self._tend()
-            return [node for node in self.kube.sandbox.nodes[1:] if node not in self._cut]
+            self._heal_and_top_up()
+            return [node for node in self.kube.sandbox.nodes[1:] if node not in self._heal_at]
 
-        node = self._aim.choice(until(connected, "a node to cut off"))
+        node = self._job_random.choice(until(connected, "a node to cut off"))
         self.kube.sandbox.partition(node)
-        self._cut[node] = time.monotonic() + seconds
+        self._heal_at[node] = time.monotonic() + seconds
 
 
 _UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 
 
-def _fair_game(metadata):
+def _may_disrupt(metadata):
     return "deletionTimestamp" not in metadata and not metadata["labels"][JOB_LABEL].startswith("calm")
 
 
-def _at_rest(status):
+def _settled_and_announced(status):
     return holds(status, "Settled") and all("announcedAt" in one for one in status.get("escalations", ()))

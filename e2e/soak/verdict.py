@@ -23,42 +23,55 @@ class Case:
     spec: dict
     journal: list
     statuses: list
-    """Each that was seen, oldest first."""
+    """Every status that was seen, oldest first."""
     warnings: list
     """The messages of its Warning Events."""
     undisturbed: bool = False
     """No fault was aimed at its pods or their node."""
 
-    def did(self, what):
+    def entries_of(self, what):
         return [entry for entry in self.journal if entry.what == what]
 
 
-def broken(case):
-    return [fault for check in (_once, _identity, _final, _resumes, _budgets, _told) for fault in check(case)]
+def broken_promises(case):
+    return [
+        fault
+        for check in (
+            _ran_once,
+            _identities_unique,
+            _results_final,
+            _resumed_validly,
+            _within_budgets,
+            _escalated_and_settled,
+        )
+        for fault in check(case)
+    ]
 
 
-def _once(case):
-    started = case.did("started")
+def _ran_once(case):
+    started = case.entries_of("started")
     for (epoch, rank), count in Counter(entry[:2] for entry in started).items():
         if count > 1:
             yield f"P2: rank {rank} of epoch {epoch} ran {count} times"
     status = case.statuses[-1]
-    if strays := {e.attempt for e in started} - {execution["id"] for execution in status.get("executions", ())}:
-        yield f"P2: {sorted(strays)} ran, and was never chosen"
+    if unchosen := {e.attempt for e in started} - {execution["id"] for execution in status.get("executions", ())}:
+        yield f"P2: {sorted(unchosen)} ran, and was never chosen"
     if case.undisturbed and (status["phase"], len(started)) != ("Succeeded", case.spec["nodes"]):
         yield f"P2: nothing befell it, but it is {status['phase']} after {len(started)} runs of a rank"
 
 
-def _identity(case):
-    # In the order that they were opened: a node that returns can start a lost execution after its successor.
+def _identities_unique(case):
+    # Sort by when they were opened, not started: a node that returns can start a lost execution after its successor.
     opened = {execution["id"]: place for place, execution in enumerate(case.statuses[-1].get("executions", ()))}
-    identities = sorted({(e.epoch, e.attempt) for e in case.did("started")}, key=lambda pair: opened.get(pair[1], -1))
+    identities = sorted(
+        {(e.epoch, e.attempt) for e in case.entries_of("started")}, key=lambda pair: opened.get(pair[1], -1)
+    )
     epochs = [epoch for epoch, _ in identities]
     if epochs != sorted(set(epochs)) or len({attempt for _, attempt in identities}) < len(identities):
         yield f"P3: its executions ran as {identities}"
 
 
-def _final(case):
+def _results_final(case):
     verdicts = {}
     for status in case.statuses:
         ends = {execution["id"]: execution.get("cause") for execution in status.get("executions", ())}
@@ -70,13 +83,13 @@ def _final(case):
     if case.statuses[-1]["phase"] == "Succeeded":
         last = max((entry.epoch for entry in case.journal), default=0)
         whole = list(range(1, int(case.spec["env"]["STEPS"]) + 1))
-        finished = {e.rank for e in case.did("done") if e.epoch == last and _steps(e.words) == whole}
+        finished = {e.rank for e in case.entries_of("done") if e.epoch == last and _steps(e.words) == whole}
         if len(finished) < case.spec["nodes"]:
             yield f"P4: it succeeded, but of its last epoch only the ranks {sorted(finished)} took every step"
 
 
-def _resumes(case):
-    for epoch, count in Counter(epoch for epoch, _ in {(e.epoch, e.words) for e in case.did("resumed")}).items():
+def _resumed_validly(case):
+    for epoch, count in Counter(epoch for epoch, _ in {(e.epoch, e.words) for e in case.entries_of("resumed")}).items():
         if count > 1:
             yield f"P4: the ranks of epoch {epoch} resumed from different checkpoints"
     valid, newest = set(), 0
@@ -89,8 +102,8 @@ def _resumes(case):
                 yield f"P4: epoch {entry.epoch} resumed from {sorted(void)}, published after a later one had started"
 
 
-def _budgets(case):
-    # A resubmit raises the epoch's millions, and a restart its units.
+def _within_budgets(case):
+    # A resubmit moves the epoch to the next million, and a restart adds one to it.
     epochs = {entry.epoch for entry in case.journal} or {1_000_000}
     taken = {"resubmit": max(epochs) // 1_000_000 - 1, "restart": sum(epoch % 1_000_000 > 0 for epoch in epochs)}
     for rule in case.spec["policy"]["rules"]:
@@ -98,7 +111,7 @@ def _budgets(case):
             yield f"P5: {taken[rule['action']]} times {rule['action']}, on a budget of {rule['budget']}"
 
 
-def _told(case):
+def _escalated_and_settled(case):
     status = case.statuses[-1]
     ids = [escalation["id"] for escalation in status.get("escalations", ())]
     for one in set(ids):
@@ -110,5 +123,5 @@ def _told(case):
         yield f"P7: it never settled: {status['message']}"
 
 
-def _steps(trail):
-    return [int(word.partition(":")[0]) for word in trail]
+def _steps(steps_done):
+    return [int(word.partition(":")[0]) for word in steps_done]

@@ -1,6 +1,6 @@
-"""A pytest plugin that gives tests Kubeflow and Kueue, whether real or stood in for.
+"""A pytest plugin that gives tests Kubeflow and Kueue, either the real ones or the stand-in.
 
-PYTEST_DONT_REWRITE, as test modules import it before they load it.
+PYTEST_DONT_REWRITE: test modules import it before pytest loads it as a plugin, which would otherwise warn.
 """
 
 import pytest
@@ -24,7 +24,7 @@ class Upstream:
         self.stand_in = None if installing.controllers_are_real(kube) else StandIn(kube, folder)
 
     def serve(self, space):
-        """Returns once Kueue takes the namespace's pods."""
+        """Returns once Kueue's webhook gates the namespace's queued pods."""
         if self.stand_in:
             self.stand_in.namespaces.add(space.name)
         label = {installing.SERVED_BY: self.stand_in.name if self.stand_in else installing.REAL}
@@ -58,7 +58,7 @@ class Queues:
 
     def urgent(self):
         name = unique("urgent")
-        if self.kube.get(f"{QUEUES}/workloadpriorityclasses"):  # The stand-in does without.
+        if self.kube.get(f"{QUEUES}/workloadpriorityclasses"):  # With the stand-in, this CRD is not installed.
             self._make("WorkloadPriorityClass", "workloadpriorityclasses", name, value=1000)
         return name
 

@@ -1,4 +1,4 @@
-"""Puts Kubeflow and Kueue into the cluster: their CRDs alone, or under kind their releases."""
+"""Puts Kubeflow and Kueue into the cluster: only their CRDs, or under kind their real controllers too."""
 
 import fcntl
 import json
@@ -56,7 +56,7 @@ def install(kube):
 
 def uninstall(kube):
     if not _under_kind(kube):
-        _crd_files()  # Skips the test now if they could not be put back.
+        _crd_files()  # Skips the test now if the CRDs could not be installed again afterwards.
     kube.kubectl("delete", "crd", "--ignore-not-found", *CRDS)
 
 

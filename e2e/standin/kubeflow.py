@@ -20,22 +20,22 @@ from standin.world import (
 )
 
 _SET_LABEL = "jobset.sigs.k8s.io/jobset-name"
-_OURS = "trainer.kubeflow.org/trainjob-controller"
+_TRAINER_CONTROLLER = "trainer.kubeflow.org/trainjob-controller"
 
 
-async def tend_train_job(world, train_job):
-    if finished(train_job) or train_job["spec"].get("managedBy", _OURS) != _OURS:
+async def reconcile_train_job(world, train_job):
+    if finished(train_job) or train_job["spec"].get("managedBy", _TRAINER_CONTROLLER) != _TRAINER_CONTROLLER:
         return
     namespace, name = name_of(train_job)
     job, suspend = world.get(BATCH_JOBS, namespace, f"{name}-node-0"), train_job["spec"].get("suspend", False)
     if job is None:
         owner = reference(train_job, f"{TRAINER}/v1alpha1", "TrainJob")
-        await _serve(world, namespace, name, owner, {_SET_LABEL: name}, publishNotReadyAddresses=True)
+        await _create_service(world, namespace, name, owner, {_SET_LABEL: name}, publishNotReadyAddresses=True)
         metadata = {"name": f"{name}-node-0", "labels": {_SET_LABEL: name}, "ownerReferences": [owner]}
         spec = await _job_spec(world, train_job) | {"suspend": suspend}
         await world.create(BATCH_JOBS, namespace, {"metadata": metadata, "spec": spec})
     elif end := condition(job, "Complete") or condition(job, "Failed"):
-        await world.mark(TRAIN_JOBS, train_job, (end["type"], True, "JobsEnded", end.get("message", "")))
+        await world.set_conditions(TRAIN_JOBS, train_job, (end["type"], True, "JobsEnded", end.get("message", "")))
     elif job["spec"]["suspend"] != suspend:
         await world.patch(BATCH_JOBS, job, {"spec": {"suspend": suspend}})
 
@@ -71,7 +71,7 @@ def _patched(base, patch):
     return patch
 
 
-async def tend_pytorch_job(world, job):
+async def reconcile_pytorch_job(world, job):
     if finished(job):
         return
     pods, workers = world.owned_by(PYTORCH_PODS, job), job["spec"]["pytorchReplicaSpecs"]["Worker"]
@@ -81,9 +81,11 @@ async def tend_pytorch_job(world, job):
             await world.delete(PYTORCH_PODS, pod)
     elif "Failed" in phases or phases.count("Succeeded") == workers["replicas"]:
         end = "Failed" if "Failed" in phases else "Succeeded"
-        await world.mark(PYTORCH_JOBS, job, (end, True, f"PyTorchJob{end}", f"The PyTorchJob has {end.lower()}."))
+        await world.set_conditions(
+            PYTORCH_JOBS, job, (end, True, f"PyTorchJob{end}", f"The PyTorchJob has {end.lower()}.")
+        )
     else:
-        # As upstream does, it makes a pod again that was deleted while not running, whatever the restart policy.
+        # As upstream does, re-create a pod that was deleted while not running, whatever the restart policy.
         for index in range(workers["replicas"]):
             if all(not pod["metadata"]["name"].endswith(f"-worker-{index}") for pod in pods):
                 await _make_worker(world, job, workers, index)
@@ -104,12 +106,12 @@ async def _make_worker(world, job, workers, index):
     }
     for container in pod["spec"]["containers"]:
         container.setdefault("env", []).extend({"name": key, "value": str(value)} for key, value in added.items())
-    await _serve(world, namespace, pod["metadata"]["name"], owner, labels)
+    await _create_service(world, namespace, pod["metadata"]["name"], owner, labels)
     await world.create(PYTORCH_PODS, namespace, pod)
 
 
-async def _serve(world, namespace, name, owner, selector, **more):
+async def _create_service(world, namespace, name, owner, selector, **more):
     metadata = {"name": name, "ownerReferences": [owner]}
     service = {"metadata": metadata, "spec": {"clusterIP": "None", "selector": selector, **more}}
-    with suppress(ApiError):  # It may be there from an earlier pass.
+    with suppress(ApiError):  # It may be there from an earlier reconcile.
         await world.cluster.api.call("POST", SERVICES.path(namespace), service)

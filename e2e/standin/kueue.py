@@ -8,31 +8,31 @@ class Kueue:
     def __init__(self):
         self._had_a_workload = set()
 
-    async def tend(self, world, queued):
+    async def reconcile(self, world, queued):
         key = queued.group or queued.metadata["uid"]
         workload = next(iter(world.owned_by(WORKLOADS, *queued.members)), None)
         if workload is None:
             if key in self._had_a_workload and not queued.finished():
-                await queued.run(False, ("WorkloadDeleted", "Workload is deleted"))
+                await queued.set_running(False, ("WorkloadDeleted", "Workload is deleted"))
             if key in self._had_a_workload or any(map(deleting, queued.members)):
-                await queued.let_go()
-            elif queued.complete():
+                await queued.remove_finalizers()
+            elif queued.has_all_members():
                 await _make_workload(world, queued)
             return
         self._had_a_workload.add(key)
         if queued.finished():
-            await world.mark(WORKLOADS, workload, ("Finished", True, "Succeeded", "The job has ended"))
-            await queued.let_go()
+            await world.set_conditions(WORKLOADS, workload, ("Finished", True, "Succeeded", "The job has ended"))
+            await queued.remove_finalizers()
         elif eviction := condition(workload, "Evicted"):
-            await queued.run(False, (f"WorkloadEvictedDueTo{eviction['reason']}", eviction["message"]))
+            await queued.set_running(False, (f"WorkloadEvictedDueTo{eviction['reason']}", eviction["message"]))
             if not queued.active():
                 await _queue_again(world, queued, workload, eviction)
         elif not condition(workload, "Admitted"):
-            await _consider(world, queued, workload)
+            await _try_to_admit(world, queued, workload)
         elif not workload["spec"]["active"]:
             await _evict(world, workload, "Deactivated", "The workload is deactivated")
         else:
-            await queued.run(True)
+            await queued.set_running(True)
 
 
 async def _make_workload(world, queued):
@@ -40,7 +40,7 @@ async def _make_workload(world, queued):
     template = {"spec": {"containers": [{"name": "main"}]}}
     spec = {"queueName": labels[f"{KUEUE}/queue-name"], "podSets": [{"count": queued.size(), "template": template}]}
     if name := labels.get(f"{KUEUE}/priority-class"):
-        # It reads no WorkloadPriorityClass, and so knows only that one outranks none.
+        # The stand-in reads no WorkloadPriorityClass: any class simply outranks having none.
         spec |= {"priority": 1000, "priorityClassRef": {"group": KUEUE, "kind": "WorkloadPriorityClass", "name": name}}
     own = {"name": queued.group or f"{queued.kind[1].lower()}-{metadata['name']}"}
     own |= {
@@ -54,12 +54,12 @@ async def _make_workload(world, queued):
 async def _queue_again(world, queued, workload, eviction):
     if condition(workload, "Admitted"):
         changes = [(kind, False, "Pending", eviction["message"]) for kind in ("QuotaReserved", "Admitted")]
-        await world.mark(WORKLOADS, workload, *changes)
+        await world.set_conditions(WORKLOADS, workload, *changes)
     elif queued.kind[1] != "Pod":
-        await _consider(world, queued, workload)
+        await _try_to_admit(world, queued, workload)
 
 
-async def _consider(world, queued, workload):
+async def _try_to_admit(world, queued, workload):
     name = workload["spec"]["queueName"]
     local = world.get(LOCAL_QUEUES, name_of(workload)[0], name)
     queue = local and world.get(CLUSTER_QUEUES, "", local["spec"]["clusterQueue"])
@@ -69,19 +69,19 @@ async def _consider(world, queued, workload):
         why = f"Admission is gated by: {queued.gates}"
     elif not queue:
         why = f"LocalQueue {name} doesn't exist"
-    elif (short := await _make_room(world, workload, queue)) > 0:
-        why = f"couldn't assign flavors to pod set main: insufficient unused quota for pods, {short} more needed"
+    elif (shortfall := await _preempt_for(world, workload, queue)) > 0:
+        why = f"couldn't assign flavors to pod set main: insufficient unused quota for pods, {shortfall} more needed"
     else:
         changes = [(kind, True, kind, "The workload is admitted") for kind in ("QuotaReserved", "Admitted")]
         if eviction := condition(workload, "Evicted"):
             changes.append(("Evicted", False, "QuotaReserved", f"Previously: {eviction['message']}"))
-        await world.mark(WORKLOADS, workload, *changes)
+        await world.set_conditions(WORKLOADS, workload, *changes)
         return
-    await world.mark(WORKLOADS, workload, ("QuotaReserved", False, "Pending", why))
+    await world.set_conditions(WORKLOADS, workload, ("QuotaReserved", False, "Pending", why))
 
 
-async def _make_room(world, workload, queue):
-    """Returns how many pods' worth of quota is lacking for now."""
+async def _preempt_for(world, workload, queue):
+    """Evicts lower-priority workloads if quota is short. Returns how many pods' worth is lacking for now."""
     resources = queue["spec"]["resourceGroups"][0]["flavors"][0]["resources"]
     quota = next(int(resource["nominalQuota"]) for resource in resources if resource["name"] == "pods")
     holding = [
@@ -91,13 +91,13 @@ async def _make_room(world, workload, queue):
         and condition(other, "Admitted")
         and not condition(other, "Finished")
     ]
-    short = sum(one["spec"]["podSets"][0]["count"] for one in [workload, *holding]) - quota
-    for other in holding if short > 0 else ():
+    shortfall = sum(one["spec"]["podSets"][0]["count"] for one in [workload, *holding]) - quota
+    for other in holding if shortfall > 0 else ():
         if other["spec"].get("priority", 0) < workload["spec"].get("priority", 0) and not condition(other, "Evicted"):
             await _evict(world, other, "Preempted", "Preempted to accommodate a workload")
-    return short
+    return shortfall
 
 
 async def _evict(world, workload, reason, message):
     counters = {"evictions": [{"reason": reason, "underlyingCause": "", "count": 1}]}
-    await world.mark(WORKLOADS, workload, ("Evicted", True, reason, message), schedulingStats=counters)
+    await world.set_conditions(WORKLOADS, workload, ("Evicted", True, reason, message), schedulingStats=counters)

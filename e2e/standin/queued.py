@@ -40,14 +40,14 @@ class Queued:
     def references(self):
         return [reference(member, *self.kind, controller=not self.group) for member in self.members]
 
-    def complete(self):
+    def has_all_members(self):
         return True
 
     def finished(self):
         return finished(self.members[0])
 
-    async def let_go(self):
-        """Takes Kueue's finalizers off."""
+    async def remove_finalizers(self):
+        """Only pods have Kueue's finalizers."""
 
 
 class QueuedTrainJob(Queued):
@@ -59,8 +59,8 @@ class QueuedTrainJob(Queued):
     def active(self):
         return any(job["status"].get("active") for job in self.world.owned_by(BATCH_JOBS, *self.members))
 
-    async def run(self, wanted, _why=None):
-        # The real one drops this field as it admits the job, and JobSet then refuses to resume it.
+    async def set_running(self, wanted, _why=None):
+        # The real Kueue drops terminationGracePeriodSeconds on admission, and JobSet then refuses to resume the job.
         if self.spec["suspend"] == wanted and "terminationGracePeriodSeconds" not in str(self.spec["runtimePatches"]):
             await self.world.patch(TRAIN_JOBS, self.members[0], {"spec": {"suspend": not wanted}})
 
@@ -74,7 +74,7 @@ class QueuedPyTorchJob(Queued):
     def active(self):
         return not all(map(deleting, self.world.owned_by(PYTORCH_PODS, *self.members)))
 
-    async def run(self, wanted, _why=None):
+    async def set_running(self, wanted, _why=None):
         if self.spec["runPolicy"]["suspend"] == wanted:
             await self.world.patch(PYTORCH_JOBS, self.members[0], {"spec": {"runPolicy": {"suspend": not wanted}}})
 
@@ -85,7 +85,7 @@ class QueuedPods(Queued):
     def size(self):
         return int(self.metadata.get("annotations", {}).get(f"{KUEUE}/pod-group-total-count", 1))
 
-    def complete(self):
+    def has_all_members(self):
         return sum(not deleting(pod) for pod in self.members) == self.size()
 
     def active(self):
@@ -95,17 +95,17 @@ class QueuedPods(Queued):
         # A group waits even for a pod on a dead node.
         return all(_ended(pod) or (deleting(pod) and not self.group) for pod in self.members)
 
-    async def run(self, wanted, why=None):
+    async def set_running(self, wanted, why=None):
         for pod in (pod for pod in self.members if not deleting(pod)):
             gates = pod["spec"].get("schedulingGates", [])
             others = [gate for gate in gates if gate["name"] != GATE]
             if wanted and others != gates:
                 await self.world.patch(QUEUED_PODS, pod, {"spec": {"schedulingGates": others}})
             elif why and (why[0] == "WorkloadDeleted" or (others == gates and not _ended(pod))):
-                pod = await self.world.mark(QUEUED_PODS, pod, ("TerminationTarget", True, *why))
+                pod = await self.world.set_conditions(QUEUED_PODS, pod, ("TerminationTarget", True, *why))
                 await self.world.delete(QUEUED_PODS, pod)
 
-    async def let_go(self):
+    async def remove_finalizers(self):
         for pod in self.members:
             if FINALIZER in (finalizers := pod["metadata"].get("finalizers", ())):
                 others = [name for name in finalizers if name != FINALIZER]

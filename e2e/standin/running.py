@@ -52,14 +52,14 @@ async def _control(world, changed):
     kueue = Kueue()
     while await changed.wait():
         changed.clear()
-        for tend, subjects in (
-            (kubeflow.tend_train_job, world.all(TRAIN_JOBS)),
-            (kubeflow.tend_pytorch_job, world.all(PYTORCH_JOBS)),
-            (kueue.tend, everything_queued(world)),
+        for reconcile, subjects in (
+            (kubeflow.reconcile_train_job, world.all(TRAIN_JOBS)),
+            (kubeflow.reconcile_pytorch_job, world.all(PYTORCH_JOBS)),
+            (kueue.reconcile, everything_queued(world)),
         ):
             for subject in subjects:
                 try:
-                    await tend(world, subject)
+                    await reconcile(world, subject)
                 except ApiError as error:
                     print(f"stand-in: {error}")
                     asyncio.get_running_loop().call_later(_RETRY_SECONDS, changed.set)

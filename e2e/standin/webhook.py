@@ -31,7 +31,7 @@ class Webhook:
 
     async def start(self):
         application, context = web.Application(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-        application.router.add_post("/", _gate)
+        application.router.add_post("/", _add_gate)
         context.load_cert_chain(self._certificate, self._key)
         runner = web.AppRunner(application, shutdown_timeout=0.1)
         await runner.setup()
@@ -51,7 +51,7 @@ class Webhook:
         return {"metadata": {"name": name}, "webhooks": [webhook]}
 
 
-async def _gate(request):
+async def _add_gate(request):
     review = await request.json()
     asked = review.pop("request")
     metadata, spec = asked["object"]["metadata"], asked["object"]["spec"]

@@ -1,4 +1,4 @@
-"""What the stand-in's controllers see and do. Every write is conditional, so a stale cache only costs a pass."""
+"""The stand-in's reads and writes. Every write is conditional, so a stale cache only costs a retry."""
 
 from datetime import UTC, datetime
 
@@ -49,8 +49,8 @@ class World:
             options = {"preconditions": {"uid": document["metadata"]["uid"]}}
             await self.cluster.api.call("DELETE", watch.resource.path(*name_of(document)), options)
 
-    async def mark(self, watch, document, *changes, **status):
-        """Sets conditions, each given as type, truth, reason and message, if that changes any."""
+    async def set_conditions(self, watch, document, *changes, **status):
+        """Sets conditions, each given as type, status, reason and message, if that changes any."""
         conditions = {c["type"]: c for c in document.get("status", {}).get("conditions", ())}
         before, now = dict(conditions), datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
         for kind, true, reason, message in changes:

@@ -3,7 +3,7 @@
 import pytest
 
 from soak.run import WEIGHTS, Soak
-from soak.verdict import broken
+from soak.verdict import broken_promises
 
 
 @pytest.mark.disruptive
@@ -11,8 +11,8 @@ def test_jobs_keep_their_promises_through_each_kind_of_fault(own_space, operator
     soak = Soak(own_space, operator.start(), seed=1)
 
     for fault in soak.schedule(len(WEIGHTS)):
-        soak.inflict(fault)
+        soak.inject(fault)
     cases = soak.cases()
 
-    assert {name: faults for name, case in cases.items() if (faults := broken(case))} == {}
+    assert {name: faults for name, case in cases.items() if (faults := broken_promises(case))} == {}
     assert any(len(case.statuses[-1]["executions"]) > 1 for case in cases.values())

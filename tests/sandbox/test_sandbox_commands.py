@@ -8,7 +8,7 @@ from typer.testing import CliRunner, Result
 
 from dispatch_sandbox import Sandbox
 from dispatch_sandbox.cli import app
-from dispatch_sandbox.folder import Folder, Record
+from dispatch_sandbox.folder import Folder, Inventory
 from dispatch_sandbox.sandbox import choose_provider
 
 
@@ -32,7 +32,7 @@ def command(dir: Path, *args: str) -> Result:
 
 def pretend_running(dir: Path, programs: Path) -> None:
     install(programs, "docker", "echo control-plane worker worker2")
-    Folder(dir).claim(Record(provider="kind", nodes=["node-1", "node-2"], ready=True))
+    Folder(dir).claim(Inventory(provider="kind", nodes=["node-1", "node-2"], ready=True))
 
 
 def test_with_no_provider_up_says_what_each_one_needs(tmp_path, programs, monkeypatch):

@@ -8,7 +8,7 @@ import threading
 import pytest
 import yaml
 
-from dispatch_sandbox.folder import Folder, ProcessId, Record
+from dispatch_sandbox.folder import Folder, Inventory, ProcessId
 from dispatch_sandbox.kind import Kind
 from dispatch_sandbox.namespaces import machines
 from dispatch_sandbox.namespaces.registry import Registry
@@ -17,7 +17,7 @@ from dispatch_sandbox.namespaces.registry import Registry
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_a_process_that_reuses_a_recorded_pid_is_spared():
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as newcomer:
-        machines.end(ProcessId(pid=newcomer.pid, started="an earlier time"))
+        machines.kill(ProcessId(pid=newcomer.pid, started="an earlier time"))
 
         assert newcomer.communicate(b"still here")[0] == b"still here"
 
@@ -47,7 +47,7 @@ def test_the_registry_serves_its_store_and_nothing_else(tmp_path, path, status):
 
 
 def test_kinds_workers_have_the_sandboxs_names_and_shared_folder(tmp_path):
-    config = Kind(Folder(tmp_path), Record(provider="kind", nodes=["node-1", "node-2"])).config()
+    config = Kind(Folder(tmp_path), Inventory(provider="kind", nodes=["node-1", "node-2"])).config()
 
     workers = [node for node in config["nodes"] if node["role"] == "worker"]
     patches = [yaml.safe_load(worker["kubeadmConfigPatches"][0]) for worker in workers]

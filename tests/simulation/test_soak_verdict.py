@@ -2,7 +2,7 @@
 
 import pytest
 
-from soak.verdict import Case, broken, entries
+from soak.verdict import Case, broken_promises, entries
 
 SPEC = {"nodes": 1, "env": {"STEPS": "2"}, "policy": {"rules": [{"action": "resubmit", "budget": 1}]}}
 JOURNAL = """\
@@ -28,13 +28,13 @@ def case(journal=JOURNAL, earlier=(), undisturbed=False, **status):
 
 
 def test_a_job_that_recovered_beside_its_zombie_breaks_nothing():
-    assert broken(case()) == []
+    assert broken_promises(case()) == []
 
 
 def test_a_lost_execution_that_starts_after_its_successor_breaks_nothing():
     late = "2000000 0 b started\n2000000 0 b resumed\n1000000 0 a started\n2000000 0 b done 1:2000000 2:2000000"
 
-    assert broken(case(late)) == []
+    assert broken_promises(case(late)) == []
 
 
 @pytest.mark.parametrize(
@@ -56,4 +56,4 @@ def test_a_lost_execution_that_starts_after_its_successor_breaks_nothing():
     ],
 )
 def test_each_broken_promise_is_named(mistreated, words):
-    assert any(words in fault for fault in broken(mistreated))
+    assert any(words in fault for fault in broken_promises(mistreated))

@@ -2,7 +2,7 @@
 {{ contains .Chart.Name .Release.Name | ternary .Release.Name (printf "%s-%s" .Release.Name .Chart.Name) | trunc 63 | trimSuffix "-" }}
 {{- end }}
 
-{{/* For what lies outside the release's namespace, where two releases of one name would meet. */}}
+{{/* For objects outside the release's namespace, where two releases with the same name would clash. */}}
 {{- define "dispatch.clusterName" -}}
 {{ include "dispatch.name" . }}.{{ .Release.Namespace }}
 {{- end }}
@@ -11,7 +11,7 @@
 {app.kubernetes.io/name: {{ .Chart.Name }}, app.kubernetes.io/instance: {{ .Release.Name | quote }}}
 {{- end }}
 
-{{/* Takes the root and NAME or NAMESPACE/NAME, and gives the latter. */}}
+{{/* Takes a list of the root context and either NAME or NAMESPACE/NAME. Gives NAMESPACE/NAME. */}}
 {{- define "dispatch.secret" -}}
 {{ if not (contains "/" (last .)) }}{{ (first .).Release.Namespace }}/{{ end }}{{ last . }}
 {{- end }}

@@ -1,4 +1,5 @@
-{{- /* The group rights.dispatch-operator.dev is not served. It is apart so that a wildcard on ours grants none of it. */}}
+{{- /* The API group rights.dispatch-operator.dev exists only in RBAC rules. It is a separate group so that
+a wildcard on dispatch-operator.dev grants none of its rights. */}}
 {{- if .Values.admission.enabled }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -27,14 +28,14 @@ spec:
     expression: dyn(object)
   - name: old
     expression: dyn(oldObject)
-  # An answer can start pods again, and so can taking back a cancel.
+  # An answer can start pods again, and so can taking back a cancel, so both need the answer role.
   - name: editable
     expression: >-
       authorizer.group('rights.dispatch-operator.dev').resource('answers').namespace(request.namespace)
       .check('create').allowed() ? ['cancel', 'answers'] :
       variables.new.spec.?cancel.orValue(false) == true ? ['cancel'] : []
   validations:
-  # Asked cluster-wide: a forged plan could name a backend that is closed to the namespace.
+  # This right is checked cluster-wide, since a forged plan could name a backend that is closed to the namespace.
   - reason: Forbidden
     message: only the operator may write status
     expression: >-
@@ -53,6 +54,7 @@ spec:
       (field in variables.new.spec && field in variables.old.spec &&
       variables.new.spec[field] == variables.old.spec[field])))
   # A batch finds its jobs by owner and label, reads their tasks from an annotation, and opens them.
+  # So changing these could make a batch start a job.
   - reason: Forbidden
     message: >-
       without the right to create pods in this namespace, the labels, annotations and finalizers of

@@ -1,4 +1,5 @@
-{{- /* Templates, because Helm never upgrades its crds/ folder. Kept, because deleting a CRD deletes every record. */}}
+{{- /* The CRDs are templates, because Helm never upgrades what is in a chart's crds/ folder.
+They are kept on uninstall, because deleting a CRD deletes every job and its status. */}}
 {{- if .Values.crds.install }}
 {{- $files := .Files.Glob "files/crds/*.yaml" }}
 {{- if not $files }}{{ fail "files/crds must be a link to the repository's crds/; check out with symbolic links" }}{{ end }}

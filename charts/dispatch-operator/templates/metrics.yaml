@@ -21,6 +21,6 @@ spec:
   selector:
     matchLabels: {{ include "dispatch.labels" . }}
   endpoints:
-  # Or `namespace` would name the operator's, not the job's.
+  # Without honorLabels, the label `namespace` would be the operator's namespace, not the job's.
   - {port: metrics, honorLabels: true}
 {{- end }}

@@ -5,7 +5,7 @@
 - apiGroups: [dispatch-operator.dev]
   resources: [dispatchbatches]
   verbs: [get, list, watch]
-# Some clusters ask for the finalizers right of whoever sets blockOwnerDeletion.
+# On some clusters, setting blockOwnerDeletion needs the right to update the owner's finalizers.
 - apiGroups: [dispatch-operator.dev]
   resources: [dispatchjobs/status, dispatchbatches/status, dispatchjobs/finalizers, dispatchbatches/finalizers]
   verbs: [update]
@@ -48,7 +48,7 @@
 - apiGroups: [trainer.kubeflow.org]
   resources: [clustertrainingruntimes]
   verbs: [list, watch]
-# The admission policy asks for this of whoever writes status.
+# The admission policy requires this right for writing status.
 - apiGroups: [rights.dispatch-operator.dev]
   resources: [records]
   verbs: [create]

@@ -27,7 +27,7 @@ rules:
 {{- include "dispatch.userRole" (dict "root" . "name" "answer" "verbs" "get, list, watch, patch" "right" "answers") }}
 {{- include "dispatch.userRole" (dict "root" . "name" "submit" "verbs" $write "right" "submissions") }}
 
-{{- /* Backends are cluster-scoped, so no binding in a namespace can show them to `kubectl dispatch plan`. */}}
+{{- /* Backends are cluster-scoped, so `kubectl dispatch plan` needs a cluster-wide binding to list them. */}}
 {{- include "dispatch.userRole" (dict "root" . "name" "backends" "verbs" $read "resources" "dispatchbackends") }}
 {{- with .Values.backendReaders }}
 ---

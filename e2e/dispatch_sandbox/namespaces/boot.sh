@@ -3,7 +3,7 @@ set -euo pipefail
 script=$1
 shift
 
-# The pipe closes unanswered if `up` dies before it has recorded this machine.
+# Wait until `up` has saved this machine's pid. If `up` dies first, the pipe closes and we exit.
 read -r _
 exec </dev/null
 umask 022
@@ -11,8 +11,8 @@ umask 022
 for cgroup in "$@"; do echo 0 >"$cgroup/cgroup.procs"; done
 echo "$MACHINE" >/proc/sys/kernel/hostname
 
-# Short, fixed paths, because a socket's may not pass 107 bytes. The relative ones work even for a
-# folder under /run, which the tmpfs hides.
+# Mount at short, fixed paths, because a socket's path may have at most 107 bytes. The sources are
+# relative, so that they work even if the sandbox's folder is under /run, which the tmpfs hides.
 mount --no-mtab -t tmpfs -o mode=755 tmpfs /run
 mkdir /run/{state,shared,kubernetes-programs,debian-programs}
 mount --no-canonicalize --bind . /run/state
@@ -29,10 +29,10 @@ daemon() {
     { "$@" >>"/run/state/logs/$MACHINE.$name.log" 2>&1 || echo "$name exited with $?"; } &
 }
 
-# wait_for_api KUBECONFIG DAEMONS, the number of daemons started so far.
+# wait_for_api KUBECONFIG COUNT, where COUNT is the number of daemons started so far.
 wait_for_api() {
     until kubectl --kubeconfig="$1" get --raw /readyz >/dev/null 2>&1; do
-        # `up` ends the machine if this takes too long; a daemon that has died ends it sooner.
+        # `up` kills the machine if this takes too long. If a daemon has died, give up at once.
         [ "$(jobs -pr | wc -l)" -eq "$2" ] || exit 1
         sleep 0.3
     done

@@ -1,4 +1,4 @@
-"""Gives each machine cgroups of its own, which its kubelet takes for the root of the hierarchy."""
+"""Gives each machine cgroups of its own, which its kubelet sees as the root of the hierarchy."""
 
 import errno
 from functools import partial
@@ -14,7 +14,7 @@ def _is_v2() -> bool:
     return (ROOT / "cgroup.controllers").exists()
 
 
-def obstacle() -> str | None:
+def unmet_requirement() -> str | None:
     if _is_v2():
         # Enabling them ourselves would change a setting of the host.
         control = ROOT / "cgroup.subtree_control"
@@ -26,15 +26,15 @@ def obstacle() -> str | None:
 def paths(name: str) -> list[Path]:
     """Where a machine's cgroups go: one for each hierarchy."""
     if _is_v2():
-        # A v2 cgroup that holds processes, as the caller's does, cannot hand controllers down.
+        # A v2 cgroup that holds processes, as the caller's does, cannot enable controllers for its children.
         return [ROOT / name]
     found = []
     for line in Path("/proc/self/cgroup").read_text().splitlines():
         _, controllers, own = line.split(":", 2)
         hierarchy = ROOT / (controllers.removeprefix("name=") or "unified")
         if hierarchy.is_dir():
-            # Under the caller's own, so that its limits hold for the cluster. In a container, that
-            # may be what is mounted.
+            # Nest under the caller's cgroup, so that its limits apply to the cluster. In a container,
+            # the caller's cgroup may itself be the root of the mount.
             nested = hierarchy / own.lstrip("/")
             found.append((nested if nested.is_dir() else hierarchy) / name)
     return found

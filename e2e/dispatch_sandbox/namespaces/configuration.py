@@ -1,7 +1,7 @@
 """Writes the credentials and configuration files that the machines' scripts read.
 
-Paths inside the files are as a machine sees them: the state folder is /run/state there, whatever its
-length or spelling on the host.
+Paths inside the files are as a machine sees them: the state folder is /run/state there, wherever it
+is on the host.
 """
 
 import base64
@@ -11,7 +11,7 @@ from pathlib import Path
 
 from dispatch_sandbox import settings
 from dispatch_sandbox.commands import run
-from dispatch_sandbox.folder import Folder, Record
+from dispatch_sandbox.folder import Folder, Inventory
 from dispatch_sandbox.namespaces import images, network
 
 REGISTRY_PORT = 5000
@@ -44,9 +44,9 @@ registry = {{ config_path = "/run/state/registries" }}
 """
 
 
-def write(folder: Folder, record: Record, openssl: Path, api_address: str) -> None:
+def write(folder: Folder, inventory: Inventory, openssl: Path, api_address: str) -> None:
     state = folder.state
-    _write_credentials(folder, record, openssl, api_address)
+    _write_credentials(folder, inventory, openssl, api_address)
     (state / "audit.json").write_text(json.dumps(settings.AUDIT_POLICY))
     (state / "Corefile").write_text(COREFILE)
     (state / "containerd.toml").write_text(CONTAINERD)
@@ -55,13 +55,13 @@ def write(folder: Folder, record: Record, openssl: Path, api_address: str) -> No
         (state / "registries" / host).mkdir(parents=True)
         server = f"http://{network.CONTROL_PLANE}:{REGISTRY_PORT}"
         (state / "registries" / host / "hosts.toml").write_text(f'server = "{server}"\n[host."{server}"]\n')
-    (state / "kubelet.json").write_text(json.dumps(_kubelet(record.default_timings)))
-    for number, node in enumerate(record.nodes, 1):
+    (state / "kubelet.json").write_text(json.dumps(_kubelet(inventory.default_timings)))
+    for number, node in enumerate(inventory.nodes, 1):
         (state / node / "cni").mkdir(parents=True)
         (state / node / "cni" / "pods.conflist").write_text(json.dumps(_cni(number)))
 
 
-def _write_credentials(folder: Folder, record: Record, openssl: Path, api_address: str) -> None:
+def _write_credentials(folder: Folder, inventory: Inventory, openssl: Path, api_address: str) -> None:
     """One self-signed certificate serves as authority, server, kubelet client and token signer."""
     state = folder.state
     names = [f"IP:{address}" for address in (api_address, network.CONTROL_PLANE, network.API_SERVICE)]
@@ -84,7 +84,7 @@ def _write_credentials(folder: Folder, record: Record, openssl: Path, api_addres
         ),
         *(
             (state / f"{node}.kubeconfig", network.CONTROL_PLANE, f"system:node:{node}", "system:nodes")
-            for node in record.nodes
+            for node in inventory.nodes
         ),
     ]
     with (state / "tokens.csv").open("w") as tokens:
@@ -106,7 +106,7 @@ def _kubelet(default_timings: bool) -> dict[str, object]:
         "failSwapOn": False,
         "makeIPTablesUtilChains": False,
         "oomScoreAdj": 0,
-        # Should it want a sysctl that node.sh does not mask, it fails instead of changing the host.
+        # If the kubelet wants a sysctl that node.sh does not cover, it fails instead of changing the host.
         "protectKernelDefaults": True,
         "volumePluginDir": "/var/lib/kubelet/volume-plugins",
         "registryPullQPS": 0,

@@ -41,7 +41,7 @@ def store(debian: Path) -> Path:
         _image(path, "library/busybox:latest", [busybox], ["sh"])
         _image(path, "library/python:sandbox", [busybox, python], ["python3"])
 
-    # This file is the recipe.
+    # The images are built again whenever this file changes.
     return programs.cached("images", Path(__file__).read_text() + debian.name, build)
 
 
@@ -53,7 +53,7 @@ def _find(debian: Path, program: str) -> Path:
 
 
 def _add_busybox(tar: tarfile.TarFile, busybox: Path) -> None:
-    """The dynamic build with the host's glibc, because the static one cannot resolve names."""
+    """Adds the dynamically linked busybox and the host's glibc, because the static busybox cannot resolve names."""
     for folder in ("bin", "etc", "root", "home", "usr", "usr/bin", "var", "tmp", "var/tmp"):
         _add(tar, folder, tarfile.DIRTYPE, 0o1777 if folder.endswith("tmp") else 0o755)
     for name, text in ETC.items():

@@ -1,4 +1,4 @@
-"""Starts and ends machines by recorded process id, never by name."""
+"""Starts machines, and kills them by their saved process id, never by name."""
 
 import contextlib
 import os
@@ -14,7 +14,7 @@ from dispatch_sandbox.folder import ProcessId
 SCRIPTS = Path(__file__).parent
 UNSHARE = ("unshare", "--net", "--mount", "--uts", "--ipc", "--pid", "--fork", "--kill-child", "--mount-proc")
 
-# Machines that this process started, which it must reap if it also ends them.
+# MachineGroup that this process started, which it must reap if it also kills them.
 _children: dict[int, subprocess.Popen[bytes]] = {}
 
 
@@ -25,14 +25,14 @@ def booting(
     """Makes a machine's namespaces, and runs its script only once the block has finished.
 
     Until then the machine waits on a pipe, and exits if that closes. So if we are killed before
-    the block has recorded the id, nothing is left running.
+    the block has saved the id, nothing is left running.
     """
-    gate, release = os.pipe()
-    with os.fdopen(release, "wb", buffering=0) as releasing:
-        with os.fdopen(gate, "rb") as waiting, log.open("ab") as output:
+    read_end, write_end = os.pipe()
+    with os.fdopen(write_end, "wb", buffering=0) as to_machine:
+        with os.fdopen(read_end, "rb") as stdin, log.open("ab") as output:
             child = subprocess.Popen(
                 [*UNSHARE, "bash", SCRIPTS / "boot.sh", script, *cgroups],
-                stdin=waiting,
+                stdin=stdin,
                 stdout=output,
                 stderr=output,
                 cwd=cwd,
@@ -41,18 +41,18 @@ def booting(
             )
         _children[child.pid] = child
         wait_until(lambda: child.poll() is not None or _has_own_network(child.pid), "new namespaces")
-        started = _started(child.pid)
+        started = _start_time(child.pid)
         if started is None:
             raise SandboxError(f"cannot make namespaces: {log.read_text().strip()}")
         yield ProcessId(pid=child.pid, started=started)
-        releasing.write(b"go\n")
+        to_machine.write(b"go\n")
 
 
 def alive(process: ProcessId) -> bool:
-    return _started(process.pid) == process.started
+    return _start_time(process.pid) == process.started
 
 
-def end(process: ProcessId) -> None:
+def kill(process: ProcessId) -> None:
     """Kills `unshare`, which takes the machine's pid 1 with it, and so every process of the machine."""
     with contextlib.suppress(ProcessLookupError, FileNotFoundError):
         if alive(process):
@@ -68,9 +68,9 @@ def end(process: ProcessId) -> None:
         child.poll()
 
 
-def _started(pid: int) -> str | None:
+def _start_time(pid: int) -> str | None:
     try:
-        # The command's name, in brackets, may hold spaces. After it come the state and, 20th, the start time.
+        # The command's name, in brackets, may hold spaces. After it, field 1 is the state and 20 the start time.
         fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
     except (FileNotFoundError, ProcessLookupError):
         return None

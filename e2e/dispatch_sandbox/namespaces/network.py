@@ -26,9 +26,9 @@ def pod_subnet(number: int) -> str:
     return f"10.244.{number}.0/24"
 
 
-def wire_bridge(hub: ProcessId, address: str) -> None:
+def wire_bridge(bridge_host: ProcessId, address: str) -> None:
     _ip(
-        hub,
+        bridge_host,
         "link set lo up",
         "link add cluster type bridge",
         # A bridge otherwise takes its lowest port's address, which changes as nodes join.
@@ -37,8 +37,12 @@ def wire_bridge(hub: ProcessId, address: str) -> None:
     )
 
 
-def join_bridge(hub: ProcessId, machine: ProcessId, name: str, address: str) -> None:
-    _ip(hub, f"link add {name} type veth peer name eth0 netns {machine.pid}", f"link set {name} master cluster up")
+def join_bridge(bridge_host: ProcessId, machine: ProcessId, name: str, address: str) -> None:
+    _ip(
+        bridge_host,
+        f"link add {name} type veth peer name eth0 netns {machine.pid}",
+        f"link set {name} master cluster up",
+    )
     _ip(machine, "link set lo up", "link set eth0 up", f"address add {address}/24 dev eth0")
 
 
@@ -63,7 +67,7 @@ def wire_node(control: ProcessId, node: ProcessId, name: str, number: int, nodes
 
 
 def set_link(control: ProcessId, node: str, connected: bool) -> None:
-    # The bridge's end, because the node would lose its routes with its own.
+    # Change the bridge's end of the link. Taking the node's end down would delete the node's routes.
     _ip(control, f"link set {node} {'up' if connected else 'down'}")
 
 
@@ -72,10 +76,10 @@ def link_to_host(control: ProcessId, sandbox_id: str) -> str:
     routes = json.loads(run("ip", "-json", "-4", "route", "show", "table", "all") or "[]")
     routed = [IPv4Network(route["dst"]) for route in routes if route["dst"] != "default"]
     for slot, subnet in enumerate(HOST_LINKS.subnets(new_prefix=30)):
-        # Wider routes, such as a VPN's, are only a default by another name.
+        # Skip a subnet that is in use. Routes wider than our whole range, such as a VPN's, do not count as use.
         if any(subnet.overlaps(other) for other in routed if other.prefixlen >= HOST_LINKS.prefixlen):
             continue
-        # The name stands for the subnet, so the kernel settles a race between two sandboxes.
+        # Each subnet has one link name, so if two sandboxes race for it the kernel refuses the second.
         name = f"dispatch{slot}"
         link = f"link add {name} address {_mac(sandbox_id)} type veth peer name host netns {control.pid}"
         try:
@@ -91,8 +95,8 @@ def link_to_host(control: ProcessId, sandbox_id: str) -> str:
     raise SandboxError(f"no subnet of {HOST_LINKS} is free for the link to the API server")
 
 
-def unlinked_from_host(sandbox_id: str) -> bool:
-    """Deletes our link, known by its address. The kernel would too, but some time after `down`."""
+def remove_host_link(sandbox_id: str) -> bool:
+    """Deletes our link, found by its MAC address. The kernel would too, but only some time after `down`."""
     links = json.loads(run("ip", "-json", "link", "show"))
     ours = [link["ifname"] for link in links if link.get("address") == _mac(sandbox_id)]
     return all(succeeds("ip", "link", "delete", name) for name in ours)

@@ -16,7 +16,7 @@ umount --recursive /sys/fs/cgroup
 mount -t sysfs sysfs /sys
 if [ "$cgroup_v2" ]; then
     mount -t cgroup2 cgroup2 /sys/fs/cgroup
-    # Only a cgroup without processes can hand controllers down.
+    # Only a cgroup without processes can enable controllers for its children.
     mkdir /sys/fs/cgroup/init
     echo 0 >/sys/fs/cgroup/init/cgroup.procs
     for controller in $(</sys/fs/cgroup/cgroup.controllers); do
@@ -32,7 +32,8 @@ else
     done <<<"$(</proc/self/cgroup)"
 fi
 
-# The kubelet wants these host-wide sysctls. It is shown plain files that already read right.
+# The kubelet requires these host-wide sysctls. To leave the host's alone, cover each with a plain
+# file that holds the required value.
 for setting in vm/overcommit_memory=1 vm/panic_on_oom=0 kernel/panic=10 kernel/panic_on_oops=1 \
     kernel/keys/root_maxkeys=1000000 kernel/keys/root_maxbytes=25000000; do
     mask=$(mktemp -p /run)

@@ -52,7 +52,7 @@ class Registry(ThreadingHTTPServer):
         super().__init__((address, port), partial(Pull, store))
 
     def server_bind(self) -> None:
-        # HTTPServer's would look up its own name, and there is no resolver to ask.
+        # HTTPServer's version would look up the host's name, and there is no resolver to ask.
         self.socket.bind(self.server_address)
         self.server_address = self.socket.getsockname()
 

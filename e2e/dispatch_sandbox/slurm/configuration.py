@@ -1,4 +1,4 @@
-"""The files that Slurm's machines see over the host's /etc, and the keys that let the operator in."""
+"""The files that are mounted over /etc in Slurm's machines, and the SSH keys with which the operator logs in."""
 
 import secrets
 import shlex
@@ -66,7 +66,7 @@ nobody:*:65534:65534::/nonexistent:/bin/false
 
 
 def write(state: Path, address: str) -> None:
-    """`address` is the login machine's, as the host sees it."""
+    """`address` is the one at which the host reaches the login machine."""
     import asyncssh  # slow to load, and only Slurm needs it
 
     host, user = (asyncssh.generate_private_key("ssh-ed25519") for _ in range(2))

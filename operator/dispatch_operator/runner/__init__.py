@@ -6,7 +6,7 @@ from importlib.resources import files
 
 @cache
 def task_script() -> str:
-    """The script that runs a batch's tasks. Every job carries a copy, so it goes without its comments."""
+    """The script that runs a batch's tasks. Every job carries a copy, so its comments are stripped."""
     lines = files(__name__).joinpath("run-tasks.sh").read_text(encoding="utf-8").splitlines()
     return "\n".join(line.strip() for line in lines if line and not line.lstrip().startswith("#"))
 

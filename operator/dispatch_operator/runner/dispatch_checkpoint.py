@@ -1,6 +1,6 @@
 """Isolated checkpoints: `resume()` and `publish(step, path)`. Python 3.8+, standard library only.
 
-The twin of `dispatch-checkpoint`: change both or neither. The format is in docs/checkpoints.md.
+`dispatch-checkpoint` does the same in sh: change both or neither. The format is in docs/checkpoints.md.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 
 _NUMBER = "(?:0|[1-9][0-9]{0,14})"
-_NOTHING = ("none", "-")
+_NO_CHECKPOINT = ("none", "-")
 
 
 class CheckpointError(Exception):
@@ -41,11 +41,11 @@ def publish(step: int | str, path: str | os.PathLike[str]) -> None:
     if job / own not in data.parents or "\n" in str(data):
         raise CheckpointError(f"{path} must lie under {job / own} and hold no newline")
     start = _start(job, own, epoch)
-    marker, record = job / "pub" / name, (name, str(data.relative_to(job)))
+    marker, entry = job / "pub" / name, (name, str(data.relative_to(job)))
     if not marker.exists():
         _sync_tree(data)
-        _put(marker, record)
-    if _read(marker) not in (record, None):
+        _write_once(marker, entry)
+    if _read(marker) not in (entry, None):
         _warn(f"step {step} was already published with another path, which stands")
     _prune(job, own, epoch, keep, start)
 
@@ -66,92 +66,92 @@ def _settings() -> tuple[Path, str, int]:
 def _start(job: Path, own: str, epoch: int) -> tuple[str, str]:
     for folder in (own, "fence", "pub", "start"):
         (job / folder).mkdir(parents=True, exist_ok=True)
-    # Fence before looking, so that older executions stop pruning.
+    # Write the fence before choosing, so that older executions do not prune what we choose.
     fence, start = job / f"fence/{epoch}", job / f"start/{epoch}"
-    _put(fence, (str(epoch), own))
+    _write_once(fence, (str(epoch), own))
     if _read(fence) != (str(epoch), own):
         raise CheckpointError(f"{fence} is damaged or belongs to another execution")
     if not start.exists():
         try:
-            record, other = _choose(job, epoch), os.getenv("DISPATCH_CHECKPOINT_FROM")
-            if other and not record:
-                _adopt(Path(other), job, own, start)
+            entry, other = _choose(job, epoch), os.getenv("DISPATCH_CHECKPOINT_FROM")
+            if other and not entry:
+                _import_checkpoint(Path(other), job, own, start)
             else:
-                _put(start, record or _NOTHING)
+                _write_once(start, entry or _NO_CHECKPOINT)
         except (CheckpointError, OSError):
-            if not start.exists():  # Otherwise another rank has decided.
+            if not start.exists():  # Otherwise another rank has chosen the start.
                 raise
     return _read_start(start)
 
 
 def _choose(job: Path, epoch: int | None = None) -> tuple[str, str] | None:
-    # Markers first: all of these predate any start that the second listing misses.
+    # List markers before starts: then no listed marker is newer than a start file that we miss.
     markers = _list(job / "pub")
     for last in _list(job / "start"):
         start = job / "start" / last
-        if not (_read(start) or _named(job, "fence", last)):
+        if not (_read(start) or _valid_path(job, "fence", last)):
             continue  # A stray file: no execution had this epoch.
         if epoch is not None and int(last) >= epoch:
             raise CheckpointError(f"superseded: epoch {last} has already started")
         for name in markers:
-            if name.startswith(last + "-") and (path := _named(job, "pub", name)):
+            if name.startswith(last + "-") and (path := _valid_path(job, "pub", name)):
                 return name, path
-        record = _read_start(start)
-        if record != _NOTHING:
-            _existing(job, record[1])
-        return record
+        entry = _read_start(start)
+        if entry != _NO_CHECKPOINT:
+            _existing(job, entry[1])
+        return entry
     return None
 
 
-def _adopt(other: Path, job: Path, own: str, start: Path) -> None:
+def _import_checkpoint(other: Path, job: Path, own: str, start: Path) -> None:
     """Link the checkpoint of `resumeFrom` into our folder, out of reach of that job's pruning."""
     for _ in range(20):
         before = _list(other / "pub") if (other / "pub").is_dir() else []
         copy = Path(tempfile.mkdtemp(prefix=".from.", dir=job / own))
         try:
-            record = _choose(other) if (other / "start").is_dir() else None
-            if not record:
+            entry = _choose(other) if (other / "start").is_dir() else None
+            if not entry:
                 raise CheckpointError(f"resumeFrom: no job has started in {other}")
-            if record != _NOTHING:
-                data = other / record[1]
+            if entry != _NO_CHECKPOINT:
+                data = other / entry[1]
                 copy.chmod(0o755)
                 if data.is_dir():
                     shutil.copytree(data, copy / data.name, symlinks=True, copy_function=_link_or_copy)
                 else:
                     _link_or_copy(str(data), str(copy / data.name))
                 _sync_tree(copy)
-                record = "from", f"{own}/{copy.name}/{data.name}"
-            # That job dooms a checkpoint only after adding a marker.
+                entry = "from", f"{own}/{copy.name}/{data.name}"
+            # That job prunes only after adding a marker, so an unchanged list means that our copy is complete.
             if _list(other / "pub") == before:
-                if record == _NOTHING:
+                if entry == _NO_CHECKPOINT:
                     _warn(f"resumeFrom: nothing was published in {other}")
-                _put(start, record)
+                _write_once(start, entry)
                 return
         except (CheckpointError, OSError):
             if not before or _list(other / "pub") == before:
                 raise
         finally:
-            if copy.name not in (_read(start) or _NOTHING)[1]:
+            if copy.name not in (_read(start) or _NO_CHECKPOINT)[1]:
                 _remove(copy)
     raise CheckpointError(f"resumeFrom: {other} keeps changing; stop that job first")
 
 
 def _prune(job: Path, own: str, epoch: int, keep: int, start: tuple[str, str]) -> None:
-    # Markers first: whoever fences after the second listing will see the newest of these.
+    # List markers before fences: an execution whose fence we miss will see the newest of these markers.
     markers = _list(job / "pub")
-    fences = {int(name): path for name in _list(job / "fence") if (path := _named(job, "fence", name))}
+    fences = {int(name): path for name in _list(job / "fence") if (path := _valid_path(job, "fence", name))}
     if max(fences, default=0) > epoch:
         _warn("superseded: a later execution has started, so this checkpoint may be void")
         return
-    kept, doomed = [start[1]], []
+    kept, unneeded = [start[1]], []
     for name in markers:
-        owner, path = int(name.split("-")[0]), _named(job, "pub", name)
+        owner, path = int(name.split("-")[0]), _valid_path(job, "pub", name)
         if owner == epoch and path and len(kept) <= keep:
             kept.append(path)
         elif owner <= epoch and name != start[0]:
             _remove(job / "pub" / name)
-            doomed.append(path)
-    for path in doomed + [path for path in fences.values() if path != own]:
+            unneeded.append(path)
+    for path in unneeded + [path for path in fences.values() if path != own]:
         if path and not any(f"{path}/".startswith(f"{k}/") or k.startswith(f"{path}/") for k in kept):
             _remove(job / path)
 
@@ -159,7 +159,7 @@ def _prune(job: Path, own: str, epoch: int, keep: int, start: tuple[str, str]) -
 def _list(folder: Path) -> list[str]:
     """Well-formed names, newest first."""
     pattern = f"{_NUMBER}-{_NUMBER}" if folder.name == "pub" else _NUMBER
-    names = [entry.name for entry in folder.iterdir() if re.fullmatch(pattern, entry.name)]
+    names = [file.name for file in folder.iterdir() if re.fullmatch(pattern, file.name)]
     return sorted(names, key=lambda name: [-int(part) for part in name.split("-")])
 
 
@@ -169,22 +169,22 @@ def _read(file: Path) -> tuple[str, str] | None:
     except FileNotFoundError:
         return None
     if text.startswith("v1 none -\n"):
-        return _NOTHING
+        return _NO_CHECKPOINT
     match = re.match("v1 ([^ \n]+) (exec/.+)\n", text)
     return (match[1], match[2]) if match and not {"", ".", ".."} & set(match[2].split("/")) else None
 
 
-def _named(job: Path, kind: str, name: str) -> str | None:
-    """The path in a whole fence, or in a whole marker whose data is still there."""
-    label, path = _read(job / kind / name) or _NOTHING
+def _valid_path(job: Path, kind: str, name: str) -> str | None:
+    """The path in an undamaged fence, or in an undamaged marker whose data is still there."""
+    label, path = _read(job / kind / name) or _NO_CHECKPOINT
     return path if label == name and (kind == "fence" or (job / path).exists()) else None
 
 
 def _read_start(file: Path) -> tuple[str, str]:
-    record = _read(file)
-    if not record:
+    entry = _read(file)
+    if not entry:
         raise CheckpointError(f"{file} is damaged")
-    return record
+    return entry
 
 
 def _existing(job: Path, path: str) -> Path:
@@ -193,12 +193,12 @@ def _existing(job: Path, path: str) -> Path:
     return job / path
 
 
-def _put(file: Path, record: tuple[str, str]) -> None:
-    """Write whole, then link: the first writer wins."""
+def _write_once(file: Path, entry: tuple[str, str]) -> None:
+    """Write a complete temporary file, then link it into place, so that the first writer wins."""
     if file.exists():
         return
     with tempfile.NamedTemporaryFile(prefix=".tmp.", dir=file.parent) as draft:
-        draft.write(os.fsencode(f"v1 {record[0]} {record[1]}\n"))
+        draft.write(os.fsencode(f"v1 {entry[0]} {entry[1]}\n"))
         draft.flush()
         Path(draft.name).chmod(0o644)
         os.fsync(draft.fileno())

@@ -1,9 +1,9 @@
 # Runs one job's tasks in waves. $1 holds the settings and a line `t INDEX GPU FOLDER NAME=VALUE... -- COMMAND...`
 # for each task, every word quoted. The report has a letter for each task: S succeeded, F failed, K killed, . not run.
-# Names start with _d_, so that none is a variable that a task was given.
+# Names start with _d_, so that they cannot clash with a task's variables.
 
-# A task counts as done only if every rank did it.
-_d_recall() {
+# Sets _d_was to the next task's letter from earlier executions. It is S only if every rank reported S.
+_d_read_earlier() {
   _d_was=S _d_next=
   for _d_word in $_d_rest; do
     case $_d_word in S*) ;; F*) _d_was=F ;; *) [ $_d_was = F ] || _d_was=. ;; esac
@@ -14,14 +14,14 @@ _d_recall() {
 
 _d_report() { printf %s "$_d_done" 1<>"$DISPATCH_REPORT"; }
 
-_d_pass_on() {
+_d_forward() {
   _d_signalled=1
-  # A user signal is for the task itself: it would kill the workers that do not expect it.
+  # USR1 and USR2 go to the task's first process only: they would kill workers that do not expect them.
   case $1 in USR*) _d_all= ;; *) _d_all=$_d_group _d_stopping=1 ;; esac
   for _d_to in $_d_children; do kill -s "$1" -- "$_d_all$_d_to" 2>/dev/null || kill -s "$1" "$_d_to" 2>/dev/null; done
 }
 
-_d_listen() { for _d_name in TERM INT HUP USR1 USR2; do trap "_d_pass_on $_d_name" $_d_name; done; }
+_d_trap_signals() { for _d_name in TERM INT HUP USR1 USR2; do trap "_d_forward $_d_name" $_d_name; done; }
 
 _d_await() {
   while _d_signalled=; wait "$1" 2>/dev/null; _d_code=$?; [ -n "$_d_signalled" ] && [ $_d_code -gt 128 ]; do :; done
@@ -51,8 +51,8 @@ _d_exec() {
 }
 
 # Signals our parent with ALRM at the time limit, and again when the task has had ten seconds to stop.
-# It is ended by a signal that its parent does not trap: a shell that has only just forked loses those that it does.
-_d_time() {
+# It is stopped with VTALRM, which its parent does not trap: a newly forked shell loses signals that its parent traps.
+_d_watchdog() {
   trap 'kill -s KILL $! 2>/dev/null; exit' VTALRM
   for _d_wait in "$_d_limit" 10; do sleep "$_d_wait" & wait $! || exit; kill -s ALRM "$_d_self"; done
 }
@@ -61,39 +61,39 @@ _d_run() {
   # Each task leads a process group where there is setsid, so that a signal reaches all that it started.
   _d_children= _d_group=${_d_setsid:+-} _d_left=$_d_retries
   read -r _d_self _d_word </proc/self/stat
-  _d_listen
-  trap '_d_keep=$_d_stopping; _d_pass_on ${_d_late:-TERM}; _d_stopping=$_d_keep _d_late=KILL' ALRM
+  _d_trap_signals
+  trap '_d_keep=$_d_stopping; _d_forward ${_d_timed_out:-TERM}; _d_stopping=$_d_keep _d_timed_out=KILL' ALRM
   [ $_d_wave = 1 ] || echo "pid $_d_self"
   while :; do
     echo "--- task $1 started"
-    _d_late= _d_timer=
+    _d_timed_out= _d_timer=
     _d_exec "$@" 2>&1 &
     _d_children=$!
-    [ -z "$_d_stopping" ] || _d_pass_on TERM
-    [ -z "$_d_limit" ] || { _d_time >/dev/null 2>&1 & _d_timer=$!; }
+    [ -z "$_d_stopping" ] || _d_forward TERM
+    [ -z "$_d_limit" ] || { _d_watchdog >/dev/null 2>&1 & _d_timer=$!; }
     _d_await "$_d_children"
     [ -z "$_d_timer" ] || { kill -s VTALRM "$_d_timer"; wait "$_d_timer"; } 2>/dev/null
     # A task that saves its state on TERM and exits 0 has not finished.
-    if [ -n "$_d_stopping" ]; then _d_verdict=3 _d_words="was interrupted"
-    elif [ -n "$_d_late" ]; then _d_verdict=1 _d_words="failed at its time limit"
-    elif [ $_d_code = 0 ]; then _d_verdict=0 _d_words=succeeded
-    elif [ $_d_code = 137 ]; then _d_verdict=2 _d_words="was killed"
-    else _d_verdict=1 _d_words="failed with code $_d_code"; fi
+    if [ -n "$_d_stopping" ]; then _d_result=3 _d_words="was interrupted"
+    elif [ -n "$_d_timed_out" ]; then _d_result=1 _d_words="failed at its time limit"
+    elif [ $_d_code = 0 ]; then _d_result=0 _d_words=succeeded
+    elif [ $_d_code = 137 ]; then _d_result=2 _d_words="was killed"
+    else _d_result=1 _d_words="failed with code $_d_code"; fi
     echo "--- task $1 $_d_words"
-    case $_d_verdict:$((_d_left -= 1)) in [03]:* | *:-1) break ;; esac
+    case $_d_result:$((_d_left -= 1)) in [03]:* | *:-1) break ;; esac
   done
-  [ $_d_wave = 1 ] || echo "$_d_end$_d_verdict"
-  exit $_d_verdict
+  [ $_d_wave = 1 ] || echo "$_d_end$_d_result"
+  exit $_d_result
 }
 
-# In a wave of several, each line gets its task's index. The first line is who to signal, and the last the verdict.
-_d_label() {
+# In a wave of several, each line gets its task's index. The first line read is the pid to signal; the last, the result.
+_d_prefix_lines() {
   _d_children=
-  _d_listen
+  _d_trap_signals
   until read -r _d_line || [ -z "$_d_signalled" ]; do _d_signalled=; done
-  # A signal can make read drop the start of a line, and the rest of a number would be some other process.
+  # A signal can make read drop the start of a line, and part of a pid would name another process. So require the prefix.
   case $_d_line in 'pid '*) _d_children=${_d_line#pid } ;; esac
-  [ -z "$_d_stopping" ] || _d_pass_on TERM
+  [ -z "$_d_stopping" ] || _d_forward TERM
   _d_line=
   while :; do
     _d_signalled= _d_part=
@@ -119,21 +119,21 @@ _d_collect() {
 _d_task() {
   _d_position=$((_d_position + 1))
   [ -z "$_d_element" ] || [ "$_d_element" = $((_d_position - 1)) ] || return 0
-  _d_recall
-  if [ -n "$_d_recalling" ]; then _d_done=$_d_done$_d_was; return; fi
+  _d_read_earlier
+  if [ -n "$_d_report_only" ]; then _d_done=$_d_done$_d_was; return; fi
   if [ $_d_was != . ] || [ -n "$_d_stopping" ]; then
     _d_slots="$_d_slots $_d_was"
   else
-    if [ $_d_wave = 1 ]; then _d_run "$@" & else _d_run "$@" | _d_label "$1" & fi
+    if [ $_d_wave = 1 ]; then _d_run "$@" & else _d_run "$@" | _d_prefix_lines "$1" & fi
     _d_children="$_d_children $!" _d_slots="$_d_slots $!"
-    [ -z "$_d_stopping" ] || _d_pass_on TERM
+    [ -z "$_d_stopping" ] || _d_forward TERM
   fi
   [ $((_d_position % _d_wave)) != 0 ] || _d_collect
 }
 
-# The first time over the tasks only reports what earlier executions did, so that no report ever says less.
-_d_over() {
-  _d_recalling=$1 _d_position=0 _d_done= _d_rest=${DISPATCH_REPORTED:--}
+# Runs twice. The first time it only copies earlier executions' results into the report, so that a crash cannot lose them.
+_d_visit_tasks() {
+  _d_report_only=$1 _d_position=0 _d_done= _d_rest=${DISPATCH_REPORTED:--}
   if [ -n "$_d_element" ]; then
     _d_at=0 _d_next=-
     for _d_word in $_d_rest; do [ $_d_at != "$_d_element" ] || _d_next=$_d_word; _d_at=$((_d_at + 1)); done
@@ -148,7 +148,7 @@ set -f
 eval "$1"
 _d_setsid=$(command -v setsid) _d_end="--- end of a task of $DISPATCH_ATTEMPT: "
 _d_stopping= _d_children= _d_slots= _d_group=
-_d_listen
-_d_over first
-_d_over ''
+_d_trap_signals
+_d_visit_tasks first
+_d_visit_tasks ''
 [ -z "$_d_stopping" ] || exit 143
