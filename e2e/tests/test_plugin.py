@@ -20,10 +20,7 @@ def dispatch(space, *arguments, stdin=None, code=0):
 
 
 def calls(space, job, *flags):
-    # With -A the exit code can be 1, for a record that another test has made unreadable.
-    done = space.kube.kubectl(
-        "dispatch", "escalations", "-o", "json", "-n", space.name, *flags, check="-A" not in flags
-    )
+    done = dispatch(space, "escalations", "-o", "json", *flags)
     return [call for call in map(json.loads, done.stdout.splitlines()) if call["job"] == job.name]
 
 

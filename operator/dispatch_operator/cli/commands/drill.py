@@ -10,7 +10,7 @@ from dispatch_operator.api.plan import Refusal
 from dispatch_operator.backends import site_for
 from dispatch_operator.cli import options
 from dispatch_operator.cli.commands.plan import Offline, print_plan, title_of
-from dispatch_operator.cli.drill.events import Event, parse_event
+from dispatch_operator.cli.drill.events import DrillEvent, parse_event
 from dispatch_operator.cli.drill.report import Drill, run_drill
 from dispatch_operator.cli.drill.simulation import Simulation
 from dispatch_operator.cli.drill.text import print_drill
@@ -70,7 +70,7 @@ def _jobs(drafts: Sequence[Draft]) -> list[Draft]:
     return jobs
 
 
-def _drill_job(draft: Draft, inputs: PlanInputs, events: Sequence[Event]) -> Drill | Refusal:
+def _drill_job(draft: Draft, inputs: PlanInputs, events: Sequence[DrillEvent]) -> Drill | Refusal:
     if isinstance(plan := inputs.plan(draft), Refusal):
         return plan
     assert isinstance(draft.spec, JobSpec), "a planned job has a spec"

@@ -65,7 +65,8 @@ def _summary(subject: Subject) -> dict[str, object]:
 
 def _details(subject: Subject, failed: Ranges | None) -> dict[str, object]:
     events = [{"at": timestamp(at), "what": what} for at, what in timeline(subject)]
-    record = subject.status if subject.problem else subject.record.document()
+    # Until an operator has seen it, status holds only the CRD's default.
+    record = {} if subject.status == {"observedGeneration": -1} else subject.status
     optional = {"failedIndexes": str(failed or ""), "unreadable": subject.problem}
     return _summary(subject) | {"timeline": events, "status": record} | {k: v for k, v in optional.items() if v}
 

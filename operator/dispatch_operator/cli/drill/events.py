@@ -24,10 +24,10 @@ class ExecutionEnd:
         return f"{self.cause}:{self.exit_code}" if self.exit_code else self.cause
 
 
-Event = ExecutionEnd | PersonAction
+DrillEvent = ExecutionEnd | PersonAction
 
 
-def parse_event(word: str) -> Event:
+def parse_event(word: str) -> DrillEvent:
     name, colon, code = word.partition(":")
     if name == "non-zero-exit":
         if colon and not (re.fullmatch("[0-9]{1,3}", code) and 1 <= int(code) <= 255):

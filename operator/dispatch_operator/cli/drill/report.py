@@ -7,7 +7,7 @@ from dispatch_operator.api.model import Model
 from dispatch_operator.api.status import Budget, JobStatus
 from dispatch_operator.api.units import duration_text
 from dispatch_operator.api.vocabulary import Action, Cause, Enforcer, Phase, Result
-from dispatch_operator.cli.drill.events import Event, ExecutionEnd, PersonAction
+from dispatch_operator.cli.drill.events import DrillEvent, ExecutionEnd, PersonAction
 from dispatch_operator.cli.drill.simulation import Simulation
 from dispatch_operator.core.job.record import live_execution
 from dispatch_operator.core.plan.rules import covering
@@ -64,7 +64,7 @@ class Drill(Model):
     outcome: OutcomeSummary | None = None
 
 
-def run_drill(simulation: Simulation, events: Sequence[Event]) -> Drill:
+def run_drill(simulation: Simulation, events: Sequence[DrillEvent]) -> Drill:
     first, steps = _current_execution(simulation), []
     for event in events:
         if simulation.record.outcome or (simulation.record.hold and isinstance(event, ExecutionEnd)):
@@ -131,7 +131,7 @@ def _apply_person_action(simulation: Simulation, action: PersonAction) -> Step:
     return step
 
 
-def _step_since(simulation: Simulation, event: Event, before: JobStatus) -> Step:
+def _step_since(simulation: Simulation, event: DrillEvent, before: JobStatus) -> Step:
     record = simulation.record
     raised = [escalation.id for escalation in record.escalations if not before.escalation(escalation.id)]
     step = Step(given=str(event), phase=record.phase, escalations=raised)
