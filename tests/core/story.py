@@ -78,7 +78,7 @@ class Story:
 
     @property
     def record(self):
-        return JobStatus.model_validate(self.status)
+        return JobStatus.model_validate(self.status, extra="allow")
 
     @property
     def escalations(self):
