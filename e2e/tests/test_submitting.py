@@ -2,12 +2,14 @@
 
 import json
 import re
+from functools import partial
 
 import pytest
 
 from dispatch_operator.api.names import JOB_LABEL
 from harness.jobs import AWAIT_GO, attempt_states, causes, resubmit, sh, unique
 from harness.operator import Operator
+from harness.policy import denying
 from harness.proxy import UNAVAILABLE
 from harness.waiting import until
 
@@ -57,24 +59,17 @@ def test_s2_when_the_quota_admits_two_of_three_ranks_none_runs_or_keeps_quota(ow
 
 
 def test_s3_a_policy_that_forbids_the_pod_fails_the_job_at_once_in_its_words(space):
-    name, root = unique("forbid"), "/apis/admissionregistration.k8s.io/v1"
-    rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]}
-    policy = {
-        "matchConstraints": {"resourceRules": [rule], "objectSelector": {"matchLabels": {JOB_LABEL: name}}},
-        "validations": [{"expression": "false", "message": "not on my cluster", "reason": "Forbidden"}],
-    }
-    binding = {"policyName": name, "validationActions": ["Deny"]}
-    space.kube.call("POST", f"{root}/validatingadmissionpolicies", {"metadata": {"name": name}, "spec": policy})
-    space.kube.call("POST", f"{root}/validatingadmissionpolicybindings", {"metadata": {"name": name}, "spec": binding})
+    name = unique("forbid")
     probe = {
         "metadata": {"name": name, "labels": {JOB_LABEL: name}},
         "spec": {"containers": [{"name": "c", "image": "i"}]},
     }
-    until(lambda: not space.kube.request("POST", f"{space.core}/pods", probe, dryRun="All").ok, "the policy")
+    dry_run = partial(space.kube.request, "POST", f"{space.core}/pods", probe, dryRun="All")
 
-    job = space.run(sh("true"), name, rules=[resubmit("launch-failed")])
+    with denying(space.kube, "CREATE", "pods", {JOB_LABEL: name}, dry_run):
+        job = space.run(sh("true"), name, rules=[resubmit("launch-failed")])
 
-    assert attempt_states(job.ends("launch-failed")) == ["Refused"]
+        assert attempt_states(job.ends("launch-failed")) == ["Refused"]
     assert "not on my cluster" in job.escalation("refused:1")["detail"]
 
 
