@@ -588,8 +588,7 @@ spec:
                       description: The group's number.
                       type: integer
                     suffix:
-                      description: The pass that its name ends with, if an earlier job has run other tasks of the
-                        group, or these.
+                      description: The pass number that its name ends with. Set if the group has had a job before.
                       type: integer
                     tasks:
                       description: How many tasks it has.
@@ -675,7 +674,7 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               escalations:
-                description: Every call for a person.
+                description: Every escalation, including those that are over.
                 items:
                   properties:
                     abandoned:
@@ -732,7 +731,7 @@ spec:
                 format: date-time
                 type: string
               outcome:
-                description: How it ended. A job's never changes.
+                description: How it ended. A job's outcome never changes; a batch's can be reopened.
                 properties:
                   at:
                     description: When the outcome was recorded.
@@ -759,7 +758,7 @@ spec:
                   each retry.'
                 type: integer
               phase:
-                description: Where it stands.
+                description: Its state, in one word.
                 type: string
               plan:
                 description: The plan of each job, and how tasks are packed.
@@ -796,7 +795,7 @@ spec:
                       x-kubernetes-preserve-unknown-fields: true
                     type: array
                   resolved:
-                    description: The settings that the job runs by, with every default filled in.
+                    description: The settings that the job runs with, with every default filled in.
                     properties:
                       array:
                         description: Whether they are independent.
@@ -1085,7 +1084,7 @@ spec:
                     description: What becomes of an attempt that stays unresolved.
                     type: string
                   unverified:
-                    description: Capabilities that the job relies on and the backend cannot vouch for.
+                    description: Capabilities that the job relies on and the backend cannot confirm.
                     items:
                       type: string
                     type: array
@@ -1139,7 +1138,7 @@ spec:
                 description: The retry that is being submitted.
                 properties:
                   nextGroup:
-                    description: They are submitted again in every group before this one.
+                    description: The first group whose failed tasks are not submitted again yet.
                     type: integer
                   sincePass:
                     description: The failed tasks are those of the jobs of this pass and later ones.
@@ -1157,11 +1156,12 @@ spec:
                 description: Whether retry-failed waits for the running jobs to finish.
                 type: boolean
               selections:
-                description: Together, these say which tasks have been submitted.
+                description: Each value that spec.only has had, and how far it got. Together they say which tasks
+                  have been submitted.
                 items:
                   properties:
                     nextGroup:
-                      description: Its tasks are submitted in every group before this one.
+                      description: The first group whose selected tasks are not submitted yet.
                       type: integer
                     only:
                       description: A value that spec.only has had. Absent for all tasks.
@@ -1216,11 +1216,10 @@ spec:
                     description: The group's number.
                     type: integer
                   logged:
-                    description: The last of its attempts that is in submitLog.
+                    description: The number of its last attempt that was copied to submitLog.
                     type: integer
                   suffix:
-                    description: The pass that its name ends with, if an earlier job has run other tasks of the
-                      group, or these.
+                    description: The pass number that its name ends with. Set if the group has had a job before.
                     type: integer
                   tasks:
                     description: How many tasks it has.
@@ -1235,7 +1234,7 @@ spec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               tasks:
-                description: How the tasks stand.
+                description: How many tasks are in each state.
                 properties:
                   active:
                     description: Those in a job that is running.

@@ -378,9 +378,9 @@ spec:
                 description: How long a rank may wait for a node. Past it the cause is no-capacity.
                 x-kubernetes-int-or-string: true
               report:
-                description: Gives each rank the file DISPATCH_REPORT. The word that it leaves there is kept in
-                  status, and later executions get all ranks' words in DISPATCH_REPORTED. Batches use it to skip
-                  finished tasks.
+                description: Gives each rank the file DISPATCH_REPORT, to leave a one-word report in. Reports are
+                  kept in status, and later executions get those of all ranks in DISPATCH_REPORTED. Batches use
+                  it to skip finished tasks.
                 type: boolean
               resources:
                 description: What each rank needs.
@@ -578,7 +578,7 @@ spec:
                   x-kubernetes-preserve-unknown-fields: true
                 type: array
               escalations:
-                description: Every call for a person.
+                description: Every escalation, including those that are over.
                 items:
                   properties:
                     abandoned:
@@ -658,8 +658,7 @@ spec:
                       format: date-time
                       type: string
                     provisional:
-                      description: A non-zero exit that stands as the cause unless a peer turns out to have been
-                        lost.
+                      description: A non-zero exit that becomes the cause unless a peer turns out to have been lost.
                       properties:
                         cause:
                           description: Why it ended; none means success. Absent while it has not ended.
@@ -772,7 +771,7 @@ spec:
                 description: The generation of the spec that this status describes.
                 type: integer
               outcome:
-                description: How it ended. A job's never changes.
+                description: How it ended. A job's outcome never changes; a batch's can be reopened.
                 properties:
                   at:
                     description: When the outcome was recorded.
@@ -795,7 +794,7 @@ spec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               phase:
-                description: Where it stands.
+                description: Its state, in one word.
                 type: string
               plan:
                 description: Who recovers from which failure. It is stored before anything is created.
@@ -807,7 +806,7 @@ spec:
                     description: Why two runs could share one DISPATCH_ATTEMPT. Absent when they cannot.
                     type: string
                   resolved:
-                    description: The settings that the job runs by, with every default filled in.
+                    description: The settings that the job runs with, with every default filled in.
                     properties:
                       array:
                         description: Whether they are independent.
@@ -1093,7 +1092,7 @@ spec:
                     description: What becomes of an attempt that stays unresolved.
                     type: string
                   unverified:
-                    description: Capabilities that the job relies on and the backend cannot vouch for.
+                    description: Capabilities that the job relies on and the backend cannot confirm.
                     items:
                       type: string
                     type: array
@@ -1203,7 +1202,7 @@ spec:
                                   description: The rank that it runs. Absent if it stands for all ranks.
                                   type: integer
                                 uid:
-                                  description: What tells it from a later object of the same name.
+                                  description: Its UID, which a later object of the same name does not share.
                                   type: string
                               required:
                               - name
@@ -1238,7 +1237,7 @@ spec:
                         type: string
                       type: array
                     epoch:
-                      description: The epoch of its latest execution, or of the one being submitted.
+                      description: The epoch of its latest execution, or of the one that is being submitted.
                       type: integer
                     memory:
                       description: The memory for each rank, once a rule has grown it.
@@ -1247,7 +1246,7 @@ spec:
                       description: Counted from 1.
                       type: integer
                     retries:
-                      description: How many retries that execution has taken to submit.
+                      description: How many retries it has taken to submit that execution.
                       type: integer
                     sameNodes:
                       description: 'While a restart is submitted: the node of each rank.'

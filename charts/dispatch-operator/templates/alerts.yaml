@@ -30,7 +30,7 @@ spec:
       expr: sum by (queue) (rate(dispatch_reconcile_errors_total{ {{- $own -}} }[5m])) > 0
       for: 15m
       labels: {severity: warning}
-      annotations: {summary: "Passes keep failing. The operator's log says why."}
+      annotations: {summary: "Reconciles keep failing. The operator's log says why."}
     - alert: DispatchQueueBacklog
       expr: max by (queue) (dispatch_queue_depth{ {{- $own -}} }) > 100
       for: 15m

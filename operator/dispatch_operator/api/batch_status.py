@@ -48,21 +48,21 @@ class Selection(Model):
     only: str | None = None
     """A value that spec.only has had. Absent for all tasks."""
     next_group: int
-    """Its tasks are submitted in every group before this one."""
+    """The first group whose selected tasks are not submitted yet."""
 
 
 class Retry(Model):
     since_pass: int
     """The failed tasks are those of the jobs of this pass and later ones."""
     next_group: int
-    """They are submitted again in every group before this one."""
+    """The first group whose failed tasks are not submitted again yet."""
 
 
 class GroupJob(Model):
     group: int
     """The group's number."""
     suffix: int | None = None
-    """The pass that its name ends with, if an earlier job has run other tasks of the group, or these."""
+    """The pass number that its name ends with. Set if the group has had a job before."""
     uid: str
     """Six characters from a hash of the job's UID."""
     tasks: int
@@ -71,7 +71,7 @@ class GroupJob(Model):
 
 class Submitting(GroupJob):
     logged: int = 0
-    """The last of its attempts that is in submitLog."""
+    """The number of its last attempt that was copied to submitLog."""
 
 
 class SubmitLogEntry(Model):
@@ -89,7 +89,7 @@ class BatchStatus(Record):
     plan: BatchPlan | None = None
     """The plan of each job, and how tasks are packed."""
     tasks: TaskCounts | None = None
-    """How the tasks stand."""
+    """How many tasks are in each state."""
     failed_indexes: str | None = None
     """The failed tasks, as ranges."""
     failed_indexes_cut: bool = False
@@ -99,7 +99,7 @@ class BatchStatus(Record):
     pass_number: int = 0
     """Counts the passes over the groups: one for each change of spec.only, each resume and each retry."""
     selections: list[Selection] = Field(default_factory=list)
-    """Together, these say which tasks have been submitted."""
+    """Each value that spec.only has had, and how far it got. Together they say which tasks have been submitted."""
     retry_wanted: bool = False
     """Whether retry-failed waits for the running jobs to finish."""
     retry: Retry | None = None

@@ -14,7 +14,7 @@ class RecordedObject(Model):
     name: str
     """namespace/name, or the scheduler's id."""
     uid: str
-    """What tells it from a later object of the same name."""
+    """Its UID, which a later object of the same name does not share."""
     rank: int | None = None
     """The rank that it runs. Absent if it stands for all ranks."""
 
@@ -48,9 +48,9 @@ class Submission(Model):
     number: int
     """Counted from 1."""
     epoch: int
-    """The epoch of its latest execution, or of the one being submitted."""
+    """The epoch of its latest execution, or of the one that is being submitted."""
     retries: int = 0
-    """How many retries that execution has taken to submit."""
+    """How many retries it has taken to submit that execution."""
     attempts: list[Attempt]
     """Its attempts to get objects from the scheduler."""
     memory: str | None = None
@@ -83,7 +83,7 @@ class Loss(Model):
 
     @model_validator(mode="after")
     def _add_summary(self) -> Self:
-        """Migrates a record of release 0.1.0, which had no summary, and always put these words before the output."""
+        """Migrates a record of release be31a3e, which had no summary, and always put these words before the output."""
         if self.summary is None and self.detail:
             sentence, has_output, _ = self.detail.partition(" Its output ended:\n")
             self.summary = sentence if has_output else None
@@ -111,7 +111,7 @@ class Execution(Loss):
     alive_at: AwareDatetime | None = None
     """With hangTimeout: its latest known sign of life."""
     provisional: Loss | None = None
-    """A non-zero exit that stands as the cause unless a peer turns out to have been lost."""
+    """A non-zero exit that becomes the cause unless a peer turns out to have been lost."""
 
 
 class Folded(Model):

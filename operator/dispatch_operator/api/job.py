@@ -135,8 +135,8 @@ class JobSpec(JobTemplate):
     command: list[Text] = Field(default_factory=list, max_length=4096)
     """The program and its arguments. They reach the process byte for byte; no shell reads them."""
     report: bool = False
-    """Gives each rank the file DISPATCH_REPORT. The word that it leaves there is kept in status, and later
-    executions get all ranks' words in DISPATCH_REPORTED. Batches use it to skip finished tasks."""
+    """Gives each rank the file DISPATCH_REPORT, to leave a one-word report in. Reports are kept in status, and later
+    executions get those of all ranks in DISPATCH_REPORTED. Batches use it to skip finished tasks."""
     array: bool = False
     """The ranks are independent: each starts when it can, has its own timeLimit, and has no leader."""
     plan_only: bool = False

@@ -90,10 +90,10 @@ class Plan(Model):
     unmatched: Unmatched
     """What becomes of an attempt that stays unresolved."""
     unverified: list[Capability] = Field(default_factory=list)
-    """Capabilities that the job relies on and the backend cannot vouch for."""
+    """Capabilities that the job relies on and the backend cannot confirm."""
     unverified_rules: list[int] = Field(default_factory=list)
     """Rules taken on trust through acceptUnverified."""
     identity_weakened: str | None = None
     """Why two runs could share one DISPATCH_ATTEMPT. Absent when they cannot."""
     resolved: Resolved
-    """The settings that the job runs by, with every default filled in."""
+    """The settings that the job runs with, with every default filled in."""

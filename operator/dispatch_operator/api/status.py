@@ -103,7 +103,7 @@ class Record(Model):
     observed_generation: int = -1
     """The generation of the spec that this status describes."""
     phase: Phase | None = None
-    """Where it stands."""
+    """Its state, in one word."""
     message: str | None = None
     """What it is doing or waiting for, and until when."""
     refusal: Refusal | None = None
@@ -117,9 +117,9 @@ class Record(Model):
     cancelled_at: AwareDatetime | None = None
     """When the cancel was recorded."""
     outcome: Outcome | None = None
-    """How it ended. A job's never changes."""
+    """How it ended. A job's outcome never changes; a batch's can be reopened."""
     escalations: list[Escalation] = Field(default_factory=list)
-    """Every call for a person."""
+    """Every escalation, including those that are over."""
     answers: list[RecordedAnswer] = Field(default_factory=list)
     """Every answer, and what came of it."""
     conditions: list[Condition] = Field(
