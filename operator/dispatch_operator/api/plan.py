@@ -97,3 +97,14 @@ class Plan(Model):
     """Why two runs could share one DISPATCH_ATTEMPT. Absent when they cannot."""
     resolved: Resolved
     """The settings that the job runs with, with every default filled in."""
+
+    _unknown_field: str | None = None
+
+    @property
+    def unknown_field(self) -> str | None:
+        """The path of a field in the stored plan that this release does not know. It is not itself stored."""
+        return self._unknown_field
+
+    @unknown_field.setter
+    def unknown_field(self, path: str) -> None:
+        self._unknown_field = path

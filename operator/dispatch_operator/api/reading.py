@@ -36,7 +36,7 @@ def read(model: type[M], document: object, root: str) -> M:
 
 
 def explain(model: type[BaseModel], error: ValidationError, root: str) -> UnreadableError:
-    problems = [f"{_path(root, problem)}: {_advice(model, problem)}" for problem in error.errors()[:_MAX_PROBLEMS]]
+    problems = [f"{field_path(root, problem)}: {_advice(model, problem)}" for problem in error.errors()[:_MAX_PROBLEMS]]
     if error.error_count() > _MAX_PROBLEMS:
         problems.append(f"and {error.error_count() - _MAX_PROBLEMS} more")
     return UnreadableError("; ".join(printable(problem, 400) for problem in problems))
@@ -61,7 +61,7 @@ def _without_nulls(value: object, root: str, level: int = 0) -> object:
     return value
 
 
-def _path(root: str, problem: ErrorDetails) -> str:
+def field_path(root: str, problem: ErrorDetails) -> str:
     steps = (step for step in problem["loc"] if step != "[key]")
     return root + "".join(f"[{step}]" if isinstance(step, int) else f".{step[:80]}" for step in steps)
 

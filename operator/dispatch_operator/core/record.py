@@ -4,15 +4,14 @@ A field that this release does not know is kept. Outside the plan it is also ign
 a rule, so the job or batch starts nothing new.
 """
 
-from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, get_args
 
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 from pydantic_core import to_json
 
 from dispatch_operator.api.plan import Plan, Refusal
-from dispatch_operator.api.reading import explain
+from dispatch_operator.api.reading import explain, field_path
 from dispatch_operator.api.status import Record
 from dispatch_operator.api.text import printable
 from dispatch_operator.api.vocabulary import Phase
@@ -56,8 +55,8 @@ def updated_status(stored: Status, before: Record, after: Record) -> Status:
 
 def not_understood(plan: Plan | None, spec: object) -> str | None:
     """What this release does not understand in the plan or the spec of a job or batch that has been submitted."""
-    if path := next(_unknown_fields(plan, "status.plan"), None):
-        return f"{printable(path, 200)} is a field that this release does not know"
+    if plan and plan.unknown_field:
+        return f"{printable(plan.unknown_field, 200)} is a field that this release does not know"
     return printable(spec.message, 600) if isinstance(spec, Refusal) else None
 
 
@@ -70,16 +69,11 @@ def fits(record: Record) -> bool:
 @lru_cache(maxsize=256)
 def _read_plan(model: type[Plan], text: bytes) -> Plan:
     """Cached, since a plan takes as long to check as all the rest, and is the same on every reconcile."""
-    return model.model_validate_json(text, by_name=False, extra="allow")
-
-
-def _unknown_fields(value: object, path: str) -> Iterator[str]:
-    if isinstance(value, list):
-        for index, item in enumerate(value):
-            if isinstance(item, BaseModel):
-                yield from _unknown_fields(item, f"{path}[{index}]")
-    elif isinstance(value, BaseModel):
-        yield from (f"{path}.{key}" for key in value.model_extra or ())
-        for name, item in vars(value).items():
-            if item and not isinstance(item, str | int | float):
-                yield from _unknown_fields(item, f"{path}.{type(value).model_fields[name].alias}")
+    try:
+        model.model_validate_json(text, by_name=False, extra="forbid")
+    except ValidationError as error:
+        # If this succeeds, all that was wrong was an unknown field.
+        plan = model.model_validate_json(text, by_name=False, extra="allow")
+        plan.unknown_field = field_path("status.plan", error.errors()[0])
+        return plan
+    return model.model_validate_json(text, by_name=False)

@@ -46,7 +46,9 @@ def decide(
     finished = "outcome" in status or ctx.record.outcome is not None
     # A job that settled long ago must not call anyone because its scheduler is down today.
     settled = finished and not seen.alive and (record.holds("Settled") or not seen.error)
-    ctx.effects += seen.cleanup if finished else ()
+    # Only a cancel ends a batch for good. Another operator may have reopened one that merely finished.
+    if finished and (subject.ref.kind == "DispatchJob" or ctx.record.cancelled_at):
+        ctx.effects += seen.cleanup
     escalations.track_unreadable(ctx, None if settled else problem)
     notices.send(ctx)
     phases.set_phase(ctx, *_phase(ctx, problem, seen.alive, finished=finished), settled=settled)

@@ -88,7 +88,7 @@ def _submit(ctx: BatchContext, job: NewJob, controls: Controls) -> None:
     elif reply := ctx.seen.replies.get((job.pass_number, job.group)):
         _take_refusal(ctx, job, reply)
     elif namesake:
-        ctx.obstacle = f"job {namesake.name}, which never ran, has to go first"
+        ctx.obstacle = f"job {namesake.name}, which never ran, has to be deleted first"
     elif (due := _delayed_until(ctx, job)) and not ctx.reached(due):
         ctx.obstacle = f"jobDelay keeps the next job until {timestamp(due)}"
     else:
