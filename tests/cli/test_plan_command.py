@@ -40,6 +40,7 @@ UNREADABLE = {
     "line 2 is indented with a tab": "a: b\n\tc: d",
     "line 1 has a no-break space": "a:\xa0b\nc: d",
     "line 1 is a Markdown fence": "```yaml\na: b\n```",
+    "line 1 is a // comment": '// mine\n{\n"a": 1\n}\n',
     "save the file as UTF-8": "a: café au lait".encode("cp1252"),
     "fill in the template": "image: {{ image }}",
     "line 1: .inf is not a number": "a: .inf",

@@ -23,6 +23,7 @@ _PASTE_MISTAKES = {
     r"^ *\t": "is indented with a tab; use spaces",
     r"(^ *|[:-])\xa0": "has a no-break space; use a plain one",
     r"^```": "is a Markdown fence; remove it",
+    r"^\s*//": "is a // comment, which neither JSON nor YAML allows; remove it",
 }
 # libyaml, where PyYAML has it, is faster and is what kubectl's parser was ported from.
 _PARSER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
@@ -45,9 +46,9 @@ def load(data: bytes, warn: Warn) -> list[Any]:
 
 
 def _likely_cause(text: str, error: yaml.MarkedYAMLError) -> str:
-    """The parser often reports the line after the mistake, and never says that it met a tab or a no-break space."""
+    """The parser may report a line or two after the mistake, and never says that it met a tab or a no-break space."""
     at = error.problem_mark.line if error.problem_mark else 0
-    for number, line in reversed(list(enumerate(text.splitlines()[: at + 1], 1))[-2:]):
+    for number, line in reversed(list(enumerate(text.splitlines()[: at + 1], 1))[-3:]):
         for pattern, cause in _PASTE_MISTAKES.items():
             if re.search(pattern, line):
                 return f"; line {number} {cause}"
