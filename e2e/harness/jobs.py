@@ -27,9 +27,9 @@ def resubmit(*causes, budget=1, **more):
 class Space:
     """Its pods see one folder as /mnt/shared, which the test sees as `shared`."""
 
-    def __init__(self, kube):
+    def __init__(self, kube, name=None):
         self.kube = kube
-        self.name = unique("test")
+        self.name = name or unique("test")
         self.shared = kube.sandbox.shared / self.name
         self.shared.mkdir()
         self.core = f"/api/v1/namespaces/{self.name}"
