@@ -543,7 +543,7 @@ spec:
                       description: Why, in one word.
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: Whether it holds. This release never writes Unknown.
                       type: string
                     type:
                       description: What the condition is about.

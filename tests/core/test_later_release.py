@@ -54,7 +54,7 @@ def test_an_unknown_field_outside_the_plan_is_kept_and_changes_nothing(path):
 
 def test_an_unknown_condition_escalation_and_phase_do_no_harm():
     story, time = Story().start(), "2030-01-01T00:00:00Z"
-    condition = {"type": "Later", "status": "True", "reason": "Later", "lastTransitionTime": time}
+    condition = {"type": "Later", "status": "Unknown", "reason": "Later", "lastTransitionTime": time}
     escalation = {"id": "later:1", "detail": "look", "committedAt": time}
     add(story, "", {"conditions": [condition], "escalations": [escalation], "phase": "Later"})
     assert (story.record.phase, story.record.holds("Escalated")) == ("Running", True)

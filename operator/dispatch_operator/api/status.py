@@ -14,8 +14,8 @@ from dispatch_operator.api.vocabulary import BatchAnswerAction, Cause, Phase, Re
 class Condition(Model):
     type: str
     """What the condition is about."""
-    status: Literal["True", "False"]
-    """Whether it holds."""
+    status: Literal["True", "False", "Unknown"]
+    """Whether it holds. This release never writes Unknown."""
     reason: str
     """Why, in one word."""
     message: str = ""

@@ -56,8 +56,8 @@ class Simulation:
         self._job = replace(self._job, cancel=True)
         self._reconcile_until_stable()
 
-    def wait_until(self, moment: datetime) -> None:
-        self.now = max(self.now, moment)
+    def wait_until(self, time: datetime) -> None:
+        self.now = max(self.now, time)
         self._reconcile_until_stable()
 
     def _reconcile_until_stable(self) -> None:
