@@ -1,6 +1,6 @@
 """Stopping what is no longer wanted, and finding out whether anything is left."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from dispatch_operator.core.identity import fingerprint
 from dispatch_operator.core.job import policy, reports
@@ -15,7 +15,7 @@ from dispatch_operator.core.unreadable import Leftovers
 
 
 def stop_unwanted(ctx: JobContext) -> None:
-    execution = ctx.execution
+    execution, needed = ctx.execution, _still_needed(ctx)
     recorded = recorded_objects(*ctx.attempt_of(execution)) if execution else ()
     live = {(entry.rank, entry.fingerprint) for entry in recorded}
     # While only the parent object is recorded, any of the rank objects that it makes may still be chosen.
@@ -26,7 +26,7 @@ def stop_unwanted(ctx: JobContext) -> None:
         if (obj.rank, fingerprint(obj.uid)) not in live and _set_aside(ctx, obj):
             if obj.alive and not obj.stopping:
                 ctx.effects.append(Stop(obj))
-            elif obj.retained and not reports.awaited(ctx, obj):
+            elif obj.retained and not reports.awaited(ctx, obj) and obj not in needed:
                 # Only after the stop has taken effect. Until then the scheduler may run it again, and we must see that.
                 ctx.effects.append(Release(obj))
 
@@ -43,9 +43,9 @@ def stop_everything(job: Job, found: Found) -> Leftovers[JobEffect]:
 
 def note_cleared(ctx: JobContext) -> None:
     """Marks each old attempt whose objects have all ended, so that nobody looks for them again."""
-    live = ctx.attempt_of(ctx.execution)[1] if ctx.execution else None
+    in_use = ctx.attempt_of(ctx.record.executions[-1])[1] if ctx.execution or policy.awaits_rule(ctx) else None
     for submission, attempt in attempts(ctx.record):
-        if attempt is live or attempt.cleared or not (attempt.objects or attempt.digest):
+        if attempt is in_use or attempt.cleared or not (attempt.objects or attempt.digest):
             continue
         matched = match_objects(submission, attempt, ctx.found)
         for obj in matched.objects:
@@ -81,6 +81,11 @@ def leftovers(ctx: JobContext) -> Iterator[str]:
     for escalation in ctx.record.escalations:
         if escalation.kind in ("foreign", "all-unknown") and escalation.in_force:
             yield f"{escalation.id} is not abandoned"
+
+
+def _still_needed(ctx: JobContext) -> Sequence[Object]:
+    """The objects of a loss that no rule has acted on yet. A restart will read from them where each rank ran."""
+    return ctx.objects_of(ctx.record.executions[-1]).objects if policy.awaits_rule(ctx) else ()
 
 
 def _alive(ctx: JobContext) -> list[Object]:

@@ -33,6 +33,9 @@ def _conclusions(record: JobStatus) -> Iterator[Hashable]:
     for submission, attempt in attempts(record):
         if attempt.state in ("Discarded", "PresumedAbsent"):
             yield submission.number, attempt.number, attempt.state
+    if record.recovery and record.recovery.action == "restart":
+        # It names the node of each rank, and takes a rank that is not shown to have had none.
+        yield record.executions[-1].id, "restart"
     for escalation in record.escalations:
         yield escalation.id, escalation.overtaken_at
 
