@@ -23,3 +23,15 @@ def test_a_restart_keeps_its_nodes_although_the_loss_had_to_wait_for_a_repair(no
 
     assert story.look().wait("1m").scheduler.requests[-1].same_nodes == tuple(f"node-{n}" for n in range(nodes))
     assert not any(old.retained for old in story.ranks(0))
+
+
+def test_unreachable_is_overtaken_when_calls_work_again_although_the_record_cannot_be_read():
+    story = Story(unresolvedAge="1m").start()
+    story.scheduler.failing = {"find"}
+    assert story.look().wait("2m").escalations == ["unreachable:1"]
+    story.tamper(story.status | {"plan": story.status["plan"] | {"unmatched": "later-value"}})
+
+    story.scheduler.failing = set()
+    escalations = story.wait("1m").status["escalations"]
+
+    assert [e["id"] for e in escalations if "overtakenAt" not in e] == ["unreadable-record"]

@@ -37,6 +37,8 @@ def decide(
     """`record` is the readable part of `status`."""
     ctx = Context[R, E](subject, record, seen, now)
     escalations.note_trouble(ctx)
+    if ctx.record.trouble is None:
+        escalations.track(ctx, "unreachable", {})
     if "outcome" not in status and (subject.cancel or subject.deleting):
         _end(ctx, "cancelled", "It was cancelled.")
     if len(record.answers) == len(status.get("answers", ())):
