@@ -2,6 +2,7 @@
 
 import argparse
 import gc
+import logging
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -50,13 +51,15 @@ def campaign(seeds, jobs):
 
 
 def main():
-    parser = argparse.ArgumentParser(prog="python -m simulation", description="Attacks the promises P1 to P9.")
+    parser = argparse.ArgumentParser(prog="python -m simulation", description="Attacks the promises P1 to P11.")
     which = parser.add_mutually_exclusive_group()
     which.add_argument("--seeds", type=positive, default=1000, help="how many seeds to run (default: 1000)")
     which.add_argument("--seed", type=int, help="replay this seed, with its trace")
     parser.add_argument("--first", type=int, default=0, help="the first seed (default: 0)")
     parser.add_argument("--jobs", type=positive, default=1, help="how many processes to use (default: 1)")
     options = parser.parse_args()
+    # The operator warns of the faults that it is given.
+    logging.disable(logging.WARNING)
     if options.seed is not None:
         return replay(options.seed)
     return campaign(range(options.first, options.first + options.seeds), options.jobs)

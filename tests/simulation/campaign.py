@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from simulation.timeline import BrokenPromise
 from simulation.world import World
 
+CI_SEEDS = range(600)
+
 
 @dataclass
 class Tally:

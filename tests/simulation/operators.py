@@ -1,9 +1,12 @@
 """One operator process: the real loop, a work queue that steps it by hand, and a network that fails."""
 
 import types
+from collections.abc import Coroutine
+from dataclasses import dataclass
+from datetime import datetime
 
 from dispatch_operator.controller.job.handler import JobHandler
-from dispatch_operator.controller.ports import StaleError
+from dispatch_operator.controller.ports import StaleError, Stored
 from dispatch_operator.controller.reconciler import Reconciler, backoff
 from dispatch_operator.core.port import BackendError
 from simulation.ports import BackendPort, NotifierPort, StorePort
@@ -15,16 +18,30 @@ def _pause(seconds):
     yield seconds
 
 
+@dataclass
+class Reconcile:
+    key: tuple
+    began: datetime
+    stored: Stored | None
+    """The job as the operator's cache had it then."""
+    steps: Coroutine
+
+
 class Operator:
     """It is woken by watch events and by the times that the loop asks for, and by nothing else."""
 
     def __init__(self, world):
         self.world, self.timeline = world, world.timeline
         self.name = f"op-{self.timeline.number()}"
-        self.alive = True
+        self.alive, self.started = True, self.timeline.now()
+        self.current = None
+        """The reconcile whose code is running."""
+        self.failed_calls = set()
+        """The keys of the jobs for which a call has failed."""
         self.cut_off_from = set()
-        self._due, self._passes, self._timers, self._failures = set(), {}, {}, {}
+        self._due, self._reconciles, self._timers, self._failures = set(), {}, {}, {}
         store, backend = StorePort(self), BackendPort(self)
+        self._store = store
         self.job_events = Stream(self.timeline, store.receive)
         self.object_events = Stream(self.timeline, backend.receive)
         self._reconciler = Reconciler(JobHandler(store, backend), store, NotifierPort(self), self.timeline.now)
@@ -33,7 +50,7 @@ class Operator:
     def wake(self, key):
         if self.alive and key not in self._due:
             self._due.add(key)
-            if key not in self._passes:
+            if key not in self._reconciles:
                 self.timeline.after(0.03, self._begin, key)
 
     def kill(self):
@@ -41,41 +58,60 @@ class Operator:
         self.alive = False
         self.world.operators.remove(self)
 
-    async def call(self, peer, request, *arguments):
+    def crash(self, back_after):
+        self.kill()
+        self.timeline.slow_down(back_after)
+        self.timeline.after(back_after, self.world.start_operator)
+
+    async def pause(self, seconds):
+        self.timeline.slow_down(seconds)
+        await _pause(seconds)
+
+    async def call(self, peer, request, *arguments, writes=False):
         """Sends one request. The operator may die, or stall, on either side of it."""
-        timeline = self.timeline
-        await _pause(self._latency())
+        timeline, outages = self.timeline, self.world.outages
+        await self._travel()
+        if peer == "scheduler" and (outages.down_since or (writes and outages.denies_writes)):
+            self.failed_calls.add(self.current.key)
+            outages.note_failure(self.current.key)
+            raise BackendError("the scheduler is down")
         if peer in self.cut_off_from or timeline.fault("lost-request"):
-            raise BackendError(f"the {peer} cannot be reached")
+            self._fail(f"the {peer} cannot be reached")
         try:
             reply = request(*arguments)
         except StaleError:
             timeline.note(self.name, "loses a write to a conflict")
             raise
-        await _pause(self._latency())
+        await self._travel()
         if timeline.fault("lost-reply"):
-            raise BackendError(f"the {peer} did not answer")
+            self._fail(f"the {peer} did not answer")
         return reply
 
-    def _latency(self):
-        return self.timeline.between(1, 900) if self.timeline.fault("stalled-call") else 0.002
+    def _fail(self, why):
+        self.failed_calls.add(self.current.key)
+        self.timeline.slow_down()
+        raise BackendError(why)
+
+    def _travel(self):
+        return self.pause(self.timeline.between(1, 900)) if self.timeline.fault("stalled-call") else _pause(0.002)
 
     def _begin(self, key):
         self._due.discard(key)
         self._timers.pop(key, None)
         if self.alive:
-            self._passes[key] = self._reconciler.reconcile(key)
+            steps = self._reconciler.reconcile(key)
+            self._reconciles[key] = Reconcile(key, self.timeline.now(), self._store.cached(key), steps)
             self._step(key)
 
     def _step(self, key):
         if self.alive and self.timeline.fault("crash"):
-            self.kill()
-            self.timeline.after(self.timeline.between(0.1, 2000), self.world.start_operator)
+            self.crash(back_after=self.timeline.between(0.1, 2000))
         if not self.alive:
-            self._passes.pop(key).close()
+            self._reconciles.pop(key).steps.close()
             return
+        self.current = self._reconciles[key]
         try:
-            self.timeline.after(self._passes[key].send(None), self._step, key)
+            self.timeline.after(self.current.steps.send(None), self._step, key)
         except StopIteration as stop:
             self._failures.pop(key, None)
             self._finish(key, stop.value)
@@ -86,7 +122,7 @@ class Operator:
             raise BrokenPromise("P7", f"the loop raised {error!r}, so the job is stuck") from error
 
     def _finish(self, key, again):
-        del self._passes[key]
+        del self._reconciles[key]
         if key in self._due:
             self.timeline.after(0.03, self._begin, key)
         elif again:

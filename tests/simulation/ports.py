@@ -35,18 +35,21 @@ class StorePort:
         return stored
 
     async def write_status(self, stored, status):
-        self._operator.world.did(self._operator, "writes", stored.subject.ref.name)
-        written = await self._operator.call("server", self._server.write_status, stored, status)
+        self._operator.world.note_action(self._operator, "writes", stored.subject.ref.name)
+        writer = self._operator, self._operator.current.began
+        written = await self._operator.call("server", self._server.write_status, stored, status, *writer)
         self.receive(written.subject.ref.name, int(written.version), written)
         return written
 
     async def protect(self, stored, wanted):
-        self._operator.world.did(self._operator, "protects" if wanted else "unprotects", stored.subject.ref.name)
+        self._operator.world.note_action(
+            self._operator, "protects" if wanted else "unprotects", stored.subject.ref.name
+        )
         await self._operator.call("server", self._server.protect, stored, wanted)
 
-    async def announce(self, job, event):
-        self._operator.world.did(self._operator, "announces", event.key)
-        await self._operator.call("server", self._server.lives[job.uid].events.add, event.key)
+    async def announce(self, ref, event):
+        self._operator.world.note_action(self._operator, "announces", event.key)
+        await self._operator.call("server", self._server.jobs_by_uid[ref.uid].events.add, event.key)
 
     def site(self, backend, namespace):
         return self._server.sites[backend]
@@ -72,21 +75,30 @@ class BackendPort:
         self._operator.wake(key)
 
     async def create(self, request):
-        self._operator.world.did(self._operator, "creates", f"{request.submission}/{request.attempt}")
+        self._operator.world.note_action(self._operator, "creates", f"{request.submission}/{request.attempt}")
         try:
-            return await self._operator.call("scheduler", self._scheduler.create, request)
+            return await self._operator.call("scheduler", self._scheduler.create, request, writes=True)
         except BackendError as error:
             return Reply("no-answer", str(error))
 
-    async def find(self, job, search):
-        operator, key = self._operator, job.key
-        if search.fresh or "scheduler" in operator.cut_off_from:
+    async def find(self, ref, search):
+        operator, key = self._operator, ref.key
+        timeline, incomplete = operator.timeline, False
+        # While one operator is paused between reading the record and looking for objects, the other one goes on.
+        waits = operator.current.stored and operator.current.stored.status.get("phase") in ("Recovering", "Held")
+        if waits and operator in operator.world.operators[1:] and timeline.fault("paused-find"):
+            await operator.pause(timeline.between(15.5, 22))
+        if search.fresh or "scheduler" in operator.cut_off_from or operator.world.outages.down_since:
             self._keep(key, *await operator.call("scheduler", self._scheduler.view, key))
-        elif operator.timeline.fault("empty-find"):
-            operator.timeline.after(operator.timeline.between(0.1, 20), operator.wake, key)
-            return Found()
+        elif incomplete := next(filter(timeline.fault, ("empty-find", "partial-find")), None):
+            timeline.slow_down(seconds := timeline.between(0.1, 20))
+            timeline.after(seconds, operator.wake, key)
+            if incomplete == "empty-find":
+                return Found()
         entries = self._cache.get(key, (0, ()))[1]
-        objects = [state for owner, state in entries if state.submission is None or owner.uid == job.uid]
+        if incomplete:
+            entries = [entry for entry in entries if timeline.chance(0.5)]
+        objects = [state for owner, state in entries if state.submission is None or owner.uid == ref.uid]
         shown = {fingerprint(state.uid) for state in objects}
         gone = [entry for entry in search.recorded if entry.fingerprint not in shown]
         if gone:
@@ -98,25 +110,26 @@ class BackendPort:
             objects = [processes[o.uid].with_activity(o) if o.uid in processes else o for o in objects]
         return Found(objects, gone)
 
-    def open(self, job, target):
-        return self._act("open", job, target)
+    def open(self, ref, target):
+        return self._act("open", ref, target)
 
-    def stop(self, job, target):
-        return self._act("stop", job, target)
+    def stop(self, ref, target):
+        return self._act("stop", ref, target)
 
-    def release(self, job, target):
-        return self._act("release", job, target)
+    def release(self, ref, target):
+        return self._act("release", ref, target)
 
-    async def output(self, job, target):
+    async def output(self, ref, target):
         return await self._operator.call("scheduler", str, "loss 0.25\n" * 3)
 
     def retaining(self, key):
         entries = self._cache.get(key, (0, ()))[1]
         return list({owner.uid: owner for owner, state in entries if state.retained}.values())
 
-    def _act(self, verb, job, target):
-        self._operator.world.did(self._operator, f"{verb}s", target.name)
-        return self._operator.call("scheduler", self._scheduler.act, verb, job, target)
+    def _act(self, verb, ref, target):
+        self._operator.world.note_action(self._operator, f"{verb}s", target.name)
+        stored = self._operator.current.stored
+        return self._operator.call("scheduler", self._scheduler.act, verb, ref, target, stored, writes=True)
 
     def _keep(self, key, version, entries):
         if version > self._cache.get(key, (0, ()))[0]:
@@ -131,26 +144,26 @@ class NotifierPort:
         self._operator = operator
         self._sending, self._delivered = set(), {}
 
-    def send(self, job, notice):
-        under_way = (job.uid, notice.key) in self._sending or notice.key in self.delivered(job)
+    def send(self, ref, notice):
+        under_way = (ref.uid, notice.key) in self._sending or notice.key in self.delivered(ref)
         if self._operator.world.has_delivery_target and not under_way:
-            self._operator.world.did(self._operator, "sends", notice.key)
-            self._sending.add((job.uid, notice.key))
-            self._operator.timeline.after(0.005, self._try, job, notice.key)
+            self._operator.world.note_action(self._operator, "sends", notice.key)
+            self._sending.add((ref.uid, notice.key))
+            self._operator.timeline.after(0.005, self._try, ref, notice.key)
 
-    def delivered(self, job):
-        return self._delivered.get(job.uid, ())
+    def delivered(self, ref):
+        return self._delivered.get(ref.uid, ())
 
-    def forget(self, job, keys):
+    def forget(self, ref, keys):
         if keys:
-            self._delivered[job.uid] -= set(keys)
+            self._delivered[ref.uid] -= set(keys)
 
-    def _try(self, job, key):
+    def _try(self, ref, key):
         operator = self._operator
         if operator.alive and operator.timeline.fault("failed-delivery"):
-            operator.timeline.after(operator.timeline.between(1, 300), self._try, job, key)
+            operator.timeline.after(operator.timeline.between(1, 300), self._try, ref, key)
         elif operator.alive:
-            operator.world.server.lives[job.uid].deliveries.add(key)
-            self._sending.remove((job.uid, key))
-            self._delivered.setdefault(job.uid, set()).add(key)
-            operator.wake(job.key)
+            operator.world.server.jobs_by_uid[ref.uid].deliveries.add(key)
+            self._sending.remove((ref.uid, key))
+            self._delivered.setdefault(ref.uid, set()).add(key)
+            operator.wake(ref.key)

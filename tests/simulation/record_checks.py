@@ -9,20 +9,26 @@ def true_conditions(status):
     return {condition["type"] for condition in status.get("conditions", ()) if condition["status"] == "True"}
 
 
-def check_record(life, status, timeline):
+def in_force(status):
+    """The escalations that still wait for something, by id."""
+    return {e["id"]: e for e in status.get("escalations", ()) if not (e.get("overtakenAt") or e.get("abandoned"))}
+
+
+def new_escalations(job, status):
+    return [escalation["id"] for escalation in status.get("escalations", ())[len(job.status.get("escalations", ())) :]]
+
+
+def check_record(job, status, timeline):
     """Returns the conditions that hold."""
-    before, true = life.status, true_conditions(status)
+    before, true = job.status, true_conditions(status)
     require(status.get("message"), "P7", "status does not say what the job is doing")
     require(len(true & {"Ready", "Reconciling", "Stalled"}) == 1, "P7", f"kstatus cannot read {sorted(true)}")
     if "outcome" in before:
         require(status.get("outcome") == before["outcome"], "P4", "the outcome has changed")
-    if "hold" in status and "hold" not in before:
-        life.holds.add(life.chosen[-1].epoch)
-        timeline.coverage["action", "hold"] += 1
     if "folded" in status:
         timeline.coverage["record", "folded"] += 1
     _check_answers(before, status, timeline)
-    _check_escalations(life, status, timeline)
+    _check_escalations(job, status, timeline)
     return true
 
 
@@ -33,13 +39,13 @@ def _check_answers(before, status, timeline):
         timeline.coverage[answer["result"], answer["action"]] += 1
 
 
-def _check_escalations(life, status, timeline):
-    before = life.status
+def _check_escalations(job, status, timeline):
+    before = job.status
     old, new = ([(e["id"], e["committedAt"]) for e in record.get("escalations", ())] for record in (before, status))
     require(new[: len(old)] == old and len(dict(new)) == len(new), "P6", f"an escalation was lost or doubled: {new}")
-    committed = [escalation_id for escalation_id, _ in new[len(old) :]]
+    committed = new_escalations(job, status)
     for escalation_id in committed:
-        timeline.note("record", life.ref.name, "escalates", escalation_id)
+        timeline.note("record", job.ref.name, "escalates", escalation_id)
         timeline.coverage["escalation", escalation_id.partition(":")[0]] += 1
 
     outcome = status.get("outcome", {}) if "outcome" not in before else {}
@@ -52,5 +58,5 @@ def _check_escalations(life, status, timeline):
         timeline.coverage["action", "escalate"] += 1
 
     for escalation in status.get("escalations", ()):
-        told = "deliveredAt" not in escalation or escalation["id"] in life.deliveries
+        told = "deliveredAt" not in escalation or escalation["id"] in job.deliveries
         require(told, "P7", f"{escalation['id']} is marked as delivered, and was not")

@@ -1,75 +1,78 @@
-"""P7, judged when nothing is left to happen: whatever is not settled now will wait for ever."""
+"""P7 and P11, judged when nothing is left to happen: whatever is not settled now will wait for ever."""
 
-from simulation.record_checks import true_conditions
+from simulation.later_release import check_person_is_called
+from simulation.record_checks import in_force, true_conditions
+from simulation.recovery_checks import check_nothing_is_owed
 from simulation.timeline import require
 
 
 def check_rest(world):
-    for life in world.server.lives.values():
-        processes = [p for p in world.scheduler.processes.values() if p.run.life is life and p.present]
-        if life.exists:
-            _check_job(world, life, processes)
-        if not life.exists or "outcome" in life.status:
+    for job in world.server.jobs_by_uid.values():
+        processes = [p for p in world.scheduler.processes.values() if p.run.job is job and p.present]
+        if job.exists:
+            _check_job(world, job, processes)
+        if not job.exists or "outcome" in job.status:
             kept = [process.state.name for process in processes if process.state.retained]
             require(not kept, "P7", f"{kept} are retained for a job that is over")
 
 
-def standing(life):
-    """The escalations that still wait for something, by id."""
-    return {e["id"]: e for e in life.status.get("escalations", ()) if not (e.get("overtakenAt") or e.get("abandoned"))}
-
-
-def _check_job(world, life, processes):
-    status, name, calls = life.status, life.ref.name, standing(life)
-    job = life.stored.subject
-    require(status["observedGeneration"] == job.generation, "P7", f"the last edit of {name} was never seen")
+def _check_job(world, job, processes):
+    status, name, waiting = job.status, job.ref.name, in_force(job.status)
+    subject = job.stored.subject
+    require(status["observedGeneration"] == subject.generation, "P7", f"the last edit of {name} was never seen")
     recorded = {answer["id"] for answer in status.get("answers", ())}
-    require(all(answer.id in recorded for answer in job.answers), "P7", f"an answer to {name} was never recorded")
-    for key in [*calls, *([status["hold"]["instance"]] if "hold" in status else [])]:
-        require(key in life.events, "P7", f"{key} has no Event")
-        require(key in life.deliveries or not world.has_delivery_target, "P7", f"{key} was never delivered")
-    unanswered = any("ackedAt" not in escalation for escalation in calls.values())
-    require(("Escalated" in true_conditions(status)) == unanswered, "P7", f"Escalated is wrong for {list(calls)}")
+    # The other answers wait until the record can be read, and so does the notice of a hold.
+    due = [answer for answer in subject.answers if not job.unreadable or answer.action in ("ack", "give-up")]
+    require(all(answer.id in recorded for answer in due), "P7", f"an answer to {name} was never recorded")
+    require("trouble" not in status, "P7", f"{name} says that calls fail, and they work")
+    check_person_is_called(job, status)
+    for key in [*waiting, *([status["hold"]["instance"]] if "hold" in status and not job.unreadable else [])]:
+        require(key in job.events, "P7", f"{key} has no Event")
+        require(key in job.deliveries or not world.has_delivery_target, "P7", f"{key} was never delivered")
+    unanswered = any("ackedAt" not in escalation for escalation in waiting.values())
+    require(("Escalated" in true_conditions(status)) == unanswered, "P7", f"Escalated is wrong for {list(waiting)}")
 
-    if "submissions" in status:
+    if "submissions" in status and not job.unreadable:
         known = {escalation["id"] for escalation in status.get("escalations", ())}
         for entry in world.scheduler.memory.entries.values():
-            if entry.request is None and entry.job.key == life.ref.key:
+            if entry.request is None and entry.job.key == job.ref.key:
                 told = known & {f"foreign:{entry.state.name}", "foreign:others"}
                 require(told, "P7", f"nobody was told of {entry.state.name}")
     if "outcome" in status:
-        _check_finished(life, processes, calls)
+        _check_finished(job, processes, waiting)
     else:
-        require(not (job.cancel or job.deleting), "P7", f"{name} was cancelled and has not ended")
-        require(
-            _waits_for_a_person(world, life, processes, calls), "P7", f"{name} waits in silence: {status['message']}"
-        )
+        require(not job.cancelled, "P7", f"{name} was cancelled and has not ended")
+        if job.understood:
+            check_nothing_is_owed(job)
+            told = _waits_for_a_person(world, job, processes, waiting)
+            require(told, "P7", f"{name} waits in silence: {status['message']}")
 
 
-def _check_finished(life, processes, calls):
+def _check_finished(job, processes, waiting):
     alive = [process.state for process in processes if process.state.alive]
-    require(all(state.stopping for state in alive), "P7", f"an object of finished {life.ref.name} was never stopped")
-    if "Settled" in true_conditions(life.status):
-        require(not alive, "P7", f"{life.ref.name} is Settled with an object alive")
-        require(not life.stored.subject.protected, "P7", f"{life.ref.name} is Settled and keeps its finalizer")
+    require(all(state.stopping for state in alive), "P7", f"an object of finished {job.ref.name} was never stopped")
+    if "Settled" in true_conditions(job.status):
+        require(not alive, "P7", f"{job.ref.name} is Settled with an object alive")
+        require(not job.stored.subject.protected, "P7", f"{job.ref.name} is Settled and keeps its finalizer")
         return
-    told = any(e["id"] == "cleanup-deadline" and "overtakenAt" not in e for e in life.status.get("escalations", ()))
-    require(told, "P7", f"{life.ref.name} stays unsettled in silence: {life.status['message']}")
-    blocked = any(key.startswith(("foreign", "all-unknown", "unmatched")) for key in calls)
-    require(alive or blocked, "P7", f"nothing keeps {life.ref.name} from settling: {life.status['message']}")
+    expected = "unreadable-record" if job.unreadable else "cleanup-deadline"
+    told = any(e["id"] == expected and "overtakenAt" not in e for e in job.status.get("escalations", ()))
+    require(told, "P7", f"{job.ref.name} stays unsettled in silence: {job.status['message']}")
+    blocked = any(key.startswith(("foreign", "all-unknown", "unmatched")) for key in waiting)
+    require(alive or blocked, "P7", f"nothing keeps {job.ref.name} from settling: {job.status['message']}")
 
 
-def _waits_for_a_person(world, life, processes, calls):
-    status = life.status
-    if not life.spec["command"] or life.spec.get("planOnly"):
-        return status["phase"] == ("Planned" if life.spec["command"] else "Refused")
+def _waits_for_a_person(world, job, processes, waiting):
+    status = job.status
+    if not job.spec["command"] or job.spec.get("planOnly"):
+        return status["phase"] == ("Planned" if job.spec["command"] else "Refused")
     if "submissions" not in status:
-        others = {name: world.server.jobs.get(name) for name in life.spec.get("after", ())}
+        others = {name: world.server.jobs.get(name) for name in job.spec.get("after", ())}
         pending = [name for name, other in others.items() if other is None or "outcome" not in other.status]
         return any(name in status["message"] for name in pending)
     if "hold" in status:
-        return f"overdue:{status['hold']['instance']}" in calls
-    if life.chosen and not life.chosen[-1].recorded_end:
-        held = [p.state.name for p in processes if p.state.held_by and p.uid in life.chosen[-1].chosen_uids]
-        return held and all(f"admin-held:{name}" in calls or "admin-held:others" in calls for name in held)
-    return any(key.startswith(("all-unknown", "unmatched")) for key in calls)
+        return f"overdue:{status['hold']['instance']}" in waiting
+    if job.chosen and not job.chosen[-1].recorded_end:
+        held = [p.state.name for p in processes if p.state.held_by and p.uid in job.chosen[-1].chosen_uids]
+        return held and all(f"admin-held:{name}" in waiting or "admin-held:others" in waiting for name in held)
+    return any(key.startswith(("all-unknown", "unmatched")) for key in waiting)

@@ -1,37 +1,98 @@
 """What really happened to each execution, whatever the record says, and the checkpoints that it shares."""
 
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from dispatch_operator.api.units import span
 from dispatch_operator.core.identity import environment, execution_id
-from simulation.timeline import require
+from simulation.timeline import NEVER, require
 
 
-@dataclass
+@dataclass(eq=False)
 class Rank:
+    """One run of one object. Each time is NEVER until the thing has happened."""
+
     uid: str
-    opened: datetime | None = None
-    placed: datetime | None = None
-    started: datetime | None = None
+    number: int | None
+    nodes: tuple = ()
+    opened: datetime = NEVER
+    placed: datetime = NEVER
+    started: datetime = NEVER
+    told_to_stop: datetime = NEVER
+    end_shown: datetime = NEVER
+    dead: datetime = NEVER
+    """Since when the scheduler no longer shows it as alive."""
+    removed: datetime = NEVER
     succeeded: bool = False
+    """Whether it exited with code 0 before anybody told it to stop."""
+    ends: list = field(default_factory=list)
+    """Each End that the scheduler has shown and the operator did not cause, with the time from which it showed."""
     outages: list = field(default_factory=list)
     """From when until when its node is out of reach."""
 
 
+@dataclass(frozen=True)
+class Loss:
+    """A cause that is true of a rank once `limit` has passed after `since`, and can be seen until `until`."""
+
+    cause: str
+    rank: Rank
+    since: datetime
+    until: datetime
+    limit: timedelta = timedelta()
+    end: object = None
+    began: datetime | None = None
+    """Its place in the order of losses, if the operator can know that exactly."""
+    counted_by: datetime | None = None
+    """If the operator may start to count later than `since`: the latest time at which it may."""
+
+    @property
+    def true_at(self):
+        return self.since + self.limit
+
+    @property
+    def exit_code(self):
+        return self.end and self.end.exit_code
+
+    @property
+    def place(self):
+        """The rank's number and its node. An object of several nodes has them only if its end names them."""
+        if self.end and self.end.node:
+            return self.end.rank, self.end.node
+        return self.rank.number, self.rank.nodes[0] if len(self.rank.nodes) == 1 else None
+
+
+@dataclass(frozen=True)
+class RecordedEnd:
+    cause: str
+    exit_code: int | None
+    node: str | None
+    loss: Loss | None
+    """The real loss that it stands for. None for a success or a cancel."""
+    decided_after: datetime
+    """When the reconcile that wrote it began."""
+    written: datetime
+
+
 @dataclass(eq=False)
 class Run:
-    life: object
+    """The objects of one attempt, or one native rerun of them. It is an execution once the record has chosen it."""
+
+    job: object
     request: object
     rerun: int = 0
     ranks: list = field(default_factory=list)
     chosen_uids: set = field(default_factory=set)
-    befell: set = field(default_factory=set)
-    """Pairs of a cause and an exit code."""
+    chosen_at: datetime = NEVER
     hangs: bool = False
-    recorded_end: tuple | None = None
-    doomed: bool = False
-    """Whether the record has its end, or an exit that is provisional."""
+    provisional_end: RecordedEnd | None = None
+    recorded_end: RecordedEnd | None = None
+    held: bool = False
+    """Whether the record has held the job after this run's loss."""
+    rerun_at: datetime = NEVER
+    """When the scheduler ran it again by itself."""
+    rerun_rule: int | None = None
+    """The rule by which the scheduler did so, if there was one."""
     resumed_at: int | None = None
 
     def __post_init__(self):
@@ -41,24 +102,40 @@ class Run:
         if self.rerun:
             self.id = execution_id(request.job, request.submission, request.attempt, self.rerun)
         self.key = request.submission, request.attempt, self.rerun
-        self.life.runs[self.key] = self
+        self.job.runs[self.key] = self
 
-    def suffered(self, cause, exit_code, now):
-        """Whether the cause is true of this run, by what was done to it or by the limits in its spec."""
-        if (cause, exit_code) in self.befell:
-            return True
+    @property
+    def chosen_ranks(self):
+        return [rank for rank in self.ranks if rank.uid in self.chosen_uids]
 
-        def took(limit, since, until=None):
-            return limit in self.life.spec and since and (until or now) - since >= span(self.life.spec[limit])
+    @property
+    def last_rerun(self):
+        """The run that its objects are in now."""
+        return [run for run in self.job.runs.values() if run.request is self.request][-1]
 
-        checks = {
-            "time-limit": lambda rank: took("timeLimit", rank.started),
-            "no-capacity": lambda rank: took("queueLimit", rank.opened, rank.placed),
-            "launch-failed": lambda rank: took("launchLimit", rank.placed, rank.started),
-            "hung": lambda rank: self.hangs and took("hangTimeout", rank.started),
-            "node-lost": lambda rank: any(took("nodeLostAfter", cut, min(now, back)) for cut, back in rank.outages),
-        }
-        return cause in checks and any(map(checks[cause], self.ranks))
+    def losses(self, now):
+        """Every loss that has been true of it, by what was done to it or by the limits in its spec."""
+        losses = (loss for rank in self.chosen_ranks for loss in self._possible_losses(rank))
+        return [loss for loss in losses if loss.true_at <= min(now, loss.until)]
+
+    def _possible_losses(self, rank):
+        spec, ranks, over = self.job.spec, self.chosen_ranks, rank.end_shown
+        for end, shown in rank.ends:
+            # That an object was removed can be seen for ever, but not when it was.
+            yield Loss(end.cause, rank, shown, rank.removed if end.at else NEVER, end=end, began=end.at)
+        for cut, back in rank.outages:
+            yield Loss("node-lost", rank, cut, min(back, rank.dead), span(spec["nodeLostAfter"]), began=cut)
+        limit = span(spec["launchLimit"])
+        yield Loss("launch-failed", rank, rank.placed, min(rank.started, over), limit)
+        if "queueLimit" in spec:
+            limit, all_open = span(spec["queueLimit"]), max(other.opened for other in ranks)
+            yield Loss("no-capacity", rank, rank.opened, min(rank.placed, over), limit, counted_by=all_open)
+        if limit := self.request.resolved.time_limit:
+            yield Loss("time-limit", rank, min(other.started for other in ranks), over, span(limit))
+        if self.hangs and "hangTimeout" in spec:
+            # A rank that cannot be reached cannot be asked for a sign of life.
+            all_started = max(NEVER if other.outages else other.started for other in ranks)
+            yield Loss("hung", rank, rank.started, over, span(spec["hangTimeout"]), counted_by=all_started)
 
 
 class Volume:
@@ -92,5 +169,5 @@ class Volume:
 
 
 def _superseded(author, moment):
-    runs = author.life.runs.values()
+    runs = author.job.runs.values()
     return any(run.key > author.key and run.resumed_at and run.resumed_at < moment for run in runs)

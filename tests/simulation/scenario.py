@@ -1,5 +1,7 @@
 """What a seed draws before anything runs: the faults that are switched on, the backend, and each job's spec."""
 
+from dataclasses import dataclass, field
+
 from dispatch_adapters.memory import Settings
 
 FAULTS = {
@@ -11,6 +13,8 @@ FAULTS = {
     "stale-watch": 0.08,
     "repeated-event": 0.05,
     "empty-find": 0.08,
+    "partial-find": 0.08,
+    "paused-find": 0.5,
     "write-conflict": 0.08,
     "failed-delivery": 0.6,
     # For each create:
@@ -21,7 +25,7 @@ FAULTS = {
     "partial-create": 0.4,
     # For each object:
     "admin-hold": 0.25,
-    "namesake": 0.1,
+    "recreated-object": 0.1,
     "vanished-object": 0.1,
     "lost-node": 0.25,
     "lost-at-launch": 0.3,
@@ -29,15 +33,23 @@ FAULTS = {
     "stuck-queue": 0.2,
     "stuck-launch": 0.15,
     "unasked-requeue": 0.2,
+    "rerun-before-stop": 0.6,
+    "hidden-peer-loss": 0.3,
+    "clean-exit-on-stop": 0.5,
+    "stopped-by-a-person": 0.2,
     # For each run or job:
     "hang": 0.3,
     "two-operators": 0.8,
     "partition": 0.5,
+    "outage": 0.5,
     "foreign-object": 0.3,
     "deletion": 0.3,
     "cancel": 0.3,
     "stray-answer": 0.5,
     "changed-spec": 0.15,
+    "unknown-field": 0.6,
+    "unknown-plan-field": 0.3,
+    "unknown-value": 0.3,
 }
 CAUSES = (
     *("preempted", "node-lost", "out-of-memory", "time-limit", "non-zero-exit"),
@@ -45,31 +57,79 @@ CAUSES = (
 )
 
 
-def draw_rates(timeline):
+@dataclass(frozen=True)
+class Theme:
+    """Some mistakes show only when several rare things meet. A theme makes them meet."""
+
+    rates: dict = field(default_factory=dict)
+    """The faults that are always on."""
+    recovers: bool = True
+    """Whether jobs are lost often, have a rule for every loss, and meet few other faults, so that they rerun often."""
+    actions: tuple = ("resubmit", "restart", "requeue") * 3 + ("hold", "escalate")
+    nodes: tuple = (1, 1, 2, 2, 3)
+    backoffs: tuple = ("0", "0", "15s", "1m")
+    unresolved_ages: tuple = ("5s", "1m", "10m")
+    one_object: float = 0.25
+    """The chance that one object stands for all ranks."""
+
+
+_ANYTHING = Theme(recovers=False)
+_GROWTH = Theme({"hang": 0.2, "stuck-queue": 0.1}, actions=("resubmit",) * 6 + ("restart", "hold"), nodes=(1, 1, 2))
+_PEERS = Theme(
+    {"hidden-peer-loss": 0.6, "slow-stop": 0.15, "lost-node": 0.1, "partial-find": 0.05, "clean-exit-on-stop": 0.3},
+    nodes=(2, 2, 3),
+    one_object=0,
+)
+_NATIVE_RERUNS = Theme(
+    {"unasked-requeue": 0.4, "rerun-before-stop": 0.7, "hang": 0.4},
+    actions=("restart", "restart", "requeue", "requeue", "resubmit"),
+    one_object=1,
+)
+_STALE_OPERATOR = Theme(
+    {"two-operators": 1, "paused-find": 1, "temporary-refusal": 0.1},
+    actions=("resubmit", "resubmit", "restart", "hold"),
+    nodes=(1, 1, 1, 2),
+    backoffs=("15s",),
+)
+_OUTAGES = Theme({"outage": 1}, actions=("restart", "requeue", "resubmit"), unresolved_ages=("5s", "5s", "1m"))
+_LATER_RELEASE = Theme({"unknown-field": 0.8, "unknown-plan-field": 0.6, "unknown-value": 0.5, "outage": 0.2})
+# Seeds take these in turn.
+THEMES = (
+    *(_ANYTHING, _GROWTH, _ANYTHING, _PEERS, _ANYTHING, _NATIVE_RERUNS),
+    *(_ANYTHING, _STALE_OPERATOR, _GROWTH, _OUTAGES, _ANYTHING, _LATER_RELEASE),
+)
+
+
+def draw_rates(timeline, theme):
     """A few faults at a time: with all of them on, no job would get far enough to meet the subtle ones."""
-    share = timeline.random.choice((0.15, 0.3, 0.3, 0.6))
-    return {kind: rate for kind, rate in FAULTS.items() if timeline.chance(share)}
+    share = timeline.random.choice((0, 0.05, 0.15) if theme.recovers else (0.15, 0.3, 0.3, 0.6))
+    return {kind: rate for kind, rate in FAULTS.items() if timeline.chance(share)} | theme.rates
 
 
-def draw_job(timeline, *, whole):
-    """A spec, and the settings of its backend. With `whole`, the scheduler may enforce rules itself."""
+def draw_job(timeline, theme, *, one_object):
+    """A spec, and the settings of its backend. With `one_object`, the scheduler may enforce rules itself."""
     pick, chance = timeline.random.choice, timeline.chance
-    rules = _draw_rules(timeline)
+    rules = _draw_rules(timeline, theme)
     spec = {
         "backend": f"backend-{timeline.number()}",
         "command": ["train"],
-        "nodes": pick((9, 11)) if chance(0.03) else pick((1, 1, 2, 2, 3)),
+        "nodes": pick((9, 11)) if chance(0.03) else pick(theme.nodes),
         "resources": {"memory": "1Gi"},
         "launchLimit": pick(("30s", "15m")),
         "nodeLostAfter": pick(("0", "30s", "2m")),
-        "unresolvedAge": pick(("5s", "1m", "10m")),
+        "unresolvedAge": pick(theme.unresolved_ages),
         "cleanupDeadline": pick(("20s", "3m", "30m")),
         "submit": {"maxRetries": pick((0, 1, 2, 9, 9)), "firstWait": pick(("0", "2s", "20s")), "factor": pick((1, 2))},
         "policy": {"unmatched": pick(("presume-absent", "manual")), "rules": rules},
     }
-    for field, limits in (("timeLimit", ("40s", "5m")), ("queueLimit", ("20s", "5m")), ("hangTimeout", ("90s", "4m"))):
-        if chance(0.35):
-            spec[field] = pick(limits)
+    for name, limits in (("timeLimit", ("40s", "5m")), ("queueLimit", ("20s", "5m")), ("hangTimeout", ("90s", "4m"))):
+        if chance(0.9 if "hang" in theme.rates and name == "timeLimit" else 0.35):
+            spec[name] = limits[0] if theme.recovers else pick(limits)
+    if chance(0.3):
+        spec["submit"]["maxWait"] = "30s"
+    for rule in rules:
+        if rule["action"] == "resubmit":
+            rule |= _draw_growth(timeline, spec)
     if chance(0.6):
         spec["checkpoint"] = {"mode": "shared" if chance(0.2) else "isolated", "path": "/checkpoints"}
     if chance(0.05):
@@ -78,33 +138,47 @@ def draw_job(timeline, *, whole):
         spec["command"] = []
     elif chance(0.02):
         spec["planOnly"] = True
-    offer = [index for index, rule in enumerate(rules) if whole and rule["action"] == "requeue" and chance(0.8)]
-    return spec, Settings(offer=offer, outside=whole or chance(0.3))
+    offer = [index for index, rule in enumerate(rules) if one_object and rule["action"] == "requeue" and chance(0.7)]
+    return spec, Settings(offer=offer, outside=one_object or chance(0.3))
 
 
-def _draw_rules(timeline):
-    causes = [cause for cause in CAUSES if timeline.chance(0.93)]
+def _draw_rules(timeline, theme):
+    causes = [cause for cause in CAUSES if theme.recovers or timeline.chance(0.93)]
     timeline.random.shuffle(causes)
+    # A rule with exitCodes may have other causes too, which the codes do not narrow.
+    beside_codes = [causes.pop()] if causes[-1] != "non-zero-exit" and timeline.chance(0.1) else []
     count = timeline.random.choice((1, 2, 2, 3))
-    rules = [_draw_rule(timeline, causes[index::count]) for index in range(min(count, len(causes)))]
-    if timeline.chance(0.2):
-        rules.append(_draw_rule(timeline, ["non-zero-exit"]) | {"exitCodes": [75]})
+    rules = [_draw_rule(timeline, theme, causes[index::count]) for index in range(min(count, len(causes)))]
+    if beside_codes or timeline.chance(0.4):
+        by_code = _draw_rule(timeline, theme, ["non-zero-exit", *beside_codes]) | {"exitCodes": [75]}
+        rules.insert(timeline.random.randint(0, len(rules)), by_code)
     return rules
 
 
-def _draw_rule(timeline, causes):
+def _draw_rule(timeline, theme, causes):
     pick, chance = timeline.random.choice, timeline.chance
-    action = pick(("resubmit", "restart", "requeue") * 3 + ("hold", "escalate"))
+    action = pick(theme.actions)
     if action == "restart":
         mendable = [cause for cause in causes if cause not in ("node-lost", "no-capacity")]
         action, causes = ("restart", mendable) if mendable else ("hold", causes)
     rule = {"causes": causes, "action": action}
     if action not in ("hold", "escalate"):
-        rule |= {"budget": pick((1, 1, 2, 3, 12)), "backoff": pick(("0", "0", "15s"))}
+        rule["budget"] = pick((1, 2, 3, 4) if theme.recovers else (1, 1, 2, 3, 12))
+        rule["backoff"] = pick(theme.backoffs)
         if chance(0.25):
             rule["whenSpent"] = "hold"
     if "hold" in (action, rule.get("whenSpent")):
         rule["holdFor"] = pick(("30s", "2h"))
-    if action == "resubmit" and chance(0.4):
-        rule |= {"avoidNodes": True, "grow": {"memory": {"percent": 50, "upTo": "2Gi"}}}
     return rule
+
+
+def _draw_growth(timeline, spec):
+    """Rules get different ceilings, so that one may find a limit already grown past its own."""
+    pick, chance = timeline.random.choice, timeline.chance
+    grow = {}
+    if chance(0.5):
+        grow["memory"] = {"percent": pick((33, 50)), "upTo": pick(("1200Mi", "2Gi", "8Gi"))}
+    if "timeLimit" in spec and chance(0.7):
+        ceilings = ("50s", "80s", "4m") if spec["timeLimit"] == "40s" else ("6m", "12m")
+        grow["timeLimit"] = {"percent": pick((33, 50)), "upTo": pick(ceilings)}
+    return {"avoidNodes": chance(0.5)} | ({"grow": grow} if grow else {})

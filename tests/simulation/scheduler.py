@@ -1,4 +1,4 @@
-"""The memory adapter's scheduler, with the faults of a real one: refusals, late creates, holds and namesakes."""
+"""The memory adapter's scheduler, with the faults of a real one, such as refusals, late creates and holds."""
 
 from dispatch_adapters.memory import MemoryScheduler
 from dispatch_operator.core.port import Reply
@@ -17,10 +17,10 @@ def finished(coroutine):
 
 
 class Scheduler:
-    def __init__(self, world, *, whole):
+    def __init__(self, world, *, one_object):
         self._world = world
         self._timeline = timeline = world.timeline
-        self.whole = whole
+        self.one_object = one_object
         """Whether one object stands for all ranks, as on Slurm."""
         self.memory = MemoryScheduler(self._changed, timeline.now, lambda: f"object-{timeline.number()}")
         self.processes = {}
@@ -32,10 +32,10 @@ class Scheduler:
         return self._timeline.number(), entries
 
     def create(self, request):
-        timeline, life = self._timeline, self._world.server.lives[request.job.uid]
-        self._world.referee.creating(life, request)
-        run, ranks = Run(life, request), [None] if self.whole else list(range(request.spec.nodes))
-        run.hangs = bool(life.spec.keys() & {"hangTimeout", "timeLimit"}) and timeline.fault("hang")
+        timeline, job = self._timeline, self._world.server.jobs_by_uid[request.job.uid]
+        self._world.referee.creating(job, request)
+        run, ranks = Run(job, request), [None] if self.one_object else list(range(request.spec.nodes))
+        run.hangs = bool(job.spec.keys() & {"hangTimeout", "timeLimit"}) and timeline.fault("hang")
         # Every fault strikes at one rank. Those before it are made.
         made = timeline.random.randrange(1, len(ranks)) if ranks[1:] and timeline.fault("partial-create") else 0
         faults = ("temporary-refusal", "fatal-refusal", "lost-create", "late-create")
@@ -44,43 +44,49 @@ class Scheduler:
         if fault is None:
             return Reply("created", objects=objects)
         if fault.endswith("refusal"):
-            return Reply(fault.removesuffix("-refusal"), "the scheduler says no", objects)
+            result = job.intents[run.key[:2]].refusal = fault.removesuffix("-refusal")
+            return Reply(result, "the scheduler says no", objects)
         if fault == "late-create":
             delay = timeline.between(0.5, 1500)
             for rank in ranks[made:]:
                 timeline.after(delay + timeline.between(0.001, 5), self._land, run, rank)
         return Reply("no-answer", "timed out", objects)
 
-    def act(self, verb, job, target):
+    def act(self, verb, ref, target, stored):
         entry = self.memory.entries.get(target.uid)
         if entry is None:
             return
-        require(entry.request and entry.job == job, "P8", f"{verb} of {target.name}, which is not the job's own")
+        require(entry.request and entry.job == ref, "P8", f"{verb} of {target.name}, which is not the job's own")
         process = self.processes[target.uid]
-        self._world.referee.acting(verb, process)
+        if verb == "open":
+            self._world.referee.opening(process, stored)
+        else:
+            self._world.referee.discarding(verb, process)
         if verb == "stop":
             process.stop()
         else:
-            finished(getattr(self.memory, verb)(job, target))
+            finished(getattr(self.memory, verb)(ref, target))
             process.proceed()
 
-    def add_foreign(self, life, name):
-        stranger = self.memory.create_foreign(life.ref, name)
+    def add_foreign(self, job, name):
+        foreign = self.memory.create_foreign(job.ref, name)
         # Copied from one of ours, it may have our gate and our finalizer.
-        self.memory.change(stranger.uid, gated=True, retained=self._timeline.chance(0.5))
+        self.memory.change(foreign.uid, gated=True, retained=self._timeline.chance(0.5))
         if self._timeline.chance(0.5):
-            self._timeline.after(self._timeline.between(1, 600), self.memory.remove, stranger.uid)
+            self._timeline.after(self._timeline.between(1, 600), self.memory.remove, foreign.uid)
 
     def _land(self, run, rank, *, original=True):
         timeline, made = self._timeline, self.memory.create_rank(run.request, rank)
         process = self.processes[made.uid] = Process(self._world, run, made.uid)
         if timeline.fault("admin-hold"):
             timeline.after(timeline.between(0.001, 0.3), process.hold)
-        if original and not self.whole and timeline.fault("namesake"):
+        if original and not self.one_object and timeline.fault("recreated-object"):
             timeline.after(timeline.between(0.01, 60), self._remake, process, rank)
-        elif not self.whole and timeline.fault("vanished-object"):
+        elif not self.one_object and timeline.fault("vanished-object"):
             timeline.after(timeline.between(0.01, 60), process.vanish)
-        if not run.life.exists:
+        elif timeline.fault("stopped-by-a-person"):
+            timeline.after(timeline.between(1, 100), process.stop_from_outside)
+        if not run.job.exists:
             process.collect()
         return made
 

@@ -1,22 +1,28 @@
 """The API server's part: jobs with versions and finalizers, conditional writes, and Events."""
 
+from collections import Counter
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 
 from dispatch_adapters.memory import MemoryProfile
 from dispatch_operator.api.plan import Address
 from dispatch_operator.controller.ports import StaleError, Stored
 from dispatch_operator.core.job.inputs import Job
 from dispatch_operator.core.plan.site import Site
+from simulation.referee import Write
+from simulation.rules import shares_checkpoint
+from simulation.timeline import START
 
 NAMESPACE = "team"
 
 
 @dataclass
-class Life:
+class SimulatedJob:
     """All that is true of one job UID. It outlasts the job's deletion."""
 
     spec: dict
     offer: list
+    """The numbers of the rules that the scheduler enforces by itself."""
     stored: Stored = None
     exists: bool = True
     answers: list = field(default_factory=list)
@@ -26,13 +32,18 @@ class Life:
     """By submission, attempt and native rerun."""
     chosen: list = field(default_factory=list)
     """The runs that were meant to run, in order."""
-    intents: set = field(default_factory=set)
-    holds: set = field(default_factory=set)
-    """The epochs after which the job was held."""
-    acts: dict = field(default_factory=dict)
+    intents: dict = field(default_factory=dict)
+    """The attempts that the record has announced, by submission and attempt."""
+    acts: Counter = field(default_factory=Counter)
     """How often each rule has had the job run again."""
     events: set = field(default_factory=set)
     deliveries: set = field(default_factory=set)
+    later_fields: list = field(default_factory=list)
+    """What a later release has added outside the plan."""
+    blocking_edit: object = None
+    """What a later release has written, if this one may start nothing because of it."""
+    understood_since: datetime = START
+    versions_not_understood: set = field(default_factory=set)
 
     @property
     def ref(self):
@@ -42,60 +53,90 @@ class Life:
     def status(self):
         return self.stored.status
 
+    @property
+    def rules(self):
+        return self.spec["policy"]["rules"]
+
+    @property
+    def last_intent(self):
+        return next(reversed(self.intents.values()), None)
+
+    @property
+    def cancelled(self):
+        return self.stored.subject.cancel or self.stored.subject.deleting
+
+    @property
+    def spec_changed(self):
+        return self.status.get("specHash") not in (None, self.stored.subject.spec_hash)
+
+    @property
+    def understood(self):
+        return self.blocking_edit is None
+
+    @property
+    def unreadable(self):
+        return not self.understood and self.blocking_edit.original is not None
+
 
 class Server:
     def __init__(self, world):
         self._world = world
         self.jobs = {}
-        self.lives = {}
+        self.jobs_by_uid = {}
         self.sites = {}
         self.version = 0
 
     def apply(self, name, spec, settings):
         address = Address(name=spec["backend"], adapter="memory", outside=settings.outside)
         self.sites[address.name] = Site(address, MemoryProfile(settings))
-        shared = spec.get("checkpoint", {}).get("mode") == "shared"
-        life, uid = Life(spec, [] if shared else settings.offer), f"job-{self._world.timeline.number()}"
+        job = SimulatedJob(spec, [] if shares_checkpoint(spec) else settings.offer)
+        uid = f"job-{self._world.timeline.number()}"
         metadata = {"namespace": NAMESPACE, "name": name, "uid": uid, "generation": 1}
-        self.jobs[name] = self.lives[uid] = life
+        self.jobs[name] = self.jobs_by_uid[uid] = job
         self._world.timeline.note("person", "applies", name, uid, spec, settings.document())
-        self._store(life, Job.from_document({"metadata": metadata, "spec": spec}), {"observedGeneration": -1})
-        return life
+        self._store(job, Job.from_document({"metadata": metadata, "spec": spec}), {"observedGeneration": -1})
+        return job
 
-    def edit(self, life, **fields):
-        if life.exists:
-            job = life.stored.subject
-            self._store(life, replace(job, generation=job.generation + 1, **fields), life.status)
+    def edit(self, job, **fields):
+        if job.exists:
+            subject = job.stored.subject
+            self._store(job, replace(subject, generation=subject.generation + 1, **fields), job.status)
 
     def get(self, name):
         return self.version, self.jobs[name].stored if name in self.jobs else None
 
-    def write_status(self, stored, status):
-        life = self._unchanged(stored)
-        self._world.referee.writing(life, status)
-        self._store(life, life.stored.subject, status)
-        return life.stored
+    def replace_status(self, job, status):
+        self._store(job, job.stored.subject, status)
+
+    def write_status(self, stored, status, operator, began):
+        job = self._unchanged(stored)
+        self._world.referee.writing(Write(job, status, operator, began, self._world.timeline.now()))
+        self.replace_status(job, status)
+        return job.stored
 
     def protect(self, stored, wanted):
-        life = self._unchanged(stored)
+        job = self._unchanged(stored)
         if not wanted:
-            self._world.referee.unprotecting(life)
-        self._store(life, replace(life.stored.subject, protected=wanted), life.status)
+            self._world.referee.unprotecting(job)
+        self._store(job, replace(job.stored.subject, protected=wanted), job.status)
 
     def _unchanged(self, stored):
-        life = self.lives[stored.subject.ref.uid]
-        if life.exists and self._world.timeline.fault("write-conflict"):
-            self._store(life, life.stored.subject, life.status)
-        if not life.exists or life.stored.version != stored.version:
+        job = self.jobs_by_uid[stored.subject.ref.uid]
+        if job.exists and self._world.timeline.fault("write-conflict"):
+            self._world.timeline.slow_down()
+            self.replace_status(job, job.status)
+        if not job.exists or job.stored.version != stored.version:
             raise StaleError
-        return life
+        return job
 
-    def _store(self, life, job, status):
+    def _store(self, job, subject, status):
         self.version += 1
-        life.stored = Stored(job, status, str(self.version))
-        if job.deleting and not job.protected:
-            life.exists = False
-            del self.jobs[job.ref.name]
-            self._world.deleted(life)
+        job.stored = Stored(subject, status, str(self.version))
+        if not job.understood:
+            job.versions_not_understood.add(job.stored.version)
+        if subject.deleting and not subject.protected:
+            job.exists = False
+            del self.jobs[subject.ref.name]
+            self._world.deleted(job)
         for operator in self._world.operators:
-            operator.job_events.send(job.ref.name, *self.get(job.ref.name))
+            operator.job_events.send(subject.ref.name, *self.get(subject.ref.name))

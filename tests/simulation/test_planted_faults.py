@@ -1,16 +1,20 @@
 """A simulator that finds nothing proves nothing. Each fault here is planted in the real code, and must be found."""
 
+import inspect
+import textwrap
 from dataclasses import replace
 
 import pytest
 
 from dispatch_operator.controller.job.handler import JobHandler
 from dispatch_operator.controller.reconciler import Reconciler
+from dispatch_operator.core import escalations, record, unreadable
 from dispatch_operator.core.effects import Announce
-from dispatch_operator.core.job import cleanup, executions, outcome, policy, submissions
+from dispatch_operator.core.job import cleanup, executions, outcome, policy, recovery, submissions
 from dispatch_operator.core.job.context import JobContext
 from dispatch_operator.core.job.effects import Create, Open, Stop
-from simulation.campaign import run_seeds
+from dispatch_operator.core.plan import rules
+from simulation.campaign import CI_SEEDS, run_seeds
 
 
 def afterwards(monkeypatch, module, name, fault):
@@ -22,6 +26,18 @@ def afterwards(monkeypatch, module, name, fault):
         fault(*arguments)
 
     monkeypatch.setattr(module, name, faulty)
+
+
+def edit(function, old, new):
+    """A fault that replaces one piece of the function's source."""
+
+    def plant(monkeypatch):
+        source, defined = textwrap.dedent(inspect.getsource(function)), {}
+        assert source.count(old) == 1, f"{function.__qualname__} has changed, so this fault must be planted anew"
+        exec(source.replace(old, new), function.__globals__, defined)
+        monkeypatch.setattr(function, "__code__", defined[function.__name__].__code__)
+
+    return plant
 
 
 def create_before_the_plan_is_stored(monkeypatch):
@@ -104,7 +120,7 @@ def remember_events_only_in_memory(monkeypatch):
     monkeypatch.setattr(Reconciler, "_act", act)
 
 
-PLANTED = [
+PATCHED = [
     ("P1", create_before_the_plan_is_stored),
     ("P2", open_whatever_bears_the_jobs_labels),
     ("P3", give_a_restart_the_old_epoch),
@@ -115,12 +131,125 @@ PLANTED = [
     ("P8", stop_foreign_objects),
     ("P9", remember_events_only_in_memory),
 ]
+EDITED = {
+    # Successes
+    "any exit with code 0 is a success": (
+        "P10",
+        edit(executions.catch_up, 'end.cause == "none"', "end.exit_code == 0"),
+    ),
+    "the ranks that are seen are enough": (
+        "P10",
+        edit(executions.catch_up, "not matched.unseen and len(ends)", "ends and len(ends)"),
+    ),
+    # Rules
+    "a rule acts once too few": ("P11", edit(JobContext.budget_left, "budget or 0)", "budget or 0) - 1")),
+    "a spent rule fails where it should hold": ("P11", edit(policy.apply, 'rule.when_spent == "hold"', "False")),
+    "a hold rule fails the job": (
+        "P11",
+        edit(policy.apply, '_hold(ctx, execution, planned, f"{name}', 'fail(ctx, execution, f"{name}'),
+    ),
+    "exit codes have no precedence": ("P11", edit(rules.covering, 'cause == "non-zero-exit"', "False")),
+    "the backoff is not waited": ("P11", edit(recovery.carry_out, "not ctx.reached(recovery.not_before) or ", "")),
+    "the backoff is waited twice": ("P11", edit(policy.apply, "+ span(rule.backoff", "+ 2 * span(rule.backoff")),
+    "a retry is one too few": (
+        "P11",
+        edit(submissions._schedule_retry, "submission.retries <", "submission.retries + 1 <"),
+    ),
+    # Requests
+    "grown memory is dropped on the next resubmit": ("P11", edit(recovery._successor, "last.memory,", "None,")),
+    "a grown time limit is dropped on the next resubmit": (
+        "P11",
+        edit(recovery._successor, "last.time_limit,", "None,"),
+    ),
+    "avoided nodes are dropped on the next resubmit": ("P11", edit(recovery._successor, " last.avoid_nodes,", " [],")),
+    "memory grows past its ceiling": ("P11", edit(recovery._successor, "min(grow.up_to, grown, key=amount)", "grown")),
+    "a restart leaves its nodes": ("P11", edit(recovery.carry_out, "0, recovery.same_nodes", "0, []")),
+    "the scheduler gets one rerun too few": (
+        "P11",
+        edit(submissions.submit, "ctx.budget_left(rule)", "max(0, ctx.budget_left(rule) - 1)"),
+    ),
+    # Causes
+    "an exit outranks a peer's preemption": (
+        "P11",
+        edit(executions._resolve_exit, "in _OUTRANK_AN_EXIT", 'in ("node-lost", "out-of-memory")'),
+    ),
+    "an exit outranks a peer's node loss": (
+        "P11",
+        edit(executions._resolve_exit, "in _OUTRANK_AN_EXIT", 'in ("preempted", "out-of-memory")'),
+    ),
+    "an exit outranks a peer's OOM kill": (
+        "P11",
+        edit(executions._resolve_exit, "in _OUTRANK_AN_EXIT", 'in ("node-lost", "preempted")'),
+    ),
+    "an exit is final before the peers have ended": (
+        "P11",
+        edit(executions._resolve_exit, "if undecided and", "if False and"),
+    ),
+    "the last loss is taken for the cause": ("P11", edit(executions.follow, "min(lost", "max(lost")),
+    "a peer's loss is put on the rank that exited": (
+        "P4",
+        edit(executions._resolve_exit, "ctx.now)))", 'ctx.now)).model_copy(update={"rank": exit_.rank}))'),
+    ),
+    # Waiting for the lost execution
+    "a restart does not wait for the old ranks": (
+        "P11",
+        edit(recovery.awaited, ".cleared:", '.cleared or recovery.action == "restart":'),
+    ),
+    "a restart waits only for the grace period": (
+        "P11",
+        edit(recovery._in_the_way, 'recovery.action == "restart" or ', ""),
+    ),
+    "a resubmit gives no grace period": (
+        "P11",
+        edit(recovery._had_time_to_stop, "ctx.reached(obj.grace_until + _KILL_MARGIN)", "True"),
+    ),
+    "a resubmit waits for ranks on a lost node": (
+        "P11",
+        edit(recovery._in_the_way, "not losses.on_lost_node(ctx, obj) and ", ""),
+    ),
+    # Epochs
+    "an epoch ignores late native reruns": (
+        "P3",
+        edit(recovery.carry_out, "max(execution.epoch, attempt.epoch + attempt.reruns)", "execution.epoch"),
+    ),
+    "late native reruns are not counted": ("P3", edit(policy.charge_late_reruns, "attempt.reruns += 1", "pass")),
+    # Stale operators
+    "a stale operator stops a newer submission": (
+        "P9",
+        edit(cleanup._set_aside, "obj.submission <", "obj.submission !="),
+    ),
+    "a stale operator stops a newer attempt": ("P9", edit(cleanup._set_aside, "obj.attempt <", "obj.attempt !=")),
+    # Calls that keep failing
+    "unreachable is raised at once": ("P7", edit(escalations.track_unreachable, "since + after", "since")),
+    "unreachable is raised late": ("P7", edit(escalations.track_unreachable, "since + after", "since + 3 * after")),
+    "unreachable does not recur under a new id": (
+        "P6",
+        edit(escalations.unused_id, "if earlier else", "if False else"),
+    ),
+    "a new operator forgets the trouble": ("P9", edit(escalations.note_trouble, "elif ctx.seen.calls_worked", "else")),
+    # A later release
+    "an unknown field is dropped": (
+        "P9",
+        edit(
+            record.updated_status,
+            "if key not in replaced",
+            "if key not in replaced and key in {f.alias for f in fields.values()}",
+        ),
+    ),
+    "a job retries from a plan that is not understood": (
+        "P2",
+        edit(submissions.retry_or_refuse, " or ctx.not_understood", ""),
+    ),
+    "an unreadable record calls nobody": ("P7", edit(unreadable.decide, "None if settled else problem", "None")),
+    "an unreadable record cannot be cancelled": ("P7", edit(unreadable.decide, "subject.cancel or ", "")),
+}
+PLANTED = {plant.__name__.replace("_", " "): (promise, plant) for promise, plant in PATCHED} | EDITED
 
 
-@pytest.mark.parametrize(("promise", "plant"), PLANTED, ids=[f"{p}-{plant.__name__}" for p, plant in PLANTED])
-def test_a_planted_fault_is_reported_as_the_promise_that_it_breaks(promise, plant, monkeypatch):
+@pytest.mark.parametrize(("promise", "plant"), PLANTED.values(), ids=PLANTED)
+def test_the_fixed_seeds_report_a_planted_fault_as_the_promise_that_it_breaks(promise, plant, monkeypatch):
     plant(monkeypatch)
-    for seed in range(1000):
+    for seed in CI_SEEDS:
         if failures := run_seeds([seed]).failures:
             assert failures[0].startswith(f"seed {seed} breaks {promise}:")
             assert failures[0].endswith(f"make simulate SEED={seed}")

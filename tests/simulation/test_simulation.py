@@ -8,32 +8,34 @@ from typing import get_args
 
 import pytest
 
+from dispatch_operator.api.escalation import EscalationKind
 from dispatch_operator.api.vocabulary import Action, AnswerAction, Cause
-from simulation.campaign import run_seeds
+from simulation.campaign import CI_SEEDS, run_seeds
 from simulation.scenario import FAULTS
 
-SEEDS = range(600)
-ESCALATIONS = (
-    *("foreign", "admin-held", "all-unknown", "unmatched", "refused"),
-    *("failed", "overdue", "cleanup-deadline", "give-up"),
-)
 CASES = {
-    "escalation": ESCALATIONS,
-    "action": (*get_args(Action), "native-rerun"),
+    "escalation": set(get_args(EscalationKind)) - {"jobs"},
+    "action": (*get_args(Action), "native-rerun", "impossible"),
+    "budget": ("spent-and-failed", "spent-and-held"),
+    "request": ("memory", "time_limit", "avoid_nodes", "same_nodes"),
+    "exit": ("outranked",),
+    "unreachable": ("again", "after-a-restart"),
+    "repaired": ("plan", "value"),
+    "cancelled": ("plan", "value"),
     "cause": get_args(Cause),
     "fault": FAULTS,
     "applied": get_args(AnswerAction),
     "ignored": get_args(AnswerAction),
     "checkpoint": ("resumed", "published-late"),
-    "zombie": ("late-success", "late-start"),
-    "roster": ("listed", "digest"),
+    "zombie": ("late-success", "late-start", "late-rerun"),
+    "objects": ("listed", "digest"),
     "record": ("folded",),
     "job": ("after", "made-again"),
 }
 
 
 def test_the_fixed_seeds_break_no_promise_and_reach_every_escalation_action_cause_and_fault():
-    tally = run_seeds(SEEDS)
+    tally = run_seeds(CI_SEEDS)
     if tally.failures:
         pytest.fail("\n".join(tally.failures), pytrace=False)
     assert [(group, name) for group, names in CASES.items() for name in names if not tally.coverage[group, name]] == []

@@ -8,6 +8,11 @@ from datetime import UTC, datetime, timedelta
 from random import Random
 
 START = datetime(2030, 1, 1, tzinfo=UTC)
+NEVER = datetime(9000, 1, 1, tzinfo=UTC)
+# An operator that no fault holds up acts within this time.
+SLACK = timedelta(seconds=2)
+# It repeats a failed call within this time.
+RETRIED_WITHIN = timedelta(seconds=16)
 # Some hundred times what a run takes.
 MAX_EVENTS = 200_000
 
@@ -32,6 +37,8 @@ class Timeline:
         self.trace = trace
         self.rates = {}
         """The chance of each fault. It is emptied when the storm is over."""
+        self.slow_until = START
+        """Until when the faults so far may have kept an operator from acting."""
         self.ms = 0
         self._events = []
         self._numbers = itertools.count(1)
@@ -68,6 +75,9 @@ class Timeline:
             return True
         return False
 
+    def slow_down(self, seconds=0):
+        self.slow_until = max(self.slow_until, self.now() + timedelta(seconds=seconds) + RETRIED_WITHIN)
+
     def note(self, who, *words):
         if self.trace:
             self.trace(f"{self.ms / 1000:12.3f}  {who:<10} {' '.join(map(str, words))}")
@@ -83,7 +93,9 @@ class Stream:
 
     def send(self, *event):
         timeline = self._timeline
-        lag = timeline.between(1, 300) if timeline.fault("stale-watch") else 0.02
+        lag = 0.02
+        if timeline.fault("stale-watch"):
+            timeline.slow_down(lag := timeline.between(1, 300))
         lag = max(lag, (self._busy_until - timeline.ms + 0.5) / 1000)
         self._busy_until = timeline.ms + math.ceil(lag * 1000)
         timeline.after(lag, self._receive, *event)

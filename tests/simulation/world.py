@@ -1,11 +1,12 @@
 """One seed from start to finish: a storm of faults, then calm, in which everything must come to a proper rest."""
 
 from simulation.operators import Operator
+from simulation.outages import Outages
 from simulation.people import People
 from simulation.referee import Referee
 from simulation.rest import check_rest
 from simulation.runs import Volume
-from simulation.scenario import draw_rates
+from simulation.scenario import THEMES, draw_rates
 from simulation.scheduler import Scheduler
 from simulation.server import Server
 from simulation.timeline import BrokenPromise, Timeline
@@ -17,17 +18,19 @@ _MAX_ROUNDS_OF_ANSWERS = 12
 class World:
     def __init__(self, seed, trace=None):
         self.timeline = timeline = Timeline(seed, trace)
-        timeline.rates = draw_rates(timeline)
-        self.loss_rate = timeline.random.choice((0.3, 0.8, 1.0))
+        self.theme = theme = THEMES[seed % len(THEMES)]
+        timeline.rates = draw_rates(timeline, theme)
+        self.loss_rate = timeline.random.choice((0.8, 1.5) if theme.recovers else (0.3, 0.8, 1.0))
         self.longest_run = 150
         self.has_delivery_target = timeline.chance(0.5)
         self.operators = []
         self.referee = Referee(self)
         self.server = Server(self)
-        self.scheduler = Scheduler(self, whole=timeline.chance(0.25))
+        self.scheduler = Scheduler(self, one_object=timeline.chance(theme.one_object))
+        self.outages = Outages(self)
         self._people = People(self)
         self._volumes = {}
-        self._deeds = []
+        self._actions = []
 
     def run(self):
         """Returns what the run has covered, or raises BrokenPromise."""
@@ -35,7 +38,7 @@ class World:
         self._expect_idleness()
         for rounds in range(_MAX_ROUNDS_OF_ANSWERS):
             check_rest(self)
-            advised = [self._people.follow_advice(life) for life in list(self.server.jobs.values())]
+            advised = [self._people.follow_advice(job) for job in list(self.server.jobs.values())]
             if not any(advised):
                 if rounds:
                     self._expect_idleness()
@@ -48,31 +51,33 @@ class World:
         self.operators.append(operator)
         return operator
 
-    def did(self, operator, *words):
-        self._deeds.append(words)
+    def note_action(self, operator, *words):
+        self._actions.append(words)
         self.timeline.note(operator.name, *words)
 
-    def deleted(self, life):
+    def deleted(self, job):
         for process in self.scheduler.processes.values():
-            if process.run.life is life:
+            if process.run.job is job:
                 process.collect()
 
-    def volume(self, life):
-        if life.spec.get("checkpoint", {}).get("mode") == "isolated":
-            return self._volumes.setdefault(life.ref.uid, Volume(self.timeline))
+    def volume(self, job):
+        if job.spec.get("checkpoint", {}).get("mode") == "isolated":
+            return self._volumes.setdefault(job.ref.uid, Volume(self.timeline))
         return None
 
     def _storm(self):
         timeline = self.timeline
         self.start_operator()
         if timeline.fault("two-operators"):
-            timeline.after(timeline.between(0.01, 30), self.start_operator)
+            timeline.after(timeline.between(0.01, 2 if self.theme.recovers else 30), self.start_operator)
         if timeline.fault("partition"):
             timeline.after(timeline.between(0.05, 300), self._partition)
+        if timeline.fault("outage"):
+            self.outages.schedule(count=timeline.random.choice((1, 2, 2)))
         self._people.apply("train")
         if timeline.chance(0.08):
             self._people.apply("report", after=["train"] if timeline.chance(0.9) else ["train", "missing"])
-        timeline.after(timeline.between(60, 1500), self._calm)
+        timeline.after(timeline.between(*((200, 600) if self.theme.recovers else (60, 1500))), self._calm)
         timeline.run()
 
     def _partition(self):
@@ -81,7 +86,8 @@ class World:
             operator, peer = pick(self.operators), pick(("server", "scheduler"))
             self.timeline.note(operator.name, "is cut off from the", peer)
             operator.cut_off_from.add(peer)
-            self.timeline.after(self.timeline.between(1, 100), operator.cut_off_from.clear)
+            self.timeline.slow_down(seconds := self.timeline.between(1, 100))
+            self.timeline.after(seconds, operator.cut_off_from.clear)
 
     def _calm(self):
         self.timeline.note("world", "the storm is over")
@@ -90,15 +96,15 @@ class World:
 
     def _expect_idleness(self):
         """An operator at rest has nothing to do, however late it looks; nor has one that starts from nothing."""
-        self._deeds.clear()
-        for key in (life.ref.key for life in self.server.jobs.values()):
+        self._actions.clear()
+        for key in (job.ref.key for job in self.server.jobs.values()):
             self.timeline.after(_A_YEAR, self.operators[0].wake, key)
         self.timeline.run()
-        if self._deeds:
-            raise BrokenPromise("P7", f"nothing would have woken the operator, which had work to do: {self._deeds}")
+        if self._actions:
+            raise BrokenPromise("P7", f"nothing would have woken the operator, which had work to do: {self._actions}")
         for operator in list(self.operators):
             operator.kill()
         self.start_operator()
         self.timeline.run()
-        if self._deeds:
-            raise BrokenPromise("P9", f"a new operator does not go on where the old one rested: {self._deeds}")
+        if self._actions:
+            raise BrokenPromise("P9", f"a new operator does not go on where the old one rested: {self._actions}")

@@ -1,0 +1,238 @@
+"""Whether what follows a loss or a refusal is what the spec says: no more (P2, P5), and no less (P11)."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from dispatch_operator.api.units import span
+from simulation.end_checks import check_stopped_in_time
+from simulation.ranks import GRACE
+from simulation.rules import RERUNS, Allocation, action_owed, hold_time, retry_wait, rule_for, shares_checkpoint
+from simulation.timeline import NEVER, SLACK, require
+
+# How long past its grace period the operator may wait for an object that still shows as alive.
+_KILL_MARGIN = timedelta(seconds=30)
+# With so many attempts unresolved, the operator makes no more until some are resolved.
+_MAX_UNRESOLVED = 16
+
+
+@dataclass
+class Intent:
+    """An attempt that the record has announced, and what its request must carry."""
+
+    place: tuple
+    allocation: Allocation
+    follows: object
+    """The lost run that it replaces, or None."""
+    restart: bool
+    retries: int
+    decided_after: datetime
+    written: datetime
+    refusal: str | None = None
+    """How the scheduler refused it, if it did."""
+
+
+def check_intent(write, place):
+    job = write.job
+    last, lost = job.last_intent, job.chosen[-1] if job.chosen else None
+    if last is None:
+        allocation, restart, retries = Allocation.first(job.spec), False, 0
+    elif last.follows is lost:
+        _check_retry(write, last, place)
+        allocation, restart, retries = last.allocation, last.restart, last.retries + 1
+    else:
+        action, rule = _check_rerun(write, lost, place)
+        allocation, restart, retries = last.allocation.after(rule, lost.recorded_end.node), action == "restart", 0
+    job.intents[place] = Intent(place, allocation, lost, restart, retries, write.began, write.now)
+
+
+def check_request(job, request, coverage):
+    intent, asked = job.intents[request.submission, request.attempt], Allocation.asked_in(request)
+    require(intent.allocation.matches(asked), "P11", f"{intent.place} asks for {asked}, not {intent.allocation}")
+    first = Allocation.first(job.spec)
+    for name in ("memory", "time_limit", "avoid_nodes"):
+        if getattr(asked, name) != getattr(first, name):
+            coverage["request", name] += 1
+    if intent.restart:
+        _check_same_nodes(intent.follows, request)
+        coverage["request", "same_nodes"] += 1
+    else:
+        require(not request.same_nodes, "P11", f"{intent.place} is not a restart, and is tied to {request.same_nodes}")
+    require(set(request.budgets) == set(job.offer), "P11", f"the scheduler got budgets for {set(request.budgets)}")
+    for index, left in request.budgets.items():
+        budget = job.rules[index]["budget"]
+        reruns = [run for run in job.runs.values() if run.rerun_rule == index]
+        seen = sum(_before_its_successor(run) for run in reruns)
+        require(left <= max(0, budget - seen), "P5", f"rule {index} has acted {seen} times, and is given {left} more")
+        require(left >= budget - len(reruns), "P11", f"rule {index} is given only {left} of its budget of {budget}")
+
+
+def check_hold(write, hold):
+    job, lost = write.job, write.job.chosen[-1]
+    index, owed = _owed(lost)
+    require("hold" in owed, "P11", f"the job is held after {lost.id}, but is owed: {', '.join(owed)}")
+    wait, deadline = hold_time(job.spec, job.rules[index]), datetime.fromisoformat(hold["deadline"])
+    require(write.began <= deadline - wait <= write.now, "P11", f"the hold does not last {wait}")
+    require(hold["cause"] == lost.recorded_end.cause, "P11", f"the hold after {lost.id} has the wrong cause")
+    lost.held = True
+    write.coverage["action", "hold"] += 1
+    if job.rules[index]["action"] in RERUNS and not shares_checkpoint(job.spec):
+        write.coverage["budget", "spent-and-held"] += 1
+
+
+def check_failure(write, escalation):
+    """`escalation` is the id that was committed with the outcome, if there is one."""
+    job, kind = write.job, escalation.partition(":")[0]
+    last, lost = job.last_intent, job.chosen[-1] if job.chosen else None
+    if kind == "give-up":
+        require(any(answer.action == "give-up" for answer in job.answers), "P11", "nobody gave up")
+    elif last is None:
+        require(job.spec.get("after"), "P11", "the job failed before it was submitted")
+    elif kind in ("refused", ""):
+        refusals = [intent.refusal for intent in job.intents.values() if intent.follows is lost]
+        over = "fatal" in refusals or last.retries >= job.spec["submit"]["maxRetries"]
+        require(last.follows is lost and over, "P11", f"the job failed although a retry of {last.place} was owed")
+    elif not job.spec_changed:
+        require(last.follows is not lost and not lost.held, "P11", f"the job failed with {escalation}, for no loss")
+        index, owed = _owed(lost)
+        impossible = any(_cannot_be_carried_out(write, lost, action, index) for action in owed)
+        require("fail" in owed or impossible, "P11", f"the job failed after {lost.id}, but is owed: {', '.join(owed)}")
+        cause = lost.recorded_end.cause
+        right = (escalation, write.status["outcome"]["cause"]) == (f"failed:{cause}", cause)
+        require(right, "P11", f"the job was lost to {cause}, and failed with {escalation}")
+        if impossible:
+            write.coverage["action", "impossible"] += 1
+        elif index is not None and job.acts[index] >= job.rules[index].get("budget", 1):
+            write.coverage["budget", "spent-and-failed"] += 1
+
+
+def check_nothing_is_owed(job):
+    """For an unfinished job, when nothing is left to happen."""
+    lost = job.chosen[-1] if job.chosen else None
+    if lost and lost.recorded_end and job.last_intent.follows is not lost and "hold" not in job.status:
+        require(False, "P11", f"nothing followed the loss of {lost.id}: {job.status['message']}")
+
+
+def count_action(job, index):
+    job.acts[index] += 1
+    budget = job.rules[index]["budget"]
+    require(job.acts[index] <= budget, "P5", f"rule {index} has acted more often than its budget of {budget}")
+
+
+def _owed(lost):
+    """The rule's number, and what may follow. That is one thing, unless a native rerun may or may not be counted."""
+    job, end = lost.job, lost.recorded_end
+    require(end, "P2", f"the job moved on while {lost.id} was live")
+    index = rule_for(job.spec, end.cause, end.exit_code)
+    if index not in job.offer:
+        return index, [action_owed(job, index, job.acts[index])]
+    reruns = [run for run in job.runs.values() if run.rerun_rule == index]
+    earlier = [run for run in reruns if run.key < lost.key]
+    if lost in reruns and lost.rerun_at < end.decided_after and len(earlier) < job.rules[index]["budget"]:
+        return index, ["the scheduler's own rerun"]
+    return index, [action_owed(job, index, spent) for spent in (sum(map(_before_its_successor, earlier)), len(reruns))]
+
+
+def _before_its_successor(run):
+    """Whether the scheduler ran it again early enough for the operator to know that when it submitted the next."""
+    later = [intent for intent in run.job.intents.values() if intent.place > run.key[:2] and intent.follows]
+    return all(run.rerun_at < i.decided_after for i in later if i.follows.key[:2] >= run.key[:2])
+
+
+def _check_retry(write, last, place):
+    job = write.job
+    require(place[0] == last.place[0], "P2", f"submission {place[0]} follows one that never ran")
+    require(last.retries < job.spec["submit"]["maxRetries"], "P2", f"attempt {place} is past maxRetries")
+    attempts = write.status["submissions"][-1]["attempts"]
+    fatal = any(a.get("refusal") == "fatal" and a["epoch"] == attempts[-1]["epoch"] for a in attempts)
+    require(not fatal, "P2", f"attempt {place} follows a fatal refusal")
+    wait = retry_wait(job.spec, last.retries)
+    require(write.now >= last.written + wait, "P11", f"attempt {place} did not wait {wait}")
+    in_time = write.now <= write.undisturbed_from(last.written) + wait + SLACK
+    require(in_time or len(job.intents) >= _MAX_UNRESOLVED, "P11", f"attempt {place} waited longer than {wait}")
+
+
+def _check_rerun(write, lost, place):
+    """Returns the action, and the rule whose grow and avoidNodes apply."""
+    job, (index, owed) = write.job, _owed(lost)
+    if lost.held:
+        targets = (f"hold-{lost.epoch}", f"overdue:hold-{lost.epoch}")
+        releases = [a for a in write.status.get("answers", ()) if a["action"] == "release" and a["result"] == "applied"]
+        given = any(answer.action == "release" and answer.target in targets for answer in job.answers)
+        require(given and releases, "P2", f"attempt {place} follows a hold that nobody released")
+        action, decided, backoff = "resubmit", datetime.fromisoformat(releases[-1]["recordedAt"]), timedelta()
+        # A shared checkpoint turns a rule's resubmit into a hold, so there the release is that resubmit.
+        rule = job.rules[index] if shares_checkpoint(job.spec) else {}
+    else:
+        require(index is not None and index not in job.offer, "P2", f"no rule let attempt {place} be made")
+        rule = job.rules[index]
+        require(action_owed(job, index, 0) in RERUNS, "P2", f"rule {index} does not let attempt {place} be made")
+        count_action(job, index)
+        action, decided, backoff = owed[0], lost.recorded_end.written, span(rule["backoff"])
+        write.coverage["action", action] += 1
+    require((place[0] > lost.key[0]) == (action == "resubmit"), "P11", f"attempt {place} is not a {action}")
+    due = lost.recorded_end.loss.true_at + backoff
+    require(write.now >= due, "P11", f"the {action} after {lost.id} did not wait for its backoff of {backoff}")
+    for rank in lost.last_rerun.chosen_ranks:
+        what = f"the {action} after {lost.id} did not wait for rank {rank.number} to stop"
+        require(_out_of_the_way(write, rank, action, due), "P11", what)
+    check_stopped_in_time(write, lost, lost.recorded_end.written)
+    _check_not_late(write, lost, action, write.undisturbed_from(decided), backoff)
+    return action, rule
+
+
+def _out_of_the_way(write, rank, action, due):
+    if rank.dead <= write.now or action == "restart":
+        return rank.dead <= write.now
+    if action == "requeue" and rank.told_to_stop > write.now:
+        return False
+    return _on_lost_node(write, rank) or _had_its_grace(write, rank) or _could_not_be_stopped(write, rank, due)
+
+
+def _cannot_be_carried_out(write, lost, action, index):
+    if action not in ("restart", "requeue"):
+        return False
+    due = lost.recorded_end.loss.true_at + span(write.job.rules[index]["backoff"])
+    alive = [rank for rank in lost.last_rerun.chosen_ranks if rank.dead >= write.began]
+    if any(_could_not_be_stopped(write, rank, due) for rank in alive):
+        return True
+    overdue = write.now >= due + span(write.job.spec["cleanupDeadline"])
+    stuck = (_on_lost_node(write, rank) or (overdue and _had_its_grace(write, rank)) for rank in alive)
+    return action == "restart" and any(stuck)
+
+
+def _on_lost_node(write, rank):
+    limit = span(write.job.spec["nodeLostAfter"])
+    return any(cut + limit <= write.now and back >= write.began for cut, back in rank.outages)
+
+
+def _had_its_grace(write, rank):
+    return rank.told_to_stop + GRACE <= write.now
+
+
+def _could_not_be_stopped(write, rank, due):
+    overdue = write.now >= due + span(write.job.spec["cleanupDeadline"])
+    return overdue and rank.told_to_stop >= write.began and write.had_failed_calls
+
+
+def _check_not_late(write, lost, action, since, backoff):
+    def waited_for_until(rank):
+        if action == "restart":
+            return rank.dead
+        lost_after = span(write.job.spec["nodeLostAfter"])
+        node_lost = min((cut + lost_after for cut, back in rank.outages if back > write.now), default=NEVER)
+        return min(rank.dead, node_lost, since + GRACE + _KILL_MARGIN)
+
+    due = max(since + backoff, *map(waited_for_until, lost.last_rerun.chosen_ranks))
+    require(write.now <= due + SLACK, "P11", f"the {action} after {lost.id} came {write.now - due} late")
+
+
+def _check_same_nodes(lost, request):
+    count, asked = lost.job.spec["nodes"], request.same_nodes
+    require(len(asked) == count, "P11", f"the restart after {lost.id} names {len(asked)} nodes for {count} ranks")
+    # Once the scheduler has run an object again, it no longer shows the nodes of the run that was lost.
+    for rank in lost.chosen_ranks if lost.last_rerun is lost else ():
+        named = tuple(asked if rank.number is None else asked[rank.number : rank.number + 1])
+        vanished = any(end.at is None for end, _ in rank.ends)
+        may_have_none = vanished or rank.placed >= lost.recorded_end.decided_after
+        right = named == rank.nodes or (may_have_none and not any(named))
+        require(right, "P11", f"the restart after {lost.id} puts rank {rank.number} on {named}, not on {rank.nodes}")

@@ -1,0 +1,86 @@
+"""What a job's spec says must follow a loss. It is written from the manual, and shares no logic with the operator."""
+
+import math
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from fractions import Fraction
+
+from dispatch_operator.api.units import MEBIBYTE, amount, span
+
+RERUNS = ("resubmit", "restart", "requeue")
+
+
+def rule_for(spec, cause, exit_code):
+    """The number of the rule that covers the loss. One that names the exit code comes before one that names none."""
+    rules = [(index, rule) for index, rule in enumerate(spec["policy"]["rules"]) if cause in rule["causes"]]
+    if cause == "non-zero-exit":
+        by_code = [(index, rule) for index, rule in rules if exit_code in rule.get("exitCodes", ())]
+        rules = by_code or [(index, rule) for index, rule in rules if "exitCodes" not in rule]
+    return rules[0][0] if rules else None
+
+
+def shares_checkpoint(spec):
+    return spec.get("checkpoint", {}).get("mode") == "shared"
+
+
+def action_owed(job, index, spent):
+    """A rerun, `hold` or `fail`: what the operator must do about a loss, if its rule has acted `spent` times."""
+    policy = job.spec["policy"]
+    if index is None or not (index in job.offer or policy.get("supervisor", True)):
+        return "fail"
+    rule = policy["rules"][index]
+    if rule["action"] not in RERUNS:
+        return "hold" if rule["action"] == "hold" else "fail"
+    if shares_checkpoint(job.spec):
+        return "hold"
+    if spent >= rule["budget"]:
+        return rule.get("whenSpent", "fail")
+    # The operator does not stand in for a scheduler that offered to enforce the rule and then did not.
+    return "fail" if index in job.offer else rule["action"]
+
+
+def hold_time(spec, rule):
+    return span("24h" if shares_checkpoint(spec) and rule["action"] in RERUNS else rule["holdFor"])
+
+
+def retry_wait(spec, retries):
+    submit = spec["submit"]
+    wait = span(submit["firstWait"]) * submit["factor"] ** retries
+    return min(wait, span(submit["maxWait"])) if "maxWait" in submit else wait
+
+
+@dataclass(frozen=True)
+class Allocation:
+    """What a submission must ask the scheduler for."""
+
+    memory: int
+    time_limit: timedelta | None
+    avoid_nodes: frozenset = frozenset()
+
+    @classmethod
+    def first(cls, spec):
+        return cls(int(amount(spec["resources"]["memory"])), span(spec["timeLimit"]) if "timeLimit" in spec else None)
+
+    @classmethod
+    def asked_in(cls, request):
+        memory, limit = request.resolved.resources.memory, request.resolved.time_limit
+        return cls(memory and int(amount(memory)), limit and span(limit), frozenset(request.avoid_nodes))
+
+    def after(self, rule, node):
+        """The next submission's, when `rule` resubmits after a loss that began on `node`. Nothing ever shrinks."""
+        result, grow = self, rule.get("grow", {})
+        if rule.get("avoidNodes") and node:
+            result = replace(result, avoid_nodes=self.avoid_nodes | {node})
+        if growth := grow.get("memory"):
+            grown = math.ceil(Fraction(self.memory * (100 + growth["percent"]), 100 * MEBIBYTE)) * MEBIBYTE
+            result = replace(result, memory=max(self.memory, min(grown, int(amount(growth["upTo"])))))
+        if growth := grow.get("timeLimit"):
+            grown = self.time_limit * (100 + growth["percent"]) / 100
+            result = replace(result, time_limit=max(self.time_limit, min(grown, span(growth["upTo"]))))
+        return result
+
+    def matches(self, other):
+        """A time limit is written to the millisecond, so each growth may round it."""
+        limits = self.time_limit or timedelta(), other.time_limit or timedelta()
+        close = abs(limits[0] - limits[1]) <= limits[0] / 10_000
+        return close and (self.memory, self.avoid_nodes) == (other.memory, other.avoid_nodes)
