@@ -54,9 +54,7 @@ def _copy_build_context(to):
 
 
 def _dependencies():
-    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
-    # Only the sandbox uses it, and every node would have to unpack it.
-    needed = [requirement for requirement in listed if not requirement.startswith("py-rattler")]
+    needed = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
     return programs.cached("operator-dependencies", " ".join([images.PYTHON, *needed]), lambda to: _pip(to, *needed))
 
 
