@@ -83,21 +83,27 @@ class BackendPort:
 
     async def find(self, ref, search):
         operator, key = self._operator, ref.key
-        timeline, incomplete = operator.timeline, False
+        timeline, lacks_some = operator.timeline, False
         # While one operator is paused between reading the record and looking for objects, the other one goes on.
-        waits = operator.current.stored and operator.current.stored.status.get("phase") in ("Recovering", "Held")
-        if waits and operator in operator.world.operators[1:] and timeline.fault("paused-find"):
+        if (
+            operator in operator.world.operators[1:]
+            and _only_waits(operator.current.stored)
+            and timeline.fault("paused-find")
+        ):
             await operator.pause(timeline.between(15.5, 22))
         if search.fresh or "scheduler" in operator.cut_off_from or operator.world.outages.down_since:
             self._keep(key, *await operator.call("scheduler", self._scheduler.view, key))
-        elif incomplete := next(filter(timeline.fault, ("empty-find", "partial-find")), None):
-            timeline.slow_down(seconds := timeline.between(0.1, 20))
-            timeline.after(seconds, operator.wake, key)
-            if incomplete == "empty-find":
-                return Found()
+        elif timeline.fault("empty-find"):
+            self._catch_up_later(key)
+            return Found()
+        else:
+            lacks_some = "partial-find" in timeline.rates
         entries = self._cache.get(key, (0, ()))[1]
-        if incomplete:
-            entries = [entry for entry in entries if timeline.chance(0.5)]
+        # The worst moment to lack a rank is when another has just ended.
+        lacks_some = lacks_some and {bool(state.end) for _, state in entries if state.retained} == {True, False}
+        if lacks_some and timeline.fault("partial-find"):
+            self._catch_up_later(key)
+            entries = [(owner, state) for owner, state in entries if timeline.chance(0.9 if state.end else 0.1)]
         objects = [state for owner, state in entries if state.submission is None or owner.uid == ref.uid]
         shown = {fingerprint(state.uid) for state in objects}
         gone = [entry for entry in search.recorded if entry.fingerprint not in shown]
@@ -131,12 +137,23 @@ class BackendPort:
         stored = self._operator.current.stored
         return self._operator.call("scheduler", self._scheduler.act, verb, ref, target, stored, writes=True)
 
+    def _catch_up_later(self, key):
+        timeline = self._operator.timeline
+        timeline.slow_down(seconds := timeline.between(0.1, 20))
+        timeline.after(seconds, self._operator.wake, key)
+
     def _keep(self, key, version, entries):
         if version > self._cache.get(key, (0, ()))[0]:
             self._cache[key] = version, entries
 
     def _fingerprints(self):
         return set(map(fingerprint, self._scheduler.memory.entries))
+
+
+def _only_waits(stored):
+    """Whether the job is between two executions. A stale operator then writes nothing, so it meets no conflict."""
+    submissions = stored.status.get("submissions") if stored else None
+    return submissions and "outcome" not in stored.status and submissions[-1]["attempts"][-1].get("cleared")
 
 
 class NotifierPort:

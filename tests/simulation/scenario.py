@@ -13,7 +13,7 @@ FAULTS = {
     "stale-watch": 0.08,
     "repeated-event": 0.05,
     "empty-find": 0.08,
-    "partial-find": 0.08,
+    "partial-find": 0.4,
     "paused-find": 0.5,
     "write-conflict": 0.08,
     "failed-delivery": 0.6,
@@ -73,31 +73,38 @@ class Theme:
     """The chance that one object stands for all ranks."""
 
 
-_ANYTHING = Theme(recovers=False)
-_GROWTH = Theme({"hang": 0.2, "stuck-queue": 0.1}, actions=("resubmit",) * 6 + ("restart", "hold"), nodes=(1, 1, 2))
-_PEERS = Theme(
-    {"hidden-peer-loss": 0.6, "slow-stop": 0.15, "lost-node": 0.1, "partial-find": 0.05, "clean-exit-on-stop": 0.3},
+ANYTHING = Theme(recovers=False)
+GROWTH = Theme({"hang": 0.2, "stuck-queue": 0.1}, actions=("resubmit",) * 6 + ("restart", "hold"), nodes=(1, 1, 2))
+PEERS = Theme(
+    {"hidden-peer-loss": 0.5, "slow-stop": 0.35, "lost-node": 0.1, "partial-find": 0.15, "clean-exit-on-stop": 0.3},
+    actions=("restart", "restart", "restart", "resubmit", "resubmit", "requeue", "hold"),
     nodes=(2, 2, 3),
     one_object=0,
 )
-_NATIVE_RERUNS = Theme(
-    {"unasked-requeue": 0.4, "rerun-before-stop": 0.7, "hang": 0.4},
+NATIVE_RERUNS = Theme(
+    {"unasked-requeue": 0.4, "rerun-before-stop": 0.7, "hang": 0.4, "slow-stop": 0.3},
     actions=("restart", "restart", "requeue", "requeue", "resubmit"),
     one_object=1,
 )
-_STALE_OPERATOR = Theme(
+STALE_OPERATOR = Theme(
     {"two-operators": 1, "paused-find": 1, "temporary-refusal": 0.1},
-    actions=("resubmit", "resubmit", "restart", "hold"),
+    actions=("resubmit", "restart") * 4 + ("hold",),
     nodes=(1, 1, 1, 2),
     backoffs=("15s",),
 )
-_OUTAGES = Theme({"outage": 1}, actions=("restart", "requeue", "resubmit"), unresolved_ages=("5s", "5s", "1m"))
-_LATER_RELEASE = Theme({"unknown-field": 0.8, "unknown-plan-field": 0.6, "unknown-value": 0.5, "outage": 0.2})
+OUTAGES = Theme({"outage": 1}, actions=("restart", "requeue", "resubmit"), unresolved_ages=("5s", "5s", "1m"))
+LATER_RELEASE = Theme(
+    {"unknown-field": 0.8, "unknown-plan-field": 0.6, "unknown-value": 0.5, "outage": 0.2, "temporary-refusal": 0.3}
+)
 # Seeds take these in turn.
 THEMES = (
-    *(_ANYTHING, _GROWTH, _ANYTHING, _PEERS, _ANYTHING, _NATIVE_RERUNS),
-    *(_ANYTHING, _STALE_OPERATOR, _GROWTH, _OUTAGES, _ANYTHING, _LATER_RELEASE),
+    *(ANYTHING, GROWTH, ANYTHING, PEERS, ANYTHING, NATIVE_RERUNS),
+    *(ANYTHING, STALE_OPERATOR, GROWTH, OUTAGES, ANYTHING, LATER_RELEASE),
 )
+
+
+def theme_of(seed):
+    return THEMES[seed % len(THEMES)]
 
 
 def draw_rates(timeline, theme):

@@ -14,6 +14,7 @@ from dispatch_operator.core.job import cleanup, executions, outcome, policy, rec
 from dispatch_operator.core.job.context import JobContext
 from dispatch_operator.core.job.effects import Create, Open, Stop
 from dispatch_operator.core.plan import rules
+from simulation import scenario
 from simulation.campaign import CI_SEEDS, run_seeds
 
 
@@ -131,17 +132,19 @@ PATCHED = [
     ("P8", stop_foreign_objects),
     ("P9", remember_events_only_in_memory),
 ]
-EDITED = {
-    # Successes
+CLEAN_EXITS = {
     "any exit with code 0 is a success": (
         "P10",
         edit(executions.catch_up, 'end.cause == "none"', "end.exit_code == 0"),
     ),
+}
+UNSEEN_RANKS = {
     "the ranks that are seen are enough": (
         "P10",
         edit(executions.catch_up, "not matched.unseen and len(ends)", "ends and len(ends)"),
     ),
-    # Rules
+}
+RULES = {
     "a rule acts once too few": ("P11", edit(JobContext.budget_left, "budget or 0)", "budget or 0) - 1")),
     "a spent rule fails where it should hold": ("P11", edit(policy.apply, 'rule.when_spent == "hold"', "False")),
     "a hold rule fails the job": (
@@ -155,7 +158,8 @@ EDITED = {
         "P11",
         edit(submissions._schedule_retry, "submission.retries <", "submission.retries + 1 <"),
     ),
-    # Requests
+}
+REQUESTS = {
     "grown memory is dropped on the next resubmit": ("P11", edit(recovery._successor, "last.memory,", "None,")),
     "a grown time limit is dropped on the next resubmit": (
         "P11",
@@ -164,11 +168,8 @@ EDITED = {
     "avoided nodes are dropped on the next resubmit": ("P11", edit(recovery._successor, " last.avoid_nodes,", " [],")),
     "memory grows past its ceiling": ("P11", edit(recovery._successor, "min(grow.up_to, grown, key=amount)", "grown")),
     "a restart leaves its nodes": ("P11", edit(recovery.carry_out, "0, recovery.same_nodes", "0, []")),
-    "the scheduler gets one rerun too few": (
-        "P11",
-        edit(submissions.submit, "ctx.budget_left(rule)", "max(0, ctx.budget_left(rule) - 1)"),
-    ),
-    # Causes
+}
+CAUSES = {
     "an exit outranks a peer's preemption": (
         "P11",
         edit(executions._resolve_exit, "in _OUTRANK_AN_EXIT", 'in ("node-lost", "out-of-memory")'),
@@ -190,7 +191,8 @@ EDITED = {
         "P4",
         edit(executions._resolve_exit, "ctx.now)))", 'ctx.now)).model_copy(update={"rank": exit_.rank}))'),
     ),
-    # Waiting for the lost execution
+}
+WAITING = {
     "a restart does not wait for the old ranks": (
         "P11",
         edit(recovery.awaited, ".cleared:", '.cleared or recovery.action == "restart":'),
@@ -207,19 +209,26 @@ EDITED = {
         "P11",
         edit(recovery._in_the_way, "not losses.on_lost_node(ctx, obj) and ", ""),
     ),
-    # Epochs
+}
+NATIVE_RERUNS = {
     "an epoch ignores late native reruns": (
         "P3",
         edit(recovery.carry_out, "max(execution.epoch, attempt.epoch + attempt.reruns)", "execution.epoch"),
     ),
     "late native reruns are not counted": ("P3", edit(policy.charge_late_reruns, "attempt.reruns += 1", "pass")),
-    # Stale operators
+    "the scheduler gets one rerun too few": (
+        "P11",
+        edit(submissions.submit, "ctx.budget_left(rule)", "max(0, ctx.budget_left(rule) - 1)"),
+    ),
+}
+STALE_RECORDS = {
     "a stale operator stops a newer submission": (
         "P9",
         edit(cleanup._set_aside, "obj.submission <", "obj.submission !="),
     ),
     "a stale operator stops a newer attempt": ("P9", edit(cleanup._set_aside, "obj.attempt <", "obj.attempt !=")),
-    # Calls that keep failing
+}
+FAILING_CALLS = {
     "unreachable is raised at once": ("P7", edit(escalations.track_unreachable, "since + after", "since")),
     "unreachable is raised late": ("P7", edit(escalations.track_unreachable, "since + after", "since + 3 * after")),
     "unreachable does not recur under a new id": (
@@ -227,7 +236,8 @@ EDITED = {
         edit(escalations.unused_id, "if earlier else", "if False else"),
     ),
     "a new operator forgets the trouble": ("P9", edit(escalations.note_trouble, "elif ctx.seen.calls_worked", "else")),
-    # A later release
+}
+LATER_RECORDS = {
     "an unknown field is dropped": (
         "P9",
         edit(
@@ -243,13 +253,27 @@ EDITED = {
     "an unreadable record calls nobody": ("P7", edit(unreadable.decide, "None if settled else problem", "None")),
     "an unreadable record cannot be cancelled": ("P7", edit(unreadable.decide, "subject.cancel or ", "")),
 }
-PLANTED = {plant.__name__.replace("_", " "): (promise, plant) for promise, plant in PATCHED} | EDITED
+# Each kind of fault, with the theme whose seeds are tried first. That only saves time.
+KINDS = [
+    ({plant.__name__.replace("_", " "): (promise, plant) for promise, plant in PATCHED}, scenario.ANYTHING),
+    (CLEAN_EXITS, scenario.GROWTH),
+    (UNSEEN_RANKS, scenario.PEERS),
+    (RULES, scenario.GROWTH),
+    (REQUESTS, scenario.GROWTH),
+    (CAUSES, scenario.PEERS),
+    (WAITING, scenario.PEERS),
+    (NATIVE_RERUNS, scenario.NATIVE_RERUNS),
+    (STALE_RECORDS, scenario.STALE_OPERATOR),
+    (FAILING_CALLS, scenario.OUTAGES),
+    (LATER_RECORDS, scenario.LATER_RELEASE),
+]
+PLANTED = {name: (*fault, theme) for faults, theme in KINDS for name, fault in faults.items()}
 
 
-@pytest.mark.parametrize(("promise", "plant"), PLANTED.values(), ids=PLANTED)
-def test_the_fixed_seeds_report_a_planted_fault_as_the_promise_that_it_breaks(promise, plant, monkeypatch):
+@pytest.mark.parametrize(("promise", "plant", "theme"), PLANTED.values(), ids=PLANTED)
+def test_the_fixed_seeds_report_a_planted_fault_as_the_promise_that_it_breaks(promise, plant, theme, monkeypatch):
     plant(monkeypatch)
-    for seed in CI_SEEDS:
+    for seed in sorted(CI_SEEDS, key=lambda seed: scenario.theme_of(seed) is not theme):
         if failures := run_seeds([seed]).failures:
             assert failures[0].startswith(f"seed {seed} breaks {promise}:")
             assert failures[0].endswith(f"make simulate SEED={seed}")

@@ -6,7 +6,7 @@ from simulation.people import People
 from simulation.referee import Referee
 from simulation.rest import check_rest
 from simulation.runs import Volume
-from simulation.scenario import THEMES, draw_rates
+from simulation.scenario import draw_rates, theme_of
 from simulation.scheduler import Scheduler
 from simulation.server import Server
 from simulation.timeline import BrokenPromise, Timeline
@@ -18,9 +18,9 @@ _MAX_ROUNDS_OF_ANSWERS = 12
 class World:
     def __init__(self, seed, trace=None):
         self.timeline = timeline = Timeline(seed, trace)
-        self.theme = theme = THEMES[seed % len(THEMES)]
+        self.theme = theme = theme_of(seed)
         timeline.rates = draw_rates(timeline, theme)
-        self.loss_rate = timeline.random.choice((0.8, 1.5) if theme.recovers else (0.3, 0.8, 1.0))
+        self.loss_rate = timeline.random.choice((0.9, 1.5, 2) if theme.recovers else (0.3, 0.8, 1.0))
         self.longest_run = 150
         self.has_delivery_target = timeline.chance(0.5)
         self.operators = []
