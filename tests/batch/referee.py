@@ -6,9 +6,11 @@ from batch.scheduler import tasks_in
 from batch.server import BATCHES
 from dispatch_operator.api.ranges import Ranges
 from dispatch_operator.core.identity import fingerprint
-from simulation.timeline import require
+from simulation.record_checks import in_force
+from simulation.timeline import RETRIED_WITHIN, require
 
 STATES = ("succeeded", "failed", "active", "pending", "unsubmitted", "cancelled")
+UNKNOWN_FIELD = "laterField"
 
 
 class Referee:
@@ -19,6 +21,9 @@ class Referee:
         """The jobs that the scheduler has started."""
         self._forfeited = set()
         """The jobs removed by force before they were counted. Their successes may count, or be lost."""
+        self.has_unknown_field = False
+        self.denied_at = None
+        """When a write of the batch to one of its jobs was last denied."""
         world.server.watchers.append(self._watch)
 
     def forcing(self, job):
@@ -32,10 +37,21 @@ class Referee:
         require(uid in self._opened, "once", f"{uid} runs without having been opened")
         self._taken.add(uid)
 
+    def after_waiting(self):
+        """For a batch that has had a denial or an unknown field for longer than unresolvedAge."""
+        world = self._world
+        kinds = {key.partition(":")[0] for key in in_force(world.status) if key in world.alerts}
+        if self.denied_at and world.now - self.denied_at < RETRIED_WITHIN and not world.record.holds("Settled"):
+            require("unreachable" in kinds, "calls", "its writes are still denied, and nobody was called")
+        if self.has_unknown_field and not world.record.outcome:
+            require("unreadable-record" in kinds, "calls", "its plan is not understood, and nobody was called")
+
     def at_rest(self):
         world, record = self._world, self._world.record
         counts, sure = record.tasks, self._succeeded()
         require(record.outcome and record.holds("Settled"), "ends", record.message)
+        over = [key for key in in_force(world.status) if key.startswith(("unreachable", "unreadable-record"))]
+        require(not (over or record.trouble), "calls", f"{over or record.trouble} is over, and still in force")
         require(not world.running, "ends", f"{world.running} still run")
         for name, job in world.jobs.items():
             require(not job["metadata"].get("finalizers"), "ends", f"{name} keeps a finalizer")
@@ -61,6 +77,8 @@ class Referee:
     def _watch(self, kind, old, new):
         if kind == BATCHES:
             self._check_counts(new.get("status", {}).get("tasks"))
+            if self.has_unknown_field:
+                self._check_nothing_new(old["status"], new["status"])
             return
         job = new or old
         uid, status = job["metadata"]["uid"], job.get("status", {})
@@ -84,6 +102,11 @@ class Referee:
         require("cancelledAt" not in status, "cancel", f"{name} is opened after the cancel")
         self._opened[uid] = tasks
         self._unfinished.add(uid)
+
+    def _check_nothing_new(self, old, new):
+        require(UNKNOWN_FIELD in new["plan"], "later-release", "the unknown field in the plan was lost")
+        groups = [status.get("submitting", {}).get("group") for status in (old, new)]
+        require(groups[1] in (None, groups[0]), "later-release", f"group {groups[1]} is submitted from an unknown plan")
 
     def _check_counts(self, counts):
         if counts:

@@ -10,19 +10,22 @@ from datetime import timedelta
 from random import Random
 
 from batch.processes import BatchProcess
-from batch.referee import Referee
-from batch.server import BATCHES, JOBS
+from batch.referee import UNKNOWN_FIELD, Referee
+from batch.server import BATCHES, JOBS, merged
 from batch.world import NAME, World, sweep
 from dispatch_operator.kube.api import ApiError
 from simulation.timeline import BrokenPromise, require
 
 WIRE_FAULTS = ("crash-before", "crash-after", "lost-request", "lost-reply", "late-create", "conflict", "refused")
 MEDDLING = ("delete", "force", "only", "retry-failed", "resume", "release", "ack", "cancel", "scheduler-refuses")
-FAULTS = (*WIRE_FAULTS, *MEDDLING, "stale-cache", "meanwhile")
+# These last until they are drawn again, or until the calm.
+LASTING = ("denial", "unknown-plan-field")
+FAULTS = (*WIRE_FAULTS, *MEDDLING, *LASTING, "stale-cache", "meanwhile")
 RULES = (
     {"causes": ["preempted"], "action": "resubmit", "budget": 1},
     {"causes": ["node-lost"], "action": "hold", "holdFor": "1h"},
 )
+TEMPLATE = {"submit": {"maxRetries": 2}, "unresolvedAge": "20s"}
 
 
 class Crash(BaseException):
@@ -37,11 +40,12 @@ class Storm(World):
         # Each run leaves some faults out, so that the others are not drowned.
         self._rates = {fault: random.choice([0, 0.03, 0.1, 0.2]) for fault in FAULTS}
         self._rates |= {"cancel": self._rates["cancel"] / 15, "stale-cache": random.choice([0, 0.5, 0.9])}
+        self._denies = False
         self._total, most_active = random.randint(3, 12), random.randint(1, 3)
         self.referee = Referee(self, self._total, most_active)
         self.scheduler.on_start = self.referee.started
         fields = {"shuffle": True, "seed": seed, "maxActiveJobs": most_active, "asArray": random.random() < 0.15}
-        fields |= {"jobDelay": random.choice(["none", "none", "5s"]), "template": {"submit": {"maxRetries": 2}}}
+        fields |= {"jobDelay": random.choice(["none", "none", "5s"]), "template": TEMPLATE}
         self.spec = sweep(self._total, random.randint(2, 4), *RULES, **fields)
 
     def play(self):
@@ -65,6 +69,9 @@ class Storm(World):
             self._go_on()
         if self._strikes("crash-before"):
             raise Crash
+        if self._denies and request.startswith(f"PATCH {JOBS}"):
+            self.referee.denied_at = self.now
+            raise ApiError(403, "denied by a policy")
         if creating and self._strikes("refused"):
             raise ApiError(self.random.choice([429, 429, 403]), "refused")
         if creating and self._strikes("late-create"):
@@ -115,6 +122,15 @@ class Storm(World):
         for what in MEDDLING:
             if self._strikes(what, scale=0.4):
                 self._meddle(what)
+        if self._strikes("denial", scale=0.1):
+            self._denies = not self._denies
+        if "startedAt" in self.status and self._strikes("unknown-plan-field", scale=0.1):
+            self._set_unknown_field(not self.referee.has_unknown_field)
+
+    def _set_unknown_field(self, present):
+        self.referee.has_unknown_field = present
+        batch = merged(self.server.objects[BATCHES][NAME], {"status": {"plan": {UNKNOWN_FIELD: present or None}}})
+        self.server.handle("PUT", f"/namespaces/team/{BATCHES}/{NAME}/status", batch)
 
     def _land(self):
         with suppress(ApiError):
@@ -148,6 +164,11 @@ class Storm(World):
         self._rates, self.scheduler.replies = {}, []
         self.steps.append("calm")
         self.edit(only=None)
+        if self._denies or self.referee.has_unknown_field:
+            self.wait("1m").referee.after_waiting()
+            self._denies = False
+        if self.referee.has_unknown_field:
+            self._set_unknown_field(False)
         for _ in range(100):
             while self._late:
                 self._land()

@@ -6,7 +6,7 @@ import pytest
 
 from batch.storm import FAULTS, Storm
 from dispatch_operator.controller.reconciler import Reconciler
-from dispatch_operator.core.batch import results, selections, submissions
+from dispatch_operator.core.batch import context, escalations, results, selections, submissions
 from dispatch_operator.core.batch.children import ChildJob, NewJob
 from simulation.timeline import BrokenPromise
 
@@ -14,7 +14,7 @@ SEEDS = range(70)
 
 
 def test_a_batch_keeps_its_promises_through_every_kind_of_fault():
-    struck, endings = Counter(), set()
+    struck, endings, escalations_raised = Counter(), set(), set()
 
     for seed in SEEDS:
         try:
@@ -22,9 +22,11 @@ def test_a_batch_keeps_its_promises_through_every_kind_of_fault():
         except BrokenPromise as broken:
             pytest.fail(f"{broken}\nTo replay: PYTHONPATH=tests python -m batch.storm {seed}")
         struck += storm.struck
+        escalations_raised |= {escalation.kind for escalation in storm.record.escalations}
         endings.add(storm.record.phase)
 
     assert set(struck) == set(FAULTS)
+    assert {"unreachable", "unreadable-record"} <= escalations_raised
     assert endings == {"Succeeded", "Failed", "Cancelled"}
 
 
@@ -78,6 +80,14 @@ def a_deadline_wakes_nobody(patch):
     patch.setattr(Reconciler, "_advance", sleepy)
 
 
+def a_denial_calls_nobody(patch):
+    patch.setattr(escalations, "track_unreachable", lambda *given: None)
+
+
+def an_unknown_field_in_the_plan_is_ignored(patch):
+    patch.setattr(context, "not_understood", lambda plan, spec: None)
+
+
 PLANTED = [
     (jobs_are_made_without_a_gate, "once"),
     (a_retry_takes_all_of_a_group, "no-rerun"),
@@ -86,6 +96,8 @@ PLANTED = [
     (a_retry_leaves_its_tasks_listed, "counts"),
     (a_late_job_is_never_cleared_away, "ends"),
     (a_deadline_wakes_nobody, "ends"),
+    (a_denial_calls_nobody, "calls"),
+    (an_unknown_field_in_the_plan_is_ignored, "later-release"),
 ]
 
 
