@@ -2,10 +2,11 @@ PYTHON ?= python3
 SEEDS ?= 1000
 JOBS ?= 2
 FAULTS ?= 200
+MUTANTS ?= 200
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest -q -ra
 
-.PHONY: install dev test lint test-unit test-cluster demo bench soak simulate generate
+.PHONY: install dev test lint test-unit test-cluster demo bench soak simulate mutate generate
 .NOTPARALLEL:
 
 install: .venv/installed
@@ -18,6 +19,10 @@ dev: .venv/dev-installed
 
 .venv/dev-installed: .venv/installed
 	$(BIN)/python -m pip install -q -e '.[dev]'
+	touch $@
+
+.venv/mutate-installed: .venv/dev-installed
+	$(BIN)/python -m pip install -q -e '.[mutate]'
 	touch $@
 
 test: lint test-unit test-cluster
@@ -48,6 +53,9 @@ soak: dev
 
 simulate: dev
 	PYTHONPATH=tests $(BIN)/python -m simulation $(if $(SEED),--seed $(SEED),--seeds $(SEEDS) --jobs $(JOBS))
+
+mutate: .venv/mutate-installed
+	PYTHONPATH=tests $(BIN)/python -m mutation --mutants $(MUTANTS) --seed $(or $(SEED),1) --jobs $(JOBS)
 
 generate: dev
 	$(BIN)/python -m dispatch_operator.api.crds crds
