@@ -81,6 +81,16 @@ def site_for(name: str, namespace: str, offered: Mapping[str, Document], cluster
     return site
 
 
+def unknown_setting(address: Address) -> str | None:
+    """What the installed adapter does not understand in a job's recorded settings."""
+    try:
+        if address.settings and (adapter := adapters().get(address.adapter)):
+            read(adapter.settings, address.settings, "status.plan.resolved.backend.settings")
+    except UnreadableError as error:
+        return str(error)
+    return None
+
+
 class Connections:
     """One backend for each adapter and settings, shared by all the jobs that recorded them."""
 
@@ -98,7 +108,11 @@ class Connections:
         if key not in self._backends:
             if (adapter := adapters().get(address.adapter)) is None:
                 raise BackendError(f"the adapter {address.adapter} is not installed in the operator")
-            settings = read(adapter.settings, address.settings, "settings")
+            try:
+                # A later release may have added settings. The job must stay within reach, if only to cancel it.
+                settings = read(adapter.settings, address.settings, "settings", ignore_unknown=True)
+            except UnreadableError as error:
+                raise BackendError(f"the backend's recorded settings cannot be read: {error}") from None
             self._backends[key] = adapter.connect(settings, self._cluster, self._wake)
         return self._backends[key]
 

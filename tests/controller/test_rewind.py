@@ -70,3 +70,13 @@ async def test_listing_again_takes_older_states_brings_back_the_deleted_and_drop
     assert cache.all() == [pod("changed", 1), pod("deleted", 2)]
     await cluster.check_for_rewind(WATCH)
     assert not cluster.rewound.is_set()
+
+
+@pytest.mark.parametrize(("deleted_at", "rewound"), [(11, True), (2, False)])
+async def test_an_object_that_is_back_after_its_deletion_is_a_rewind_whatever_the_servers_version(deleted_at, rewound):
+    cluster = Cluster(Server(pod("a", 2), version=1_000_000))
+    cluster.cache(WATCH).drop(pod("a", deleted_at))
+
+    await cluster.repair(WATCH)
+
+    assert cluster.rewound.is_set() == rewound

@@ -5,10 +5,15 @@ import copy
 import pytest
 
 from core.story import Story, rule
+from dispatch_adapters.memory import MemoryScheduler
 from dispatch_operator.api.history import Execution
 from dispatch_operator.api.job import Answer, JobSpec
+from dispatch_operator.api.plan import Address
+from dispatch_operator.backends import Connections
 from dispatch_operator.core.job import inputs
 from dispatch_operator.core.job.inputs import Job, read_spec
+from dispatch_operator.core.port import BackendError
+from dispatch_operator.kube.cluster import Cluster
 
 RESUBMIT = rule("preempted", "resubmit", budget=3)
 LATER = {"addedLater": {"by": ["a later release"]}}
@@ -211,3 +216,63 @@ def test_the_output_in_a_detail_of_the_first_release_is_told_from_its_sentence()
     place = {"id": "e", "epoch": 1, "submission": 1, "attempt": 1}
     execution = Execution.model_validate(place | {"detail": "Rank 0: it exited. Its output ended:\none\ntwo"})
     assert (execution.summary, execution.output) == ("Rank 0: it exited.", "one\ntwo")
+
+
+def test_an_unknown_backend_setting_holds_the_job_and_leaves_it_within_reach():
+    story = add(Story(RESUBMIT).start(), "plan.resolved.backend", {"settings": LATER})
+    connections = Connections(Cluster(api=None), wake=lambda key: None)
+    assert isinstance(connections.connect(story.record.plan.resolved.backend), MemoryScheduler)
+
+    story.end("preempted")
+
+    assert (story.record.phase, calling(story)) == ("Held", ["unreadable-record"])
+    assert "settings.addedLater" in story.record.message
+    assert story.edit(cancel=True).record.phase == "Cancelled"
+
+
+def test_settings_that_cannot_be_read_at_all_are_trouble_like_any_other():
+    with pytest.raises(BackendError, match=r"settings\.outside"):
+        Connections(Cluster(api=None), wake=lambda key: None).connect(
+            Address(name="lab", adapter="memory", settings={"outside": "later"})
+        )
+
+
+def test_an_unreadable_job_that_never_stops_calls_a_person_who_can_let_it_be_deleted():
+    story = add(Story(backend={"outside": True}).start(), "submissions.0.attempts.0", {"state": "Later"})
+    story.scheduler.failing = {"stop"}
+    assert calling(story.edit(deleting=True).wait("29m")) == ["unreadable-record"]
+    assert (calling(story.wait("2m"))[-1], story.jobs["train"].subject.protected) == ("cleanup-deadline", True)
+
+    story.edit(answers=[Answer(id="a", action="abandon", target="cleanup-deadline")])
+
+    assert not story.jobs["train"].subject.protected
+
+
+def test_reporting_an_unreadable_record_adds_little_to_it():
+    story = Story(RESUBMIT).start()
+    before = story.size
+    assert add(story, "plan.rules.0.rule", {"causes": ["x" * 100] * 12}).size - before < 4096
+
+
+def test_escalations_that_cannot_be_read_are_not_replaced_and_the_job_can_be_cancelled():
+    story = Story(rule("preempted", "hold", holdFor="1m")).lose("preempted").wait("1m")
+    stored = add(story, "escalations.0", {"ackedAt": "later"}).status["escalations"]
+    assert (story.edit(cancel=True).status["phase"], story.status["escalations"]) == ("Cancelled", stored)
+    assert [escalation["id"] for escalation in stored] == ["overdue:hold-1000000"]
+
+
+def test_an_unknown_result_is_not_guessed_at_and_does_not_leave_a_dependent_waiting():
+    story = Story().lose("none", 0)
+    status = story.status | {"phase": "Later", "outcome": story.status["outcome"] | {"result": "later"}}
+    assert story.tamper(status).status == status
+
+    story.name = "report"
+
+    assert story.add("report", after=["train"]).escalations == ["failed:launch-failed"]
+
+
+def test_an_unknown_field_of_a_provisional_exit_moves_to_its_execution():
+    story = Story(nodes=2)
+    story.scheduler.grace = "30s"
+    add(story.lose("non-zero-exit", 1), "executions.0.provisional", {"output": "later"}).end("non-zero-exit", 1, rank=1)
+    assert (story.record.phase, story.status["executions"][0]["output"]) == ("Failed", "later")

@@ -44,11 +44,12 @@ def test_it_names_the_submission():
 
 
 def test_a_scheduler_that_comes_and_goes_does_not_fill_status_and_still_calls_each_time():
-    story = Story(unresolvedAge="5s").start()
+    story = Story(rule("preempted", "resubmit", budget=1), unresolvedAge="5s").start()
     for _ in range(40):
         assert cut_off(story).wait("30s").record.holds("Escalated")
         reconnect(story)
     assert (len(story.escalations), len(story.deliveries)) == (16, 40)
+    assert cut_off(story.end("preempted")).wait("30s").escalations[-1] == "unreachable:2"
 
 
 def test_restarts_of_the_operator_do_not_put_the_call_off():

@@ -28,9 +28,11 @@ class UnreadableError(ValueError):
     """A document does not fit its model. The message names each field and its fix."""
 
 
-def read(model: type[M], document: object, root: str) -> M:
+def read(model: type[M], document: object, root: str, *, ignore_unknown: bool = False) -> M:
     try:
-        return model.model_validate(_without_nulls(document, root), by_name=False)
+        return model.model_validate(
+            _without_nulls(document, root), by_name=False, extra="ignore" if ignore_unknown else None
+        )
     except ValidationError as error:
         raise explain(model, error, root) from None
 

@@ -82,7 +82,7 @@ class Operator:
         """Returns when the process is told to stop."""
         listen = self._options.listen
         async with metrics.serving(listen, self._metrics, self._listed) if listen else nullcontext():
-            await self._fill()
+            await self._fill(starting=True)
             log.info("Watching %s", ", ".join(self._options.namespaces) or "all namespaces")
             await self._work()
 
@@ -129,8 +129,8 @@ class Operator:
         for backend in self._cluster.cache(BACKEND_WATCH).all():
             self._backends.wake(backend["metadata"]["name"])
 
-    async def _fill(self) -> None:
-        """Fills every cache. It waits for a server that does not answer, and gives up on one that refuses."""
+    async def _fill(self, *, starting: bool) -> None:
+        """Fills every cache. It waits for the server, except that a refusal at the start means a wrong setup."""
         for watch in self._cluster.caches:
             kind = watch.resource.plural
             while True:
@@ -138,9 +138,9 @@ class Operator:
                     await self._cluster.fill(watch)
                     break
                 except ApiError as error:
-                    if error.status == HTTPStatus.NOT_FOUND:
+                    if starting and error.status == HTTPStatus.NOT_FOUND:
                         raise ApiError(error.status, f"the cluster has no {kind}; apply the CRDs") from None
-                    if error.status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
+                    if starting and error.status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
                         raise
                     log.warning("Cannot list %s yet: %s", kind, error)
                     await asyncio.sleep(1)
@@ -152,8 +152,8 @@ class Operator:
         self._listed.clear()
         for cache in self._cluster.caches.values():
             cache.forget_versions()
-        await self._fill()
-        # Last, since a request that was under way may have noticed the same rewind meanwhile.
+        await self._fill(starting=False)
+        # Clear this last: a request that was already under way may set it again for the same rewind.
         self._cluster.rewound.clear()
 
     async def _check_for_rewind(self) -> None:

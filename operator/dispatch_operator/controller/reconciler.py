@@ -164,7 +164,7 @@ class Reconciler(Generic[S, R, O, E]):
         now = self._clock()
         if error is None or receipts.failures < _FAILURES_BEFORE_REPORTING:
             receipts.trouble = receipts.trouble_at = None
-        # An error may read differently every time. Each new text is a write, which wakes us with no back-off.
+        # The text is updated only now and then: an error may be worded differently each time, and each write wakes us.
         elif receipts.trouble_at is None or now >= receipts.trouble_at + _LONGEST_BACKOFF:
             receipts.trouble, receipts.trouble_at = error, now
 

@@ -1,8 +1,9 @@
 """Answers, as far as they are the same for a job and a batch. Each is acted on once, and is final once recorded."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
+from dispatch_operator.api.escalation import EscalationKind, answer_to
 from dispatch_operator.api.job import Answer
 from dispatch_operator.api.status import RecordedAnswer
 from dispatch_operator.api.text import printable
@@ -12,6 +13,7 @@ C = TypeVar("C", bound=Context[Any, Any])
 A = TypeVar("A", bound=Answer)
 
 NO_SUCH_ESCALATION = "the target is not the id of any escalation in status.escalations"
+_ABANDONABLE = [kind for kind in get_args(EscalationKind) if answer_to(kind) == "abandon"]
 
 
 def record_answers(ctx: C, answers: Iterable[A], apply: Callable[[C, A], str | None]) -> None:
@@ -38,6 +40,17 @@ def acknowledge(ctx: Context[Any, Any], target: str | None) -> str | None:
     if escalation.acked_at:
         return "it is already acknowledged"
     escalation.acked_at = ctx.now
+    return None
+
+
+def abandon(ctx: Context[Any, Any], target: str | None) -> str | None:
+    if (escalation := ctx.record.escalation(target or "")) is None:
+        return NO_SUCH_ESCALATION
+    if escalation.kind not in _ABANDONABLE:
+        return f"only {', '.join(_ABANDONABLE)} can be abandoned; the escalation's detail has its answer"
+    if not escalation.in_force:
+        return "nothing waits on it any more"
+    escalation.abandoned, escalation.acked_at = True, escalation.acked_at or ctx.now
     return None
 
 

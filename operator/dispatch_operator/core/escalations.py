@@ -56,7 +56,8 @@ def track_unreachable(ctx: Context[R, E], about: object, after: timedelta) -> No
         track(ctx, "unreachable", {})
     # Only on this operator's own evidence: the trouble may have ended while no operator ran.
     elif ctx.seen.trouble and not any(e.in_force for e in earlier) and ctx.reached(trouble.since + after):
-        new_id = earlier[-1].id if len(earlier) >= MAX_OF_A_KIND else unused_id(ctx.record, "unreachable", about)
+        same = [escalation.id for escalation in earlier if escalation.about.partition("/")[0] == str(about)]
+        new_id = same[-1] if same and len(earlier) >= MAX_OF_A_KIND else unused_id(ctx.record, "unreachable", about)
         what = f"The operator's calls have failed since {timestamp(trouble.since)}: {trouble.detail}."
         ack = commands.answer(ctx, "ack", new_id)
         track(ctx, "unreachable", {new_id: f"{what} It goes on by itself once they work.\nTo acknowledge: {ack}"})

@@ -89,6 +89,10 @@ class Cache:
         if old and version_of(old) <= version_of(document):
             self._replace(name_of(document), old, None)
 
+    def was_deleted_after(self, document: Document, by_version: int) -> bool:
+        """Whether we saw this object deleted later than its version, and no later than `by_version`."""
+        return version_of(document) < self._deleted.get(document["metadata"]["uid"], 0) <= by_version
+
     def forget_versions(self) -> None:
         """Lets the next state of each object replace the cached one, whatever its version."""
         self._untrusted, self.latest_version = set(self._documents), 0

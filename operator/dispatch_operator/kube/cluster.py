@@ -38,9 +38,10 @@ class Cluster:
     async def read(self, watch: Watch, namespace: str, name: str) -> Document | None:
         """Asks the server, and brings the cache up to date."""
         cache = self.cache(watch)
-        before = cache.get(namespace, name)
+        before, latest = cache.get(namespace, name), cache.latest_version
         document = await self.api.get(watch.resource.path(namespace, name))
-        if before and document and version_of(document) < version_of(before):
+        went_back = before and document and version_of(document) < version_of(before)
+        if went_back or (document and cache.was_deleted_after(document, latest)):
             self.rewound.set()
         cache.note(namespace, name, document, before)
         return cache.get(namespace, name)

@@ -12,6 +12,7 @@ from dispatch_operator.api.job import JobSpec
 from dispatch_operator.api.names import job_label
 from dispatch_operator.api.plan import Address, Refusal
 from dispatch_operator.api.status import JobStatus
+from dispatch_operator.backends import unknown_setting
 from dispatch_operator.controller.ports import Store, Stored
 from dispatch_operator.core.effects import Decision
 from dispatch_operator.core.job.cleanup import stop_everything
@@ -51,16 +52,18 @@ class JobHandler:
             return await self._before_submitting(job, record)
         if record.plan is None or not record.submissions:
             return JobObservation()
+        address = record.plan.resolved.backend
+        unknown = unknown_setting(address)
         try:
-            backend = self._backends.connect(record.plan.resolved.backend)
+            backend = self._backends.connect(address)
             found = await backend.find(job.ref, replace(search(record, now), fresh=to_confirm is not None))
         except BackendError as error:
-            return JobObservation(error=str(error))
+            return JobObservation(error=str(error), unknown_setting=unknown)
         output, lost = {}, to_confirm.lost if to_confirm else None
         if lost and lost.started_at and not lost.unreachable_since:
             with suppress(BackendError):
                 output[lost.uid] = await backend.output(job.ref, lost)
-        return JobObservation(found=found, output=output)
+        return JobObservation(found=found, output=output, unknown_setting=unknown)
 
     async def act(self, stored: Stored[Job], effect: JobEffect) -> Mapping[tuple[int, int], Reply]:
         ref = stored.subject.ref
@@ -84,7 +87,7 @@ class JobHandler:
         try:
             return stop_everything(job, await self._backend(stored).find(job.ref, Search(fresh=True)))
         except BackendError as error:
-            return Leftovers(error=str(error))
+            return replace(stop_everything(job, Found()), error=str(error))
 
     def retaining(self, key: JobKey) -> Sequence[JobRef]:
         return list(dict.fromkeys(owner for backend in self._backends.connected() for owner in backend.retaining(key)))

@@ -17,6 +17,10 @@ def take(ctx: BatchContext) -> None:
     if (ctx.batch.cancel or ctx.batch.deleting) and ctx.record.outcome is None:
         _end(ctx, "cancelled", "The batch was cancelled.")
     record_answers(ctx, ctx.batch.answers, _apply)
+    # Here and not in `_end`, because the batch may also have been cancelled while its record was unreadable.
+    if ctx.record.cancelled_at:
+        ctx.record.stopped_by, ctx.record.retry_wanted = None, False
+        ctx.overtake("refused")
 
 
 def _apply(ctx: BatchContext, answer: BatchAnswer) -> str | None:
@@ -45,8 +49,7 @@ def _apply(ctx: BatchContext, answer: BatchAnswer) -> str | None:
 def _end(ctx: BatchContext, result: Result, detail: str) -> None:
     record = ctx.record
     record.outcome = Outcome(result=result, cause="cancelled", detail=printable(detail, 1000), at=ctx.now)
-    record.cancelled_at, record.refusal, record.stopped_by, record.retry_wanted = ctx.now, None, None, False
-    ctx.overtake("refused")
+    record.cancelled_at, record.refusal = ctx.now, None
 
 
 def _give_up(ctx: BatchContext, note: str | None) -> str | None:
@@ -60,7 +63,7 @@ def _give_up(ctx: BatchContext, note: str | None) -> str | None:
 
 def _resume(ctx: BatchContext) -> str | None:
     record = ctx.record
-    if record.stopped_by is None:
+    if record.stopped_by is None or record.cancelled_at:
         return "submitting is not stopped"
     # A new pass, so that the refused job is never taken for the next one.
     record.stopped_by, record.retries, record.pass_number = None, 0, record.pass_number + 1

@@ -49,7 +49,7 @@ def decide(
     notices.send(ctx)
     phases.describe(ctx)
     shrink_to_fit(record)
-    # It never needs a fresh look: a job's record is final once read, and a job is gone only by an uncached read.
+    # A batch needs no fresh look: a job's outcome never changes, and a job counts as gone only if the server says so.
     return ctx.decision()
 
 

@@ -27,14 +27,14 @@ def collect(ctx: BatchContext) -> None:
             continue
         ctx.record.active.remove(entry)
         # If the job was removed by force, none of its tasks can be shown to have succeeded.
-        readable = child is not None and len(child.tasks) == entry.tasks
-        unsuccessful = child.unsuccessful if child and readable else _tasks_of(ctx, entry)
-        lost = len(unsuccessful) if readable else entry.tasks
-        counts.succeeded += entry.tasks - lost
+        tasks_known = child is not None and len(child.tasks) == entry.tasks
+        unsuccessful = child.unsuccessful if child and tasks_known else _tasks_of(ctx, entry)
+        unsuccessful_count = len(unsuccessful) if tasks_known else entry.tasks
+        counts.succeeded += entry.tasks - unsuccessful_count
         if ctx.record.cancelled_at:
-            counts.cancelled += lost
-        elif lost:
-            counts.failed += lost
+            counts.cancelled += unsuccessful_count
+        elif unsuccessful_count:
+            counts.failed += unsuccessful_count
             ctx.list_failures(ctx.listed_failures.adding(unsuccessful))
 
 

@@ -83,7 +83,8 @@ def _submit(ctx: BatchContext, job: NewJob, controls: Controls) -> None:
         record.retry_at, record.opened_at = None, None if job.spec.job_delay == "none" else ctx.now
         _open(ctx, namesake)
     elif record.retry_at and not ctx.reached(record.retry_at):
-        # Even if we have a reply: it is the one that began this pause, kept because our write got no answer.
+        # Wait even if there is a reply. It is the refusal that began this pause, and is still in memory because our
+        # status write got no answer.
         return
     elif reply := ctx.seen.replies.get((job.pass_number, job.group)):
         _take_refusal(ctx, job, reply)

@@ -1,15 +1,13 @@
 """What people say to a job. A cancel and each answer are final once recorded."""
 
-from typing import assert_never, get_args
+from typing import assert_never
 
-from dispatch_operator.api.escalation import EscalationKind, answer_to, escalation_id
+from dispatch_operator.api.escalation import escalation_id, kind_of
 from dispatch_operator.api.job import Answer
-from dispatch_operator.core.answers import NO_SUCH_ESCALATION, acknowledge, gave_up, record_answers
+from dispatch_operator.core.answers import abandon, acknowledge, gave_up, record_answers
 from dispatch_operator.core.job import outcome, policy, submissions
 from dispatch_operator.core.job.context import JobContext
 from dispatch_operator.core.job.record import attempts
-
-_ABANDONABLE = [kind for kind in get_args(EscalationKind) if answer_to(kind) == "abandon"]
 
 
 def take_cancel(ctx: JobContext) -> None:
@@ -57,19 +55,14 @@ def _release(ctx: JobContext, target: str | None) -> str | None:
 
 
 def _abandon(ctx: JobContext, target: str | None) -> str | None:
-    if (escalation := ctx.record.escalation(target or "")) is None:
-        return NO_SUCH_ESCALATION
-    if escalation.kind not in _ABANDONABLE:
-        return f"only {', '.join(_ABANDONABLE)} can be abandoned; the escalation's detail has its answer"
-    if not escalation.in_force:
-        return "nothing waits on it any more"
-    escalation.abandoned, escalation.acked_at = True, escalation.acked_at or ctx.now
+    if why_not := abandon(ctx, target):
+        return why_not
     for submission, attempt in attempts(ctx.record):
         place = f"{submission.number}/{attempt.number}"
         named = (escalation_id("unmatched", place), escalation_id("all-unknown", submission.number))
-        if escalation.id in named and attempt.state in submissions.UNDECIDED:
+        if target in named and attempt.state in submissions.UNDECIDED:
             attempt.state = "Abandoned"
-    if escalation.kind == "all-unknown" and ctx.record.outcome is None:
+    if kind_of(target or "") == "all-unknown" and ctx.record.outcome is None:
         detail = "No attempt to submit the job was ever answered, and a person abandoned them."
         outcome.finish(ctx, "failed", "launch-failed", detail)
     return None

@@ -37,8 +37,7 @@ def stop_everything(job: Job, found: Found) -> Leftovers[JobEffect]:
     stops: list[JobEffect] = [Stop(obj) for obj in own if obj.alive and not obj.stopping]
     releases = [Release(obj) for obj in own if obj.retained and (obj.stopping or not obj.alive)]
     alive = [f"{obj.name} is still alive" for obj in own if obj.alive]
-    unprotect = [Protect(wanted=False)] if job.protected and not (alive or releases) else []
-    return Leftovers(alive, [*stops, *releases, *unprotect])
+    return Leftovers(alive, [*stops, *releases], [Protect(wanted=False)] if job.protected else [])
 
 
 def note_cleared(ctx: JobContext) -> None:

@@ -20,7 +20,9 @@ class JobContext(Context[JobStatus, JobEffect]):
     def __init__(self, job: Job, record: JobStatus, seen: JobObservation, now: datetime) -> None:
         super().__init__(job, record, seen, now)
         self.job = job
-        self.not_understood = not_understood(record.plan, job.spec) if record.submissions else None
+        self.not_understood = (
+            (not_understood(record.plan, job.spec) or seen.unknown_setting) if record.submissions else None
+        )
         """What a later release put in the plan or the spec. While there is any, nothing new is started."""
 
     @property

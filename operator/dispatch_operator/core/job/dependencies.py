@@ -26,4 +26,6 @@ def _follow(ctx: JobContext, dependency: Dependency) -> str | None:
     if current is None or dependency.uid not in (None, current.uid):
         return "was deleted before it succeeded"
     dependency.uid, dependency.succeeded = current.uid, current.result == "succeeded"
-    return {"failed": "failed", "cancelled": "was cancelled"}.get(current.result or "")
+    if current.result is None or dependency.succeeded:
+        return None
+    return {"failed": "failed", "cancelled": "was cancelled"}.get(current.result, "ended without succeeding")

@@ -140,6 +140,7 @@ def _loss(ctx: JobContext, lost: losses.Lost) -> Loss:
 
 
 def _end(execution: Execution, loss: Loss) -> None:
-    for field, value in loss:
-        setattr(execution, field, value)
+    for field in Loss.model_fields:
+        setattr(execution, field, getattr(loss, field))
+    execution.__pydantic_extra__ = (loss.model_extra or {}) | (execution.model_extra or {})
     execution.provisional = None

@@ -34,7 +34,7 @@ def _conclusions(record: JobStatus) -> Iterator[Hashable]:
         if attempt.state in ("Discarded", "PresumedAbsent"):
             yield submission.number, attempt.number, attempt.state
     if record.recovery and record.recovery.action == "restart":
-        # It names the node of each rank, and takes a rank that is not shown to have had none.
+        # A restart records each rank's node. A rank that is missing from the cache would be recorded with none.
         yield record.executions[-1].id, "restart"
     for escalation in record.escalations:
         yield escalation.id, escalation.overtaken_at

@@ -63,3 +63,5 @@ class JobObservation(Observation):
     """None if the backend was not asked, or did not answer."""
     output: Mapping[str, str] = field(default_factory=dict)
     """The last lines of a lost object, by its UID."""
+    unknown_setting: str | None = None
+    """What the adapter does not understand in the plan's backend settings."""
