@@ -191,6 +191,12 @@ def test_an_unreadable_record_can_be_acknowledged_and_other_answers_wait_until_i
     assert add(story, "hold", {"cause": "preempted"}).record.phase == "Queued"
 
 
+def test_a_job_that_had_succeeded_stays_complete_and_settled_and_calls_nobody():
+    story = add(Story(RESUBMIT).lose("none", 0), "plan.rules.0.rule", {"whenSpent": "later"})
+    true = [condition["type"] for condition in story.status["conditions"] if condition["status"] == "True"]
+    assert (story.status["phase"], true, calling(story)) == ("Refused", ["Complete", "Settled", "Stalled"], [])
+
+
 def test_a_job_that_finished_with_an_unknown_cause_keeps_its_outcome_and_calls_nobody():
     story = add(Story().lose("preempted").answer("ack", "failed:preempted"), "outcome", {"cause": "later"})
     outcome, story.scheduler.failing = story.status["outcome"], {"find"}

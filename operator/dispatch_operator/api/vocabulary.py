@@ -58,3 +58,4 @@ Phase = Literal[
 ]
 
 RERUNS: tuple[Rerun, ...] = ("resubmit", "restart", "requeue")
+FINAL_PHASES: dict[Result, Phase] = {"succeeded": "Succeeded", "failed": "Failed", "cancelled": "Cancelled"}

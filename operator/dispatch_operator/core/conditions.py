@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 
 from dispatch_operator.api.status import Condition, Record
-from dispatch_operator.api.vocabulary import Phase
+from dispatch_operator.api.vocabulary import FINAL_PHASES, Phase
 
 Fact = tuple[str, bool, str, str]
 """A condition's type, whether it holds, its reason and its message."""
@@ -25,9 +25,11 @@ def facts(record: Record, *, settled: bool) -> Iterator[Fact]:
     yield "Held", phase == "Held", phase, message if phase == "Held" else ""
     unanswered = ", ".join(escalation.id for escalation in record.escalations if escalation.open)
     yield "Escalated", bool(unanswered), "PersonNeeded" if unanswered else "NobodyNeeded", unanswered
-    yield "Complete", phase == "Succeeded", phase, ""
-    failed = phase in ("Failed", "Cancelled")
-    yield "Failed", failed, phase, message if failed else ""
+    # From the outcome, so that both stay as they are if the record later becomes unreadable.
+    ending = FINAL_PHASES[record.outcome.result] if record.outcome else phase
+    yield "Complete", ending == "Succeeded", ending, ""
+    failed = ending in ("Failed", "Cancelled")
+    yield "Failed", failed, ending, message if failed else ""
     yield "Settled", settled, "Settled" if settled else "Cleaning" if record.outcome else "Unfinished", ""
     for kind, phases in _KSTATUS.items():
         yield kind, phase in phases, phase, message if phase in phases else ""

@@ -3,14 +3,12 @@
 from collections.abc import Iterator, Sequence
 
 from dispatch_operator.api.status import Record
-from dispatch_operator.api.vocabulary import Phase, Result
+from dispatch_operator.api.vocabulary import Phase
 from dispatch_operator.core import commands, conditions
 from dispatch_operator.core.context import Context
 from dispatch_operator.core.effects import E, R
 
 PhaseAndMessage = tuple[Phase, str]
-
-FINAL_PHASES: dict[Result, Phase] = {"succeeded": "Succeeded", "failed": "Failed", "cancelled": "Cancelled"}
 
 
 def set_phase(ctx: Context[R, E], phase: Phase, message: str, remarks: Sequence[str] = (), *, settled: bool) -> None:

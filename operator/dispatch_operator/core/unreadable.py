@@ -15,7 +15,7 @@ from dispatch_operator.api.job import Answer, JobTemplate
 from dispatch_operator.api.status import Outcome
 from dispatch_operator.api.text import printable
 from dispatch_operator.api.units import span
-from dispatch_operator.api.vocabulary import Result
+from dispatch_operator.api.vocabulary import FINAL_PHASES, Result
 from dispatch_operator.core import answers, commands, escalations, notices, phases
 from dispatch_operator.core.context import Context
 from dispatch_operator.core.effects import Decision, E, R
@@ -108,13 +108,13 @@ def _past_cleanup_deadline(ctx: Context[R, E], seen: Leftovers[E]) -> dict[str, 
 def _phase(ctx: Context[R, E], problem: str, alive: Sequence[str], *, finished: bool) -> phases.PhaseAndMessage | None:
     """None if it finished in a way that only a later release has a word for."""
     record = ctx.record
-    if not finished:
-        why = f"The record cannot be read, so nothing is done until it is repaired or cancelled. {problem}"
+    if not finished or (record.outcome and not record.cancelled_at):
+        why = f"The record cannot be read, so nothing is done until it is repaired. {problem}"
         record.refusal = refusal("Invalid", 1, why)
         return "Refused", record.refusal.message
     left = f" Not settled: {phases.short_list(alive)}." if alive else ""
     if record.outcome:
-        return phases.FINAL_PHASES[record.outcome.result], record.outcome.detail.partition("\n")[0] + left
-    if record.phase and record.phase in phases.FINAL_PHASES.values():
+        return FINAL_PHASES[record.outcome.result], record.outcome.detail.partition("\n")[0] + left
+    if record.phase and record.phase in FINAL_PHASES.values():
         return record.phase, f"It has finished; see status.outcome, which this release cannot read.{left}"
     return None

@@ -2,11 +2,11 @@
 
 from dispatch_operator.api.batch import Controls
 from dispatch_operator.api.text import printable
-from dispatch_operator.api.vocabulary import Phase
+from dispatch_operator.api.vocabulary import FINAL_PHASES, Phase
 from dispatch_operator.core import commands
 from dispatch_operator.core.batch.context import BatchContext
 from dispatch_operator.core.context import timestamp
-from dispatch_operator.core.phases import FINAL_PHASES, PhaseAndMessage, nothing_new, set_phase
+from dispatch_operator.core.phases import PhaseAndMessage, nothing_new, set_phase
 
 
 def count(ctx: BatchContext) -> None:

@@ -5,12 +5,12 @@ from dispatch_operator.api.job import JobSpec
 from dispatch_operator.api.status import Outcome, Recovery
 from dispatch_operator.api.text import printable
 from dispatch_operator.api.units import span
-from dispatch_operator.api.vocabulary import Phase
+from dispatch_operator.api.vocabulary import FINAL_PHASES, Phase
 from dispatch_operator.core import commands
 from dispatch_operator.core.context import timestamp
 from dispatch_operator.core.job import cleanup, executions, losses, recovery, submissions
 from dispatch_operator.core.job.context import JobContext
-from dispatch_operator.core.phases import FINAL_PHASES, PhaseAndMessage, nothing_new, set_phase, short_list
+from dispatch_operator.core.phases import PhaseAndMessage, nothing_new, set_phase, short_list
 from dispatch_operator.core.port import Object
 
 
