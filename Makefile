@@ -55,7 +55,7 @@ simulate: dev
 	PYTHONPATH=tests $(BIN)/python -m simulation $(if $(SEED),--seed $(SEED),--seeds $(SEEDS) --jobs $(JOBS))
 
 mutate: .venv/mutate-installed
-	PYTHONPATH=tests $(BIN)/python -m mutation --mutants $(MUTANTS) --seed $(or $(SEED),1) --jobs $(JOBS)
+	PYTHONPATH=tests $(BIN)/python -m mutation --mutants $(MUTANTS) --seed $(or $(SEED),1) --jobs $(JOBS) $(if $(THOROUGH),--thorough)
 
 generate: dev
 	$(BIN)/python -m dispatch_operator.api.crds crds

@@ -4,6 +4,7 @@ import argparse
 import importlib
 import sys
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from random import Random
 
 from mutation.mutants import all_mutants
@@ -22,24 +23,27 @@ def main():
     parser.add_argument("--mutants", type=int, default=200, help="how many to test (default: 200)")
     parser.add_argument("--seed", type=int, default=1, help="fixes the order in which they are drawn (default: 1)")
     parser.add_argument("--jobs", type=int, default=1, help="how many processes to use (default: 1)")
+    parser.add_argument("--thorough", action="store_true", help="run the slow stages too")
+    parser.add_argument("--only", type=int, nargs="+", help="test just the mutants with these numbers in the sample")
     options = parser.parse_args()
     mutants = list(all_mutants())
     Random(options.seed).shuffle(mutants)
-    sample, failed_at = mutants[: options.mutants], {}
+    numbers = options.only or range(1, options.mutants + 1)
+    sample, failed_at = [mutants[number - 1] for number in numbers if 0 < number <= len(mutants)], {}
     print(f"Testing {len(sample)} of {len(mutants)} mutants", flush=True)
     for name in _LIBRARIES:
         importlib.import_module(name)
     with ProcessPoolExecutor(options.jobs) as pool:
-        results = pool.map(first_failure, [None, *sample])
+        results = pool.map(partial(first_failure, thorough=options.thorough), [None, *sample])
         if stage := next(results)[0]:
             pool.shutdown(cancel_futures=True)
             sys.exit(f"Even without a mutant, this fails: {stage}")
         for mutant, (stage, hung, lines) in zip(sample, results, strict=True):
             failed_at[mutant] = stage
             verdict = f"{'hangs in' if hung else 'killed by'} {stage}" if stage else "SURVIVES"
-            print(f"{len(failed_at)} {mutant}: {verdict}", *lines, sep="\n    ", flush=True)
+            print(f"{mutants.index(mutant) + 1} {mutant}: {verdict}", *lines, sep="\n    ", flush=True)
     of_jobs = [stage for mutant, stage in failed_at.items() if mutant.path.parent.name == "job"]
-    print("Survive every stage:", share(list(failed_at.values()).count(None), len(sample)))
+    print("Survive:", share(list(failed_at.values()).count(None), len(sample)))
     print(
         f"Of core/job, survive {EARLY_SIMULATOR}:", share(len(of_jobs) - of_jobs.count(EARLY_SIMULATOR), len(of_jobs))
     )

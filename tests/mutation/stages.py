@@ -22,8 +22,9 @@ EARLY_SIMULATOR = f"the simulator's first {EARLY_SEEDS} seeds"
 _CPU_FOR_A_SEED = 10
 _CPU_FOR_A_TEST = 90
 _MAX_MEMORY = 4 * 1024**3
-# A planted fault fails if its line is changed at all. The other two tests would triple the time that a survivor takes.
-_SELECTED = "not (planted or a_thousand_groups or a_million_tasks_with)"
+# These are left out, as a fault that is planted by editing a line fails whenever a mutant has changed that line.
+_PLANTED = "planted"
+_SLOW_TESTS = "a_thousand_groups or a_million_tasks_with or test_junk or test_storm"
 
 
 class _CpuLimit:
@@ -31,9 +32,10 @@ class _CpuLimit:
         signal.setitimer(signal.ITIMER_VIRTUAL, _CPU_FOR_A_TEST)
 
 
-def _pytest(*arguments):
-    options = ["-x", "-q", "--tb=no", "--timeout=0", "-p", "no:cacheprovider", "-k", _SELECTED]
-    return pytest.main([*options, *arguments], plugins=[_CpuLimit()])
+def _pytest(*folders, slow=False):
+    selection = f"not {_PLANTED} and {'' if slow else 'not'} ({_SLOW_TESTS})"
+    options = ["-x", "-q", "--tb=no", "--assert=plain", "--timeout=0", "-p", "no:cacheprovider", "-k", selection]
+    return pytest.main([*options, *folders], plugins=[_CpuLimit()])
 
 
 def _simulate(part):
@@ -53,25 +55,28 @@ _STAGES = {
     "the simulator's other seeds": partial(_simulate, slice(EARLY_SEEDS, None)),
     "tests/core": partial(_pytest, "tests/core"),
     "tests/planner": partial(_pytest, "tests/planner"),
-    "tests/batch": partial(_pytest, "tests/batch", "--ignore=tests/batch/test_storm.py"),
-    "the batch storm": partial(_pytest, "tests/batch/test_storm.py"),
+    "tests/batch": partial(_pytest, "tests/batch"),
+    "the batch storm and the slow tests": partial(_pytest, "tests/planner", "tests/batch", slow=True),
 }
-_EARLY, _LATE, _CORE, _PLANNER, _BATCH, _STORM = _STAGES
-# By folder of core: the stages that run its code, with those first that are likely to fail soonest.
+_EARLY, _LATE, _CORE, _PLANNER, _BATCH, _SLOW = _STAGES
+# By folder of core: the quick stages, and the others that run its code.
 _ORDER = {
-    "job": (_EARLY, _CORE, _BATCH, _LATE, _STORM),
-    "batch": (_BATCH, _STORM),
-    "plan": (_PLANNER, _CORE, _BATCH, _EARLY, _LATE, _STORM),
-    "": (_CORE, _BATCH, _EARLY, _PLANNER, _LATE, _STORM),
+    "job": ((_EARLY, _CORE), (_BATCH, _LATE, _SLOW)),
+    "batch": ((_BATCH,), (_SLOW,)),
+    "plan": ((_PLANNER, _CORE), (_BATCH, _EARLY, _LATE, _SLOW)),
+    "": ((_CORE, _BATCH), (_PLANNER, _EARLY, _LATE, _SLOW)),
 }
 
 
-def first_failure(mutant):
+def first_failure(mutant, *, thorough):
     """The stage that failed, or None; whether it hung; and the mutant's lines. With no mutant, tests the real code."""
     with TemporaryDirectory() as folder:
         shutil.copytree(ROOT / "operator", Path(folder, "operator"))
         lines = mutant.apply(Path(folder)) if mutant else []
-        for stage in _ORDER[mutant.path.parent.name if mutant else ""]:
+        quick, others = (
+            _ORDER[mutant.path.parent.name] if mutant else ((_EARLY, _CORE, _PLANNER, _BATCH), (_LATE, _SLOW))
+        )
+        for stage in (*quick, *others) if thorough else quick:
             process = multiprocessing.get_context("fork").Process(target=_run, args=(stage, folder))
             process.start()
             process.join()

@@ -82,8 +82,11 @@ def check_trouble(write):
 
 def _check_raised(write, key):
     job, status = write.job, write.status
-    old_enough = write.now >= _since(status) + span(job.spec["unresolvedAge"])
-    require(old_enough and write.had_failed_calls, "P7", f"{key} was raised before calls had failed for unresolvedAge")
+    world, due = write.operator.world, _since(status) + span(job.spec["unresolvedAge"])
+    require(write.now >= due and write.had_failed_calls, "P7", f"{key} was raised before it was due")
+    if world.outages.down_since and world.outages.down_since <= _since(status):
+        in_time = write.now <= max(due, world.timeline.slow_until, job.understood_since) + SLACK
+        require(in_time, "P7", f"{key} was raised {write.now - due} late")
     earlier = [e["id"] for e in job.status.get("escalations", ()) if e["id"].startswith("unreachable:")]
     first = f"unreachable:{max(job.intents, default=[1])[0]}"
     count = sum(other.partition("/")[0] == first for other in earlier)

@@ -92,6 +92,11 @@ STALE_OPERATOR = Theme(
     nodes=(1, 1, 1, 2),
     backoffs=("15s",),
 )
+SLOW_STOPS = Theme(
+    {"slow-stop": 0.7, "lost-node": 0.15, "hang": 0.2},
+    actions=("restart", "restart", "resubmit", "resubmit", "requeue"),
+    nodes=(2, 2, 3),
+)
 OUTAGES = Theme({"outage": 1}, actions=("restart", "requeue", "resubmit"), unresolved_ages=("5s", "5s", "1m"))
 LATER_RELEASE = Theme(
     {"unknown-field": 0.8, "unknown-plan-field": 0.6, "unknown-value": 0.5, "outage": 0.2, "temporary-refusal": 0.3}
@@ -99,7 +104,7 @@ LATER_RELEASE = Theme(
 # Seeds take these in turn.
 THEMES = (
     *(ANYTHING, GROWTH, ANYTHING, PEERS, ANYTHING, NATIVE_RERUNS),
-    *(ANYTHING, STALE_OPERATOR, GROWTH, OUTAGES, ANYTHING, LATER_RELEASE),
+    *(ANYTHING, STALE_OPERATOR, GROWTH, OUTAGES, ANYTHING, LATER_RELEASE, SLOW_STOPS),
 )
 
 

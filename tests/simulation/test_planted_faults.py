@@ -261,7 +261,7 @@ KINDS = [
     (RULES, scenario.GROWTH),
     (REQUESTS, scenario.GROWTH),
     (CAUSES, scenario.PEERS),
-    (WAITING, scenario.PEERS),
+    (WAITING, scenario.SLOW_STOPS),
     (NATIVE_RERUNS, scenario.NATIVE_RERUNS),
     (STALE_RECORDS, scenario.STALE_OPERATOR),
     (FAILING_CALLS, scenario.OUTAGES),
