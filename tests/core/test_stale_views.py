@@ -37,3 +37,27 @@ def test_an_object_of_a_submission_or_attempt_that_was_folded_away_is_stopped(ac
 
     assert (1, 1) not in [(s.number, a.number) for s in story.record.submissions for a in s.attempts]
     assert stopped_by(story, story.record, story.now, [*story.ranks(), late]) == [late]
+
+
+def test_an_attempt_that_only_the_cache_lacks_is_chosen_and_not_presumed_absent():
+    story = Story(replies=["no-answer"], submit={"maxRetries": 1, "firstWait": "1h"}, unresolvedAge="1m")
+    story.scheduler.create_rank(story.scheduler.requests[0], 0)
+    story.scheduler.cache_is_empty = True
+
+    story.wait("1m")
+
+    assert [attempt.state for attempt in story.record.submissions[0].attempts] == ["Chosen"]
+
+
+def test_a_restart_of_many_ranks_waits_for_those_that_the_cache_lacked_for_a_moment():
+    story = Story(rule("preempted", "restart", budget=1), nodes=10).start()
+    story.scheduler.grace = "30s"
+    story.end("preempted")
+    story.scheduler.cache_is_empty = True
+    story.look()
+    story.scheduler.cache_is_empty = False
+
+    assert len(story.look().scheduler.requests) == 1
+    for old in story.ranks()[1:]:
+        story.scheduler.finish(old.uid, "unknown")
+    assert len(story.look().scheduler.requests) == 2

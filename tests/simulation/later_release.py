@@ -3,7 +3,7 @@
 from copy import deepcopy
 from dataclasses import dataclass
 
-from simulation.record_checks import in_force, true_conditions
+from simulation.record_checks import in_force, new_escalations, true_conditions
 from simulation.timeline import NEVER, require
 
 _FIELD, _VALUE = "laterField", "later-value"
@@ -85,6 +85,12 @@ def check_later_release(write):
         require(kept, "P9", f"what a later release wrote in {edit.path} was lost")
     for field in _HISTORY if job.unreadable else ():
         require(status.get(field) == job.status.get(field), "P9", f"{field} was changed in an unreadable record")
+    if not job.understood:
+        new = status.keys() - job.status.keys()
+        failed = any(key.startswith("failed:") for key in new_escalations(job, status))
+        # A release makes a recovery too, but that is a person's decision.
+        acted = failed or "hold" in new or ("recovery" in new and "hold" not in job.status)
+        require(not acted, "P2", "a rule has acted from a plan that this release does not understand")
     check_person_is_called(job, status)
     if not job.understood and job.cancelled and "outcome" not in job.status:
         require("outcome" in status, "P7", "a record that is not understood kept the job from being cancelled")

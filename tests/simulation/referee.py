@@ -109,6 +109,9 @@ class Referee:
             for execution in status.get("executions", ()):
                 self._follow(write, execution)
             self._note_intents(write)
+        if status["phase"] == "Running":
+            started = any(rank.started != NEVER for rank in job.chosen[-1].ranks)
+            require(started or job.chosen[-1].provisional_end, "P7", "the job is Running, and no rank has started")
         true = check_record(job, status, self._timeline)
         check_trouble(write)
         require("Settled" not in true or not self._running(job), "P7", "the job is Settled while it still runs")
@@ -140,6 +143,8 @@ class Referee:
                     protected = job.stored.subject.protected
                     require(protected or not outside, "P1", "submitted to an outside scheduler with no finalizer")
                     recovery_checks.check_intent(write, place)
+                true = attempt.get("refusal") in (None, job.intents[place].refusal)
+                require(true, "P4", f"attempt {place} is recorded with a refusal that the scheduler did not give")
 
     def _follow(self, write, execution):
         job, place = write.job, (execution["submission"], execution["attempt"])
