@@ -16,6 +16,12 @@ def test_without_a_group_size_each_task_gets_a_job():
     assert world.created == [("b-0", [0]), ("b-1", [1]), ("b-2", [2])]
 
 
+def test_the_cause_of_a_batch_says_whether_its_tasks_failed():
+    causes = [started(2).finish(failing=failing).record.outcome.cause for failing in ((), (1,))]
+
+    assert causes == ["none", "non-zero-exit"]
+
+
 def with_answers(count):
     record = started(1).record
     record.escalations = [Escalation(id="failed:tasks", detail="why", committed_at=START, acked_at=START)]

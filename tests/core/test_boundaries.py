@@ -3,6 +3,7 @@
 import pytest
 
 from core.story import Story, rule
+from dispatch_operator.core.identity import torchrun_environment
 from dispatch_operator.core.port import BackendError
 
 
@@ -58,3 +59,12 @@ def test_a_job_that_cannot_get_its_finalizer_is_unreachable_for_its_first_submis
 @pytest.mark.parametrize(("command", "phase"), [(["echo", ""], "Queued"), (["", "hello"], "Refused")])
 def test_an_argument_may_be_empty_but_the_program_may_not(command, phase):
     assert Story(command=command).record.phase == phase
+
+
+@pytest.mark.parametrize(
+    ("spec", "count"), [({"nodes": 1}, None), ({"nodes": 2}, "2"), ({"nodes": 2, "array": True}, None)]
+)
+def test_only_ranks_that_work_together_get_the_variables_of_torchrun(spec, count):
+    (request,) = Story(**spec).scheduler.requests
+
+    assert torchrun_environment(request, rank="0", leader="leader").get("PET_NNODES") == count

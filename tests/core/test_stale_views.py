@@ -50,14 +50,14 @@ def test_an_attempt_that_only_the_cache_lacks_is_chosen_and_not_presumed_absent(
 
 
 def test_a_restart_of_many_ranks_waits_for_those_that_the_cache_lacked_for_a_moment():
-    story = Story(rule("preempted", "restart", budget=1), nodes=10).start()
+    story = Story(rule("preempted", "restart", budget=1, backoff="10s"), nodes=10).start()
     story.scheduler.grace = "30s"
     story.end("preempted")
     story.scheduler.cache_is_empty = True
     story.look()
     story.scheduler.cache_is_empty = False
 
-    assert len(story.look().scheduler.requests) == 1
+    assert len(story.look().wait("20s").scheduler.requests) == 1
     for old in story.ranks()[1:]:
         story.scheduler.finish(old.uid, "unknown")
     assert len(story.look().scheduler.requests) == 2

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from dispatch_operator.api.units import span
-from dispatch_operator.core.identity import environment, execution_id
+from dispatch_operator.core.identity import environment
 from simulation.timeline import NEVER, require
 
 
@@ -100,7 +100,7 @@ class Run:
         given = environment(request, rank="0", leader="", checkpoints="")
         self.id, self.epoch = given["DISPATCH_ATTEMPT"], int(given["DISPATCH_EPOCH"]) + self.rerun
         if self.rerun:
-            self.id = execution_id(request.job, request.submission, request.attempt, self.rerun)
+            self.id += f"-r{self.rerun}"
         self.key = request.submission, request.attempt, self.rerun
         self.job.runs[self.key] = self
 
