@@ -57,7 +57,7 @@ def _ran_once(case):
     if unchosen := {e.attempt for e in started} - {execution["id"] for execution in status.get("executions", ())}:
         yield f"P2: {sorted(unchosen)} ran, and was never chosen"
     if case.undisturbed and (status["phase"], len(started)) != ("Succeeded", case.spec["nodes"]):
-        yield f"P2: nothing befell it, but it is {status['phase']} after {len(started)} runs of a rank"
+        yield f"P2: nothing was done to it, but it is {status['phase']} after {len(started)} runs of a rank"
 
 
 def _identities_unique(case):

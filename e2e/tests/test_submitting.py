@@ -116,7 +116,7 @@ def test_s5_an_operator_killed_after_any_step_runs_each_execution_once(own_space
     until(lambda: not any(pod["metadata"].get("finalizers") for pod in job.pods()), "the pods to be released")
 
 
-def test_s6_what_befell_pods_while_the_operator_was_down_is_read_truly(own_space, operator):
+def test_s6_what_happened_to_pods_while_the_operator_was_down_is_read_rightly(own_space, operator):
     operator.start()
     finished, failed = (own_space.run(sh(f"{AWAIT_GO}; exit {code}")) for code in (0, 7))
     grace = {"terminationGracePeriodSeconds": 20}

@@ -41,7 +41,7 @@ class Referee:
         """For a batch that has had a denial or an unknown field for longer than unresolvedAge."""
         world = self._world
         kinds = {key.partition(":")[0] for key in in_force(world.status) if key in world.alerts}
-        if self.denied_at and world.now - self.denied_at < RETRIED_WITHIN and not world.record.holds("Settled"):
+        if self.denied_at and world.now - self.denied_at < RETRIED_WITHIN and not world.record.is_true("Settled"):
             require("unreachable" in kinds, "calls", "its writes are still denied, and nobody was called")
         if self.has_unknown_field and not world.record.outcome:
             require("unreadable-record" in kinds, "calls", "its plan is not understood, and nobody was called")
@@ -49,7 +49,7 @@ class Referee:
     def at_rest(self):
         world, record = self._world, self._world.record
         counts, sure = record.tasks, self._succeeded()
-        require(record.outcome and record.holds("Settled"), "ends", record.message)
+        require(record.outcome and record.is_true("Settled"), "ends", record.message)
         over = [key for key in in_force(world.status) if key.startswith(("unreachable", "unreadable-record"))]
         require(not (over or record.trouble), "calls", f"{over or record.trouble} is over, and still in force")
         require(not world.running, "ends", f"{world.running} still run")

@@ -14,7 +14,7 @@ def test_failed_tasks_stop_no_other_and_fail_the_batch_with_one_alert():
     assert (world.record.phase, world.counts) == ("Failed", {"succeeded": 6, "failed": 4})
     assert (world.record.failed_indexes, world.record.failed_indexes_cut) == ("0-2,7", False)
     assert (world.alerts, len(world.events("Escalated"))) == (["failed:tasks"], 1)
-    assert world.record.holds("Settled")
+    assert world.record.is_true("Settled")
 
 
 @pytest.mark.parametrize(
@@ -132,7 +132,7 @@ def test_a_cancel_stops_the_jobs_keeps_what_was_done_and_is_final():
     world = started(8, 2, maxActiveJobs=2).end("b-0", failing={0}).edit(cancel=True)
     assert (world.record.phase, world.running, world.alerts) == ("Cancelled", [], [])
     assert world.counts == {"succeeded": 1, "failed": 1, "cancelled": 4, "unsubmitted": 2}
-    assert world.record.holds("Settled")
+    assert world.record.is_true("Settled")
 
     world.edit(cancel=None).answer("retry-failed").wait("24h")
     assert (world.record.phase, len(world.created)) == ("Cancelled", 3)
@@ -143,7 +143,7 @@ def test_a_cancel_during_a_pause_leaves_nothing_to_run_later(refused):
     world = started(2, **refused).edit(cancel=True).wait("24h")
 
     assert (world.counts, world.jobs, world.scheduler.entries) == ({"unsubmitted": 2}, {}, {})
-    assert world.record.holds("Settled")
+    assert world.record.is_true("Settled")
 
 
 def test_give_up_fails_the_batch_and_stops_its_jobs():

@@ -111,7 +111,11 @@ def test_a_job_with_an_unreadable_record_calls_through_its_batch_and_is_not_take
 
     world.edit(cancel=True)
 
-    assert (world.record.holds("Settled"), world.counts, sorted(world.jobs)) == (True, {"cancelled": 2}, ["b-0", "b-1"])
+    assert (world.record.is_true("Settled"), world.counts, sorted(world.jobs)) == (
+        True,
+        {"cancelled": 2},
+        ["b-0", "b-1"],
+    )
 
 
 def test_a_batch_that_was_cancelled_while_unreadable_no_longer_asks_to_be_resumed():

@@ -204,3 +204,9 @@ def test_nothing_is_submitted_from_a_spec_that_was_changed_after_the_start():
     assert world.running == []
 
     assert world.edit(groupSize=2).finish().scheduler.runs == dict.fromkeys(range(4), 1)
+
+
+def test_without_round_robin_every_task_sees_all_of_the_jobs_gpus():
+    listing = started(2, 2, template={"resources": {"gpus": 2}}).jobs["b-0"]["spec"]["command"][-1]
+
+    assert [line.split()[1:3] for line in listing.splitlines() if line.startswith("t ")] == [["0", "-"], ["1", "-"]]

@@ -9,8 +9,8 @@ from dispatch_operator.api.job import Answer
 from dispatch_operator.api.plan import Address
 from dispatch_operator.api.status import JobStatus
 from dispatch_operator.api.units import span
+from dispatch_operator.controller.interfaces import Stored
 from dispatch_operator.controller.job.handler import JobHandler
-from dispatch_operator.controller.ports import Stored
 from dispatch_operator.controller.reconciler import Reconciler
 from dispatch_operator.core.job.inputs import Job
 from dispatch_operator.core.plan.site import Site

@@ -24,8 +24,8 @@ def test_a_foreign_object_is_left_alone_and_blocks_settlement_until_it_is_abando
     story = Story()
     stranger = with_stranger(story)
     story.lose("none", 0).answer("ack", "foreign:team/stranger")
-    assert (story.escalations, story.record.holds("Settled")) == (["foreign:team/stranger"], False)
-    assert story.answer("abandon", "foreign:team/stranger").record.holds("Settled")
+    assert (story.escalations, story.record.is_true("Settled")) == (["foreign:team/stranger"], False)
+    assert story.answer("abandon", "foreign:team/stranger").record.is_true("Settled")
     assert story.scheduler.entries[stranger.uid].state == stranger
 
 
@@ -42,7 +42,7 @@ def test_a_hold_on_one_rank_keeps_all_gated_until_its_holder_lifts_it():
     assert [member.gated for member in story.ranks()] == [True, True]
     story.change(rank=1, held_by=None)
     assert [member.gated for member in story.ranks()] == [False, False]
-    assert not story.record.holds("Escalated")
+    assert not story.record.is_true("Escalated")
 
 
 def test_an_acknowledged_escalation_that_ends_and_returns_calls_again_under_its_one_id():
@@ -50,7 +50,7 @@ def test_an_acknowledged_escalation_that_ends_and_returns_calls_again_under_its_
     (escalation_id,) = story.escalations
     story.answer("ack", escalation_id).change(rank=1, held_by=None).change(rank=1, held_by="security")
     assert (story.escalations, story.deliveries) == ([escalation_id], [escalation_id] * 2)
-    assert story.record.holds("Escalated")
+    assert story.record.is_true("Escalated")
 
 
 def test_a_submission_that_was_never_answered_escalates_and_fails_when_abandoned():
@@ -58,20 +58,20 @@ def test_a_submission_that_was_never_answered_escalates_and_fails_when_abandoned
     assert story.wait("10m9s").escalations == []
     assert story.wait("1s").escalations == ["all-unknown:1"]
     record = story.answer("abandon", "all-unknown:1").record
-    assert (record.outcome.result, record.outcome.cause, record.holds("Settled")) == ("failed", "launch-failed", True)
+    assert (record.outcome.result, record.outcome.cause, record.is_true("Settled")) == ("failed", "launch-failed", True)
 
 
 def test_under_manual_an_unresolved_attempt_blocks_settlement_until_it_is_abandoned():
     story = Story(replies=["no-answer"], unmatched="manual").wait("10s").lose("none", 0)
     assert story.wait("9m49s").escalations == []
-    assert (story.wait("1s").escalations, story.record.holds("Settled")) == (["unmatched:1/1"], False)
-    assert story.answer("abandon", "unmatched:1/1").record.holds("Settled")
+    assert (story.wait("1s").escalations, story.record.is_true("Settled")) == (["unmatched:1/1"], False)
+    assert story.answer("abandon", "unmatched:1/1").record.is_true("Settled")
 
 
 def test_a_cancel_raises_nothing_about_attempts_that_are_already_abandoned():
     story = Story(replies=["no-answer"], unmatched="manual", submit={"firstWait": "1h"}).wait("10m")
     story.answer("abandon", "unmatched:1/1").edit(cancel=True)
-    assert (story.escalations, story.record.holds("Settled")) == (["unmatched:1/1"], True)
+    assert (story.escalations, story.record.is_true("Settled")) == (["unmatched:1/1"], True)
 
 
 def test_one_refusal_among_absent_attempts_makes_the_submission_refused():
@@ -88,8 +88,8 @@ def test_a_failure_is_written_with_its_escalation_which_is_told_once_until_ackno
     story = Story(*rules).lose("preempted").pause_operator("1h").look()
     assert why in story.record.outcome.detail
     assert all(("outcome" in status) == ("escalations" in status) for status in story.writes)
-    assert (story.deliveries, story.record.holds("Escalated")) == (["failed:preempted"], True)
-    assert not story.answer("ack", "failed:preempted").record.holds("Escalated")
+    assert (story.deliveries, story.record.is_true("Escalated")) == (["failed:preempted"], True)
+    assert not story.answer("ack", "failed:preempted").record.is_true("Escalated")
 
 
 @pytest.mark.parametrize(("action", "phase"), [("release", "Queued"), ("give-up", "Failed")])

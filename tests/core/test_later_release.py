@@ -62,11 +62,11 @@ def test_an_unknown_condition_escalation_and_phase_do_no_harm():
     condition = {"type": "Later", "status": "Unknown", "reason": "Later", "lastTransitionTime": time}
     escalation = {"id": "later:1", "detail": "look", "committedAt": time}
     add(story, "", {"conditions": [condition], "escalations": [escalation], "phase": "Later"})
-    assert (story.record.phase, story.record.holds("Escalated")) == ("Running", True)
+    assert (story.record.phase, story.record.is_true("Escalated")) == ("Running", True)
 
     story.answer("ack", "later:1").end("none", 0)
 
-    assert (story.record.phase, story.record.holds("Escalated")) == ("Succeeded", False)
+    assert (story.record.phase, story.record.is_true("Escalated")) == ("Succeeded", False)
     assert (condition in story.status["conditions"], story.escalations) == (True, ["later:1"])
 
 
@@ -113,7 +113,7 @@ def test_chosen_objects_are_not_opened():
 
 def test_a_running_execution_may_still_succeed():
     story = add(Story(RESUBMIT).start(), "plan.rules.0.rule").end("none", 0)
-    assert (story.record.phase, story.record.holds("Settled"), calling(story)) == ("Succeeded", True, [])
+    assert (story.record.phase, story.record.is_true("Settled"), calling(story)) == ("Succeeded", True, [])
     assert "addedLater" in at(story.status, "plan.rules.0.rule")
 
 

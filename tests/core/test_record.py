@@ -103,9 +103,9 @@ def test_a_thousand_ranks_that_never_stop_fit_however_often_they_are_lost_and_st
     for uid in [uid for uid in story.scheduler.entries if uid != oldest]:
         story.scheduler.remove(uid)
     story.scheduler.cache_is_empty = True
-    assert not story.look().record.holds("Settled")
+    assert not story.look().record.is_true("Settled")
     story.scheduler.remove(oldest)
-    assert story.look().record.holds("Settled")
+    assert story.look().record.is_true("Settled")
 
 
 def test_holds_on_hundreds_of_ranks_make_few_escalations_and_one_stands_until_the_last_is_lifted():

@@ -85,9 +85,9 @@ def test_a_restart_fails_the_job_if_one_of_its_nodes_is_lost():
 def test_a_resubmit_does_not_wait_for_a_rank_out_of_reach_but_settlement_does():
     story = Story(rule("node-lost", "resubmit", budget=1)).start()
     story.change(unreachable_since=story.now).wait("30s").lose("none", 0)
-    assert (story.record.phase, story.record.holds("Settled")) == ("Succeeded", False)
+    assert (story.record.phase, story.record.is_true("Settled")) == ("Succeeded", False)
     story.scheduler.remove(story.ranks(0)[0].uid)
-    assert story.look().record.holds("Settled")
+    assert story.look().record.is_true("Settled")
 
 
 def test_a_resubmit_gives_a_rank_on_a_live_node_its_grace_period_and_little_more():
@@ -155,4 +155,4 @@ def test_a_job_never_runs_again_from_a_changed_spec(action):
     assert "change it back" in story.record.message
     story.lose("preempted").wait("1h")
     assert (story.escalations, epochs(story)) == (["failed:preempted"], [1_000_000])
-    assert story.record.holds("Settled")
+    assert story.record.is_true("Settled")

@@ -4,7 +4,7 @@ import itertools
 from datetime import timedelta
 
 from core.story import Story, rule
-from dispatch_operator.controller.ports import StaleError
+from dispatch_operator.controller.interfaces import StaleError
 from dispatch_operator.core.port import BackendError
 
 
@@ -32,7 +32,7 @@ def test_the_reason_shows_within_seconds_and_a_person_is_called_after_the_unreso
 
 def test_it_is_overtaken_when_calls_work_and_recurs_under_a_new_id():
     story = reconnect(cut_off(Story().start()).wait("11m"))
-    assert (story.record.trouble, story.record.holds("Escalated")) == (None, False)
+    assert (story.record.trouble, story.record.is_true("Escalated")) == (None, False)
 
     assert cut_off(story).wait("11m").escalations == ["unreachable:1", "unreachable:1/2"]
     assert reconnect(story).end("none", 0).record.phase == "Succeeded"
@@ -46,7 +46,7 @@ def test_it_names_the_submission():
 def test_a_scheduler_that_comes_and_goes_does_not_fill_status_and_still_calls_each_time():
     story = Story(rule("preempted", "resubmit", budget=1), unresolvedAge="5s").start()
     for _ in range(40):
-        assert cut_off(story).wait("30s").record.holds("Escalated")
+        assert cut_off(story).wait("30s").record.is_true("Escalated")
         reconnect(story)
     assert (len(story.escalations), len(story.deliveries)) == (16, 40)
     assert cut_off(story.end("preempted")).wait("30s").escalations[-1] == "unreachable:2"
@@ -67,7 +67,7 @@ def test_trouble_that_ended_while_no_operator_ran_calls_nobody():
 
 def test_a_settled_job_calls_nobody_when_its_scheduler_goes_down():
     story = cut_off(Story().lose("none", 0)).wait("1h")
-    assert (story.escalations, story.record.holds("Settled")) == ([], True)
+    assert (story.escalations, story.record.is_true("Settled")) == ([], True)
 
 
 def test_an_error_that_reads_differently_each_time_is_not_written_each_time(monkeypatch):

@@ -5,8 +5,8 @@ from collections.abc import Coroutine
 from dataclasses import dataclass
 from datetime import datetime
 
+from dispatch_operator.controller.interfaces import StaleError, Stored
 from dispatch_operator.controller.job.handler import JobHandler
-from dispatch_operator.controller.ports import StaleError, Stored
 from dispatch_operator.controller.reconciler import Reconciler, backoff
 from dispatch_operator.core.port import BackendError
 from simulation.ports import BackendPort, NotifierPort, StorePort

@@ -6,7 +6,7 @@ from datetime import datetime
 
 from dispatch_adapters.memory import MemoryProfile
 from dispatch_operator.api.plan import Address
-from dispatch_operator.controller.ports import StaleError, Stored
+from dispatch_operator.controller.interfaces import StaleError, Stored
 from dispatch_operator.core.job.inputs import Job
 from dispatch_operator.core.plan.site import Site
 from simulation.referee import Write

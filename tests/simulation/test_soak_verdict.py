@@ -42,7 +42,7 @@ def test_a_lost_execution_that_starts_after_its_successor_breaks_nothing():
     [
         (case(JOURNAL + "2000000 0 b started"), "P2: rank 0 of epoch 2000000 ran 2 times"),
         (case(executions=STATUS["executions"][1:]), "P2: ['a'] ran, and was never chosen"),
-        (case(undisturbed=True), "P2: nothing befell it"),
+        (case(undisturbed=True), "P2: nothing was done to it"),
         (case(JOURNAL.replace(" b ", " a ")), "P3"),
         (case("2000000 0 a started\n1000000 0 b started"), "P3"),
         (case(earlier=[STATUS | {"executions": [{"id": "b", "cause": "node-lost"}]}]), "P4: b went from node-lost"),

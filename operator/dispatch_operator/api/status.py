@@ -128,7 +128,7 @@ class Record(Model):
     )
     """Planned, Held, Escalated, Complete, Failed and Settled; and one of Ready, Reconciling and Stalled."""
 
-    def holds(self, condition: str) -> bool:
+    def is_true(self, condition: str) -> bool:
         return any(c.type == condition and c.status == "True" for c in self.conditions)
 
     def escalation(self, escalation_id: str) -> Escalation | None:

@@ -1,6 +1,6 @@
 """The one loop for jobs and batches: observe, decide, persist, act.
 
-It awaits nothing but its ports, so the simulator can run it step by step on a virtual clock.
+It awaits only what `interfaces` describes, so the simulator can run it step by step on a virtual clock.
 """
 
 import logging
@@ -11,7 +11,7 @@ from functools import partial
 from typing import Generic
 
 from dispatch_operator.api.reading import UnreadableError
-from dispatch_operator.controller.ports import Handler, Notifier, O, S, StaleError, Store, Stored
+from dispatch_operator.controller.interfaces import Handler, Notifier, O, S, StaleError, Store, Stored
 from dispatch_operator.core import unreadable
 from dispatch_operator.core.effects import Announce, Decision, Deliver, E, R
 from dispatch_operator.core.port import BackendError, JobKey, Reply

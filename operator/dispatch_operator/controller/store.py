@@ -7,7 +7,7 @@ from typing import Generic
 from dispatch_operator.api.names import API_VERSION, job_label, short_hash
 from dispatch_operator.api.plan import Refusal
 from dispatch_operator.backends import Wake, site_for
-from dispatch_operator.controller.ports import S, StaleError, Stored
+from dispatch_operator.controller.interfaces import S, StaleError, Stored
 from dispatch_operator.controller.queue import now
 from dispatch_operator.core.context import timestamp
 from dispatch_operator.core.effects import Announce
@@ -25,7 +25,7 @@ def key_of(document: Document) -> JobKey:
     return document["metadata"]["namespace"], job_label(document["metadata"]["name"])
 
 
-def holds(document: Document, condition: str) -> bool:
+def is_true(document: Document, condition: str) -> bool:
     conditions = document.get("status", {}).get("conditions", ())
     return any(c["type"] == condition and c["status"] == "True" for c in conditions)
 
@@ -47,7 +47,7 @@ class ClusterStore(ABC, Generic[S]):
 
     def wake_unsettled(self) -> None:
         for document in self._cache.all():
-            if not holds(document, "Settled"):
+            if not is_true(document, "Settled"):
                 self._wake(key_of(document))
 
     def cached(self, key: JobKey) -> Stored[S] | None:

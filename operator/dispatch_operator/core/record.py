@@ -1,7 +1,8 @@
 """Reads and writes status, so that a record which another release wrote loses nothing.
 
 A field that this release does not know is kept. Outside the plan it is also ignored. In the plan it could narrow
-a rule, so the job or batch starts nothing new.
+a rule, so the job or batch starts nothing new: the record can be read, but is "not understood". A known field with
+an unknown value makes the record "unreadable", and `core.unreadable` then decides in place of the usual decision.
 """
 
 from functools import lru_cache

@@ -9,8 +9,8 @@ from dispatch_operator.api.units import span
 _LONGEST_WAIT = timedelta(days=365)
 
 
-def retry_wait(settings: Resolved, retries: int) -> timedelta:
-    longest = span(settings.max_wait) if settings.max_wait else _LONGEST_WAIT
-    growth = math.exp(min(retries * math.log(settings.factor), 50))
-    seconds = min(span(settings.first_wait).total_seconds() * growth, longest.total_seconds())
+def retry_wait(resolved: Resolved, retries: int) -> timedelta:
+    longest = span(resolved.max_wait) if resolved.max_wait else _LONGEST_WAIT
+    growth = math.exp(min(retries * math.log(resolved.factor), 50))
+    seconds = min(span(resolved.first_wait).total_seconds() * growth, longest.total_seconds())
     return timedelta(seconds=round(seconds, 3))

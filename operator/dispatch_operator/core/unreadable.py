@@ -54,7 +54,7 @@ def decide(
         answers.record_answers(ctx, filter(_needs_no_record, subject.answers), partial(_apply, had_finished))
     finished = had_finished or ctx.record.outcome is not None
     # A job that settled long ago must not call anyone because its scheduler is down today.
-    settled = finished and not seen.alive and (record.holds("Settled") or not seen.error)
+    settled = finished and not seen.alive and (record.is_true("Settled") or not seen.error)
     if can_escalate:
         if ctx.record.trouble is None:
             escalations.track(ctx, "unreachable", {})

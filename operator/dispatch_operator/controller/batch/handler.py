@@ -6,7 +6,7 @@ from typing import Protocol
 
 from dispatch_operator.api.batch import BatchSpec
 from dispatch_operator.api.batch_status import BatchStatus
-from dispatch_operator.controller.ports import Store, Stored
+from dispatch_operator.controller.interfaces import Store, Stored
 from dispatch_operator.core.batch.children import ChildJob, NewJob, job_name
 from dispatch_operator.core.batch.decide import decide, needs_groups
 from dispatch_operator.core.batch.effects import BatchEffect, CreateJob, DeleteJob, EditJob, ReleaseJob

@@ -8,9 +8,9 @@ from typing import assert_never
 from dispatch_operator.api.batch import BatchSpec
 from dispatch_operator.api.names import BATCH_FINALIZER
 from dispatch_operator.backends import Wake
+from dispatch_operator.controller.interfaces import Stored
 from dispatch_operator.controller.job.compression import decompress
 from dispatch_operator.controller.job.store import JOB_WATCH
-from dispatch_operator.controller.ports import Stored
 from dispatch_operator.controller.store import ClusterStore, key_of, without_last_applied
 from dispatch_operator.core.batch import grouping
 from dispatch_operator.core.batch.children import ChildJob, NewJob

@@ -5,7 +5,7 @@ import zlib
 from typing import cast
 
 from dispatch_operator.api.names import GROUP_LABEL
-from dispatch_operator.controller.store import holds, without_last_applied
+from dispatch_operator.controller.store import is_true, without_last_applied
 from dispatch_operator.kube.resources import Document, only
 
 _SETTLED = [{"type": "Settled", "status": "True"}]
@@ -13,7 +13,7 @@ _SETTLED = [{"type": "Settled", "status": "True"}]
 
 def compress(job: Document) -> Document:
     job = without_last_applied(job)
-    if not holds(job, "Settled") or holds(job, "Escalated") or "outcome" not in job["status"]:
+    if not is_true(job, "Settled") or is_true(job, "Escalated") or "outcome" not in job["status"]:
         return job
     metadata = only(job["metadata"], "namespace", "name", "uid", "resourceVersion", "ownerReferences", "finalizers")
     return {

@@ -13,7 +13,7 @@ from dispatch_operator.api.names import job_label
 from dispatch_operator.api.plan import Address, Refusal
 from dispatch_operator.api.status import JobStatus
 from dispatch_operator.backends import unknown_setting
-from dispatch_operator.controller.ports import Store, Stored
+from dispatch_operator.controller.interfaces import Store, Stored
 from dispatch_operator.core.effects import Decision
 from dispatch_operator.core.job.cleanup import stop_everything
 from dispatch_operator.core.job.decide import decide, search

@@ -4,9 +4,9 @@ from collections.abc import Hashable, Iterator
 
 from dispatch_operator.api.names import BATCH_FINALIZER, FINALIZER, GROUP_LABEL
 from dispatch_operator.backends import Wake
+from dispatch_operator.controller.interfaces import Stored
 from dispatch_operator.controller.job.compression import compress, decompress
-from dispatch_operator.controller.ports import Stored
-from dispatch_operator.controller.store import ClusterStore, holds, key_of
+from dispatch_operator.controller.store import ClusterStore, is_true, key_of
 from dispatch_operator.core.inputs import owning_batch
 from dispatch_operator.core.job.inputs import Job
 from dispatch_operator.kube.api import MERGE_PATCH
@@ -28,7 +28,7 @@ def _in_batch(job: Document) -> Iterator[Hashable]:
     if batch := owning_batch(job):
         yield batch.uid, job["metadata"].get("labels", {}).get(GROUP_LABEL)
         retained = BATCH_FINALIZER in job["metadata"].get("finalizers", ())
-        if retained or holds(job, "Escalated") or not holds(job, "Settled"):
+        if retained or is_true(job, "Escalated") or not is_true(job, "Settled"):
             yield batch.uid
         if retained:
             yield "retained", batch.key

@@ -137,7 +137,7 @@ class ChildJob:
     def finished(self) -> bool:
         """Whether its results are final."""
         if not self.readable:
-            return self.record.holds("Settled")
+            return self.record.is_true("Settled")
         return self.record.outcome is not None and (self.record.reports_final or not self.accepted)
 
     @property

@@ -40,7 +40,7 @@ class BatchContext(Context[BatchStatus, BatchEffect]):
     @property
     def unsettled_jobs(self) -> int:
         recorded = len(self.record.active) + (self.record.submitting is not None)
-        return max(recorded, sum(not child.record.holds("Settled") for child in self.seen.children))
+        return max(recorded, sum(not child.record.is_true("Settled") for child in self.seen.children))
 
     @property
     def settled(self) -> bool:

@@ -63,7 +63,7 @@ def cancel_everything(children: Sequence[ChildJob]) -> Leftovers[BatchEffect]:
     unfinished = [child for child in children if not child.finished]
     cancels: list[BatchEffect] = [EditJob(child, {"cancel": True}) for child in unfinished if not child.cancelled]
     releases = [ReleaseJob(child) for child in children if child.finished and child.retained]
-    alive = [f"job {child.name}" for child in children if not child.record.holds("Settled")]
+    alive = [f"job {child.name}" for child in children if not child.record.is_true("Settled")]
     return Leftovers(alive, [*cancels, *releases])
 
 

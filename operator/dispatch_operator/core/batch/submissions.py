@@ -118,12 +118,12 @@ def _delayed_until(ctx: BatchContext, job: NewJob) -> datetime | None:
 
 
 def _take_refusal(ctx: BatchContext, job: NewJob, reply: Reply) -> None:
-    record, settings = ctx.record, ctx.plan.resolved
-    if reply.result == "fatal" or record.retries >= settings.max_retries:
+    record, resolved = ctx.record, ctx.plan.resolved
+    if reply.result == "fatal" or record.retries >= resolved.max_retries:
         _log(ctx, job.group, reply.detail, None)
         _stop_submitting(ctx, job.group, f"Job {job.name} could not be created: {reply.detail}")
     else:
-        record.retry_at = ctx.now + retry_wait(settings, record.retries)
+        record.retry_at = ctx.now + retry_wait(resolved, record.retries)
         record.retries += 1
         ctx.reached(record.retry_at)
         ctx.wake_at = ctx.wake_at or ctx.now

@@ -59,12 +59,12 @@ def note_cleared(ctx: JobContext) -> None:
 
 
 def settled(ctx: JobContext) -> bool:
-    return ctx.record.outcome is not None and not any(leftovers(ctx))
+    return ctx.record.outcome is not None and not any(why_unsettled(ctx))
 
 
-def leftovers(ctx: JobContext) -> Iterator[str]:
+def why_unsettled(ctx: JobContext) -> Iterator[str]:
     """What keeps a finished job from being settled."""
-    if ctx.seen.found is None and ctx.record.submissions and not ctx.record.holds("Settled"):
+    if ctx.seen.found is None and ctx.record.submissions and not ctx.record.is_true("Settled"):
         yield "the scheduler cannot be asked"
     if ctx.record.folded and ctx.record.folded.unstopped and not _alive(ctx):
         yield "the objects of old attempts have not been seen to end"

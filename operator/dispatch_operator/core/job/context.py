@@ -31,7 +31,7 @@ class JobContext(Context[JobStatus, JobEffect]):
         return self.record.plan
 
     @property
-    def settings(self) -> Resolved:
+    def resolved(self) -> Resolved:
         return self.plan.resolved
 
     @property

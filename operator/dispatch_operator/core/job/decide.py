@@ -90,7 +90,7 @@ def _start(ctx: JobContext) -> None:
     spec = ctx.job.spec
     if isinstance(spec, Refusal) or ctx.record.refusal or spec.plan_only or not dependencies.met(ctx, spec):
         return
-    if ctx.settings.backend.outside and not ctx.job.protected:
+    if ctx.resolved.backend.outside and not ctx.job.protected:
         ctx.effects.append(Protect(wanted=True))
         return
     ctx.record.spec_hash = ctx.job.spec_hash
@@ -99,5 +99,5 @@ def _start(ctx: JobContext) -> None:
 
 def _unprotect(ctx: JobContext) -> None:
     deadline = ctx.record.escalation(escalation_id("cleanup-deadline"))
-    if ctx.job.protected and (ctx.record.holds("Settled") or (deadline and deadline.abandoned)):
+    if ctx.job.protected and (ctx.record.is_true("Settled") or (deadline and deadline.abandoned)):
         ctx.effects.append(Protect(wanted=False))

@@ -53,7 +53,7 @@ def unmatched(ctx: JobContext) -> Iterator[IdAndDetail]:
             and submissions.past_unresolved_age(ctx, attempt)
         ):
             name = f"{submission.number}/{attempt.number}"
-            what = f"Attempt {name} got no answer, and was not found in {ctx.settings.unresolved_age}."
+            what = f"Attempt {name} got no answer, and was not found in {ctx.resolved.unresolved_age}."
             yield _abandonable(
                 ctx, escalation_id("unmatched", name), f"{what} Check that the scheduler does not have it."
             )
@@ -68,13 +68,13 @@ def overdue(ctx: JobContext) -> Iterator[IdAndDetail]:
 
 def cleanup_deadline(ctx: JobContext) -> Iterator[IdAndDetail]:
     record = ctx.record
-    if record.outcome is None or not (left := list(cleanup.leftovers(ctx))):
+    if record.outcome is None or not (left := list(cleanup.why_unsettled(ctx))):
         return
     # An object that turns up after the job has settled gets the whole time to stop.
     unsettled = [c.last_transition_time for c in record.conditions if c.type == "Settled" and c.status == "False"]
     since = max(record.outcome.at, *unsettled or [ctx.now])
-    if ctx.reached(since + span(ctx.settings.cleanup_deadline)):
-        what = f"The job is not settled {ctx.settings.cleanup_deadline} after it finished: {short_list(left)}."
+    if ctx.reached(since + span(ctx.resolved.cleanup_deadline)):
+        what = f"The job is not settled {ctx.resolved.cleanup_deadline} after it finished: {short_list(left)}."
         yield _abandonable(ctx, escalation_id("cleanup-deadline"), what)
 
 
@@ -98,7 +98,7 @@ def review(ctx: JobContext) -> None:
     track_unreadable(ctx, None if ctx.record.outcome else ctx.not_understood)
     if _waits_for_calls(ctx):
         number = ctx.record.submissions[-1].number if ctx.record.submissions else 1
-        track_unreachable(ctx, number, span(ctx.settings.unresolved_age))
+        track_unreachable(ctx, number, span(ctx.resolved.unresolved_age))
     else:
         track(ctx, "unreachable", {})
 

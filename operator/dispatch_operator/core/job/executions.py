@@ -28,7 +28,7 @@ def catch_up(ctx: JobContext) -> None:
         return
     objects = matched.runners
     if execution.started_at is None:
-        execution.started_at = min((m.started_at for m in objects if m.started_at), default=None)
+        execution.started_at = min((obj.started_at for obj in objects if obj.started_at), default=None)
     ends = [obj.end for obj in objects if obj.end and obj.end.cause == "none"]
     if not matched.unseen and len(ends) == len(objects) and execution.provisional is None:
         execution.cause, execution.exit_code = "none", 0
@@ -80,10 +80,10 @@ def _choose_ranks(ctx: JobContext, execution: Execution, matched: MatchedObjects
         for o in ctx.found.objects
         if (o.submission, o.attempt) == (execution.submission, execution.attempt) and o.gated and not o.stopping
     }
-    ranks = [made[rank] for rank in range(ctx.settings.nodes) if rank in made]
-    if len(ranks) == ctx.settings.nodes:
+    ranks = [made[rank] for rank in range(ctx.resolved.nodes) if rank in made]
+    if len(ranks) == ctx.resolved.nodes:
         record_objects(ctx.attempt_of(execution)[1], [*matched.objects, *ranks])
-    return len(ranks) == ctx.settings.nodes
+    return len(ranks) == ctx.resolved.nodes
 
 
 def _resolve_exit(
@@ -94,8 +94,8 @@ def _resolve_exit(
         _end(execution, _loss(ctx, min(stronger, key=lambda one: one[1].at or ctx.now)))
         return
     undecided = matched.unseen or any(map(losses.may_still_be_lost, matched.runners))
-    if undecided and not ctx.reached((exit_.ended_at or ctx.now) + span(ctx.settings.cleanup_deadline)):
-        ctx.effects += (Stop(m) for m in matched.runners if losses.may_still_be_lost(m) and not m.stopping)
+    if undecided and not ctx.reached((exit_.ended_at or ctx.now) + span(ctx.resolved.cleanup_deadline)):
+        ctx.effects += (Stop(obj) for obj in matched.runners if losses.may_still_be_lost(obj) and not obj.stopping)
     else:
         _end(execution, exit_)
 

@@ -32,27 +32,27 @@ def may_still_be_lost(obj: Object) -> bool:
 
 def on_lost_node(ctx: JobContext, obj: Object) -> bool:
     since = obj.unreachable_since
-    return obj.alive and since is not None and ctx.reached(since + span(ctx.settings.node_lost_after))
+    return obj.alive and since is not None and ctx.reached(since + span(ctx.resolved.node_lost_after))
 
 
 def past_limits(ctx: JobContext, execution: Execution, objects: Sequence[Object]) -> Iterator[Lost]:
-    settings = ctx.settings
+    resolved = ctx.resolved
     working = [obj for obj in objects if obj.end is None]
     for obj in (obj for obj in working if obj.started_at is None):
         why = f": {obj.waiting}" if obj.waiting else ""
         if obj.placed_at:
-            if ctx.reached(deadline := obj.placed_at + span(settings.launch_limit)):
-                yield obj, End("launch-failed", deadline, f"it did not start in {settings.launch_limit}{why}")
-        elif (due := queue_deadline(settings, execution)) and ctx.reached(due):
-            yield obj, End("no-capacity", due, f"it got no node in {settings.queue_limit}{why}")
+            if ctx.reached(deadline := obj.placed_at + span(resolved.launch_limit)):
+                yield obj, End("launch-failed", deadline, f"it did not start in {resolved.launch_limit}{why}")
+        elif (due := queue_deadline(resolved, execution)) and ctx.reached(due):
+            yield obj, End("no-capacity", due, f"it got no node in {resolved.queue_limit}{why}")
     for obj in working:
-        if (due := time_deadline(ctx, obj if settings.array else execution)) and ctx.reached(due):
+        if (due := time_deadline(ctx, obj if resolved.array else execution)) and ctx.reached(due):
             yield obj, End("time-limit", due, f"it ran past its time limit of {time_limit(ctx)}")
     yield from _hung(ctx, execution, working)
 
 
 def time_limit(ctx: JobContext) -> str | None:
-    return ctx.record.submissions[-1].time_limit or ctx.settings.time_limit
+    return ctx.record.submissions[-1].time_limit or ctx.resolved.time_limit
 
 
 def time_deadline(ctx: JobContext, timed: Execution | Object) -> datetime | None:
@@ -60,21 +60,21 @@ def time_deadline(ctx: JobContext, timed: Execution | Object) -> datetime | None
     return timed.started_at + span(limit) if limit and timed.started_at else None
 
 
-def queue_deadline(settings: Resolved, execution: Execution) -> datetime | None:
-    limit = settings.queue_limit
+def queue_deadline(resolved: Resolved, execution: Execution) -> datetime | None:
+    limit = resolved.queue_limit
     return execution.opened_at + span(limit) if limit and execution.opened_at else None
 
 
-def activity_due(settings: Resolved, execution: Execution) -> datetime | None:
+def activity_due(resolved: Resolved, execution: Execution) -> datetime | None:
     """When to look for a sign of life."""
     since = execution.alive_at or execution.started_at
-    if since is None or settings.hang_timeout is None:
+    if since is None or resolved.hang_timeout is None:
         return None
-    return since + span(settings.hang_timeout) / _LOOKS_PER_HANG_TIMEOUT
+    return since + span(resolved.hang_timeout) / _LOOKS_PER_HANG_TIMEOUT
 
 
 def _hung(ctx: JobContext, execution: Execution, working: Sequence[Object]) -> Iterator[Lost]:
-    timeout, due = ctx.settings.hang_timeout, activity_due(ctx.settings, execution)
+    timeout, due = ctx.resolved.hang_timeout, activity_due(ctx.resolved, execution)
     # Ranks that wait for a peer to start are not hung; the queue and launch limits bound that.
     starts = [obj.started_at for obj in working if obj.started_at]
     if not (timeout and due and starts and len(starts) == len(working) and ctx.reached(due)):

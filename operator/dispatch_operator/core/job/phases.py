@@ -76,12 +76,12 @@ def _submitting(ctx: JobContext, submission: Submission) -> str:
         return f"Creating the objects of attempt {name}, gated."
     what = f"Attempt {name} {'was refused' if last.refusal else 'did not complete'}: {last.detail}."
     if submissions.can_retry(submission) and last.retry_at:
-        retry = f"Retry {submission.retries + 1} of {ctx.settings.max_retries}"
+        retry = f"Retry {submission.retries + 1} of {ctx.resolved.max_retries}"
         if ctx.reached(last.retry_at):
             return f"{what} {retry} waits until the attempts that got no answer have been looked for."
         return f"{what} {retry} is due at {timestamp(last.retry_at)}."
     unanswered = [a for a in submissions.current_attempts(submission) if a.state == "Unresolved"] or [last]
-    if not ctx.reached(deadline := unanswered[-1].intended_at + span(ctx.settings.unresolved_age)):
+    if not ctx.reached(deadline := unanswered[-1].intended_at + span(ctx.resolved.unresolved_age)):
         return f"{what} No retry is left; looking for what got no answer until {timestamp(deadline)}."
     return f"{what} No retry is left; waiting for a person to abandon what got no answer."
 
@@ -104,25 +104,25 @@ def _executing(ctx: JobContext, execution: Execution) -> PhaseAndMessage:
     working = [obj for obj in matched.runners if obj.alive and obj.end is None]
     for obj in working:
         if since := obj.unreachable_since:
-            deadline = timestamp(since + span(ctx.settings.node_lost_after))
+            deadline = timestamp(since + span(ctx.resolved.node_lost_after))
             return (
                 phase,
                 f"{name}: node {', '.join(obj.nodes)} is not Ready, and counts as lost at {deadline}.",
             )
     if unstarted := [obj for obj in working if obj.started_at is None]:
-        return phase, _unstarted(ctx, execution, next((m for m in unstarted if m.waiting), unstarted[0]))
-    due = None if ctx.settings.array else losses.time_deadline(ctx, execution)
+        return phase, _unstarted(ctx, execution, next((obj for obj in unstarted if obj.waiting), unstarted[0]))
+    due = None if ctx.resolved.array else losses.time_deadline(ctx, execution)
     return phase, f"{name} is running" + (f", until {timestamp(due)} at the latest." if due else ".")
 
 
 def _unstarted(ctx: JobContext, execution: Execution, obj: Object) -> str:
     if obj.placed_at:
-        goal, due = "to start", obj.placed_at + span(ctx.settings.launch_limit)
+        goal, due = "to start", obj.placed_at + span(ctx.resolved.launch_limit)
         until = f" until {timestamp(due)}"
     else:
         avoided, queue_due = (
             ctx.record.submissions[-1].avoid_nodes,
-            losses.queue_deadline(ctx.settings, execution),
+            losses.queue_deadline(ctx.resolved, execution),
         )
         goal = "for a node" + (f" other than {', '.join(avoided[-3:])}" if avoided else "")
         until = f" until {timestamp(queue_due)}" if queue_due else ""
@@ -140,5 +140,5 @@ def _recovering(ctx: JobContext, due: Recovery) -> str:
 
 def _finished(ctx: JobContext, outcome: Outcome) -> str:
     headline = outcome.detail.splitlines()[0]
-    left = list(cleanup.leftovers(ctx))
+    left = list(cleanup.why_unsettled(ctx))
     return f"{headline} Not settled: {short_list(left)}." if left else headline

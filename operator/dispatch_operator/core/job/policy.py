@@ -92,7 +92,7 @@ def cause_of(execution: Execution) -> Cause:
 def _node_of_each_rank(ctx: JobContext, execution: Execution) -> list[str]:
     objects = (obj for obj in ctx.objects_of(execution).objects if not obj.delegates)
     nodes = {rank: node for obj in objects for rank, node in enumerate(obj.nodes, obj.rank or 0)}
-    return [nodes.get(rank, "") for rank in range(ctx.settings.nodes)]
+    return [nodes.get(rank, "") for rank in range(ctx.resolved.nodes)]
 
 
 def _native_rule(ctx: JobContext, cause: Cause, exit_code: int | None) -> PlannedRule | None:

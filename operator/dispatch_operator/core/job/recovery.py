@@ -65,7 +65,7 @@ def _had_time_to_stop(ctx: JobContext, recovery: Recovery, obj: Object) -> bool:
 
 
 def _stop_deadline(ctx: JobContext, recovery: Recovery) -> datetime:
-    return recovery.not_before + span(ctx.settings.cleanup_deadline)
+    return recovery.not_before + span(ctx.resolved.cleanup_deadline)
 
 
 def _obstacle(ctx: JobContext, recovery: Recovery) -> str | None:
@@ -77,8 +77,8 @@ def _obstacle(ctx: JobContext, recovery: Recovery) -> str | None:
         if losses.on_lost_node(ctx, obj):
             return f"the node of {obj.name} is lost"
     waited_for = [obj for obj in matched.alive if obj.name in names]
-    if ctx.reached(_stop_deadline(ctx, recovery)) and all(_had_time_to_stop(ctx, recovery, m) for m in waited_for):
-        return f"{names[0]} did not stop in {ctx.settings.cleanup_deadline}"
+    if ctx.reached(_stop_deadline(ctx, recovery)) and all(_had_time_to_stop(ctx, recovery, obj) for obj in waited_for):
+        return f"{names[0]} did not stop in {ctx.resolved.cleanup_deadline}"
     return None
 
 
@@ -91,7 +91,7 @@ def _successor(ctx: JobContext, last: Submission, execution: Execution, rule: Ru
     )
     if rule and rule.avoid_nodes and execution.node and execution.node not in last.avoid_nodes:
         following.avoid_nodes = [*last.avoid_nodes, execution.node][-MAX_AVOIDED_NODES:]
-    memory, limit = last.memory or ctx.settings.resources.memory, losses.time_limit(ctx)
+    memory, limit = last.memory or ctx.resolved.resources.memory, losses.time_limit(ctx)
     # Another rule may already have grown it past this rule's ceiling, and growing never shrinks.
     if rule and rule.grow and (grow := rule.grow.memory) and memory:
         grown = f"{math.ceil(amount(memory) * (100 + grow.percent) / 100 / MEBIBYTE)}Mi"

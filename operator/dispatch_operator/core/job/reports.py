@@ -15,9 +15,9 @@ _WORD = re.compile(r"[-.\w]{1,4096}", re.ASCII)
 def collect(ctx: JobContext) -> None:
     """Takes reports only from the latest execution, so a lost one cannot overwrite its successor's."""
     record = ctx.record
-    if not (record.executions and ctx.settings.report) or record.reports_final or ctx.seen.found is None:
+    if not (record.executions and ctx.resolved.report) or record.reports_final or ctx.seen.found is None:
         return
-    execution, nodes = record.executions[-1], ctx.settings.nodes
+    execution, nodes = record.executions[-1], ctx.resolved.nodes
     if execution.cause is None or ctx.open_submission:
         record.reports_final = record.outcome is not None
         return
@@ -31,12 +31,12 @@ def collect(ctx: JobContext) -> None:
     if record.outcome:
         cleared = ctx.attempt_of(execution)[1].cleared
         waiting = not cleared and (matched.unseen or any(awaited(ctx, obj) for obj in matched.objects))
-        record.reports_final = not waiting or ctx.reached(record.outcome.at + span(ctx.settings.cleanup_deadline))
+        record.reports_final = not waiting or ctx.reached(record.outcome.at + span(ctx.resolved.cleanup_deadline))
 
 
 def awaited(ctx: JobContext, obj: Object) -> bool:
     """Whether the object is still to be retained, because its report will come when it has stopped."""
-    if not ctx.settings.report or ctx.record.reports_final or ctx.open_submission or not ctx.record.executions:
+    if not ctx.resolved.report or ctx.record.reports_final or ctx.open_submission or not ctx.record.executions:
         return False
     last = ctx.record.executions[-1]
     latest = (obj.submission, obj.attempt) == (last.submission, last.attempt)

@@ -42,7 +42,7 @@ def submit(ctx: JobContext, submission: Submission, cause: Cause = "launch-faile
         ctx.record.submissions.append(submission)
     number = submission.attempts[-1].number + 1 if submission.attempts else 1
     submission.attempts.append(Attempt(number=number, state="Intended", epoch=submission.epoch, intended_at=ctx.now))
-    resolved = ctx.settings.model_copy()
+    resolved = ctx.resolved.model_copy()
     resolved.resources = resolved.resources.model_copy(
         update={"memory": submission.memory or resolved.resources.memory}
     )
@@ -114,9 +114,9 @@ def _resolve(ctx: JobContext, submission: Submission, attempt: Attempt) -> None:
         _choose(ctx, submission, attempt, objects)
     elif objects and not wanted:
         _set_aside(attempt, objects, "its objects were found when they were no longer wanted")
-    elif objects and ctx.seen.found and ctx.reached(attempt.intended_at + _time_to_complete(ctx.settings)):
+    elif objects and ctx.seen.found and ctx.reached(attempt.intended_at + _time_to_complete(ctx.resolved)):
         usable = sum(o.alive and not o.stopping for o in objects)
-        _set_aside(attempt, objects, f"it got only {usable} of {ctx.settings.nodes} ranks")
+        _set_aside(attempt, objects, f"it got only {usable} of {ctx.resolved.nodes} ranks")
     elif attempt.state == "Intended":
         attempt.state = "Unresolved"
         attempt.detail = printable((reply and reply.detail) or "its create was never seen to end", 200)
@@ -126,14 +126,14 @@ def _resolve(ctx: JobContext, submission: Submission, attempt: Attempt) -> None:
         attempt.state = "PresumedAbsent"
 
 
-def _time_to_complete(settings: Resolved) -> timedelta:
+def _time_to_complete(resolved: Resolved) -> timedelta:
     """How long the missing ranks of an attempt may still be on their way."""
-    return min(span(settings.first_wait), span(settings.unresolved_age))
+    return min(span(resolved.first_wait), span(resolved.unresolved_age))
 
 
 def past_unresolved_age(ctx: JobContext, attempt: Attempt) -> bool:
     """Whether the attempt is `unresolvedAge` old, and we were able to look for it."""
-    return ctx.reached(attempt.intended_at + span(ctx.settings.unresolved_age)) and ctx.seen.found is not None
+    return ctx.reached(attempt.intended_at + span(ctx.resolved.unresolved_age)) and ctx.seen.found is not None
 
 
 def _one_for_each_rank(ctx: JobContext, submission: Submission, attempt: Attempt, reply: Reply | None) -> list[Object]:
@@ -146,7 +146,7 @@ def _one_for_each_rank(ctx: JobContext, submission: Submission, attempt: Attempt
 
 def _complete(ctx: JobContext, objects: Sequence[Object]) -> bool:
     ranks = {o.rank for o in objects if not o.stopping}
-    return None in ranks or ranks == set(range(ctx.settings.nodes))
+    return None in ranks or ranks == set(range(ctx.resolved.nodes))
 
 
 def _choose(ctx: JobContext, submission: Submission, attempt: Attempt, objects: Sequence[Object]) -> None:
@@ -170,8 +170,8 @@ def _set_aside(attempt: Attempt, objects: Sequence[Object], why: str) -> None:
 
 def _schedule_retry(ctx: JobContext, submission: Submission, attempt: Attempt) -> None:
     what_next = "No attempt follows."
-    if attempt.refusal != "fatal" and submission.retries < ctx.settings.max_retries:
-        attempt.retry_at = ctx.now + retry_wait(ctx.settings, submission.retries)
+    if attempt.refusal != "fatal" and submission.retries < ctx.resolved.max_retries:
+        attempt.retry_at = ctx.now + retry_wait(ctx.resolved, submission.retries)
         what_next = f"The next attempt is due at {timestamp(attempt.retry_at)}."
     name = f"{submission.number}/{attempt.number}"
     reason = "AttemptRefused" if attempt.refusal else "AttemptUnresolved"
