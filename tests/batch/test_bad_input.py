@@ -61,6 +61,7 @@ BAD = {
         "120 KiB; shorten the command and its values",
     ),
     "only past the end": ({"only": "2-6"}, "spec.only: there is no task 6; the indexes go from 0 to 5"),
+    "only past the end in its last range": ({"only": "0,6"}, "spec.only: there is no task 6"),
     "only falling": ({"only": "3-1"}, "spec.only: '3-1' is not an index or a rising range"),
     "tolerate past all": ({"tolerate": "101%"}, "a percentage up to 100"),
     "no active jobs": ({"maxActiveJobs": 0}, "spec.maxActiveJobs: must be greater than or equal to 1"),

@@ -5,6 +5,7 @@ import pytest
 from core.story import Story, rule
 
 LIMIT = 64 * 1024
+RECOVERY = {"action": "resubmit", "notBefore": "2030-01-01T00:00:00Z"}
 LONG_NAME = "n" * 253
 LONG_NODE = "n" * 55 + "-{}"
 
@@ -47,6 +48,7 @@ def test_an_operator_started_from_nothing_writes_nothing_to_a_job_at_rest():
         (lambda status: status | {"executions": [{"id": "x"}]}, "status.executions[0].epoch: is required"),
         (lambda status: status | {"plan": {}}, "status.plan.summary: is required"),
         (lambda status: {k: v for k, v in status.items() if k != "plan"}, "status.plan: is missing"),
+        (lambda status: status | {"recovery": RECOVERY}, "status.recovery: follows no execution that has ended"),
         (lambda status: status | {"submissions": []}, "lacks attempt 1/1"),
         (lambda status: status | {"submissions": [{"number": 1, "epoch": 1, "attempts": []}]}, "has no attempts"),
     ],
@@ -57,7 +59,7 @@ def test_a_damaged_record_is_reported_and_nothing_is_done_until_it_is_mended(dam
     story.tamper(damage(sound))
     assert (story.status["phase"], fault in story.status["message"]) == ("Refused", True)
     assert (len(story.scheduler.requests), story.ranks()[0].stopping) == (1, False)
-    assert story.tamper(story.status | sound).record.refusal is None
+    assert story.tamper(story.status | {"recovery": None} | sound).record.refusal is None
     assert story.record.phase == "Running"
 
 

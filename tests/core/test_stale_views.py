@@ -61,3 +61,15 @@ def test_a_restart_of_many_ranks_waits_for_those_that_the_cache_lacked_for_a_mom
     for old in story.ranks()[1:]:
         story.scheduler.finish(old.uid, "unknown")
     assert len(story.look().scheduler.requests) == 2
+
+
+@pytest.mark.parametrize(("cause", "fresh_looks"), [("none", 0), ("preempted", 1)])
+def test_the_scheduler_is_asked_past_the_cache_for_a_loss_and_not_on_the_way_to_a_success(
+    monkeypatch, cause, fresh_looks
+):
+    story, searches = Story(), []
+    find = story.scheduler.find
+    monkeypatch.setattr(story.scheduler, "find", lambda job, search: searches.append(search) or find(job, search))
+
+    assert story.lose(cause).causes == [cause]
+    assert sum(search.fresh for search in searches) == fresh_looks
