@@ -3,10 +3,12 @@
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar, get_args
 
-from dispatch_operator.api.escalation import EscalationKind, answer_to
+from dispatch_operator.api.escalation import EscalationKind, answer_to, escalation_id
 from dispatch_operator.api.job import Answer
-from dispatch_operator.api.status import RecordedAnswer
+from dispatch_operator.api.status import Outcome, RecordedAnswer
 from dispatch_operator.api.text import printable
+from dispatch_operator.api.vocabulary import Result
+from dispatch_operator.core import commands
 from dispatch_operator.core.context import Context
 
 C = TypeVar("C", bound=Context[Any, Any])
@@ -52,6 +54,18 @@ def abandon(ctx: Context[Any, Any], target: str | None) -> str | None:
         return "nothing waits on it any more"
     escalation.abandoned, escalation.acked_at = True, escalation.acked_at or ctx.now
     return None
+
+
+def stop_for_good(ctx: Context[Any, Any], result: Result, detail: str) -> None:
+    """Records that a person has ended a batch, or a job whose record cannot be read."""
+    ctx.record.outcome = Outcome(result=result, cause="cancelled", detail=detail, at=ctx.now)
+    ctx.record.cancelled_at, ctx.record.refusal = ctx.now, None
+
+
+def give_up(ctx: Context[Any, Any], note: str | None) -> None:
+    detail, new_id = printable(gave_up(note), 1000), escalation_id("give-up")
+    stop_for_good(ctx, "failed", detail)
+    ctx.escalate(new_id, f"{detail}\nTo acknowledge: {commands.answer(ctx, 'ack', new_id)}")
 
 
 def gave_up(note: str | None) -> str:

@@ -39,6 +39,12 @@ def unused_id(record: Record, kind: EscalationKind, about: object) -> str:
     return f"{first}/{earlier + 1}" if earlier else first
 
 
+def cleanup_abandoned(record: Record) -> bool:
+    """Whether a person has said to stop waiting for the job to settle."""
+    deadline = record.escalation(escalation_id("cleanup-deadline"))
+    return deadline is not None and deadline.abandoned
+
+
 def note_trouble(ctx: Context[R, E]) -> None:
     """Records since when calls have been failing, so that a restart of the operator does not reset that time."""
     record, reason = ctx.record, ctx.seen.trouble

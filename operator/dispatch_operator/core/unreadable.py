@@ -12,10 +12,9 @@ from typing import Generic
 
 from dispatch_operator.api.escalation import escalation_id
 from dispatch_operator.api.job import Answer, JobTemplate
-from dispatch_operator.api.status import Outcome
 from dispatch_operator.api.text import printable
 from dispatch_operator.api.units import span
-from dispatch_operator.api.vocabulary import FINAL_PHASES, Result
+from dispatch_operator.api.vocabulary import FINAL_PHASES
 from dispatch_operator.core import answers, commands, escalations, notices, phases
 from dispatch_operator.core.context import Context
 from dispatch_operator.core.effects import Decision, E, R
@@ -49,7 +48,7 @@ def decide(
     can_escalate = len(record.escalations) == len(status.get("escalations", ()))
     escalations.note_trouble(ctx)
     if not had_finished and (subject.cancel or subject.deleting):
-        _end(ctx, "cancelled", "It was cancelled.")
+        answers.stop_for_good(ctx, "cancelled", "It was cancelled.")
     if can_escalate and len(record.answers) == len(status.get("answers", ())):
         answers.record_answers(ctx, filter(_needs_no_record, subject.answers), partial(_apply, had_finished))
     finished = had_finished or ctx.record.outcome is not None
@@ -63,8 +62,7 @@ def decide(
         notices.send(ctx)
     # Stop a batch's jobs only after a cancel: a finished batch can be reopened, and our record may be stale.
     if finished and (subject.ref.kind == "DispatchJob" or ctx.record.cancelled_at):
-        deadline = ctx.record.escalation(_CLEANUP_DEADLINE)
-        done = (settled and not seen.cleanup) or (deadline and deadline.abandoned)
+        done = (settled and not seen.cleanup) or escalations.cleanup_abandoned(ctx.record)
         ctx.effects += [*seen.cleanup, *(seen.unprotect if done else ())]
     if phase := _phase(ctx, problem, seen.alive, finished=finished):
         phases.set_phase(ctx, *phase, settled=settled)
@@ -83,15 +81,8 @@ def _apply(had_finished: bool, ctx: Context[R, E], answer: Answer) -> str | None
         return answers.abandon(ctx, answer.target)
     if had_finished or ctx.record.outcome:
         return "it has already finished"
-    detail, give_up = printable(answers.gave_up(answer.note), 1000), escalation_id("give-up")
-    _end(ctx, "failed", detail)
-    ctx.escalate(give_up, f"{detail}\nTo acknowledge: {commands.answer(ctx, 'ack', give_up)}")
+    answers.give_up(ctx, answer.note)
     return None
-
-
-def _end(ctx: Context[R, E], result: Result, detail: str) -> None:
-    ctx.record.outcome = Outcome(result=result, cause="cancelled", detail=detail, at=ctx.now)
-    ctx.record.cancelled_at, ctx.record.refusal = ctx.now, None
 
 
 def _past_cleanup_deadline(ctx: Context[R, E], seen: Leftovers[E]) -> dict[str, str]:

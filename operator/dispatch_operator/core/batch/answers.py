@@ -3,21 +3,16 @@
 from typing import assert_never
 
 from dispatch_operator.api.batch import BatchAnswer
-from dispatch_operator.api.escalation import escalation_id
-from dispatch_operator.api.status import Outcome
-from dispatch_operator.api.text import printable
-from dispatch_operator.api.vocabulary import Result
-from dispatch_operator.core import commands
-from dispatch_operator.core.answers import NO_SUCH_ESCALATION, gave_up, record_answers
+from dispatch_operator.core.answers import NO_SUCH_ESCALATION, give_up, record_answers, stop_for_good
 from dispatch_operator.core.batch import escalations
 from dispatch_operator.core.batch.context import BatchContext
 
 
 def take(ctx: BatchContext) -> None:
     if (ctx.batch.cancel or ctx.batch.deleting) and ctx.record.outcome is None:
-        _end(ctx, "cancelled", "The batch was cancelled.")
+        stop_for_good(ctx, "cancelled", "The batch was cancelled.")
     record_answers(ctx, ctx.batch.answers, _apply)
-    # Here and not in `_end`, because the batch may also have been cancelled while its record was unreadable.
+    # Checked on every decision, because the batch may also have been cancelled while its record was unreadable.
     if ctx.record.cancelled_at:
         ctx.record.stopped_by, ctx.record.retry_wanted = None, False
         ctx.overtake("refused")
@@ -46,18 +41,10 @@ def _apply(ctx: BatchContext, answer: BatchAnswer) -> str | None:
             assert_never(answer.action)
 
 
-def _end(ctx: BatchContext, result: Result, detail: str) -> None:
-    record = ctx.record
-    record.outcome = Outcome(result=result, cause="cancelled", detail=printable(detail, 1000), at=ctx.now)
-    record.cancelled_at, record.refusal = ctx.now, None
-
-
 def _give_up(ctx: BatchContext, note: str | None) -> str | None:
     if ctx.record.outcome:
         return "the batch has already finished"
-    detail, give_up = printable(gave_up(note), 1000), escalation_id("give-up")
-    _end(ctx, "failed", detail)
-    ctx.escalate(give_up, f"{detail}\nTo acknowledge: {commands.answer(ctx, 'ack', give_up)}")
+    give_up(ctx, note)
     return None
 
 

@@ -6,9 +6,9 @@ from dispatch_operator.api.batch import MAX_TASKS, BatchSpec, Controls
 from dispatch_operator.api.job import MAX_NODES
 from dispatch_operator.api.ranges import Ranges
 from dispatch_operator.core.batch import grouping, script
+from dispatch_operator.core.job.reports import MAX_REPORT_BYTES
 
 _MAX_INLINE_BYTES = 1024**2
-_MAX_REPORT_BYTES = 16 * 1024
 
 
 def problems(spec: BatchSpec) -> Iterator[str]:
@@ -76,7 +76,7 @@ def _grouping_problems(spec: BatchSpec) -> Iterator[str]:
             yield f"spec.tasks[{index}].group: is missing, while other tasks have one; give it on all or on none"
         if spec.group_size is not None or spec.chunks:
             yield "spec.tasks: groups given by hand go instead of groupSize and chunks; remove those"
-    most = MAX_NODES if spec.as_array else min(script.MAX_TASKS_IN_A_JOB, _MAX_REPORT_BYTES // spec.template.nodes)
+    most = MAX_NODES if spec.as_array else min(script.MAX_TASKS_IN_A_JOB, MAX_REPORT_BYTES // spec.template.nodes)
     if (largest := grouping.largest_group(spec)) > most:
         yield _too_large(spec, f"a job would have {largest:,} tasks, past the limit of {most:,}")
 

@@ -1,6 +1,6 @@
 """Stopping what is no longer wanted, and finding out whether anything is left."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from dispatch_operator.core.identity import fingerprint
 from dispatch_operator.core.job import policy, reports
@@ -26,7 +26,7 @@ def stop_unwanted(ctx: JobContext) -> None:
         if (obj.rank, fingerprint(obj.uid)) not in live and _set_aside(ctx, obj):
             if obj.alive and not obj.stopping:
                 ctx.effects.append(Stop(obj))
-            elif obj.retained and not reports.awaited(ctx, obj) and obj not in needed:
+            elif obj.retained and not reports.awaited(ctx, obj) and obj.uid not in needed:
                 # Only after the stop has taken effect. Until then the scheduler may run it again, and we must see that.
                 ctx.effects.append(Release(obj))
 
@@ -82,9 +82,10 @@ def why_unsettled(ctx: JobContext) -> Iterator[str]:
             yield f"{escalation.id} is not abandoned"
 
 
-def _still_needed(ctx: JobContext) -> Sequence[Object]:
-    """The objects of a loss that no rule has acted on yet. A restart will read from them where each rank ran."""
-    return ctx.objects_of(ctx.record.executions[-1]).objects if policy.awaits_rule(ctx) else ()
+def _still_needed(ctx: JobContext) -> set[str]:
+    """The UIDs of the objects of a loss that no rule has acted on yet. A restart reads each rank's node from them."""
+    objects = ctx.objects_of(ctx.record.executions[-1]).objects if policy.awaits_rule(ctx) else ()
+    return {obj.uid for obj in objects}
 
 
 def _alive(ctx: JobContext) -> list[Object]:

@@ -2,12 +2,11 @@
 
 from datetime import datetime
 
-from dispatch_operator.api.escalation import escalation_id
 from dispatch_operator.api.plan import Plan, Refusal
 from dispatch_operator.api.status import JobStatus
 from dispatch_operator.core import notices
 from dispatch_operator.core.effects import Decision
-from dispatch_operator.core.escalations import note_trouble
+from dispatch_operator.core.escalations import cleanup_abandoned, note_trouble
 from dispatch_operator.core.job import (
     answers,
     cleanup,
@@ -98,6 +97,5 @@ def _start(ctx: JobContext) -> None:
 
 
 def _unprotect(ctx: JobContext) -> None:
-    deadline = ctx.record.escalation(escalation_id("cleanup-deadline"))
-    if ctx.job.protected and (ctx.record.is_true("Settled") or (deadline and deadline.abandoned)):
+    if ctx.job.protected and (ctx.record.is_true("Settled") or cleanup_abandoned(ctx.record)):
         ctx.effects.append(Protect(wanted=False))

@@ -7,7 +7,13 @@ from dispatch_operator.api.text import printable
 from dispatch_operator.api.units import span
 from dispatch_operator.core import commands
 from dispatch_operator.core.context import timestamp
-from dispatch_operator.core.escalations import MAX_OF_A_KIND, track, track_unreachable, track_unreadable
+from dispatch_operator.core.escalations import (
+    MAX_OF_A_KIND,
+    cleanup_abandoned,
+    track,
+    track_unreachable,
+    track_unreadable,
+)
 from dispatch_operator.core.job import cleanup, executions, submissions
 from dispatch_operator.core.job.context import JobContext
 from dispatch_operator.core.job.record import attempts
@@ -105,8 +111,7 @@ def review(ctx: JobContext) -> None:
 
 def _waits_for_calls(ctx: JobContext) -> bool:
     """Whether failing calls keep the job from going on or from settling, and nobody has said to stop waiting."""
-    deadline = ctx.record.escalation(escalation_id("cleanup-deadline"))
-    if not (ctx.record.trouble and ctx.record.plan) or (deadline and deadline.abandoned):
+    if not (ctx.record.trouble and ctx.record.plan) or cleanup_abandoned(ctx.record):
         return False
     return not cleanup.settled(ctx)
 
