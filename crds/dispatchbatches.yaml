@@ -265,6 +265,15 @@ spec:
                     description: Environment variables with literal values. Secrets come through pod.
                     maxProperties: 1024
                     type: object
+                  gang:
+                    description: No rank starts until every rank has a node. For pods and Kubeflow, without a queue.
+                    properties:
+                      timeout:
+                        description: 'How long some ranks may hold nodes while others have none. The attempt is
+                          then given back, and made again with twice this time. Default: 2m.'
+                        x-kubernetes-int-or-string: true
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
                   hangTimeout:
                     description: How long all ranks may go without a line of output or a heartbeat. Past it the
                       cause is hung.
@@ -292,7 +301,7 @@ spec:
                     x-kubernetes-preserve-unknown-fields: true
                   launchLimit:
                     description: 'How long a rank that has a node may take to start. Past it the cause is launch-failed.
-                      Default: 15m.'
+                      A person is called when only some of the ranks have had nodes for this long. Default: 15m.'
                     x-kubernetes-int-or-string: true
                   nodeLostAfter:
                     description: 'How long a rank''s node may be not Ready. Past it the cause is node-lost. Default:
@@ -831,6 +840,15 @@ spec:
                       firstWait:
                         description: The wait before the first retry.
                         type: string
+                      gang:
+                        description: Present if the ranks wait at a barrier until each has a node.
+                        properties:
+                          timeout:
+                            description: 'How long some ranks may hold nodes while others have none. The attempt
+                              is then given back, and made again with twice this time. Default: 2m.'
+                            x-kubernetes-int-or-string: true
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
                       hangTimeout:
                         description: How long all ranks may show no sign of life.
                         type: string

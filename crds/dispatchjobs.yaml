@@ -158,6 +158,15 @@ spec:
                 description: Environment variables with literal values. Secrets come through pod.
                 maxProperties: 1024
                 type: object
+              gang:
+                description: No rank starts until every rank has a node. For pods and Kubeflow, without a queue.
+                properties:
+                  timeout:
+                    description: 'How long some ranks may hold nodes while others have none. The attempt is then
+                      given back, and made again with twice this time. Default: 2m.'
+                    x-kubernetes-int-or-string: true
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               hangTimeout:
                 description: How long all ranks may go without a line of output or a heartbeat. Past it the cause
                   is hung.
@@ -185,7 +194,7 @@ spec:
                 x-kubernetes-preserve-unknown-fields: true
               launchLimit:
                 description: 'How long a rank that has a node may take to start. Past it the cause is launch-failed.
-                  Default: 15m.'
+                  A person is called when only some of the ranks have had nodes for this long. Default: 15m.'
                 x-kubernetes-int-or-string: true
               nodeLostAfter:
                 description: 'How long a rank''s node may be not Ready. Past it the cause is node-lost. Default:
@@ -657,8 +666,14 @@ spec:
                       description: When all of its objects were first seen open.
                       format: date-time
                       type: string
+                    placedAt:
+                      description: 'With gang: when every rank was seen to have a node. The barrier is lifted only
+                        once this is recorded.'
+                      format: date-time
+                      type: string
                     provisional:
-                      description: A non-zero exit that becomes the cause unless a peer turns out to have been lost.
+                      description: An exit, a hang or a time limit that becomes the cause, unless stopping the ranks
+                        shows what led to it.
                       properties:
                         cause:
                           description: Why it ended; none means success. Absent while it has not ended.
@@ -842,6 +857,15 @@ spec:
                       firstWait:
                         description: The wait before the first retry.
                         type: string
+                      gang:
+                        description: Present if the ranks wait at a barrier until each has a node.
+                        properties:
+                          timeout:
+                            description: 'How long some ranks may hold nodes while others have none. The attempt
+                              is then given back, and made again with twice this time. Default: 2m.'
+                            x-kubernetes-int-or-string: true
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
                       hangTimeout:
                         description: How long all ranks may show no sign of life.
                         type: string
@@ -1110,6 +1134,10 @@ spec:
                 - resolved
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              quickLosses:
+                description: How many executions in a row were lost within a minute. A rule without a backoff waits
+                  longer after each.
+                type: integer
               recovery:
                 description: The rerun that is decided and not yet submitted.
                 properties:
@@ -1245,6 +1273,28 @@ spec:
                     number:
                       description: Counted from 1.
                       type: integer
+                    placement:
+                      description: Present while the ranks of its latest execution have trouble getting nodes together.
+                      properties:
+                        givenBack:
+                          description: How many attempts were given back.
+                          type: integer
+                        partialSince:
+                          description: Since when only some of the ranks have got nodes.
+                          format: date-time
+                          type: string
+                        retryAt:
+                          description: When the next attempt is due, if the last one was given back.
+                          format: date-time
+                          type: string
+                        since:
+                          description: When the first attempt was opened. queueLimit counts from here.
+                          format: date-time
+                          type: string
+                      required:
+                      - since
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
                     retries:
                       description: How many retries it has taken to submit that execution.
                       type: integer
@@ -1293,14 +1343,15 @@ spec:
             == oldSelf.spec.workingDir : !has(oldSelf.spec.workingDir))) ? ''spec.workingDir cannot change'' : !((has(self.spec.setup)
             ? has(oldSelf.spec.setup) && self.spec.setup == oldSelf.spec.setup : !has(oldSelf.spec.setup))) ? ''spec.setup
             cannot change'' : !((has(self.spec.nodes) ? has(oldSelf.spec.nodes) && self.spec.nodes == oldSelf.spec.nodes
-            : !has(oldSelf.spec.nodes))) ? ''spec.nodes cannot change'' : !((has(self.spec.resources) ? has(oldSelf.spec.resources)
-            && self.spec.resources == oldSelf.spec.resources : !has(oldSelf.spec.resources))) ? ''spec.resources
-            cannot change'' : !((has(self.spec.queue) ? has(oldSelf.spec.queue) && self.spec.queue == oldSelf.spec.queue
-            : !has(oldSelf.spec.queue))) ? ''spec.queue cannot change'' : !((has(self.spec.priority) ? has(oldSelf.spec.priority)
-            && self.spec.priority == oldSelf.spec.priority : !has(oldSelf.spec.priority))) ? ''spec.priority cannot
-            change'' : !((has(self.spec.timeLimit) ? has(oldSelf.spec.timeLimit) && self.spec.timeLimit == oldSelf.spec.timeLimit
-            : !has(oldSelf.spec.timeLimit))) ? ''spec.timeLimit cannot change'' : !((has(self.spec.queueLimit) ?
-            has(oldSelf.spec.queueLimit) && self.spec.queueLimit == oldSelf.spec.queueLimit : !has(oldSelf.spec.queueLimit)))
+            : !has(oldSelf.spec.nodes))) ? ''spec.nodes cannot change'' : !((has(self.spec.gang) ? has(oldSelf.spec.gang)
+            && self.spec.gang == oldSelf.spec.gang : !has(oldSelf.spec.gang))) ? ''spec.gang cannot change'' : !((has(self.spec.resources)
+            ? has(oldSelf.spec.resources) && self.spec.resources == oldSelf.spec.resources : !has(oldSelf.spec.resources)))
+            ? ''spec.resources cannot change'' : !((has(self.spec.queue) ? has(oldSelf.spec.queue) && self.spec.queue
+            == oldSelf.spec.queue : !has(oldSelf.spec.queue))) ? ''spec.queue cannot change'' : !((has(self.spec.priority)
+            ? has(oldSelf.spec.priority) && self.spec.priority == oldSelf.spec.priority : !has(oldSelf.spec.priority)))
+            ? ''spec.priority cannot change'' : !((has(self.spec.timeLimit) ? has(oldSelf.spec.timeLimit) && self.spec.timeLimit
+            == oldSelf.spec.timeLimit : !has(oldSelf.spec.timeLimit))) ? ''spec.timeLimit cannot change'' : !((has(self.spec.queueLimit)
+            ? has(oldSelf.spec.queueLimit) && self.spec.queueLimit == oldSelf.spec.queueLimit : !has(oldSelf.spec.queueLimit)))
             ? ''spec.queueLimit cannot change'' : !((has(self.spec.launchLimit) ? has(oldSelf.spec.launchLimit)
             && self.spec.launchLimit == oldSelf.spec.launchLimit : !has(oldSelf.spec.launchLimit))) ? ''spec.launchLimit
             cannot change'' : !((has(self.spec.nodeLostAfter) ? has(oldSelf.spec.nodeLostAfter) && self.spec.nodeLostAfter
@@ -1337,20 +1388,21 @@ spec:
             && ((has(self.spec.workingDir) ? has(oldSelf.spec.workingDir) && self.spec.workingDir == oldSelf.spec.workingDir
             : !has(oldSelf.spec.workingDir))) && ((has(self.spec.setup) ? has(oldSelf.spec.setup) && self.spec.setup
             == oldSelf.spec.setup : !has(oldSelf.spec.setup))) && ((has(self.spec.nodes) ? has(oldSelf.spec.nodes)
-            && self.spec.nodes == oldSelf.spec.nodes : !has(oldSelf.spec.nodes))) && ((has(self.spec.resources)
-            ? has(oldSelf.spec.resources) && self.spec.resources == oldSelf.spec.resources : !has(oldSelf.spec.resources)))
-            && ((has(self.spec.queue) ? has(oldSelf.spec.queue) && self.spec.queue == oldSelf.spec.queue : !has(oldSelf.spec.queue)))
-            && ((has(self.spec.priority) ? has(oldSelf.spec.priority) && self.spec.priority == oldSelf.spec.priority
-            : !has(oldSelf.spec.priority))) && ((has(self.spec.timeLimit) ? has(oldSelf.spec.timeLimit) && self.spec.timeLimit
-            == oldSelf.spec.timeLimit : !has(oldSelf.spec.timeLimit))) && ((has(self.spec.queueLimit) ? has(oldSelf.spec.queueLimit)
-            && self.spec.queueLimit == oldSelf.spec.queueLimit : !has(oldSelf.spec.queueLimit))) && ((has(self.spec.launchLimit)
-            ? has(oldSelf.spec.launchLimit) && self.spec.launchLimit == oldSelf.spec.launchLimit : !has(oldSelf.spec.launchLimit)))
-            && ((has(self.spec.nodeLostAfter) ? has(oldSelf.spec.nodeLostAfter) && self.spec.nodeLostAfter == oldSelf.spec.nodeLostAfter
-            : !has(oldSelf.spec.nodeLostAfter))) && ((has(self.spec.hangTimeout) ? has(oldSelf.spec.hangTimeout)
-            && self.spec.hangTimeout == oldSelf.spec.hangTimeout : !has(oldSelf.spec.hangTimeout))) && ((has(self.spec.after)
-            ? has(oldSelf.spec.after) && self.spec.after == oldSelf.spec.after : !has(oldSelf.spec.after))) && ((has(self.spec.checkpoint)
-            ? has(oldSelf.spec.checkpoint) && self.spec.checkpoint == oldSelf.spec.checkpoint : !has(oldSelf.spec.checkpoint)))
-            && ((has(self.spec.output) ? has(oldSelf.spec.output) && self.spec.output == oldSelf.spec.output : !has(oldSelf.spec.output)))
+            && self.spec.nodes == oldSelf.spec.nodes : !has(oldSelf.spec.nodes))) && ((has(self.spec.gang) ? has(oldSelf.spec.gang)
+            && self.spec.gang == oldSelf.spec.gang : !has(oldSelf.spec.gang))) && ((has(self.spec.resources) ? has(oldSelf.spec.resources)
+            && self.spec.resources == oldSelf.spec.resources : !has(oldSelf.spec.resources))) && ((has(self.spec.queue)
+            ? has(oldSelf.spec.queue) && self.spec.queue == oldSelf.spec.queue : !has(oldSelf.spec.queue))) && ((has(self.spec.priority)
+            ? has(oldSelf.spec.priority) && self.spec.priority == oldSelf.spec.priority : !has(oldSelf.spec.priority)))
+            && ((has(self.spec.timeLimit) ? has(oldSelf.spec.timeLimit) && self.spec.timeLimit == oldSelf.spec.timeLimit
+            : !has(oldSelf.spec.timeLimit))) && ((has(self.spec.queueLimit) ? has(oldSelf.spec.queueLimit) && self.spec.queueLimit
+            == oldSelf.spec.queueLimit : !has(oldSelf.spec.queueLimit))) && ((has(self.spec.launchLimit) ? has(oldSelf.spec.launchLimit)
+            && self.spec.launchLimit == oldSelf.spec.launchLimit : !has(oldSelf.spec.launchLimit))) && ((has(self.spec.nodeLostAfter)
+            ? has(oldSelf.spec.nodeLostAfter) && self.spec.nodeLostAfter == oldSelf.spec.nodeLostAfter : !has(oldSelf.spec.nodeLostAfter)))
+            && ((has(self.spec.hangTimeout) ? has(oldSelf.spec.hangTimeout) && self.spec.hangTimeout == oldSelf.spec.hangTimeout
+            : !has(oldSelf.spec.hangTimeout))) && ((has(self.spec.after) ? has(oldSelf.spec.after) && self.spec.after
+            == oldSelf.spec.after : !has(oldSelf.spec.after))) && ((has(self.spec.checkpoint) ? has(oldSelf.spec.checkpoint)
+            && self.spec.checkpoint == oldSelf.spec.checkpoint : !has(oldSelf.spec.checkpoint))) && ((has(self.spec.output)
+            ? has(oldSelf.spec.output) && self.spec.output == oldSelf.spec.output : !has(oldSelf.spec.output)))
             && ((has(self.spec.pod) ? has(oldSelf.spec.pod) && self.spec.pod == oldSelf.spec.pod : !has(oldSelf.spec.pod)))
             && ((has(self.spec.kubeflow) ? has(oldSelf.spec.kubeflow) && self.spec.kubeflow == oldSelf.spec.kubeflow
             : !has(oldSelf.spec.kubeflow))) && ((has(self.spec.slurm) ? has(oldSelf.spec.slurm) && self.spec.slurm

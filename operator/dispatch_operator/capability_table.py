@@ -21,6 +21,7 @@ _NEEDED_BY: dict[Capability, str] = {
     "AvoidNodes": "`avoidNodes` in a rule",
     "Report": "`report`, and so every batch",
     "Array": "`array`, and a batch's `asArray`",
+    "Gang": "`gang`",
     "OutputRead": "`output.read`",
     "OutputFollow": "`output.follow`",
     "OutputRetained": "`output.retain`",

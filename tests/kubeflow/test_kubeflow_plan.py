@@ -63,7 +63,7 @@ def test_our_runtime_keeps_identity_whole_and_is_named_in_the_summary():
     made = planned(with_runtime(), nodes=2, report=True)
 
     assert made.identity_weakened is None
-    assert made.summary[-1] == "Each attempt is one TrainJob on ClusterTrainingRuntime dispatch-torch."
+    assert "Each attempt is one TrainJob on ClusterTrainingRuntime dispatch-torch." in made.summary
 
 
 @pytest.mark.parametrize(

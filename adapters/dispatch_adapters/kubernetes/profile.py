@@ -14,6 +14,11 @@ from dispatch_operator.api.vocabulary import Capability, Support
 from dispatch_operator.kube.cache import Watch
 from dispatch_operator.kube.cluster import Cluster
 
+_NO_GANG_NOTE = (
+    "With neither gang nor queue, each rank starts as soon as it has a node. On a full cluster some may hold their "
+    "nodes while the others get none, and a person is called after {limit}."
+)
+
 
 class NoSettings(Input):
     """Neither adapter has any settings."""
@@ -40,6 +45,8 @@ class KubernetesProfile:
     def unsupported(self, spec: JobSpec, resolved: Resolved) -> str | None:
         if spec.checkpoint and spec.checkpoint.path:
             return "spec.checkpoint.path: pods keep checkpoints on a volume; use claimName or volume"
+        if spec.gang and resolved.queue:
+            return f"spec.gang: in the queue {resolved.queue}, Kueue admits all ranks together; remove one of the two"
         if resolved.queue and self._no_kueue:
             return f"spec.queue needs the capability Queue, which is No: {self._no_kueue}"
         return None
@@ -48,6 +55,8 @@ class KubernetesProfile:
         notes = [offline_note("Kueue")] if resolved.queue and self._cluster is None else []
         if resolved.queue and has_peers(spec):
             notes.append(self.pods_ready_note)
+        elif has_peers(spec) and not spec.gang:
+            notes.append(_NO_GANG_NOTE.format(limit=resolved.launch_limit))
         return notes
 
     def weakened(self, spec: JobSpec) -> str | None:

@@ -41,6 +41,7 @@ class SlurmProfile:
             "OutputRetained": _ANSWERS[site.output_retained],
             "Report": "Yes",
             "Array": _ANSWERS[site.arrays],
+            "Gang": "No",
         }
 
     def invalid(self, spec: JobSpec, resolved: Resolved) -> str | None:
@@ -49,6 +50,8 @@ class SlurmProfile:
     def unsupported(self, spec: JobSpec, resolved: Resolved) -> str | None:
         if spec.checkpoint and not spec.checkpoint.path:
             return "spec.checkpoint: Slurm mounts no volumes; give path, a folder on its shared file system"
+        if spec.gang:
+            return "spec.gang: Slurm starts all ranks of a job together by itself; remove it"
         if spec.priority:
             return "spec.priority: Slurm has no priority classes; use spec.slurm.qos"
         if spec.array and any(rule.action == "restart" for rule in spec.policy.rules):

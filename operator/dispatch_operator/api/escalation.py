@@ -18,6 +18,7 @@ EscalationKind = Literal[
     "give-up",
     "unreachable",
     "unreadable-record",
+    "partly-placed",
     "jobs",
 ]
 """`jobs` is a batch's one escalation for all of its jobs that report the same thing."""
@@ -43,7 +44,7 @@ def answer_to(kind: EscalationKind | None) -> Literal["ack", "abandon", "release
             return "release"
         case "admin-held" | "unreadable-record":
             return "cancel"
-        case "refused" | "failed" | "give-up" | "unreachable" | "jobs" | None:
+        case "refused" | "failed" | "give-up" | "unreachable" | "partly-placed" | "jobs" | None:
             return "ack"
         case _:
             assert_never(kind)

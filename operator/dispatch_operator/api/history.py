@@ -44,6 +44,17 @@ class Attempt(Model):
     """Whether all of its recorded objects were seen to have ended or gone."""
 
 
+class Placement(Model):
+    since: AwareDatetime
+    """When the first attempt was opened. queueLimit counts from here."""
+    partial_since: AwareDatetime | None = None
+    """Since when only some of the ranks have got nodes."""
+    given_back: int = 0
+    """How many attempts were given back."""
+    retry_at: AwareDatetime | None = None
+    """When the next attempt is due, if the last one was given back."""
+
+
 class Submission(Model):
     number: int
     """Counted from 1."""
@@ -61,6 +72,8 @@ class Submission(Model):
     """Nodes that it must not run on."""
     same_nodes: list[str] = Field(default_factory=list)
     """While a restart is submitted: the node of each rank."""
+    placement: Placement | None = None
+    """Present while the ranks of its latest execution have trouble getting nodes together."""
 
 
 class Loss(Model):
@@ -106,12 +119,14 @@ class Execution(Loss):
     """The attempt whose objects run it."""
     opened_at: AwareDatetime | None = None
     """When all of its objects were first seen open."""
+    placed_at: AwareDatetime | None = None
+    """With gang: when every rank was seen to have a node. The barrier is lifted only once this is recorded."""
     started_at: AwareDatetime | None = None
     """When its first rank started."""
     alive_at: AwareDatetime | None = None
     """With hangTimeout: its latest known sign of life."""
     provisional: Loss | None = None
-    """A non-zero exit that becomes the cause unless a peer turns out to have been lost."""
+    """An exit, a hang or a time limit that becomes the cause, unless stopping the ranks shows what led to it."""
 
 
 class Folded(Model):

@@ -53,6 +53,12 @@ class Output(Input):
     """It must outlive the execution that wrote it."""
 
 
+class Gang(Input):
+    timeout: Limit = "2m"
+    """How long some ranks may hold nodes while others have none. The attempt is then given back, and made again with
+    twice this time."""
+
+
 class Submit(Input):
     max_retries: int = Field(10, ge=0, le=10_000)
     """How many attempts may follow a submission's first, after temporary refusals or no answer."""
@@ -91,6 +97,8 @@ class JobTemplate(Input):
     """Shell lines that run before the command, in its environment. The first that fails ends the rank."""
     nodes: int = Field(1, ge=1, le=MAX_NODES)
     """How many ranks run together, one pod or Slurm node each."""
+    gang: Gang | None = None
+    """No rank starts until every rank has a node. For pods and Kubeflow, without a queue."""
     resources: Resources = Resources()
     """What each rank needs."""
     queue: Word | None = None
@@ -102,7 +110,8 @@ class JobTemplate(Input):
     queue_limit: Limit | None = None
     """How long a rank may wait for a node. Past it the cause is no-capacity."""
     launch_limit: Limit = "15m"
-    """How long a rank that has a node may take to start. Past it the cause is launch-failed."""
+    """How long a rank that has a node may take to start. Past it the cause is launch-failed. A person is called
+    when only some of the ranks have had nodes for this long."""
     node_lost_after: Duration = "30s"
     """How long a rank's node may be not Ready. Past it the cause is node-lost."""
     hang_timeout: Limit | None = None

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from dispatch_operator.api.job import Resources
+from dispatch_operator.api.job import Gang, Resources
 from dispatch_operator.api.model import Model
 from dispatch_operator.api.policy import Rule
 from dispatch_operator.api.vocabulary import Capability, Cause, Enforcer, RefusalClass, Unmatched
@@ -76,6 +76,8 @@ class Resolved(Model):
     """How long an attempt that got no answer is looked for."""
     cleanup_deadline: str
     """How long the finished job may stay unsettled."""
+    gang: Gang | None = None
+    """Present if the ranks wait at a barrier until each has a node."""
 
 
 class Plan(Model):

@@ -146,6 +146,8 @@ class JobStatus(Record):
     """Counts of the history that is no longer listed."""
     budgets: list[Budget] = Field(default_factory=list)
     """How much of each rule's budget is spent."""
+    quick_losses: int = 0
+    """How many executions in a row were lost within a minute. A rule without a backoff waits longer after each."""
     recovery: Recovery | None = None
     """The rerun that is decided and not yet submitted."""
     hold: Hold | None = None

@@ -42,6 +42,7 @@ Capability = Literal[
     "OutputRead",
     "OutputFollow",
     "OutputRetained",
+    "Gang",
 ]
 Phase = Literal[
     "Refused",

@@ -5,7 +5,7 @@ An adapter turns its scheduler's signals into these types, and keeps no policy o
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Literal, Protocol, runtime_checkable
 
 from dispatch_operator.api.job import JobSpec
@@ -80,6 +80,16 @@ class Object:
     grace_until: datetime | None = None
     retained: bool = False
     """Whether the adapter keeps it as evidence until it is released."""
+    at_barrier: bool = False
+    """With `gang`: its barrier is not lifted yet. It may have a node, but has not started. See `HasBarrier`."""
+    ranks_refused: Literal["temporary", "fatal"] | None = None
+    """If it delegates: how the scheduler refuses the rank objects that it still lacks. `waiting` has the words."""
+    suspended: bool = False
+    """Whether the scheduler has paused its processes."""
+    suspended_for: timedelta = timedelta()
+    """How long the pauses that are over lasted, in all. That time does not count towards its time limit."""
+    removable: bool = False
+    """Whether it has ended, and stays until it is removed. See `KeepsEnded`."""
 
 
 @dataclass(frozen=True)
@@ -198,6 +208,22 @@ class Backend(Protocol):
 
     def retaining(self, key: JobKey) -> Sequence[JobRef]:
         """The jobs under this key that have retained objects, so that those of a deleted job are released."""
+
+
+@runtime_checkable
+class HasBarrier(Protocol):
+    """A backend with the capability Gang. With `resolved.gang`, each rank that it creates waits at a barrier."""
+
+    async def lift(self, job: JobRef, target: Object) -> None:
+        """Lets the object with this UID start."""
+
+
+@runtime_checkable
+class KeepsEnded(Protocol):
+    """A backend that keeps ended objects for their output, and shows them as `removable`."""
+
+    async def remove(self, job: JobRef, target: Object) -> None:
+        """Deletes the ended object with this UID."""
 
 
 @runtime_checkable

@@ -1,7 +1,7 @@
 """Finds the losses of a live execution: those that its objects report, and limits that it has passed."""
 
 from collections.abc import Iterator, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from dispatch_operator.api.history import Execution
 from dispatch_operator.api.plan import Resolved
@@ -45,8 +45,9 @@ def past_limits(ctx: JobContext, execution: Execution, objects: Sequence[Object]
                 yield obj, End("launch-failed", deadline, f"it did not start in {resolved.launch_limit}{why}")
         elif (due := queue_deadline(resolved, execution)) and ctx.reached(due):
             yield obj, End("no-capacity", due, f"it got no node in {resolved.queue_limit}{why}")
+    common = time_deadline(ctx, execution.started_at, objects)
     for obj in working:
-        if (due := time_deadline(ctx, obj if resolved.array else execution)) and ctx.reached(due):
+        if (due := time_deadline(ctx, obj.started_at, [obj]) if resolved.array else common) and ctx.reached(due):
             yield obj, End("time-limit", due, f"it ran past its time limit of {time_limit(ctx)}")
     yield from _hung(ctx, execution, working)
 
@@ -55,9 +56,12 @@ def time_limit(ctx: JobContext) -> str | None:
     return ctx.record.submissions[-1].time_limit or ctx.resolved.time_limit
 
 
-def time_deadline(ctx: JobContext, timed: Execution | Object) -> datetime | None:
+def time_deadline(ctx: JobContext, started_at: datetime | None, objects: Sequence[Object]) -> datetime | None:
+    """Time that the objects spend suspended does not count."""
     limit = time_limit(ctx)
-    return timed.started_at + span(limit) if limit and timed.started_at else None
+    if not (limit and started_at) or any(obj.suspended for obj in objects):
+        return None
+    return started_at + span(limit) + max((obj.suspended_for for obj in objects), default=timedelta())
 
 
 def queue_deadline(resolved: Resolved, execution: Execution) -> datetime | None:
@@ -79,7 +83,8 @@ def _hung(ctx: JobContext, execution: Execution, working: Sequence[Object]) -> I
     starts = [obj.started_at for obj in working if obj.started_at]
     if not (timeout and due and starts and len(starts) == len(working) and ctx.reached(due)):
         return
-    signs = [obj.active_at for obj in working if obj.active_at]
+    # A suspended rank cannot show a sign of life, so it counts as having shown one.
+    signs = [sign for obj in working if (sign := ctx.now if obj.suspended else obj.active_at)]
     execution.alive_at = since = max(*signs, *starts, execution.alive_at or starts[0])
     ctx.reached(ctx.now + span(timeout) / _LOOKS_PER_HANG_TIMEOUT)
     if ctx.reached(deadline := since + span(timeout)) and len(signs) == len(working):

@@ -109,9 +109,11 @@ def _executing(ctx: JobContext, execution: Execution) -> PhaseAndMessage:
                 phase,
                 f"{name}: node {', '.join(obj.nodes)} is not Ready, and counts as lost at {deadline}.",
             )
+    if suspended := [obj.name for obj in working if obj.suspended]:
+        return phase, f"{name}: the scheduler has suspended {short_list(suspended)}. That time counts towards no limit."
     if unstarted := [obj for obj in working if obj.started_at is None]:
         return phase, _unstarted(ctx, execution, next((obj for obj in unstarted if obj.waiting), unstarted[0]))
-    due = None if ctx.resolved.array else losses.time_deadline(ctx, execution)
+    due = None if ctx.resolved.array else losses.time_deadline(ctx, execution.started_at, matched.runners)
     return phase, f"{name} is running" + (f", until {timestamp(due)} at the latest." if due else ".")
 
 

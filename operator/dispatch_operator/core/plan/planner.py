@@ -174,6 +174,7 @@ def _needs(spec: JobSpec, resolved: Resolved) -> Iterator[tuple[Capability, str,
     yield "AttemptInjection", "every job", "use another backend"
     wanted: list[tuple[Capability, str, object]] = [
         ("MultiNode", "spec.nodes", spec.nodes > 1 and not spec.array),
+        ("Gang", "spec.gang", spec.gang),
         ("Array", "spec.array", spec.array),
         ("Report", "spec.report", spec.report),
         ("Gpus", "spec.resources.gpus", resolved.resources.gpus),

@@ -40,4 +40,5 @@ class Site:
             max_wait=spec.submit.max_wait,
             unresolved_age=spec.unresolved_age,
             cleanup_deadline=spec.cleanup_deadline,
+            gang=spec.gang if spec.nodes > 1 else None,
         )

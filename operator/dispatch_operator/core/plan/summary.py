@@ -16,6 +16,12 @@ def summarise(plan: Plan) -> Iterator[str]:
         yield _rule_line(planned, trusted=planned.index in plan.unverified_rules)
     if plan.uncovered:
         yield f"No rule covers [{' '.join(plan.uncovered)}]: each fails the job and calls a person."
+    if gang := plan.resolved.gang:
+        until = f"for {limit} at most" if (limit := plan.resolved.queue_limit) else "with no limit"
+        yield (
+            f"No rank starts until all {plan.resolved.nodes} have a node. If only some have one after {gang.timeout}, "
+            f"they give their nodes back and try again, {until}; that spends no budget."
+        )
     if plan.unverified:
         yield f"The backend cannot vouch for [{' '.join(plan.unverified)}]."
     if plan.identity_weakened:

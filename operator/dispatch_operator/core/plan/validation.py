@@ -20,6 +20,8 @@ def problems(spec: JobSpec, cycle: Sequence[str]) -> Iterator[str]:
             yield f"spec.env.{key[:80]}: names starting DISPATCH_ are set by the operator; choose another"
     if cycle:
         yield f"spec.after: {' -> '.join(cycle)} is a cycle, so none of them could start; remove one link"
+    if spec.gang and spec.array:
+        yield "spec.gang: the ranks of an array are independent, and never wait for each other; remove it"
     if spec.checkpoint:
         yield from _checkpoint_problems(spec.checkpoint)
     rules = spec.policy.rules
