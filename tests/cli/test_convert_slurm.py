@@ -96,6 +96,42 @@ def test_a_script_that_is_never_requeued_gets_no_rule():
     assert "policy" not in convert(script("--no-requeue")).spec
 
 
+@pytest.mark.parametrize(
+    "source",
+    [
+        script("--requeue"),
+        script(body="trap 'scontrol requeue $SLURM_JOB_ID; exit 0' USR1"),
+        script(body="./work || /usr/bin/scontrol -Q requeue $SLURM_JOB_ID"),
+    ],
+)
+def test_a_script_that_may_requeue_itself_gets_a_rule_that_slurm_enforces(source):
+    result = convert(source)
+
+    policy = result.spec["policy"]
+    assert policy["rules"][1] == {"name": "requeued", "causes": ["requeued"], "action": "requeue", "budget": 100}
+    assert policy["acceptUnverified"] == [{"rule": "requeued", "enforcer": "backend"}]
+    assert "line 2" in next(note for note in result.notes.splitlines() if "scontrol requeue" in note)
+
+
+def test_a_comment_about_requeueing_adds_no_rule():
+    assert len(convert(script(body="# scontrol requeue 1\nscontrol show job # requeue")).spec["policy"]["rules"]) == 1
+
+
+def test_an_array_that_requeues_itself_has_no_equivalent():
+    result = convert(script("--array=0-3", body="scontrol requeue $SLURM_JOB_ID"))
+
+    assert (result.code, result.text) == (1, "")
+    assert "no equivalent: line 3" in result.notes
+
+
+def test_a_warning_signal_is_passed_on_with_a_note_on_how_to_resume():
+    result = convert(script("--time=10", "--signal=B:TERM@60"))
+
+    assert result.spec["slurm"]["options"] == ["--signal=B:TERM@60"]
+    assert "changed: line 3, --signal: " in result.notes
+    assert "{causes: [time-limit], action: resubmit" in result.notes
+
+
 def test_an_array_becomes_a_sweep_whose_tasks_keep_their_index():
     spec = convert(script("--array=10-30:5%2", body="echo $SLURM_ARRAY_TASK_ID of $SLURM_ARRAY_TASK_COUNT")).spec
 

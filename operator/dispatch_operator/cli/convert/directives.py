@@ -96,6 +96,11 @@ def carry(options: Options, target: Target) -> None:
         options[name].drop("output goes to the backend's directory; read it with kubectl dispatch logs")
     if "singleton" in str(options["dependency"].value):
         options["dependency"].drop("singleton goes by the job's name, which the operator sets; use after")
+    if options["signal"]:
+        options["signal"].change(
+            "a script that ends on this warning ends with the cause time-limit, even if it exits 0; "
+            "to resume it, add {causes: [time-limit], action: resubmit, budget: 10} to policy.rules"
+        )
     _carry_time(options, target)
     _carry_nodes(options, target)
     _carry_resources(options, target)

@@ -12,6 +12,7 @@ from dispatch_operator.cli.convert.target import MAX_ACTIVE_JOBS, Hints, Target,
 _INTERPRETERS_WITH_C = re.compile(r"(ba|da|k|z|c|tc)?sh|python[0-9.]*")
 _DIRECTIVE = re.compile(rf"{directives.PREFIX}(\s|$)")
 _LOOKS_LIKE_DIRECTIVE = re.compile(r"\s*#[ !]*(SBATCH|sbatch)\s*-|#(PBS|BSUB)\s")
+_REQUEUES_ITSELF = re.compile(r"(?!\s*#).*\bscontrol\b[^;|&#]*\brequeue(hold)?\b(?!=)")
 _INDEX = "SLURM_ARRAY_TASK_ID"
 _MAX_LISTED = 10_000
 _REQUEUES = 3
@@ -36,8 +37,8 @@ def convert(source: Field, hints: Hints) -> Target:
     # A job that has any setup at all is run by the backend's login shell, and so gets its environment.
     target.job |= {"command": [*program, "-c", f"{body}\n"], "setup": ["true"]}
     _carry_name(options, hints, target)
-    _carry_requeue(options, Field(None, "--requeue", source.notes), target)
     _carry_array(options["array"], options.value("array"), body, target)
+    _carry_requeue(options, lines, target)
     directives.carry(options, target)
     _note_environment(Field(None, "the script", source.notes), lines, target)
     return target
@@ -74,15 +75,27 @@ def _carry_name(options: Options, hints: Hints, target: Target) -> None:
         options["job-name"].change(f"becomes the Kubernetes name {name}")
 
 
-def _carry_requeue(options: Options, default: Field, target: Target) -> None:
-    asked = options["requeue"] or default
+def _carry_requeue(options: Options, lines: list[Field], target: Target) -> None:
+    asked = options["requeue"] or Field(None, "--requeue", lines[0].notes)
     if options["no-requeue"].take():
         asked.drop("--no-requeue is given too")
         return
-    asked.take()
     target.job["policy"] = {"rules": retries.rerun_rules(retries.DISRUPTIONS, _REQUEUES)}
-    usual = ", Slurm's default," if asked is default else ""
+    usual = "" if asked.take() else ", Slurm's default,"
     asked.change(f"requeueing{usual} becomes a rule that resubmits {_REQUEUES} times after a preemption or a lost node")
+    command = next((line for line in lines if _REQUEUES_ITSELF.match(line.value)), None)
+    if command and target.batch:
+        command.block("a batch's task cannot requeue itself; make it exit with an error, and set taskRetries")
+    elif asked and target.batch:
+        asked.change(
+            "scontrol requeue fails on a batch's task; to run it again, exit with an error and set taskRetries"
+        )
+    elif reason := command or asked:
+        # Only a rule that Slurm itself enforces lets `scontrol requeue` work, and keeps the job's id.
+        policy, budget = target.job["policy"], retries.UNLIMITED_BUDGET
+        policy["rules"].append({"name": "requeued", "causes": ["requeued"], "action": "requeue", "budget": budget})
+        policy["acceptUnverified"] = [{"rule": "requeued", "enforcer": "backend"}]
+        reason.change(f"the rule named requeued lets scontrol requeue run the job again, at most {budget} times")
 
 
 def _carry_array(option: Field, text: str, body: str, target: Target) -> None:
