@@ -26,7 +26,7 @@ from dispatch_operator.core.port import BackendError, Found, JobKey, JobRef, Obj
 from dispatch_operator.kube.api import ApiError
 from dispatch_operator.kube.cluster import Cluster
 from dispatch_operator.kube.handle import Handle
-from dispatch_operator.kube.refusals import reply_to
+from dispatch_operator.kube.refusals import refusal_in, reply_to
 from dispatch_operator.kube.resources import Document
 
 
@@ -90,6 +90,15 @@ class KubeflowBackend:
         elif (signals := await self._attempt_signals(job, target)) and admission_gates(signals.parent) == [GATE]:
             await Handle(self._cluster, signals.kind.watch, target).edit(open_patches.for_parent(signals))
 
+    async def lift(self, job: JobRef, target: Object) -> None:
+        await PodControl(self._cluster, target).lift()
+
+    async def delete(self, job: JobRef, target: Object) -> None:
+        if target.rank is not None:
+            await PodControl(self._cluster, target).delete()
+        elif signals := await self._attempt_signals(job, target):
+            await Handle(self._cluster, signals.kind.watch, target).delete()
+
     async def stop(self, job: JobRef, target: Object) -> None:
         if target.rank is not None:
             await PodControl(self._cluster, target).stop()
@@ -142,7 +151,9 @@ class KubeflowBackend:
         if not (found.placed_at and signals.lacks_pods) or found.submission is None:
             return found
         message = await self._events.latest(signals, found.placed_at)
-        return replace(found, waiting=f"{found.waiting}: {message}") if message else found
+        if not message:
+            return found
+        return replace(found, waiting=f"{found.waiting}: {message}", ranks_refused=refusal_in(message))
 
 
 def _recorded_name(_job: JobRef, entry: Recorded) -> str | None:

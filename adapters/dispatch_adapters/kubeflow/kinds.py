@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from dispatch_adapters.kubernetes.kueue.metadata import ADMISSION_GATES
-from dispatch_adapters.kubernetes.metadata import job_key
+from dispatch_adapters.kubernetes.metadata import DEADLINE_SECONDS, job_key
 from dispatch_operator.api.names import GROUP, JOB_LABEL
 from dispatch_operator.core.identity import job_stem
 from dispatch_operator.core.port import JobRef
@@ -12,9 +12,8 @@ from dispatch_operator.kube.resources import Document, Resource, only
 
 OPENED_AT = f"{GROUP}/opened-at"
 RANKS = f"{GROUP}/ranks"
-# A pod template cannot hold these two, so they are kept on the parent and applied to each pod as it is opened.
+# A pod template cannot hold this or DEADLINE_SECONDS. Both are kept on the parent, and applied as a pod is opened.
 SAME_NODES = f"{GROUP}/same-nodes"
-DEADLINE_SECONDS = f"{GROUP}/deadline-seconds"
 
 _TRAINER = "trainer.kubeflow.org", "v1alpha1"
 # JobSet needs <name>-node-0-<rank>-<five letters> to fit in a host name.

@@ -3,10 +3,11 @@
 import copy
 from datetime import UTC, datetime
 
-from dispatch_adapters.kubeflow.kinds import DEADLINE_SECONDS, OPENED_AT, SAME_NODES
+from dispatch_adapters.kubeflow.kinds import OPENED_AT, SAME_NODES
 from dispatch_adapters.kubeflow.signals import AttemptSignals
 from dispatch_adapters.kubernetes.kueue.metadata import remove_admission_gate
 from dispatch_adapters.kubernetes.manifests.template import restrict_nodes
+from dispatch_adapters.kubernetes.metadata import DEADLINE_SECONDS
 from dispatch_operator.api.names import FINALIZER, RANK_LABEL
 from dispatch_operator.kube.handle import pointer
 from dispatch_operator.kube.resources import Document

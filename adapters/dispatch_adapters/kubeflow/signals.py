@@ -66,6 +66,7 @@ class AttemptSignals:
             end=self._end(),
             alive=not self._finished,
             stopping="deletionTimestamp" in metadata,
+            deletable=bool(self._finished) and "deletionTimestamp" not in metadata,
         )
         if self._has_ranks or found.end:
             return found

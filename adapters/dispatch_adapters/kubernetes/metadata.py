@@ -10,6 +10,11 @@ JOB_NAME = f"{names.GROUP}/job-name"
 """The annotation with the job's full name, which can be too long for a label."""
 REPORTS = f"{names.GROUP}/reports"
 """The annotation on a pod whose main container leaves its report in its termination message."""
+BARRIER = f"{names.GROUP}/barrier"
+"""The annotation on a pod of a gang: BARRIER_CLOSED, and then the time at which it was lifted."""
+BARRIER_CLOSED = "closed"
+DEADLINE_SECONDS = f"{names.GROUP}/deadline-seconds"
+"""The annotation that holds a pod's activeDeadlineSeconds, where that cannot be set as the pod is created."""
 
 Place = tuple[int | None, int | None, int | None]
 """The submission, attempt and rank that an object belongs to."""

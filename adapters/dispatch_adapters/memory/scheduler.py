@@ -1,6 +1,7 @@
 """Keeps one object for each rank. An object changes only when the caller says so, or as `Settings.endings` says."""
 
 import uuid
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -33,6 +34,7 @@ class MemoryScheduler:
         self._clock = clock
         self._new_uid = new_uid
         self._endings = endings
+        self._epochs: defaultdict[JobRef, set[int]] = defaultdict(set)
         self.entries: dict[str, Entry] = {}
 
     async def probe(self) -> None:
@@ -55,12 +57,16 @@ class MemoryScheduler:
         if entry is None or not entry.state.gated or entry.state.held_by:
             return
         self.change(target.uid, gated=False)
-        if not self._endings:
-            return
-        opened = {e.request.epoch for e in self.entries.values() if e.job == job and e.request and not e.state.gated}
-        for cause in self._endings[len(opened) - 1 : len(opened)]:
-            self.start(target.uid, f"node-{target.rank}")
-            self.finish(target.uid, cause, {"none": 0, "non-zero-exit": 1}.get(cause))
+        self._run_as_told(entry)
+
+    async def lift(self, job: JobRef, target: Object) -> None:
+        if (entry := self.entries.get(target.uid)) and entry.state.at_barrier:
+            self.change(target.uid, at_barrier=False, placed_at=entry.state.placed_at and self._clock())
+            self._run_as_told(entry)
+
+    async def delete(self, job: JobRef, target: Object) -> None:
+        if target.uid in self.entries:
+            self.remove(target.uid)
 
     async def stop(self, job: JobRef, target: Object) -> None:
         if (entry := self.entries.get(target.uid)) and entry.state.alive:
@@ -81,17 +87,22 @@ class MemoryScheduler:
     def create_rank(self, request: Request, rank: int) -> Object:
         name = f"{job_stem(request.job)}-{request.submission}-{request.attempt}-{rank}"
         made = Object(name, self._new_uid(), request.submission, request.attempt, rank, gated=True, retained=True)
-        return self._add(Entry(request.job, made, request))
+        return self._add(Entry(request.job, replace(made, at_barrier=request.resolved.gang is not None), request))
 
     def create_foreign(self, job: JobRef, name: str) -> Object:
         return self._add(Entry(job, Object(name, self._new_uid())))
 
+    def place(self, uid: str, node: str) -> None:
+        self.change(uid, nodes=(node,), placed_at=self._clock(), waiting=None)
+
     def start(self, uid: str, node: str) -> None:
-        now = self._clock()
-        self.change(uid, nodes=(node,), placed_at=now, started_at=now, active_at=now, waiting=None)
+        """At a barrier it only gets its node."""
+        self.place(uid, node)
+        if not self.entries[uid].state.at_barrier:
+            self.change(uid, started_at=self._clock(), active_at=self._clock())
 
     def finish(self, uid: str, cause: Cause, exit_code: int | None = None) -> None:
-        self.change(uid, end=End(cause, self._clock(), exit_code=exit_code), alive=False)
+        self.change(uid, end=End(cause, self._clock(), exit_code=exit_code), alive=False, deletable=True)
 
     def change(self, uid: str, **fields: Any) -> None:
         entry = self.entries[uid]
@@ -100,6 +111,16 @@ class MemoryScheduler:
 
     def remove(self, uid: str) -> None:
         self._wake(self.entries.pop(uid).job.key)
+
+    def _run_as_told(self, entry: Entry) -> None:
+        if not (self._endings and entry.request):
+            return
+        uid, epochs = entry.state.uid, self._epochs[entry.job]
+        epochs.add(entry.request.epoch)
+        for cause in self._endings[len(epochs) - 1 : len(epochs)]:
+            self.start(uid, f"node-{entry.state.rank}")
+            if not entry.state.at_barrier:
+                self.finish(uid, cause, {"none": 0, "non-zero-exit": 1}.get(cause))
 
     def _add(self, entry: Entry) -> Object:
         self.entries[entry.state.uid] = entry

@@ -1,8 +1,10 @@
 """The backend port on plain pods: creates a job's pods and their Service, and finds, opens and stops them."""
 
+import asyncio
 from collections import defaultdict
 from collections.abc import Sequence
 from http import HTTPStatus
+from weakref import WeakValueDictionary
 
 from dispatch_adapters.kubernetes.kueue.workloads import WORKLOAD_WATCH, Workloads
 from dispatch_adapters.kubernetes.manifests.plain_pod import has_peers, plain_pod, pod_name
@@ -29,11 +31,19 @@ class PodsBackend:
         self._pods = cluster.cache(POD_WATCH)
         self._finder = PodFinder(cluster, wake, PodNaming(_place, _name))
         self._workloads = Workloads(cluster, wake, [self._pods])
+        self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def probe(self) -> None:
         await self._cluster.api.call("GET", "/version")
 
     async def create(self, request: Request) -> Reply:
+        if request.attempt == 1 or not has_peers(request.spec):
+            return await self._create(request)
+        # Two jobs that create their pods side by side may each get half of the namespace's quota. Retries take turns.
+        async with self._turns.setdefault(request.job.namespace, asyncio.Lock()):
+            return await self._create(request)
+
+    async def _create(self, request: Request) -> Reply:
         job, api = request.job, self._cluster.api
         created: list[Object] = []
         if has_peers(request.spec):
@@ -71,6 +81,12 @@ class PodsBackend:
         pod = await Handle(self._cluster, POD_WATCH, target).current()
         if pod and not bypasses_queue(pod):
             await PodControl(self._cluster, target).open()
+
+    async def lift(self, job: JobRef, target: Object) -> None:
+        await PodControl(self._cluster, target).lift()
+
+    async def delete(self, job: JobRef, target: Object) -> None:
+        await PodControl(self._cluster, target).delete()
 
     async def stop(self, job: JobRef, target: Object) -> None:
         await PodControl(self._cluster, target).stop()

@@ -88,8 +88,8 @@ class Object:
     """Whether the scheduler has paused its processes."""
     suspended_for: timedelta = timedelta()
     """How long the pauses that are over lasted, in all. That time does not count towards its time limit."""
-    removable: bool = False
-    """Whether it has ended, and stays until it is removed. See `KeepsEnded`."""
+    deletable: bool = False
+    """Whether it has ended, and stays until it is deleted. See `KeepsEnded`."""
 
 
 @dataclass(frozen=True)
@@ -215,14 +215,14 @@ class HasBarrier(Protocol):
     """A backend with the capability Gang. With `resolved.gang`, each rank that it creates waits at a barrier."""
 
     async def lift(self, job: JobRef, target: Object) -> None:
-        """Lets the object with this UID start."""
+        """Lets the object with this UID start. Its `placed_at` and `started_at` are then no earlier than now."""
 
 
 @runtime_checkable
 class KeepsEnded(Protocol):
-    """A backend that keeps ended objects for their output, and shows them as `removable`."""
+    """A backend that keeps ended objects for their output, and shows them as `deletable`."""
 
-    async def remove(self, job: JobRef, target: Object) -> None:
+    async def delete(self, job: JobRef, target: Object) -> None:
         """Deletes the ended object with this UID."""
 
 

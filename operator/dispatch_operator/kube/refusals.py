@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from http import HTTPStatus
+from typing import Literal
 
 from dispatch_operator.core.port import Object, Reply
 from dispatch_operator.kube.api import ApiError
@@ -9,6 +10,13 @@ from dispatch_operator.kube.api import ApiError
 _TEMPORARY = (HTTPStatus.UNAUTHORIZED, HTTPStatus.CONFLICT, HTTPStatus.TOO_MANY_REQUESTS)
 # The last two happen in a new namespace, and soon end by themselves.
 _TEMPORARY_FORBIDDEN = ("exceeded quota", "status unknown for quota", "error looking up service account")
+
+
+def refusal_in(message: str) -> Literal["temporary", "fatal"] | None:
+    """For another controller's create, of which we have only its Event's words."""
+    if any(sign in message for sign in _TEMPORARY_FORBIDDEN):
+        return "temporary"
+    return "fatal" if " is forbidden: " in message else None
 
 
 def reply_to(error: ApiError, created: Sequence[Object] = ()) -> Reply:

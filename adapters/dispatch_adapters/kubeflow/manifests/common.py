@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from dispatch_adapters.kubeflow.kinds import DEADLINE_SECONDS, KINDS, RANKS, SAME_NODES, TRAIN_JOB, Kind, parent_name
+from dispatch_adapters.kubeflow.kinds import KINDS, RANKS, SAME_NODES, TRAIN_JOB, Kind, parent_name
 from dispatch_adapters.kubernetes.kueue.metadata import ADMISSION_GATES, KUEUE_PREFIX, queue_labels
 from dispatch_adapters.kubernetes.manifests.template import RankOptions, deadline_seconds, pod_template
-from dispatch_adapters.kubernetes.metadata import MAIN, attempt_labels, owned_by
+from dispatch_adapters.kubernetes.metadata import DEADLINE_SECONDS, MAIN, attempt_labels, owned_by
 from dispatch_operator.api.job import JobSpec
 from dispatch_operator.api.names import MAIN_ANNOTATION
 from dispatch_operator.core.port import Request

@@ -103,7 +103,12 @@ def _parent_and_template(request: Request, *, torchrun: bool) -> tuple[Document,
     # A patch cannot set workingDir, so the shell changes folder. It creates the folder, as a container runtime would.
     prelude = [f"{verb} -- {shlex.quote(folder)}" for verb in ("mkdir -p", "cd")] if folder else []
     options = RankOptions(
-        common.RANK_PLACEHOLDER, leader, defaults, prelude=tuple(prelude), checkpoint_mount=_own_checkpoint_mount(spec)
+        common.RANK_PLACEHOLDER,
+        leader,
+        defaults,
+        prelude=tuple(prelude),
+        checkpoint_mount=_own_checkpoint_mount(spec),
+        barrier_in_main=True,
     )
     return common.parent_and_template(request, TRAIN_JOB, options)
 

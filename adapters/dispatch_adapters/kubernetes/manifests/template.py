@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from dispatch_adapters.kubernetes.kueue.metadata import ADMISSION_GATES, other_admission_gates
+from dispatch_adapters.kubernetes.manifests.barrier import WAIT_AT_BARRIER, add_barrier
 from dispatch_adapters.kubernetes.manifests.merge import merge
 from dispatch_adapters.kubernetes.metadata import JOB_NAME, MAIN, REPORTS, attempt_labels
 from dispatch_operator.api import names
@@ -39,6 +40,8 @@ class RankOptions:
     """Shell lines to run before the job's setup and command."""
     checkpoint_mount: str | None = None
     """The path at which the job itself mounts the checkpoint volume. If it is set, we do not mount it again."""
+    barrier_in_main: bool = False
+    """Whether a gang waits in its main container, because no init container can be added."""
 
 
 def pod_template(request: Request, options: RankOptions, conflicts: list[str] | None = None) -> Document:
@@ -53,21 +56,29 @@ def pod_template(request: Request, options: RankOptions, conflicts: list[str] | 
     main["env"] += _env({name: value for name, value in options.default_env.items() if name not in given})
     restrict_nodes(pod["spec"], avoid=request.avoid_nodes)
     _tolerate_unready_node(pod["spec"], request)
+    if request.resolved.gang:
+        add_barrier(pod, in_main=options.barrier_in_main, deadline_seconds=_seconds_to_run(request))
     return pod
 
 
 def deadline_seconds(request: Request) -> int | None:
     """The pod's activeDeadlineSeconds, which ends it even if the operator is down.
 
-    It includes `launchLimit`, because the kubelet starts counting before the image is pulled.
+    A gang gets it as its barrier is lifted, because nobody knows beforehand how long it will wait there.
     """
+    return None if request.resolved.gang else _seconds_to_run(request)
+
+
+def _seconds_to_run(request: Request) -> int | None:
+    """It includes `launchLimit`, because the kubelet starts counting before the image is pulled."""
     limit = request.resolved.time_limit
     return math.ceil((span(limit) + span(request.resolved.launch_limit)).total_seconds()) if limit else None
 
 
 def _operator_fields(request: Request, options: RankOptions) -> Document:
     spec, resolved = request.spec, request.resolved
-    command = identity.argv(spec, (*options.prelude, *(_HEARTBEAT if spec.hang_timeout else ())))
+    barrier = WAIT_AT_BARRIER if resolved.gang and options.barrier_in_main else ()
+    command = identity.argv(spec, (*barrier, *options.prelude, *(_HEARTBEAT if spec.hang_timeout else ())))
     main = {
         "name": MAIN,
         "image": spec.image,

@@ -1,12 +1,14 @@
-"""Opens, stops and releases one pod, and reads its log.
+"""Opens, stops, releases and deletes one pod, and reads its log.
 
 Every change carries the pod's UID, so another pod with the same name is never touched.
 """
 
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 
+from dispatch_adapters.kubernetes.conditions import time_of
 from dispatch_adapters.kubernetes.kueue.metadata import other_admission_gates, remove_admission_gate
+from dispatch_adapters.kubernetes.metadata import BARRIER, BARRIER_CLOSED, DEADLINE_SECONDS
 from dispatch_adapters.kubernetes.pod.signals import STOP_DEADLINE, PodSignals, scheduling_gates
 from dispatch_adapters.kubernetes.pod.watches import POD_WATCH
 from dispatch_operator.api.names import FINALIZER, GATE
@@ -35,6 +37,23 @@ class PodControl:
         gate = f"/spec/schedulingGates/{gates.index(GATE)}"
         remove_scheduling_gate = [{"op": "test", "path": f"{gate}/name", "value": GATE}, {"op": "remove", "path": gate}]
         await self._pod.edit([*remove_scheduling_gate, *remove_admission_gate(pod), *edits])
+
+    async def lift(self) -> None:
+        """Lifts the barrier of a gang, and starts the kubelet's own deadline in the same write."""
+        pod = await self._pod.current()
+        if pod is None or (annotations := pod["metadata"].get("annotations", {})).get(BARRIER) != BARRIER_CLOSED:
+            return
+        now = datetime.now(UTC).replace(microsecond=0)
+        patch: Document = {"metadata": {"annotations": {BARRIER: now.isoformat()}}}
+        if (seconds := annotations.get(DEADLINE_SECONDS, "")).isdecimal() and "activeDeadlineSeconds" not in pod[
+            "spec"
+        ]:
+            waited = now - min(now, time_of(pod.get("status", {}).get("startTime")) or now)
+            patch["spec"] = {"activeDeadlineSeconds": int(seconds) + int(waited.total_seconds())}
+        await self._pod.merge(patch)
+
+    async def delete(self) -> None:
+        await self._pod.delete()
 
     async def stop(self) -> None:
         pod = await self._pod.current()

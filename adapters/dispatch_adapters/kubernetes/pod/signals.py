@@ -1,13 +1,14 @@
 """Reads a pod and its node as an object of the port. The tables map Kubernetes' signals to causes."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import cached_property
 
 from dispatch_adapters.kubernetes.conditions import condition_of, reason_and_message, time_of
 from dispatch_adapters.kubernetes.kueue.metadata import other_admission_gates
-from dispatch_adapters.kubernetes.metadata import MAIN, REPORTS, Place
+from dispatch_adapters.kubernetes.metadata import BARRIER, BARRIER_CLOSED, MAIN, REPORTS, Place
 from dispatch_operator.api.names import FINALIZER, GATE, MAIN_ANNOTATION
 from dispatch_operator.api.vocabulary import Cause
 from dispatch_operator.core.port import End, Object
@@ -54,6 +55,17 @@ def scheduling_gates(pod: Document) -> list[str]:
     return [gate["name"] for gate in pod["spec"].get("schedulingGates", ())]
 
 
+def _with_barrier(found: Object, barrier: str | None) -> Object:
+    """A rank of a gang has not started while its barrier is closed, and its clocks count from when that was lifted."""
+    if barrier == BARRIER_CLOSED:
+        return replace(found, at_barrier=True, started_at=None)
+    with suppress(ValueError, TypeError):  # Anyone who may edit the pod can write anything there.
+        if lifted := time_of(barrier):
+            placed_at, started_at = (time and max(time, lifted) for time in (found.placed_at, found.started_at))
+            return replace(found, placed_at=placed_at, started_at=started_at)
+    return found
+
+
 @dataclass(frozen=True)
 class FoundPod:
     """A pod together with what was read from it."""
@@ -80,7 +92,7 @@ class PodSignals:
     def as_object(self, submission: int | None, attempt: int | None, rank: int | None) -> Object:
         metadata, spec = self.pod["metadata"], self.pod["spec"]
         gates = scheduling_gates(self.pod)
-        return Object(
+        found = Object(
             name=f"{metadata['namespace']}/{metadata['name']}",
             uid=metadata["uid"],
             submission=submission,
@@ -99,7 +111,9 @@ class PodSignals:
             stopping="deletionTimestamp" in metadata or self._sidecars_stopped,
             grace_until=time_of(metadata.get("deletionTimestamp")),
             retained=FINALIZER in metadata.get("finalizers", ()),
+            deletable=self._terminal and "deletionTimestamp" not in metadata,
         )
+        return _with_barrier(found, metadata.get("annotations", {}).get(BARRIER))
 
     @property
     def main(self) -> str:

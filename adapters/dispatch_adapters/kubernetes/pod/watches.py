@@ -1,16 +1,17 @@
 """The watches on pods and nodes. Their caches keep only the fields that we read."""
 
 from dispatch_adapters.kubernetes.kueue.metadata import ADMISSION_GATES
-from dispatch_adapters.kubernetes.metadata import JOB_NAME, REPORTS, job_key
+from dispatch_adapters.kubernetes.metadata import BARRIER, DEADLINE_SECONDS, JOB_NAME, REPORTS, job_key
 from dispatch_operator.api.names import JOB_LABEL, MAIN_ANNOTATION
 from dispatch_operator.kube.cache import Watch
 from dispatch_operator.kube.resources import NODES, PODS, Document, only
 
+_POD_ANNOTATIONS = (ADMISSION_GATES, BARRIER, DEADLINE_SECONDS, JOB_NAME, MAIN_ANNOTATION, REPORTS)
 _POD_CONDITIONS = ("PodScheduled", "DisruptionTarget", "TerminationTarget")
 
 
 def _trim_pod(pod: Document) -> Document:
-    annotations = only(pod["metadata"].get("annotations", {}), ADMISSION_GATES, JOB_NAME, MAIN_ANNOTATION, REPORTS)
+    annotations = only(pod["metadata"].get("annotations", {}), *_POD_ANNOTATIONS)
     spec = only(pod["spec"], "nodeName", "schedulingGates", "activeDeadlineSeconds", "restartPolicy")
     spec["initContainers"] = [only(c, "name", "restartPolicy") for c in pod["spec"].get("initContainers", ())]
     full_status = pod.get("status", {})

@@ -11,7 +11,7 @@ from dispatch_operator.api.vocabulary import AnswerAction
 from dispatch_operator.cli.drill.events import ExecutionEnd
 from dispatch_operator.core.effects import Announce, Deliver
 from dispatch_operator.core.job.decide import decide
-from dispatch_operator.core.job.effects import Create, JobEffect, Open, Protect, Release, Stop
+from dispatch_operator.core.job.effects import Create, Delete, JobEffect, Lift, Open, Protect, Release, Stop
 from dispatch_operator.core.job.inputs import Job, JobObservation, Prerequisite
 from dispatch_operator.core.plan.site import Site
 from dispatch_operator.core.port import End, Found, JobRef, Object, Request
@@ -90,7 +90,7 @@ class Simulation:
                 self._object = replace(target, alive=False, stopping=True, end=End("unknown", self.now))
             case Protect(wanted):
                 self._job = replace(self._job, protected=wanted)
-            case Release() | Announce() | Deliver():
+            case Lift() | Release() | Delete() | Announce() | Deliver():
                 pass
             case _:
                 assert_never(effect)

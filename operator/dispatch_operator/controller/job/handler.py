@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
-from typing import Protocol, assert_never
+from typing import Protocol, assert_never, cast
 
 from pydantic import ValidationError
 
@@ -17,11 +17,21 @@ from dispatch_operator.controller.interfaces import Store, Stored
 from dispatch_operator.core.effects import Decision
 from dispatch_operator.core.job.cleanup import stop_everything
 from dispatch_operator.core.job.decide import decide, search
-from dispatch_operator.core.job.effects import Create, JobEffect, Open, Protect, Release, Stop
+from dispatch_operator.core.job.effects import Create, Delete, JobEffect, Lift, Open, Protect, Release, Stop
 from dispatch_operator.core.job.inputs import Job, JobObservation, Prerequisite
 from dispatch_operator.core.job.record import read_record, unsubmitted
 from dispatch_operator.core.plan.cycles import cycle_through
-from dispatch_operator.core.port import Backend, BackendError, Found, JobKey, JobRef, Reply, Search
+from dispatch_operator.core.port import (
+    Backend,
+    BackendError,
+    Found,
+    HasBarrier,
+    JobKey,
+    JobRef,
+    KeepsEnded,
+    Reply,
+    Search,
+)
 from dispatch_operator.core.unreadable import Leftovers
 
 
@@ -72,6 +82,10 @@ class JobHandler:
                 return {(request.submission, request.attempt): await self._backend(stored).create(request)}
             case Open(target):
                 await self._backend(stored).open(ref, target)
+            case Lift(target):
+                await cast(HasBarrier, self._backend(stored)).lift(ref, target)
+            case Delete(target):
+                await cast(KeepsEnded, self._backend(stored)).delete(ref, target)
             case Stop(target):
                 await self._backend(stored).stop(ref, target)
             case Release(target):

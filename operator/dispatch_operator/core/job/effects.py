@@ -16,6 +16,11 @@ class Open:
 
 
 @dataclass(frozen=True)
+class Lift:
+    target: Object
+
+
+@dataclass(frozen=True)
 class Stop:
     target: Object
 
@@ -26,10 +31,15 @@ class Release:
 
 
 @dataclass(frozen=True)
+class Delete:
+    target: Object
+
+
+@dataclass(frozen=True)
 class Protect:
     """Puts our finalizer on the job, or takes it off."""
 
     wanted: bool
 
 
-JobEffect = Create | Open | Stop | Release | Protect
+JobEffect = Create | Open | Lift | Stop | Release | Delete | Protect
