@@ -382,7 +382,9 @@ spec:
                                 began.'
                               type: boolean
                             backoff:
-                              description: How long to wait after the loss before running again.
+                              description: 'How long to wait after the loss before running again. Without it nothing
+                                is waited, unless executions keep being lost within a minute: the wait then doubles
+                                from 1s up to 5m.'
                               x-kubernetes-int-or-string: true
                             budget:
                               description: How often the rule may act. Required on resubmit, restart and requeue.
@@ -928,7 +930,9 @@ spec:
                                 began.'
                               type: boolean
                             backoff:
-                              description: How long to wait after the loss before running again.
+                              description: 'How long to wait after the loss before running again. Without it nothing
+                                is waited, unless executions keep being lost within a minute: the wait then doubles
+                                from 1s up to 5m.'
                               x-kubernetes-int-or-string: true
                             budget:
                               description: How often the rule may act. Required on resubmit, restart and requeue.
@@ -1012,7 +1016,9 @@ spec:
                                 began.'
                               type: boolean
                             backoff:
-                              description: How long to wait after the loss before running again.
+                              description: 'How long to wait after the loss before running again. Without it nothing
+                                is waited, unless executions keep being lost within a minute: the wait then doubles
+                                from 1s up to 5m.'
                               x-kubernetes-int-or-string: true
                             budget:
                               description: How often the rule may act. Required on resubmit, restart and requeue.

@@ -276,7 +276,9 @@ spec:
                           description: 'With resubmit: keep later submissions off the node on which the loss began.'
                           type: boolean
                         backoff:
-                          description: How long to wait after the loss before running again.
+                          description: 'How long to wait after the loss before running again. Without it nothing
+                            is waited, unless executions keep being lost within a minute: the wait then doubles
+                            from 1s up to 5m.'
                           x-kubernetes-int-or-string: true
                         budget:
                           description: How often the rule may act. Required on resubmit, restart and requeue.
@@ -945,7 +947,9 @@ spec:
                                 began.'
                               type: boolean
                             backoff:
-                              description: How long to wait after the loss before running again.
+                              description: 'How long to wait after the loss before running again. Without it nothing
+                                is waited, unless executions keep being lost within a minute: the wait then doubles
+                                from 1s up to 5m.'
                               x-kubernetes-int-or-string: true
                             budget:
                               description: How often the rule may act. Required on resubmit, restart and requeue.
@@ -1029,7 +1033,9 @@ spec:
                                 began.'
                               type: boolean
                             backoff:
-                              description: How long to wait after the loss before running again.
+                              description: 'How long to wait after the loss before running again. Without it nothing
+                                is waited, unless executions keep being lost within a minute: the wait then doubles
+                                from 1s up to 5m.'
                               x-kubernetes-int-or-string: true
                             budget:
                               description: How often the rule may act. Required on resubmit, restart and requeue.

@@ -8,7 +8,7 @@ from dispatch_adapters.memory import MemoryProfile, MemoryScheduler, Settings
 from dispatch_operator.api.job import Answer
 from dispatch_operator.api.plan import Address
 from dispatch_operator.api.status import JobStatus
-from dispatch_operator.api.units import span
+from dispatch_operator.api.units import duration_text, span
 from dispatch_operator.controller.interfaces import Stored
 from dispatch_operator.controller.job.handler import JobHandler
 from dispatch_operator.controller.reconciler import Reconciler
@@ -121,8 +121,12 @@ class Story:
         return self.look()
 
     def end(self, cause, exit_code=None, rank=0):
+        """Also sits out the wait that follows repeated quick losses."""
         self.scheduler.finish(self.ranks()[rank].uid, cause, exit_code)
-        return self.look()
+        record = self.look().record
+        if record.recovery and record.quick_losses > 1 and record.recovery.not_before > self.now:
+            self.wait(duration_text(record.recovery.not_before - self.now))
+        return self
 
     def lose(self, cause, exit_code=None):
         return self.start().end(cause, exit_code)

@@ -91,7 +91,7 @@ def test_hundreds_of_executions_fold_into_counts():
 
 
 def test_a_thousand_ranks_that_never_stop_fit_however_often_they_are_lost_and_still_block_settlement():
-    story = Story(rule("node-lost unknown", "resubmit", budget=11), nodes=1024, nodeLostAfter="0")
+    story = Story(rule("node-lost unknown", "resubmit", budget=11, backoff="0"), nodes=1024, nodeLostAfter="0")
     for _ in range(12):
         # The digest is as long for the last few ranks as for all.
         for member in story.ranks()[:-9]:

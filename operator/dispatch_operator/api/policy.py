@@ -57,7 +57,8 @@ class Rule(Input):
     budget: int | None = Field(None, ge=1, le=10_000)
     """How often the rule may act. Required on resubmit, restart and requeue."""
     backoff: Duration | None = None
-    """How long to wait after the loss before running again."""
+    """How long to wait after the loss before running again. Without it nothing is waited, unless executions keep being
+    lost within a minute: the wait then doubles from 1s up to 5m."""
     avoid_nodes: bool = False
     """With resubmit: keep later submissions off the node on which the loss began."""
     grow: Growth | None = None

@@ -22,7 +22,7 @@ from dispatch_operator.core.port import JobRef
 
 _CAUSES_HELP = (
     "How each execution ends in turn, such as preempted, non-zero-exit:75, or none for success. "
-    "After a hold: release, overdue or give-up."
+    "After a hold: release, overdue or give-up. For a full cluster: partly-placed."
 )
 _NO_BATCHES = "drill takes only DispatchJobs; to try a batch's policy, put it in a job"
 

@@ -1,15 +1,17 @@
-"""Parses the arguments of `drill`. Each is an event: how an execution ends, or what a person does."""
+"""Parses the arguments of `drill`. Each is an event: how an execution ends or starts, or what a person does."""
 
 import re
 from dataclasses import dataclass
 from difflib import get_close_matches
-from typing import Literal, get_args
+from typing import Final, Literal, get_args
 
 from dispatch_operator.api.vocabulary import Cause
 from dispatch_operator.cli.terminal import EXIT_BAD_INPUT, CommandError
 
 PersonAction = Literal["release", "give-up", "overdue", "cancelled"]
 """What a person does. `overdue` means that they do nothing until the hold is past its deadline."""
+PARTLY_PLACED: Final = "partly-placed"
+"""Only some ranks of the current attempt get a node."""
 
 _PERSON_ACTIONS: tuple[PersonAction, ...] = get_args(PersonAction)
 _CAUSES: tuple[Cause, ...] = tuple(cause for cause in get_args(Cause) if cause not in _PERSON_ACTIONS)
@@ -24,7 +26,7 @@ class ExecutionEnd:
         return f"{self.cause}:{self.exit_code}" if self.exit_code else self.cause
 
 
-DrillEvent = ExecutionEnd | PersonAction
+DrillEvent = ExecutionEnd | PersonAction | Literal["partly-placed"]
 
 
 def parse_event(word: str) -> DrillEvent:
@@ -35,15 +37,18 @@ def parse_event(word: str) -> DrillEvent:
         return ExecutionEnd("non-zero-exit", int(code or 1))
     if colon and name in (*_CAUSES, *_PERSON_ACTIONS):
         raise _bad_word(word, f"has an exit code, which only non-zero-exit takes; write {name}")
+    if word == PARTLY_PLACED:
+        return PARTLY_PLACED
     for action in _PERSON_ACTIONS:
         if word == action:
             return action
     for cause in _CAUSES:
         if word == cause:
             return ExecutionEnd(cause)
-    guess = "".join(f"; did you mean {near}?" for near in get_close_matches(name.lower(), _CAUSES + _PERSON_ACTIONS, 1))
+    known = (*_CAUSES, *_PERSON_ACTIONS, PARTLY_PLACED)
+    guess = "".join(f"; did you mean {near}?" for near in get_close_matches(name.lower(), known, 1))
     choices = f"Causes: {', '.join(_CAUSES)}.\nWhat a person does: {', '.join(_PERSON_ACTIONS)}."
-    raise _bad_word(word, f"is not a cause{guess or '.'}\n{choices}")
+    raise _bad_word(word, f"is not a cause{guess or '.'}\n{choices}\nOn a full cluster: {PARTLY_PLACED}.")
 
 
 def _bad_word(word: str, problem: str) -> CommandError:

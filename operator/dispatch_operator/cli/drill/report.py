@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from typing import Literal, assert_never
 
 from dispatch_operator.api.model import Model
+from dispatch_operator.api.plan import PlannedRule
 from dispatch_operator.api.status import Budget, JobStatus
 from dispatch_operator.api.units import duration_text
 from dispatch_operator.api.vocabulary import Action, Cause, Enforcer, Phase, Result
-from dispatch_operator.cli.drill.events import DrillEvent, ExecutionEnd, PersonAction
+from dispatch_operator.cli.drill.events import PARTLY_PLACED, DrillEvent, ExecutionEnd, PersonAction
 from dispatch_operator.cli.drill.simulation import Simulation
 from dispatch_operator.core.job.record import live_execution
 from dispatch_operator.core.plan.rules import covering
@@ -40,8 +41,12 @@ class Step(Model):
     phase: Phase | None
     epoch: int | None = None
     """The epoch of the execution that ended."""
+    after: str | None = None
+    """For partly-placed: how long it lasted before something came of it."""
+    cause: Cause | None = None
+    """For partly-placed: the cause with which it ended the execution, if it did."""
     rule: RuleSummary | None = None
-    action: Literal["resubmit", "restart", "requeue", "hold", "fail"] | None = None
+    action: Literal["resubmit", "restart", "requeue", "hold", "fail", "give-back"] | None = None
     backoff: str | None = None
     next: ExecutionSummary | None = None
     hold: HoldSummary | None = None
@@ -67,13 +72,16 @@ class Drill(Model):
 def run_drill(simulation: Simulation, events: Sequence[DrillEvent]) -> Drill:
     first, steps = _current_execution(simulation), []
     for event in events:
-        if simulation.record.outcome or (simulation.record.hold and isinstance(event, ExecutionEnd)):
+        if simulation.record.outcome:
             break
-        steps.append(
-            _end_execution(simulation, event)
-            if isinstance(event, ExecutionEnd)
-            else _apply_person_action(simulation, event)
-        )
+        if not isinstance(event, ExecutionEnd) and event != "partly-placed":
+            steps.append(_apply_person_action(simulation, event))
+        elif simulation.record.hold:
+            break
+        else:
+            steps.append(
+                _end_execution(simulation, event) if isinstance(event, ExecutionEnd) else _place_partly(simulation)
+            )
     record = simulation.record
     return Drill(
         first=first,
@@ -87,11 +95,36 @@ def run_drill(simulation: Simulation, events: Sequence[DrillEvent]) -> Drill:
 
 
 def _end_execution(simulation: Simulation, end: ExecutionEnd) -> Step:
-    before, lost_at = simulation.record, simulation.now
+    before = simulation.record
     assert before.plan is not None, "only a planned job is drilled"
     planned = covering(before.plan, end.cause, end.exit_code)
-    simulation.end(end, rerun_by_scheduler=planned is not None and planned.enforcer == "backend")
+    lost_at = simulation.end(end, rerun_by_scheduler=planned is not None and planned.enforcer == "backend")
     step = _step_since(simulation, end, before)
+    _add_loss(step, simulation, before, planned)
+    if simulation.now > lost_at:
+        step.backoff = duration_text(simulation.now - lost_at)
+    return step
+
+
+def _place_partly(simulation: Simulation) -> Step:
+    before, began, resolved = simulation.record, simulation.now, simulation.request.resolved
+    assert before.plan is not None, "only a planned job is drilled"
+    if resolved.nodes == 1 or resolved.array or resolved.backend.outside:
+        why = "the job has no ranks that wait for each other on nodes of this cluster"
+        return Step(given=PARTLY_PLACED, phase=before.phase, escalations=[], ignored=why)
+    placed_for = simulation.place_partly() - began
+    step = _step_since(simulation, PARTLY_PLACED, before)
+    step.after = duration_text(placed_for)
+    execution = next((e for e in simulation.record.executions if e.id == before.executions[-1].id), None)
+    if execution is None:
+        step.action = "give-back"
+    elif execution.cause:
+        step.cause = execution.cause
+        _add_loss(step, simulation, before, covering(before.plan, execution.cause, None))
+    return step
+
+
+def _add_loss(step: Step, simulation: Simulation, before: JobStatus, planned: PlannedRule | None) -> None:
     step.epoch = before.executions[-1].epoch
     if planned:
         rule = planned.effective
@@ -106,9 +139,6 @@ def _end_execution(simulation: Simulation, end: ExecutionEnd) -> Step:
         )
         if step.next and rule.action != "escalate":
             step.action = rule.action
-    if simulation.now > lost_at:
-        step.backoff = duration_text(simulation.now - lost_at)
-    return step
 
 
 def _apply_person_action(simulation: Simulation, action: PersonAction) -> Step:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from datetime import UTC, datetime
 from itertools import count, islice
-from typing import assert_never
+from typing import Any, assert_never
 
 from dispatch_operator.api.job import Answer, JobSpec
 from dispatch_operator.api.status import JobStatus
@@ -13,6 +13,8 @@ from dispatch_operator.core.effects import Announce, Deliver
 from dispatch_operator.core.job.decide import decide
 from dispatch_operator.core.job.effects import Create, Delete, JobEffect, Lift, Open, Protect, Release, Stop
 from dispatch_operator.core.job.inputs import Job, JobObservation, Prerequisite
+from dispatch_operator.core.job.policy import QUICK_LOSS
+from dispatch_operator.core.job.record import live_execution
 from dispatch_operator.core.plan.site import Site
 from dispatch_operator.core.port import End, Found, JobRef, Object, Request
 
@@ -30,20 +32,46 @@ class Simulation:
         self.record = JobStatus()
         self._job = Job(ref, 1, spec.model_copy(update={"plan_only": False}), spec_hash="drill")
         self._observation = JobObservation(site, {name: Prerequisite(name, "succeeded") for name in spec.after})
-        # One object stands for all ranks, and it has always ended before the next is made.
-        self._object: Object | None = None
+        # One for each rank. They have always ended before the next are made.
+        self._objects: dict[str, Object] = {}
+        self._has_room = True
+        self._unplaced = self.record, self._objects
+        self._wake_at: datetime | None = None
         self._reconcile_until_stable()
 
-    def end(self, ending: ExecutionEnd, *, rerun_by_scheduler: bool) -> None:
-        assert self._object is not None, "a planned job is submitted"
-        nodes = () if ending.cause == "no-capacity" else self._object.nodes
-        end = End(ending.cause, self.now, exit_code=ending.exit_code, rank=0, node=next(iter(nodes), None))
+    def end(self, ending: ExecutionEnd, *, rerun_by_scheduler: bool) -> datetime:
+        """Ends rank 0, or every rank if it is a success, after too long to count as a crash loop. Returns when."""
+        self.now = ended_at = self.now + QUICK_LOSS
+        first = next(iter(self._objects.values()))
+        nodes = () if ending.cause == "no-capacity" else first.nodes
+        end = End(ending.cause, ended_at, exit_code=ending.exit_code, rank=0, node=next(iter(nodes), None))
+        self._change_all(started_at=ended_at)
         if rerun_by_scheduler:
             # It is rerun even if the budget is spent, since `decide` is what stops a rerun that is one too many.
-            self._object = replace(self._object, reruns=(*self._object.reruns, end))
+            self._change_all(reruns=(*first.reruns, end))
+        elif ending.cause == "none" or self.request.resolved.array:
+            self._change_all(end=end, alive=False)
         else:
-            self._object = replace(self._object, nodes=nodes, end=end, alive=False)
+            self._change(first, nodes=nodes, end=end, alive=False)
         self._reconcile_until_stable()
+        return ended_at
+
+    def place_partly(self) -> datetime:
+        """Goes back to when the execution was opened, and gives only rank 0 a node. Returns when that has an effect."""
+        record, self._objects = self._unplaced[0], dict(self._unplaced[1])
+        self.record = record.model_copy(update={"escalations": self.record.escalations, "answers": self.record.answers})
+        epoch, escalations = record.executions[-1].epoch, len(self.record.escalations)
+        self._has_room, until = False, self.now
+        self._reconcile_until_stable()
+        while self._wake_at and (execution := live_execution(self.record)) and execution.epoch == epoch:
+            if len(self.record.escalations) > escalations and not self.request.resolved.gang:
+                break
+            self.wait_until(until := self._wake_at)
+        self._has_room = True
+        while self._wake_at and not (live_execution(self.record) or self.record.outcome or self.record.hold):
+            self.wait_until(self._wake_at)
+        self._reconcile_until_stable()
+        return until
 
     def answer(self, action: AnswerAction) -> None:
         target = self.record.hold.instance if self.record.hold and action == "release" else None
@@ -62,39 +90,59 @@ class Simulation:
 
     def _reconcile_until_stable(self) -> None:
         for _ in range(_MAX_RECONCILES):
-            before = self._job, self.record, self._object, self.now
-            seen = replace(self._observation, found=Found([self._object] if self._object else ()))
+            before = self._job, self.record, dict(self._objects), self.now
+            self._schedule()
+            seen = replace(self._observation, found=Found(list(self._objects.values())))
             decision = decide(self._job, self.record, seen, self.now)
-            self.record = decision.record
+            self.record, self._wake_at = decision.record, decision.wake_at
             for effect in decision.effects:
                 self._carry_out(effect)
             if self.record.recovery:
                 self.now = max(self.now, self.record.recovery.not_before)
-            if before == (self._job, self.record, self._object, self.now):
+            if before == (self._job, self.record, self._objects, self.now):
                 return
         raise AssertionError("`decide` keeps changing the job")
 
     def _carry_out(self, effect: JobEffect | Announce | Deliver) -> None:
         match effect:
             case Create(request):
-                name = f"{request.submission}-{request.attempt}"
-                self.request, self._object = (
-                    request,
-                    Object(name, name, request.submission, request.attempt, gated=True),
-                )
+                self.request, self._objects = request, {}
+                for rank in range(request.spec.nodes):
+                    name = f"{request.submission}-{request.attempt}-{rank}"
+                    made = Object(name, name, request.submission, request.attempt, rank, gated=True)
+                    self._objects[name] = replace(made, at_barrier=request.resolved.gang is not None)
             case Open(target):
-                self._object = replace(
-                    target, gated=False, nodes=self._nodes(), placed_at=self.now, started_at=self.now
-                )
+                self._change(target, gated=False)
+                self._unplaced = self.record, self._objects
+            case Lift(target):
+                self._change(target, at_barrier=False, started_at=self.now)
             case Stop(target):
-                self._object = replace(target, alive=False, stopping=True, end=End("unknown", self.now))
+                self._change(target, alive=False, stopping=True, end=End("unknown", self.now))
             case Protect(wanted):
                 self._job = replace(self._job, protected=wanted)
-            case Lift() | Release() | Delete() | Announce() | Deliver():
+            case Release() | Delete() | Announce() | Deliver():
                 pass
             case _:
                 assert_never(effect)
 
-    def _nodes(self) -> tuple[str, ...]:
+    def _schedule(self) -> None:
+        waiting = [obj for obj in self._objects.values() if obj.alive and not (obj.gated or obj.placed_at)]
+        if not waiting:
+            return
+        # `_unplaced` keeps the objects as they were.
+        self._objects = dict(self._objects)
         free = (node for number in count(1) if (node := f"node-{number}") not in self.request.avoid_nodes)
-        return tuple(self.request.same_nodes or islice(free, self.request.spec.nodes))
+        nodes = self.request.same_nodes or list(islice(free, self.request.spec.nodes))
+        for obj in waiting:
+            if self._has_room or obj.rank == 0:
+                node, started_at = nodes[obj.rank or 0], None if obj.at_barrier else self.now
+                self._change(obj, nodes=(node,), placed_at=self.now, started_at=started_at, waiting=None)
+            else:
+                self._change(obj, waiting="no node has room")
+
+    def _change(self, target: Object, **fields: Any) -> None:
+        self._objects[target.uid] = replace(self._objects[target.uid], **fields)
+
+    def _change_all(self, **fields: Any) -> None:
+        for target in self._objects.values():
+            self._change(target, **fields)

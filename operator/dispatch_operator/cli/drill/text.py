@@ -12,7 +12,7 @@ def print_drill(title: str, drill: Drill) -> None:
     execution = drill.first
     print_text(f"{title} starts as {_execution_text(execution, None)}")
     for step in drill.steps:
-        print_text(f"Epoch {step.epoch} ends with {step.given}" if step.epoch else f"Then {step.given}", indent=2)
+        print_text(_heading(step), indent=2)
         for sentence in _sentences(step, execution):
             print_text(sentence, indent=4)
         execution = step.next or execution
@@ -29,6 +29,13 @@ def print_drill(title: str, drill: Drill) -> None:
         )
 
 
+def _heading(step: Step) -> str:
+    if step.after:
+        ending = f", and epoch {step.epoch} ends with {step.cause}" if step.cause else ""
+        return f"Only some ranks have a node for {step.after}{ending}"
+    return f"Epoch {step.epoch} ends with {step.given}" if step.epoch else f"Then {step.given}"
+
+
 def _sentences(step: Step, last: ExecutionSummary) -> Iterator[str]:
     if step.ignored:
         yield f"Ignored: {step.ignored}."
@@ -36,7 +43,9 @@ def _sentences(step: Step, last: ExecutionSummary) -> Iterator[str]:
         yield _rule_text(step.rule, acted=step.action == step.rule.action)
     elif step.epoch and step.action == "fail":
         yield "No rule covers it."
-    if step.next:
+    if step.next and step.action == "give-back":
+        yield f"They give their nodes back, which spends no budget. Tries again as epoch {step.next.epoch}."
+    elif step.next:
         wait = f" after a back-off of {step.backoff}" if step.backoff else ""
         where = " on the same nodes" if step.action == "restart" else ""
         yield f"Runs again{where}{wait}, as {_execution_text(step.next, last)}."

@@ -123,7 +123,8 @@ class ChildJob:
             deleting="deletionTimestamp" in metadata,
             finalizers=metadata.get("finalizers", ()),
             answers=spec.get("answers", ()),
-            accepted=bool(status.get("executions")),
+            # An execution that gave its nodes back is no longer on record.
+            accepted=bool(status.get("executions")) or any(s.placement for s in record.submissions),
             record=record,
             readable=readable,
         )
@@ -138,7 +139,7 @@ class ChildJob:
         """Whether its results are final."""
         if not self.readable:
             return self.record.is_true("Settled")
-        return self.record.outcome is not None and (self.record.reports_final or not self.accepted)
+        return self.record.outcome is not None and (self.record.reports_final or not self.record.executions)
 
     @property
     def unsuccessful(self) -> list[int]:

@@ -5,13 +5,15 @@ from collections.abc import Iterator
 from dispatch_operator.core.identity import fingerprint
 from dispatch_operator.core.job import policy, reports
 from dispatch_operator.core.job.context import JobContext
-from dispatch_operator.core.job.effects import JobEffect, Protect, Release, Stop
+from dispatch_operator.core.job.effects import Delete, JobEffect, Protect, Release, Stop
 from dispatch_operator.core.job.inputs import Job
 from dispatch_operator.core.job.objects import MAX_LISTED, match_objects, record_objects, recorded_objects
 from dispatch_operator.core.job.record import attempts
 from dispatch_operator.core.job.submissions import UNDECIDED
 from dispatch_operator.core.port import Found, Object
 from dispatch_operator.core.unreadable import Leftovers
+
+EXECUTIONS_WITH_OBJECTS = 3
 
 
 def stop_unwanted(ctx: JobContext) -> None:
@@ -56,6 +58,17 @@ def note_cleared(ctx: JobContext) -> None:
     folded = ctx.record.folded
     if folded and folded.unstopped and ctx.record.outcome and ctx.seen.found and not _alive(ctx):
         folded.unstopped = 0
+
+
+def delete_old(ctx: JobContext) -> None:
+    """Only the latest executions keep their ended objects, so that a crash loop does not fill the cluster."""
+    # One that has not started may yet be given back.
+    ran = [e for e in ctx.record.executions if e.started_at or e.cause]
+    for oldest in ran[-EXECUTIONS_WITH_OBJECTS : 1 - EXECUTIONS_WITH_OBJECTS]:
+        for obj in ctx.found.objects:
+            old = _set_aside(ctx, obj) and (obj.submission, obj.attempt) < (oldest.submission, oldest.attempt)
+            if old and obj.deletable and not obj.retained:
+                ctx.effects.append(Delete(obj))
 
 
 def settled(ctx: JobContext) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dispatch_operator.api.history import Attempt, Folded, Submission
 from dispatch_operator.api.status import JobStatus
 from dispatch_operator.api.text import printable
-from dispatch_operator.core.job import submissions
+from dispatch_operator.core.job import cleanup, submissions
 from dispatch_operator.core.job.record import attempts
 from dispatch_operator.core.record import fits
 
@@ -23,6 +23,8 @@ def fold(record: JobStatus) -> None:
         latest = submission is record.submissions[-1]
         if not latest:
             submission.avoid_nodes = []
+        if not latest or any(e.epoch == submission.epoch and (e.started_at or e.cause) for e in record.executions[-1:]):
+            submission.same_nodes = []
         for attempt in submission.attempts[: -KEPT_ATTEMPTS if latest else -2]:
             needed = _ran_last(record, submission, attempt) or (latest and _decisive(submission, attempt))
             if _closed(attempt) and not needed:
@@ -58,7 +60,7 @@ def _compaction_steps(record: JobStatus) -> Iterator[None]:
         answer.target = answer.target and printable(answer.target, 40)
     yield
     record.folded = folded = record.folded or Folded()
-    _fold_executions(record, folded, 2)
+    _fold_executions(record, folded, cleanup.EXECUTIONS_WITH_OBJECTS)
     _forget_objects(record, folded, 0)
     for _, attempt in list(attempts(record))[:-1]:
         attempt.detail = attempt.detail and printable(attempt.detail, 80)
@@ -105,4 +107,7 @@ def _closed(attempt: Attempt) -> bool:
 
 
 def _ran_last(record: JobStatus, submission: Submission, attempt: Attempt) -> bool:
-    return any((e.submission, e.attempt) == (submission.number, attempt.number) for e in record.executions[-1:])
+    """An execution that has not started may be given back, and the one before it is then the last again."""
+    unstarted = any(not (e.started_at or e.cause) for e in record.executions[-1:])
+    last = record.executions[-2:] if unstarted else record.executions[-1:]
+    return any((e.submission, e.attempt) == (submission.number, attempt.number) for e in last)

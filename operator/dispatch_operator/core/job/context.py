@@ -50,6 +50,11 @@ class JobContext(Context[JobStatus, JobEffect]):
             return submissions[-1]
         return None
 
+    @property
+    def pending_submission(self) -> Submission | None:
+        """The open submission, as long as the job still wants it to run."""
+        return None if self.record.outcome or self.record.hold or self.record.recovery else self.open_submission
+
     def attempt_of(self, execution: Execution) -> tuple[Submission, Attempt]:
         wanted = execution.submission, execution.attempt
         return next((s, a) for s, a in attempts(self.record) if (s.number, a.number) == wanted)

@@ -18,6 +18,7 @@ from dispatch_operator.core.job import (
     losses,
     outcome,
     phases,
+    placement,
     policy,
     recovery,
     reports,
@@ -54,10 +55,12 @@ def decide(job: Job, record: JobStatus, seen: JobObservation, now: datetime) -> 
         submissions.resolve_attempts(ctx)
         submissions.retry_or_refuse(ctx)
         executions.follow(ctx)
+        placement.follow(ctx)
         policy.apply(ctx)
         reports.collect(ctx)
         cleanup.stop_unwanted(ctx)
         cleanup.note_cleared(ctx)
+        cleanup.delete_old(ctx)
         recovery.carry_out(ctx)
     escalations.review(ctx)
     notices.send(ctx, ctx.record.hold)

@@ -65,6 +65,21 @@ def unmatched(ctx: JobContext) -> Iterator[IdAndDetail]:
             )
 
 
+def partly_placed(ctx: JobContext) -> Iterator[IdAndDetail]:
+    if ctx.record.outcome or ctx.record.hold or not ctx.record.submissions:
+        return
+    submission = ctx.record.submissions[-1]
+    since = submission.placement.partial_since if submission.placement else None
+    if since and ctx.reached(since + span(ctx.resolved.launch_limit)):
+        new_id = escalation_id("partly-placed", submission.number)
+        what = f"Since {timestamp(since)}, only some of the {ctx.resolved.nodes} ranks have got nodes."
+        if ctx.resolved.gang:
+            advice = "They give those back and try again. Make room, or cancel the job."
+        else:
+            advice = "They hold those while the others wait. Make room, or cancel the job and run it with gang."
+        yield new_id, f"{what} {advice}\nTo acknowledge: {commands.answer(ctx, 'ack', new_id)}"
+
+
 def overdue(ctx: JobContext) -> Iterator[IdAndDetail]:
     if (hold := ctx.record.hold) and ctx.reached(hold.deadline):
         what = f"The job is held after {hold.cause}, and nobody has answered by {timestamp(hold.deadline)}."
@@ -90,10 +105,11 @@ _PREDICATES: dict[EscalationKind, Callable[[JobContext], Iterator[IdAndDetail]]]
     "admin-held": admin_held,
     "all-unknown": all_unknown,
     "unmatched": unmatched,
+    "partly-placed": partly_placed,
     "overdue": overdue,
     "cleanup-deadline": cleanup_deadline,
 }
-_NEED_THE_BACKEND: tuple[EscalationKind, ...] = ("foreign", "admin-held", "all-unknown", "unmatched")
+_NEED_THE_BACKEND: tuple[EscalationKind, ...] = ("foreign", "admin-held", "all-unknown", "unmatched", "partly-placed")
 
 
 def review(ctx: JobContext) -> None:

@@ -1,6 +1,7 @@
 """A live execution: opening its objects, and recording how it ends. Its first loss is final."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from dispatch_operator.api.history import Execution, Loss
 from dispatch_operator.api.text import printable
@@ -49,12 +50,14 @@ def follow(ctx: JobContext) -> None:
             _open(ctx, execution, matched)
             return
         # On a tie, an exit is more likely the effect than the cause.
-        obj, end = min(lost, key=lambda one: (one[1].at or ctx.now, one[1].cause == "non-zero-exit"))
-        if end.cause != "non-zero-exit":
-            _end(execution, _loss(ctx, (obj, end)))
+        first = min(lost, key=lambda one: (one[1].at or ctx.now, one[1].cause == "non-zero-exit"))
+        loss = _loss(ctx, losses.missing_peer(ctx, first, matched.runners) or first)
+        ctx.record.submissions[-1].placement = None
+        if not _may_be_an_effect(ctx, loss):
+            _end(execution, loss)
             return
-        execution.provisional = _loss(ctx, (obj, end))
-    _resolve_exit(ctx, execution, execution.provisional, matched, lost)
+        execution.provisional = loss
+    _resolve_provisional(ctx, execution, execution.provisional, matched, lost)
 
 
 def held_objects(matched: MatchedObjects) -> list[Object]:
@@ -86,18 +89,29 @@ def _choose_ranks(ctx: JobContext, execution: Execution, matched: MatchedObjects
     return len(ranks) == ctx.resolved.nodes
 
 
-def _resolve_exit(
-    ctx: JobContext, execution: Execution, exit_: Loss, matched: MatchedObjects, lost: Sequence[losses.Lost]
+def _may_be_an_effect(ctx: JobContext, loss: Loss) -> bool:
+    """Whether something that cannot be seen yet may have led to the loss.
+
+    A rank often exits 1 because a peer died. A rank whose child was killed for memory often hangs, or runs into its
+    time limit, and the kill shows only once the rank has ended.
+    """
+    return loss.cause in ("non-zero-exit", "hung") or bool(loss.cause == "time-limit" and ctx.resolved.resources.memory)
+
+
+def _resolve_provisional(
+    ctx: JobContext, execution: Execution, loss: Loss, matched: MatchedObjects, lost: Sequence[losses.Lost]
 ) -> None:
-    """A rank often exits 1 because a peer died, before that death can be seen. So we wait for the peers to end."""
-    if stronger := [one for one in lost if one[1].cause in _OUTRANK_AN_EXIT]:
+    """Stops the ranks, and waits for how they end."""
+    exited = loss.cause == "non-zero-exit"
+    if stronger := [one for one in lost if one[1].cause in (_OUTRANK_AN_EXIT if exited else ("out-of-memory",))]:
         _end(execution, _loss(ctx, min(stronger, key=lambda one: one[1].at or ctx.now)))
         return
-    undecided = matched.unseen or any(map(losses.may_still_be_lost, matched.runners))
-    if undecided and not ctx.reached((exit_.ended_at or ctx.now) + span(ctx.resolved.cleanup_deadline)):
+    may_tell = losses.may_still_be_lost if exited else partial(losses.may_show_memory_kill, ctx)
+    undecided = matched.unseen or any(map(may_tell, matched.runners))
+    if undecided and not ctx.reached((loss.ended_at or ctx.now) + span(ctx.resolved.cleanup_deadline)):
         ctx.effects += (Stop(obj) for obj in matched.runners if losses.may_still_be_lost(obj) and not obj.stopping)
     else:
-        _end(execution, exit_)
+        _end(execution, loss)
 
 
 def _follow_reruns(ctx: JobContext, execution: Execution, objects: Sequence[Object]) -> Execution | None:
@@ -109,7 +123,7 @@ def _follow_reruns(ctx: JobContext, execution: Execution, objects: Sequence[Obje
             _end(execution, _loss(ctx, (obj, end)))
             if not policy.accept_native_rerun(ctx, execution):
                 return None
-            submission.epoch += 1
+            submission.epoch, submission.placement = submission.epoch + 1, None
             execution = Execution(
                 id=execution_id(ctx.job.ref, submission.number, attempt.number, submission.epoch - attempt.epoch),
                 epoch=submission.epoch,

@@ -1,6 +1,7 @@
 """Finds the losses of a live execution: those that its objects report, and limits that it has passed."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from datetime import datetime, timedelta
 
 from dispatch_operator.api.history import Execution
@@ -14,6 +15,10 @@ Lost = tuple[Object, End]
 
 # A log that was just rotated reads as empty. We look several times within a timeout, so that is not taken for a hang.
 _LOOKS_PER_HANG_TIMEOUT = 4
+SCHEDULING_TIME = timedelta(seconds=10)
+"""How far apart ranks may get their nodes on a cluster that has room."""
+KILL_MARGIN = timedelta(seconds=30)
+"""How long after its grace period a killed object may still show as alive."""
 
 
 def reported(ctx: JobContext, objects: Sequence[Object]) -> Iterator[Lost]:
@@ -41,9 +46,9 @@ def past_limits(ctx: JobContext, execution: Execution, objects: Sequence[Object]
     for obj in (obj for obj in working if obj.started_at is None):
         why = f": {obj.waiting}" if obj.waiting else ""
         if obj.placed_at:
-            if ctx.reached(deadline := obj.placed_at + span(resolved.launch_limit)):
+            if not obj.at_barrier and ctx.reached(deadline := obj.placed_at + span(resolved.launch_limit)):
                 yield obj, End("launch-failed", deadline, f"it did not start in {resolved.launch_limit}{why}")
-        elif (due := queue_deadline(resolved, execution)) and ctx.reached(due):
+        elif (due := queue_deadline(ctx, execution)) and ctx.reached(due):
             yield obj, End("no-capacity", due, f"it got no node in {resolved.queue_limit}{why}")
     common = time_deadline(ctx, execution.started_at, objects)
     for obj in working:
@@ -64,9 +69,42 @@ def time_deadline(ctx: JobContext, started_at: datetime | None, objects: Sequenc
     return started_at + span(limit) + max((obj.suspended_for for obj in objects), default=timedelta())
 
 
-def queue_deadline(resolved: Resolved, execution: Execution) -> datetime | None:
-    limit = resolved.queue_limit
-    return execution.opened_at + span(limit) if limit and execution.opened_at else None
+def queue_deadline(ctx: JobContext, execution: Execution) -> datetime | None:
+    """The time of attempts that were given back counts too."""
+    limit, placement = ctx.resolved.queue_limit, ctx.record.submissions[-1].placement
+    if not (limit and execution.opened_at):
+        return None
+    return (placement.since if placement else execution.opened_at) + span(limit)
+
+
+def missing_peer(ctx: JobContext, lost: Lost, ranks: Sequence[Object]) -> Lost | None:
+    """A peer that had not started when this rank exited or ran out of time, and so is the real loss.
+
+    A rank that fails at once, while its peers are only a moment behind, has failed by itself.
+    """
+    obj, end = lost
+    starts = [rank.started_at for rank in ranks if rank.started_at]
+    if ctx.resolved.array or end.cause not in ("non-zero-exit", "time-limit") or not starts:
+        return None
+    at, placement = end.at or ctx.now, ctx.record.submissions[-1].placement
+    waited = min(starts) + SCHEDULING_TIME <= at
+    how = f"rank {obj.rank} exited with code {end.exit_code}" if end.cause == "non-zero-exit" else "its time ran out"
+    # An object that is gone has no UID, and nothing is known of it.
+    for peer in (rank for rank in ranks if rank.rank is not None and rank.uid):
+        placed_at, why = peer.placed_at or peer.started_at, f": {peer.waiting}" if peer.waiting else ""
+        # It may since have got the very node that the exit set free.
+        if placed_at is None or (placed_at >= at and peer is not obj):
+            if waited or (placed_at is None and peer.waiting) or (placement and placement.partial_since):
+                return replace(peer, nodes=()), End("no-capacity", at, f"it had got no node when {how}{why}")
+        elif waited and peer.started_at is None and (peer.waiting or peer.at_barrier):
+            return peer, End("launch-failed", at, f"it had not started when {how}{why}")
+    return None
+
+
+def may_show_memory_kill(ctx: JobContext, obj: Object) -> bool:
+    """Whether a rank that we are stopping may yet say that one of its processes had been killed for memory."""
+    in_time = obj.grace_until is None or not ctx.reached(obj.grace_until + KILL_MARGIN)
+    return may_still_be_lost(obj) and obj.started_at is not None and obj.unreachable_since is None and in_time
 
 
 def activity_due(resolved: Resolved, execution: Execution) -> datetime | None:

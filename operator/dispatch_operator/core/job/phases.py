@@ -8,7 +8,7 @@ from dispatch_operator.api.units import span
 from dispatch_operator.api.vocabulary import FINAL_PHASES, Phase
 from dispatch_operator.core import commands
 from dispatch_operator.core.context import timestamp
-from dispatch_operator.core.job import cleanup, executions, losses, recovery, submissions
+from dispatch_operator.core.job import cleanup, executions, losses, placement, recovery, submissions
 from dispatch_operator.core.job.context import JobContext
 from dispatch_operator.core.phases import PhaseAndMessage, nothing_new, set_phase, short_list
 from dispatch_operator.core.port import Object
@@ -41,15 +41,19 @@ def _current_phase(ctx: JobContext) -> PhaseAndMessage:
         return "Held", nothing_new(ctx, ctx.not_understood)
     if hold := record.hold:
         release = commands.answer(ctx, "release", hold.instance)
-        return (
-            "Held",
-            f"Held after {hold.cause}; overdue at {timestamp(hold.deadline)}. To run it again: {release}",
-        )
+        refused = submissions.last_refused(ctx.open_submission) if ctx.open_submission else None
+        why = f"Held after {hold.cause}" + (f", as the grown job was refused: {refused.detail}" if refused else "")
+        return "Held", f"{why}; overdue at {timestamp(hold.deadline)}. To run it again: {release}"
     if record.recovery:
         return "Recovering", _recovering(ctx, record.recovery)
     if execution := ctx.execution:
         return _executing(ctx, execution)
     if submission := ctx.open_submission:
+        if submission.placement and (due := submission.placement.retry_at):
+            what = (
+                f"An attempt was given back: {(submissions.last_refused(submission) or submission.attempts[-1]).detail}"
+            )
+            return "Queued", f"{what}. The next is due at {timestamp(due)}."
         return "Submitting", _submitting(ctx, submission)
     if record.executions:
         return "Recovering", f"Lost to {record.executions[-1].cause}; waiting for the scheduler to answer."
@@ -88,10 +92,19 @@ def _submitting(ctx: JobContext, submission: Submission) -> str:
 
 def _executing(ctx: JobContext, execution: Execution) -> PhaseAndMessage:
     matched, name = ctx.objects_of(execution), f"Execution {execution.id}"
-    if exit_ := execution.provisional:
-        what = f"Rank {exit_.rank} exited with code {exit_.exit_code}"
+    if loss := execution.provisional:
+        if loss.cause != "non-zero-exit":
+            what = f"{name} is being stopped for {loss.cause}"
+            return "Running", f"{what}; waiting for its ranks to end, in case one of them ran out of memory first."
+        what = f"Rank {loss.rank} exited with code {loss.exit_code}"
         return "Running", f"{what}; waiting for the other ranks to stop, in case one of them was lost first."
-    phase: Phase = "Running" if execution.started_at else "Queued" if execution.opened_at else "Submitting"
+    working = [obj for obj in matched.runners if obj.alive and obj.end is None]
+    unstarted = [obj for obj in working if obj.started_at is None]
+    # Ranks that work together are not running until all of them are.
+    behind = not ctx.resolved.array and (bool(unstarted) or (bool(matched.unseen) and ctx.record.phase == "Queued"))
+    phase: Phase = "Running" if execution.started_at and not behind else "Queued"
+    if not (execution.started_at or execution.opened_at):
+        phase = "Submitting"
     if held := executions.held_objects(matched):
         return (
             phase,
@@ -101,7 +114,6 @@ def _executing(ctx: JobContext, execution: Execution) -> PhaseAndMessage:
         return phase, f"Opening the chosen objects of attempt {execution.submission}/{execution.attempt}."
     if matched.unseen:
         return phase, f"{name}: waiting for the scheduler to show its objects."
-    working = [obj for obj in matched.runners if obj.alive and obj.end is None]
     for obj in working:
         if since := obj.unreachable_since:
             deadline = timestamp(since + span(ctx.resolved.node_lost_after))
@@ -111,20 +123,29 @@ def _executing(ctx: JobContext, execution: Execution) -> PhaseAndMessage:
             )
     if suspended := [obj.name for obj in working if obj.suspended]:
         return phase, f"{name}: the scheduler has suspended {short_list(suspended)}. That time counts towards no limit."
-    if unstarted := [obj for obj in working if obj.started_at is None]:
-        return phase, _unstarted(ctx, execution, next((obj for obj in unstarted if obj.waiting), unstarted[0]))
+    if some := placement.partial(ctx, matched):
+        due = placement.give_back_at(ctx, some)
+        keeps = f", and give their nodes back at {timestamp(due)}" if due else ""
+        count = f"{some.placed} of {ctx.resolved.nodes} ranks are placed{keeps}."
+        return phase, f"{count} {_unstarted(ctx, execution, some.waiting)}"
+    if unstarted:
+        none_placed = ctx.resolved.nodes > 1 and not (ctx.resolved.array or any(obj.placed_at for obj in working))
+        count = f"0 of {ctx.resolved.nodes} ranks are placed. " if none_placed else ""
+        return phase, count + _unstarted(ctx, execution, next((obj for obj in unstarted if obj.waiting), unstarted[0]))
     due = None if ctx.resolved.array else losses.time_deadline(ctx, execution.started_at, matched.runners)
     return phase, f"{name} is running" + (f", until {timestamp(due)} at the latest." if due else ".")
 
 
 def _unstarted(ctx: JobContext, execution: Execution, obj: Object) -> str:
-    if obj.placed_at:
+    if obj.placed_at and obj.at_barrier:
+        goal, until = "at the barrier", ""
+    elif obj.placed_at:
         goal, due = "to start", obj.placed_at + span(ctx.resolved.launch_limit)
         until = f" until {timestamp(due)}"
     else:
         avoided, queue_due = (
             ctx.record.submissions[-1].avoid_nodes,
-            losses.queue_deadline(ctx.resolved, execution),
+            losses.queue_deadline(ctx, execution),
         )
         goal = "for a node" + (f" other than {', '.join(avoided[-3:])}" if avoided else "")
         until = f" until {timestamp(queue_due)}" if queue_due else ""

@@ -1,8 +1,9 @@
 """What follows a loss: the rule that covers its cause, and what is left of that rule's budget."""
 
+from datetime import timedelta
 from typing import assert_never
 
-from dispatch_operator.api.history import Attempt, Execution
+from dispatch_operator.api.history import Attempt, Execution, Submission
 from dispatch_operator.api.plan import PlannedRule
 from dispatch_operator.api.status import Budget, Hold, Recovery
 from dispatch_operator.api.units import span
@@ -13,6 +14,10 @@ from dispatch_operator.core.job import outcome
 from dispatch_operator.core.job.context import JobContext
 from dispatch_operator.core.plan import rules
 from dispatch_operator.core.port import Object
+
+QUICK_LOSS = timedelta(minutes=1)
+"""An execution that is lost this soon after it was opened may be part of a crash loop."""
+_LONGEST_BACKOFF = timedelta(minutes=5)
 
 
 def apply(ctx: JobContext) -> None:
@@ -48,7 +53,7 @@ def apply(ctx: JobContext) -> None:
                 ctx.record.recovery = Recovery(
                     action=rule.action,
                     rule=planned.index,
-                    not_before=ctx.now + span(rule.backoff or "0"),
+                    not_before=ctx.now + _backoff(ctx, execution, rule.backoff),
                     same_nodes=_node_of_each_rank(ctx, execution) if rule.action == "restart" else [],
                 )
         case _:
@@ -80,13 +85,39 @@ def charge_late_reruns(ctx: JobContext, attempt: Attempt, obj: Object) -> None:
 def release(ctx: JobContext, hold: Hold) -> None:
     planned = ctx.plan.rules[hold.rule]
     # With a shared checkpoint a resubmit rule takes effect as a hold. Its grow and avoidNodes still apply.
-    rule = hold.rule if planned.effective != planned.rule else None
+    # A submission that was refused has already had them applied.
+    rule = hold.rule if planned.effective != planned.rule and ctx.open_submission is None else None
     ctx.record.hold, ctx.record.recovery = None, Recovery(action="resubmit", rule=rule, not_before=ctx.now)
+
+
+def holds_if_refused(ctx: JobContext) -> PlannedRule | None:
+    """The rule that grew the latest submission, if that rule asks for a hold once it can do no more."""
+    lost = next((e for e in reversed(ctx.record.executions) if e.cause), None)
+    if lost is None or lost.submission == ctx.record.submissions[-1].number:
+        return None
+    planned = rules.covering(ctx.plan, cause_of(lost), lost.exit_code)
+    return planned if planned and planned.rule.grow and planned.rule.when_spent == "hold" else None
+
+
+def hold_refused(ctx: JobContext, submission: Submission, planned: PlannedRule, refusal: str) -> None:
+    grown = ", ".join(filter(None, (submission.memory, submission.time_limit)))
+    what = f"Rule {planned.index} grew the job to {grown}, and says to hold when it can do no more. {refusal}"
+    _record_hold(ctx, submission.epoch, cause_of(ctx.record.executions[-1]), planned, what)
 
 
 def cause_of(execution: Execution) -> Cause:
     assert execution.cause is not None, "only an execution that has ended is recovered from"
     return execution.cause
+
+
+def _backoff(ctx: JobContext, execution: Execution, backoff: str | None) -> timedelta:
+    """The rule's own. Without one, the second quick loss in a row waits a second, and each later one twice as long."""
+    if backoff is not None:
+        return span(backoff)
+    ended_at = execution.ended_at or ctx.now
+    quick = ended_at - (execution.opened_at or ended_at) < QUICK_LOSS
+    ctx.record.quick_losses = streak = ctx.record.quick_losses + 1 if quick else 0
+    return min(timedelta(seconds=2 ** min(streak - 2, 10)), _LONGEST_BACKOFF) if streak > 1 else timedelta()
 
 
 def _node_of_each_rank(ctx: JobContext, execution: Execution) -> list[str]:
@@ -127,15 +158,18 @@ def fail(ctx: JobContext, execution: Execution, verdict: str) -> None:
 
 
 def _hold(ctx: JobContext, execution: Execution, planned: PlannedRule, verdict: str) -> None:
+    _record_hold(ctx, execution.epoch, cause_of(execution), planned, _describe(execution, verdict, output=True))
+
+
+def _record_hold(ctx: JobContext, epoch: int, cause: Cause, planned: PlannedRule, what: str) -> None:
     assert planned.effective.hold_for is not None, "the planner requires holdFor"
-    instance = f"hold-{execution.epoch}"
-    lines = [_describe(execution, verdict, output=True)]
+    instance, lines = f"hold-{epoch}", [what]
     if ctx.plan.checkpoint == "shared":
         lines.append("The checkpoint is shared: first make sure that the lost execution no longer writes to it.")
     lines.append(f"To run it again: {commands.answer(ctx, 'release', instance)}")
     ctx.record.hold = Hold(
         instance=instance,
-        cause=cause_of(execution),
+        cause=cause,
         rule=planned.index,
         deadline=ctx.now + span(planned.effective.hold_for),
         detail="\n".join(lines),

@@ -1,7 +1,7 @@
 """Carries out `status.recovery`, which a rule or a person decided: waits for the lost execution, then submits."""
 
 import math
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from dispatch_operator.api.history import Execution, Submission
 from dispatch_operator.api.policy import Rule
@@ -13,8 +13,6 @@ from dispatch_operator.core.job.policy import cause_of, fail
 from dispatch_operator.core.port import Object
 
 MAX_AVOIDED_NODES = 32
-# How long after its grace period a killed object may still show as alive.
-_KILL_MARGIN = timedelta(seconds=30)
 
 
 def carry_out(ctx: JobContext) -> None:
@@ -59,7 +57,7 @@ def _in_the_way(ctx: JobContext, recovery: Recovery, obj: Object) -> bool:
 
 def _had_time_to_stop(ctx: JobContext, recovery: Recovery, obj: Object) -> bool:
     if obj.grace_until:
-        return ctx.reached(obj.grace_until + _KILL_MARGIN)
+        return ctx.reached(obj.grace_until + losses.KILL_MARGIN)
     # The deadline may have passed while no operator ran, so it counts only once a stop was at least tried.
     return ctx.reached(_stop_deadline(ctx, recovery)) and (obj.stopping or ctx.seen.trouble is not None)
 

@@ -14,13 +14,13 @@ from dispatch_operator.api.vocabulary import Cause
 from dispatch_operator.core.context import timestamp
 from dispatch_operator.core.effects import Announce
 from dispatch_operator.core.identity import EPOCHS_PER_SUBMISSION, execution_id
-from dispatch_operator.core.job import outcome
+from dispatch_operator.core.job import outcome, policy
 from dispatch_operator.core.job.context import JobContext
 from dispatch_operator.core.job.effects import Create
 from dispatch_operator.core.job.objects import record_objects
 from dispatch_operator.core.job.record import attempts
 from dispatch_operator.core.port import Object, Reply, Request
-from dispatch_operator.core.retries import retry_wait
+from dispatch_operator.core.retries import jittered, retry_wait
 
 UNDECIDED = ("Intended", "Unresolved", "PresumedAbsent")
 """The states from which an attempt can still be chosen. Every other state is final."""
@@ -75,11 +75,16 @@ def resolve_attempts(ctx: JobContext) -> None:
 
 
 def retry_or_refuse(ctx: JobContext) -> None:
-    submission = ctx.open_submission
-    if submission is None or ctx.record.outcome or ctx.seen.found is None or ctx.not_understood:
+    submission = ctx.pending_submission
+    if submission is None or ctx.seen.found is None or ctx.not_understood:
         return
-    current = current_attempts(submission)
-    if can_retry(submission):
+    current, placement = current_attempts(submission), submission.placement
+    if placement and placement.retry_at:
+        if ctx.reached(placement.retry_at):
+            # The attempt that was given back had been opened, so the next has a higher epoch.
+            placement.retry_at, submission.epoch = None, submission.epoch + 1
+            submit(ctx, submission)
+    elif can_retry(submission):
         due = current[-1].retry_at
         # Counted over all submissions, since an unresolved attempt is never folded.
         unresolved = sum(attempt.state == "Unresolved" for _, attempt in attempts(ctx.record))
@@ -88,7 +93,10 @@ def retry_or_refuse(ctx: JobContext) -> None:
             submit(ctx, submission)
     elif all(attempt.state != "Unresolved" for attempt in current) and (refused := last_refused(submission)):
         detail = f"The scheduler refused submission {submission.number}: {refused.detail}"
-        outcome.fail(ctx, "launch-failed", detail, escalation=escalation_id("refused", submission.number))
+        if planned := policy.holds_if_refused(ctx):
+            policy.hold_refused(ctx, submission, planned, detail)
+        else:
+            outcome.fail(ctx, "launch-failed", detail, escalation=escalation_id("refused", submission.number))
 
 
 def can_retry(submission: Submission) -> bool:
@@ -104,8 +112,8 @@ def last_refused(submission: Submission) -> Attempt | None:
 def _resolve(ctx: JobContext, submission: Submission, attempt: Attempt) -> None:
     reply = ctx.seen.replies.get((submission.number, attempt.number))
     objects = _one_for_each_rank(ctx, submission, attempt, reply)
-    wanted = ctx.record.outcome is None and submission is ctx.open_submission
-    wanted = wanted and attempt.epoch == submission.epoch
+    given_back = submission.placement and submission.placement.retry_at
+    wanted = submission is ctx.pending_submission and attempt.epoch == submission.epoch and not given_back
     before = attempt.state
     if reply and reply.result in ("temporary", "fatal"):
         attempt.refusal = "fatal" if reply.result == "fatal" else "temporary"
@@ -152,7 +160,6 @@ def _complete(ctx: JobContext, objects: Sequence[Object]) -> bool:
 def _choose(ctx: JobContext, submission: Submission, attempt: Attempt, objects: Sequence[Object]) -> None:
     attempt.state, attempt.retry_at, attempt.detail = "Chosen", None, None
     record_objects(attempt, objects)
-    submission.same_nodes = []
     ctx.record.executions.append(
         Execution(
             id=execution_id(ctx.job.ref, submission.number, attempt.number),
@@ -171,7 +178,11 @@ def _set_aside(attempt: Attempt, objects: Sequence[Object], why: str) -> None:
 def _schedule_retry(ctx: JobContext, submission: Submission, attempt: Attempt) -> None:
     what_next = "No attempt follows."
     if attempt.refusal != "fatal" and submission.retries < ctx.resolved.max_retries:
-        attempt.retry_at = ctx.now + retry_wait(ctx.resolved, submission.retries)
+        wait = retry_wait(ctx.resolved, submission.retries)
+        if attempt.state == "Discarded":
+            # It got some of its ranks, perhaps because a rival got the rest of a quota.
+            wait = jittered(wait, execution_id(ctx.job.ref, submission.number, attempt.number))
+        attempt.retry_at = ctx.now + wait
         what_next = f"The next attempt is due at {timestamp(attempt.retry_at)}."
     name = f"{submission.number}/{attempt.number}"
     reason = "AttemptRefused" if attempt.refusal else "AttemptUnresolved"
