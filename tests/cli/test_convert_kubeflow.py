@@ -76,6 +76,17 @@ def test_an_elastic_job_keeps_its_rendezvous_at_a_fixed_size():
     assert "dropped: spec.elasticPolicy.minReplicas" in result.notes
 
 
+def test_a_variable_in_the_rendezvous_gets_a_note():
+    job = sample("pytorchjob.yaml")
+    job["spec"]["elasticPolicy"] = {"rdzvId": "$(RUN)", "rdzvHost": "etcd"}
+
+    result = convert(job)
+
+    assert result.spec["env"]["PET_RDZV_ID"] == "$(RUN)"
+    assert "changed: spec.elasticPolicy.rdzvId: " in result.notes
+    assert "rdzvHost" not in result.notes
+
+
 def test_a_train_jobs_patches_go_to_pod():
     spec = convert(sample("trainjob.yaml")).spec
 

@@ -4,8 +4,10 @@ import os
 import subprocess
 
 import pytest
+import yaml
 
 from cli.convert_samples import FOLDER, SCRIPT, convert, sample
+from dispatch_operator.api import sbatch
 
 
 def script(*options, body="./work"):
@@ -33,11 +35,13 @@ def test_directives_become_fields_and_the_rest_runs_once():
     ("time", "limit"),
     [
         ("90", "1h30m"),
-        ("10:30", "10m30s"),
+        ("10:30", "11m"),
         ("2:00:00", "2h"),
         ("1-0", "24h"),
         ("1-2:30", "26h30m"),
-        ("0-0:1:5", "1m5s"),
+        ("0-0:1:5", "2m"),
+        ("0:10", "1m"),
+        ("2-", "48h"),
     ],
 )
 def test_each_form_of_time_is_read_as_sbatch_reads_it(time, limit):
@@ -58,7 +62,7 @@ def test_a_layout_of_tasks_and_gpus_by_type_stay_options():
 
 
 @pytest.mark.parametrize(
-    "option", ["--comment=hi", "--site-plugin=1", "--mem=0", "--time=UNLIMITED", "--chdir=runs", "--export=TOKEN"]
+    "option", ["--comment=hi", "--wait", "--mem=0", "--time=UNLIMITED", "--chdir=runs", "--export=TOKEN"]
 )
 def test_an_option_that_cannot_be_carried_is_named(option):
     result = convert(script(option))
@@ -83,6 +87,91 @@ def test_a_directive_that_sbatch_would_refuse_is_named_by_its_line(option):
 
     assert (result.code, result.text) == (2, "")
     assert "line 2" in result.notes
+
+
+@pytest.mark.parametrize(
+    ("options", "passed"),
+    [
+        (["--tasks-per-node=3"], ["--ntasks-per-node=3"]),
+        (["--constr a", "-sOx n1"], ["--constraint=a", "--oversubscribe", "--overcommit", "--exclude=n1"]),
+        (["--mail-type=begin", "--mail-type=NONE", "--mail-type=end,begin"], ["--mail-type=begin,end"]),
+        (["--signal=B:USR1@60", "--signal=TERM@30"], ["--signal=B:TERM@30"]),
+        (["--switches=1@5", "--switches=2"], ["--switches=1@5", "--switches=2"]),
+        (["-d afterok:1,singleton"], ["--dependency=afterok:1"]),
+        (["--segm 2", "--oom-kill-step", "--extra=a"], ["--segment=2", "--oom-kill-step", "--extra=a"]),
+        (["--cons=a", "--res=b"], ["--constraint=a", "--reservation=b"]),
+        (["--mail-user=a\\ b"], ["--mail-user=a b"]),
+    ],
+)
+def test_options_are_passed_on_under_their_full_names_and_add_up_as_in_sbatch(options, passed):
+    assert convert(script(*options)).spec["slurm"]["options"] == passed
+
+
+@pytest.mark.parametrize(
+    ("options", "nodes"),
+    [
+        ("-N 2-8", 2),
+        ("-N 2-8 -n 12 --ntasks-per-node=3", 4),
+        ("-N 8,2,4 -n 6 --ntasks-per-node=2", 4),
+        ("-N 2-8:3 -w a[1-3]", 5),
+        ("-N 4 -n 2", 2),
+        ("-w r[1-2]n[01-03,7],login", 9),
+        ("--gpus=a100:16 --gpus-per-node=a100:8", 2),
+    ],
+)
+def test_a_job_gets_the_fewest_nodes_that_sbatch_could_have_given_it(options, nodes):
+    assert convert(script(options)).spec["nodes"] == nodes
+
+
+@pytest.mark.parametrize(
+    ("option", "kept", "fix"),
+    [
+        ("--container-image a:1", "--container-image=a:1", "extraOptions"),
+        ("--ntask-per-node=2", "--ntask-per-node=2", "did you mean ntasks-per-node?"),
+        ("--reb", "--reboot", "add reboot to the backend's extraOptions"),
+    ],
+)
+def test_an_option_that_the_backend_must_allow_is_kept_and_the_manifest_is_refused(option, kept, fix):
+    result = convert(script(option))
+
+    assert result.code == 1
+    assert yaml.safe_load(result.text)["spec"]["slurm"]["options"] == [kept]
+    assert fix in result.notes.splitlines()[0]
+
+
+@pytest.mark.parametrize(("name", "argument"), sbatch.ARGUMENTS.items())
+def test_every_option_changes_the_manifest_or_gets_a_note(name, argument):
+    result = convert(script(f"--{name}=2" if argument == "required" else f"--{name}"))
+
+    before, after = (list(yaml.safe_load_all(one.text)) for one in (convert(script()), result))
+    assert result.code in (0, 1)
+    assert before != after or f"line 2, --{name}: " in result.notes or name == "ignore-pbs"
+
+
+@pytest.mark.parametrize("option", ["-i in.txt", "--export-file=vars", "-F hosts", "-w ./hosts", "--uid=ana", "HetJob"])
+def test_an_option_without_which_the_job_would_do_something_else_has_no_equivalent(option):
+    result = convert(script(option))
+
+    assert (result.code, result.text) == (1, "")
+    assert "no equivalent: line 2" in result.notes
+
+
+@pytest.mark.parametrize("line", ["#PBS -l nodes=2", "#BSUB -n 2"])
+def test_another_schedulers_directive_is_not_ignored_unless_sbatch_would_ignore_it(line):
+    assert "no equivalent: line 2" in convert(script(body=f"{line}\n./work")).notes
+    assert "nodes" not in convert(script("--ignore-pbs", body=f"{line}\n./work")).spec
+
+
+def test_the_later_of_requeue_and_no_requeue_wins():
+    assert "policy" in convert(script("--no-requeue", "--requeue")).spec
+    assert "policy" not in convert(script("--requeue", "--no-requeue")).spec
+
+
+def test_exported_values_keep_their_commas_within_quotes_and_their_dollars():
+    result = convert(script("""--export="ALL,'A=1,2',B=$HOME/x\""""))
+
+    assert result.spec["env"] == {"A": "1,2", "B": "$HOME/x"}
+    assert "the $ in B" in result.notes
 
 
 def test_a_heterogeneous_job_has_no_equivalent():
@@ -162,6 +251,31 @@ def test_a_task_still_writes_its_log_files_whatever_their_names(tmp_path):
     subprocess.run(convert(submission).spec["tasks"][0]["command"], cwd=tmp_path, check=True)
 
     assert {file.name: file.read_text() for file in tmp_path.iterdir()} == {"it's $(a) log": "one\n", "err": "two\n"}
+
+
+@pytest.mark.parametrize("value", ["$HOME/out", "~/out", "`pwd`", "'a b'", "a\\ b"])
+def test_a_variable_that_dpdispatchers_shell_would_have_changed_gets_a_note(value):
+    submission = sample("submission.json")
+    submission["resources"]["envs"] = {"OUT": value, "PLAIN": "/a:/b", "LISTED": ["/a", "$LISTED:/b"]}
+
+    result = convert(submission)
+
+    assert result.spec["template"]["env"]["OUT"] == value
+    assert "changed: resources.envs.OUT: " in result.notes
+    assert "dropped: resources.envs.LISTED[0]: " in result.notes
+    assert "changed: resources.envs.LISTED[1]: " in result.notes
+    assert "PLAIN" not in result.notes
+
+
+def test_a_custom_flag_overrides_the_header_that_dpdispatcher_writes():
+    submission = sample("submission.json")
+    submission["resources"]["custom_flags"] = ["#SBATCH --tasks-per-node=2 --gres=gpu:4", "echo", "#SBATCH -C late"]
+
+    result = convert(submission)
+
+    assert result.spec["template"]["resources"] == {"gpus": 4}
+    assert result.spec["template"]["slurm"]["options"] == ["--ntasks-per-node=2"]
+    assert "dropped: resources.custom_flags[2]: " in result.notes
 
 
 def test_another_scheduler_needs_an_image_or_a_backend():

@@ -2,11 +2,14 @@
 
 import pytest
 
+from dispatch_adapters.slurm.sbatch.scripts import submit_script
+from dispatch_adapters.slurm.settings import Settings
 from dispatch_operator.api.backend import BackendSpec
 from dispatch_operator.api.job import JobSpec
 from dispatch_operator.api.reading import UnreadableError
 from dispatch_operator.backends import site_of
 from dispatch_operator.core.plan.planner import plan
+from dispatch_operator.core.port import JobRef, Request
 
 LOGIN = {"host": "login", "user": "me", "secret": {"namespace": "ops", "name": "key"}}
 
@@ -34,6 +37,15 @@ def requeue(cause, **more):
         ("--constraint=a\n#SBATCH --requeue", "on one line"),
         ("--constraint", "needs a value"),
         ("--constrant=a", "constraint"),
+        ("-sH", "--hold is the operator's"),
+        ("-sN2", "use spec.nodes"),
+        ("--cluster=a", "--clusters is the operator's"),
+        ("--mail=END", "one of --mail-type, --mail-user"),
+        ("--contiguous=yes", "takes no value"),
+        ("--constr", "needs a value"),
+        ("--reboot", "add reboot to the backend's extraOptions"),
+        ("--tasks-per-node=4", "launcher: none"),
+        ("--mem-per-c=1G", "conflicts with resources.memory"),
         ("--ntasks=4", "launcher: none"),
         ("--mem-per-cpu=1G", "conflicts with resources.memory"),
     ],
@@ -47,6 +59,28 @@ def test_an_option_that_could_undo_ours_is_refused_by_name(option, words):
 
 def test_a_site_can_allow_its_own_options():
     assert planned({"extraOptions": ["container-image"]}, slurm={"options": ["--container-image=a"]}).summary
+
+
+def test_a_sites_option_may_look_like_an_abbreviation():
+    assert planned({"extraOptions": ["net", "gpu"]}, slurm={"options": ["--net", "--gpu=a"]}).summary
+
+
+@pytest.mark.parametrize("name", ["tasks-per-node", "ntasks-per-n", "mem-per-c"])
+def test_a_site_that_allows_an_alias_does_not_lift_the_checks_on_its_option(name):
+    refused = planned({"extraOptions": [name]}, slurm={"options": [f"--{name}=2"]}, resources={"memory": "1Gi"})
+
+    assert refused.message.startswith("spec.slurm.options[0]: ")
+
+
+def test_an_alias_or_a_prefix_is_not_overridden_by_the_operators_own_options():
+    slurm = {"launcher": "none", "options": ["--tasks-per-node=3", "--exclud=a"]}
+    spec = JobSpec.model_validate({"command": ["true"], "slurm": slurm})
+    request = Request(JobRef("team", "job", "uid"), spec, planned(slurm=slurm).resolved, 1, 1, 1, avoid_nodes=["b"])
+
+    words = submit_script(request, Settings(local=True, directory="/jobs")).splitlines()[-1].split()
+
+    assert [word for word in words if "tasks" in word] == ["--tasks-per-node=3"]
+    assert "--exclude=a,b" in words
 
 
 @pytest.mark.parametrize(

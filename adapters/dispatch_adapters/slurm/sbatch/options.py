@@ -1,12 +1,14 @@
 """Which of sbatch's options a job may pass.
 
-We list the allowed options rather than the forbidden ones, because sbatch accepts abbreviations, and an option that
-lacks its value takes the next argument as its value.
+We list the allowed options rather than the forbidden ones, because a later release or a site's plugin may add one that
+undoes ours. An alias or an abbreviation counts as the option that it stands for.
 """
 
 import re
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 
+from dispatch_operator.api import sbatch
 from dispatch_operator.api.job import JobSpec
 from dispatch_operator.api.plan import Resolved
 from dispatch_operator.api.reading import nearest
@@ -16,16 +18,19 @@ def _names(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-TASK_LAYOUT = _names("ntasks ntasks-per-node ntasks-per-core ntasks-per-socket ntasks-per-gpu cpus-per-task")
+TASK_LAYOUT = _names(
+    "ntasks ntasks-per-node ntasks-per-core ntasks-per-socket ntasks-per-gpu ntasks-per-tres cpus-per-task"
+)
 _MEMORY = _names("mem-per-cpu mem-per-gpu")
 _GPUS = _names("gres gpus gpus-per-node gpus-per-socket gpus-per-task")
-_WITH_VALUE = (TASK_LAYOUT | _MEMORY | _GPUS) | _names(
-    "acctg-freq begin constraint core-spec cores-per-socket cpu-freq cpus-per-gpu deadline delay-boot dependency "
-    "distribution exclude gpu-bind gpu-freq gres-flags hint licenses mail-type mail-user mcs-label mem-bind network "
-    "nodelist prefer profile reservation signal sockets-per-node switches thread-spec threads-per-core time-min tmp "
-    "wckey"
+_ALLOWED = (TASK_LAYOUT | _MEMORY | _GPUS) | _names(
+    "acctg-freq batch begin consolidate-segments constraint contiguous core-spec cores-per-socket cpu-freq "
+    "cpus-per-gpu deadline delay-boot dependency distribution exclude exclusive extra extra-node-info gpu-bind "
+    "gpu-freq gres-flags hint kill-on-invalid-dep licenses mail-type mail-user mcs-label mem-bind network nice "
+    "nodelist oom-kill-step overcommit oversubscribe prefer profile propagate reservation resv-ports segment signal "
+    "sockets-per-node spread-job spread-segments stepmgr switches thread-spec threads-per-core time-min tmp tres-bind "
+    "tres-per-task use-min-nodes wait-all-nodes wckey"
 )
-_FLAGS = _names("contiguous exclusive nice overcommit oversubscribe propagate spread-job")
 _FIELDS = {
     "account": "spec.slurm.account",
     "qos": "spec.slurm.qos",
@@ -47,6 +52,10 @@ _OURS = _names(
 
 
 def name_of(option: str) -> str:
+    return sbatch.full_name(_written_name(option))
+
+
+def _written_name(option: str) -> str:
     return option.removeprefix("--").partition("=")[0]
 
 
@@ -62,16 +71,12 @@ def invalid_reasons(spec: JobSpec, resolved: Resolved, extra: Collection[str]) -
 
 
 def _invalid_reason(option: str, spec: JobSpec, resolved: Resolved, extra: Collection[str]) -> str | None:
-    name, known = name_of(option), _WITH_VALUE | _FLAGS | set(extra)
     if not re.fullmatch(r"--[a-z][-\w]*(=[^\x00-\x1f]+)?", option):
-        return "must be one long option on one line, written --name or --name=value"
-    if name not in known:
-        if ours := reserved(name):
-            fix = f"use {_FIELDS[ours]}" if ours in _FIELDS else "remove it"
-            return f"--{ours} is the operator's to set; {fix}"
-        return f"--{name} is not a known option, nor in the backend's extraOptions; {nearest(name, sorted(known))}"
-    if name in _WITH_VALUE and "=" not in option:
-        return f"needs a value; write --{name}=VALUE"
+        return _malformed_reason(option)
+    name, written = name_of(option), _written_name(option)
+    # A plugin's option may look like an abbreviation, and then only the site knows whether it takes a value.
+    if (written not in extra or written in sbatch.ARGUMENTS) and (reason := _disallowed_reason(option, extra)):
+        return reason
     if name in TASK_LAYOUT and spec.slurm and spec.slurm.launcher == "srun":
         return "srun starts one task on each node; remove it, or set spec.slurm.launcher: none"
     if name in _MEMORY and resolved.resources.memory:
@@ -79,3 +84,33 @@ def _invalid_reason(option: str, spec: JobSpec, resolved: Resolved, extra: Colle
     if name in _GPUS and resolved.resources.gpus:
         return "conflicts with resources.gpus; keep one of them"
     return None
+
+
+def _malformed_reason(option: str) -> str:
+    with suppress(sbatch.OptionError):
+        for name, _ in sbatch.read(option):
+            if reason := _ours_reason(name):
+                return f"must be one long option, and {reason}"
+    return "must be one long option on one line, written --name or --name=value"
+
+
+def _disallowed_reason(option: str, extra: Collection[str]) -> str | None:
+    try:
+        ((name, value),) = sbatch.read(option)
+    except sbatch.OptionError as error:
+        return str(error)
+    if reason := _ours_reason(name):
+        return reason
+    if name not in (known := _ALLOWED | set(extra)):
+        if name in sbatch.ARGUMENTS:
+            return f"--{name} is not allowed by default; remove it, or add {name} to the backend's extraOptions"
+        return f"--{name} is not a known option, nor in the backend's extraOptions; {nearest(name, sorted(known))}"
+    if value is None and sbatch.ARGUMENTS.get(name) == "required":
+        return f"needs a value; write --{name}=VALUE"
+    return None
+
+
+def _ours_reason(name: str) -> str | None:
+    if name in _FIELDS:
+        return f"--{name} is the operator's to set; use {_FIELDS[name]}"
+    return f"--{name} is the operator's to set; remove it" if name in _OURS else None

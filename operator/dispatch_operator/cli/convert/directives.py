@@ -1,176 +1,144 @@
-"""Parses `#SBATCH` lines, and turns each option into a field of the job or an entry in `slurm.options`."""
+"""Reads `#SBATCH` lines as sbatch does in src/sbatch/opt.c: which lines count, their words, and which option wins."""
 
-import math
 import re
-import shlex
+from collections import deque
 from collections.abc import Iterable, Iterator
 
-from dispatch_operator.api.units import MEBIBYTE
-from dispatch_operator.cli.convert import refusals
+from dispatch_operator.api import sbatch
 from dispatch_operator.cli.convert.fields import Field
-from dispatch_operator.cli.convert.target import Target
 
-PREFIX = "#SBATCH"
-DEFAULT_BACKEND = "slurm"
-_WITH_VALUE = (
-    "A account,a array,b begin,B extra-node-info,C constraint,c cpus-per-task,D chdir,d dependency,e error,F nodefile,"
-    "G gpus,i input,J job-name,L licenses,M clusters,m distribution,N nodes,n ntasks,o output,p partition,q qos,"
-    "S core-spec,t time,w nodelist,x exclude"
+_DIRECTIVE = re.compile("#SBATCH|#SLURM")
+_LOOKS_LIKE_DIRECTIVE = re.compile(r"\s*#[\s!#]*SBATCH\s*-", re.IGNORECASE)
+_NEXT_COMPONENT = re.compile(r"\s*(hetjob|packjob)(\s|$)", re.IGNORECASE)
+# Unlike in a shell, a backslash also escapes within single quotes, and # starts a comment even within a word.
+_QUOTED = r"""'(?:\\.|[^\\'])*'|"(?:\\.|[^\\"])*\""""
+_WORD = re.compile(rf"""\s*((?:\\.?|{_QUOTED}|[^\s\\'"#])*)""", re.ASCII)
+# Each pair sets one thing, so the later of the two wins.
+_OPPOSITES = (("requeue", "no-requeue"), ("exclusive", "oversubscribe"), ("nodelist", "nodefile"))
+_EXCLUDE_EACH_OTHER = (
+    ("mem", "mem-per-cpu", "mem-per-gpu"),
+    ("core-spec", "thread-spec"),
+    ("bb", "bbf"),
+    *(
+        (per_gpu, other)
+        for per_gpu in ("ntasks-per-gpu", "ntasks-per-tres")
+        for other in ("ntasks-per-node", "gpus-per-task", "gpus-per-socket")
+    ),
 )
-_FLAGS = "H hold,k no-kill,O overcommit,Q quiet,s oversubscribe,v verbose,W wait"
-_SHORT = dict(pair.split() for pair in f"{_WITH_VALUE},{_FLAGS}".split(","))
-_LAYOUT = ("ntasks", "ntasks-per-node", "ntasks-per-core", "ntasks-per-socket", "ntasks-per-gpu")
-_MEMORY_UNITS = {"K": 1 / 1024, "": 1, "M": 1, "G": 1024, "T": MEBIBYTE}
-# The seconds in each part of a --time. The key is whether it has days, and how many parts follow them.
-_TIME_UNITS = {
-    (False, 1): (60,),
-    (False, 2): (60, 1),
-    (False, 3): (3600, 60, 1),
-    (True, 1): (3600,),
-    (True, 2): (3600, 60),
-    (True, 3): (3600, 60, 1),
-}
+# A later value replaces only the parts that it names, so every value is passed on.
+_PARTLY_REPLACED = ("cpu-freq", "distribution", "extra-node-info", "kill-on-invalid-dep", "mem-bind", "switches")
+
+
+def find(lines: Iterable[Field]) -> Iterator[Field]:
+    """As in sbatch, directives end at the first command. Later ones are comments."""
+    header = True
+    for line in lines:
+        if _DIRECTIVE.match(line.value) and header:
+            yield line
+        elif line.value.startswith("#SBATCH"):
+            line.change("stays a comment: sbatch too ignores a directive after the first command")
+        elif _LOOKS_LIKE_DIRECTIVE.match(line.value):
+            line.change("stays a comment: sbatch too reads only a line that starts with #SBATCH")
+        header = header and line.value.strip()[:1] in ("", "#")
 
 
 class Options:
-    """Each option by its long name. A flag's value is True."""
+    """Each option by its full name, in the order in which they were last given. A flag's value is True."""
 
     def __init__(self, lines: Iterable[Field]) -> None:
         self._found: dict[str, Field] = {}
-        for line in lines:
-            for name, value in _options(line):
-                if (earlier := self._found.get(name)) and earlier.value != value:
-                    earlier.drop("is given again, and sbatch too takes the last")
-                self._found[name] = Field(value, f"{line.path}, --{name}", line.notes)
+        self._earlier_values: dict[str, list[str]] = {}
+        for name, option in _options(deque((word, line) for line in lines for word in _words(line))):
+            self._add(name, option)
+        for group in _EXCLUDE_EACH_OTHER:
+            if len(given := [name for name in group if self[name]]) > 1:
+                raise self[given[1]].error(f"sbatch refuses it together with --{given[0]}; keep one of them")
+
+    def _add(self, name: str, option: Field) -> None:
+        for other in (other for pair in _OPPOSITES if name in pair for other in pair if other != name):
+            self._found.pop(other, Field(None)).drop(f"is overridden by the later --{name}, as in sbatch")
+        if (earlier := self._found.pop(name, None)) and earlier.value != option.value:
+            if name == "mail-type":
+                option.value = _all_mail_types(earlier.value, option.value)
+            elif name in _PARTLY_REPLACED:
+                self._earlier_values.setdefault(name, []).append(earlier.value)
+            else:
+                earlier.drop("is given again, and sbatch too takes the last")
+                if name == "signal":
+                    option.value = _with_earlier_flags(earlier.value, option.value)
+        self._found[name] = option
 
     def __getitem__(self, name: str) -> Field:
         return self._found.get(name, Field(None))
 
-    def value(self, name: str) -> str:
-        if self[name].value is True:
-            raise self[name].error("needs a value")
-        return self[name].text()
-
     def number(self, name: str) -> int:
-        if not re.fullmatch("[0-9]{0,9}", text := self.value(name)):
-            raise self[name].error("must be a whole number")
-        return int(text or 0)
+        """0 if the option is not given. It does not count as used."""
+        if (text := self[name].value) is None:
+            return 0
+        if not re.fullmatch(r"\+?[0-9]{1,9}", text) or not int(text):
+            raise self[name].error("must be a whole number from 1 up")
+        return int(text)
 
     def unread(self) -> dict[str, Field]:
         return {name: option for name, option in self._found.items() if not option.used}
 
-
-def _options(line: Field) -> Iterator[tuple[str, str | bool]]:
-    try:
-        words = shlex.split(line.text().removeprefix(PREFIX), comments=True)[::-1]
-    except ValueError as error:
-        raise line.error(str(error).lower()) from None
-    while words:
-        word = words.pop()
-        if word in ("hetjob", "packjob"):
-            line.block("all of a job's nodes are alike, so it cannot be heterogeneous")
-            continue
-        if word.startswith("--") and word[2:3].isalpha():
-            name, equals, value = word[2:].partition("=")
-        elif word.startswith("-") and word[1:2] in _SHORT:
-            name, equals, value = _SHORT[word[1]], "", word[2:]
-        else:
-            raise line.error(f"{word[:80]!r} is not an option of sbatch; write --name=value, with no space around =")
-        if not (equals or value) and words and not words[-1].startswith("-"):
-            value = words.pop()
-        yield name, value if equals or value else True
+    def arguments(self, name: str) -> list[str]:
+        """Takes the option, and writes it for sbatch's command line."""
+        values = [*self._earlier_values.get(name, ()), self[name].take()]
+        return [f"--{name}" if value is True else f"--{name}={value}" for value in values]
 
 
-def carry(options: Options, target: Target) -> None:
-    """Takes all the options that are left."""
-    slurm = target.section("slurm")
-    slurm |= {key: options.value(key) for key in ("account", "qos") if options[key]}
-    target.job["queue"] = options.value("partition") or target.job.get("queue")
-    if (folder := options.value("chdir")).startswith("/"):
-        target.job["workingDir"] = folder
-    elif folder:
-        options["chdir"].drop("is relative to where sbatch ran; set workingDir to the absolute path")
-    target.plan_only |= bool(options["hold"].take())
-    options["hold"].change("becomes planOnly")
-    for name in ("output", "error", "open-mode"):
-        options[name].drop("output goes to the backend's directory; read it with kubectl dispatch logs")
-    if "singleton" in str(options["dependency"].value):
-        options["dependency"].drop("singleton goes by the job's name, which the operator sets; use after")
-    if options["signal"]:
-        options["signal"].change(
-            "a script that ends on this warning ends with the cause time-limit, even if it exits 0; "
-            "to resume it, add {causes: [time-limit], action: resubmit, budget: 10} to policy.rules"
-        )
-    _carry_time(options, target)
-    _carry_nodes(options, target)
-    _carry_resources(options, target)
-    _carry_export(options, target)
-    for name, option in options.unread().items():
-        written = f"--{name}" if option.take() is True else f"--{name}={option.value}"
-        if why := refusals.option_refusal(target, written):
-            option.drop(why)
-        else:
-            slurm.setdefault("options", []).append(written)
+def _all_mail_types(*lists: str) -> str:
+    """NONE cancels the other types in its own list, but not those of another --mail-type."""
+    kinds = [kind for listed in lists if "NONE" not in listed.upper().split(",") for kind in listed.split(",")]
+    return ",".join(dict.fromkeys(kinds)) or "NONE"
 
 
-def _carry_time(options: Options, target: Target) -> None:
-    if not (text := options.value("time")):
+def _with_earlier_flags(earlier: str, later: str) -> str:
+    """A later --signal replaces the signal and the time, but B: and R: stay set."""
+    flags = {flag for value in (earlier, later) for flag in value.rpartition(":")[0].upper()}
+    return f"{''.join(sorted(flags))}:{later.rpartition(':')[2]}" if flags else later
+
+
+def _words(line: Field) -> Iterator[str]:
+    text = line.text()
+    at = prefix.end() if (prefix := _DIRECTIVE.match(text)) else 0
+    if _NEXT_COMPONENT.match(text, at):
+        line.block("all of a job's nodes are alike, so it cannot be heterogeneous")
         return
-    seconds = 0
-    if found := re.fullmatch(r"(?:([0-9]{1,9})-)?([0-9]{1,9}(?::[0-9]{1,9}){0,2})", text):
-        parts = [int(part) for part in found[2].split(":")]
-        units = _TIME_UNITS[bool(found[1]), len(parts)]
-        seconds = int(found[1] or 0) * 86400 + sum(part * unit for part, unit in zip(parts, units, strict=True))
-    elif text.upper() not in ("UNLIMITED", "INFINITE", "-1"):
-        raise options["time"].error("must be a time as sbatch takes it, such as 30, 2:00:00 or 1-12")
-    if seconds:
-        target.limit_time(options["time"], seconds)
-    else:
-        options["time"].drop("a job cannot ask for no limit, so the backend's or the partition's default applies")
+    while found := _WORD.match(text, at):
+        at = found.end()
+        if text[at : at + 1] in ("'", '"'):
+            raise line.error("no closing quotation")
+        if not (word := re.sub(rf"\\.?|{_QUOTED}", _unquoted, found[1])):
+            if found[1] and text[at:].strip():
+                line.change("sbatch too ignores the rest of a line after an empty word")
+            return
+        yield word
 
 
-def _carry_nodes(options: Options, target: Target) -> None:
-    nodes, tasks = options["nodes"], options["ntasks"]
-    if nodes:
-        if not (found := re.fullmatch(r"([0-9]{1,9})(?:-([0-9]{1,9}))?", options.value("nodes"))):
-            raise nodes.error("must be a whole number, or a range such as 2-4")
-        target.job["nodes"] = int(found[1])
-        if found[2] not in (None, found[1]):
-            nodes.change(f"a job has one size, so it gets the least, {found[1]}")
-    elif "nodes" not in target.job and tasks:
-        count, each = options.number("ntasks"), options.number("ntasks-per-node")
-        # Marked as unused again, so that both still go to `slurm.options`.
-        tasks.used = options["ntasks-per-node"].used = False
-        if each:
-            target.job["nodes"] = math.ceil(count / each)
-        elif count > 1:
-            tasks.change("Slurm no longer chooses the number of nodes; it is 1 unless you set nodes")
+def _unquoted(part: re.Match[str]) -> str:
+    return re.sub(r"\\(.?)", r"\1", part[0] if part[0].startswith("\\") else part[0][1:-1])
 
 
-def _carry_resources(options: Options, target: Target) -> None:
-    resources = target.section("resources")
-    own_layout = "options" in target.section("slurm") or any(options[name] for name in (*_LAYOUT, "cpus-per-gpu"))
-    if options[cores := "mincpus" if own_layout or not options["cpus-per-task"] else "cpus-per-task"]:
-        resources["cpu"] = options.number(cores)
-    if memory := options.value("mem"):
-        if not (found := re.fullmatch(r"([0-9]{1,12})([KMGT]?)B?", memory.upper())):
-            raise options["mem"].error("must be a whole number, and perhaps K, M, G or T")
-        if size := math.ceil(int(found[1]) * _MEMORY_UNITS[found[2]]):
-            resources["memory"] = f"{size}Mi" if size % 1024 else f"{size // 1024}Gi"
-        else:
-            options["mem"].drop("a job cannot ask for all of a node's memory; set resources.memory")
-    # Any other way to ask for GPUs, such as by type, stays an option.
-    asked = [name for name in options.unread() if name == "gres" or name.startswith("gpus")]
-    plain = {"gres": "gpu:([0-9]{1,9})", "gpus-per-node": "([0-9]{1,9})"}
-    if len(asked) == 1 and asked[0] in plain and (found := re.fullmatch(plain[asked[0]], str(options[asked[0]].value))):
-        resources["gpus"] = int(found[1])
-        options[asked[0]].take()
-
-
-def _carry_export(options: Options, target: Target) -> None:
-    for entry in filter(None, options.value("export").split(",")):
-        name, equals, value = entry.partition("=")
-        if equals:
-            target.section("env")[name] = value
-        elif name.upper() not in ("ALL", "NONE", "NIL"):
-            options["export"].drop(f"the value of {name} is not in the file; add it to env")
+def _options(words: deque[tuple[str, Field]]) -> Iterator[tuple[str, Field]]:
+    """sbatch reads the words of all lines as one command line, so a value may be on the line after its option."""
+    while words:
+        word, line = words.popleft()
+        if word == "--" and not words:
+            return
+        try:
+            found = list(sbatch.read(word))
+        except sbatch.OptionError as error:
+            raise line.error(str(error)) from None
+        for name, value in found:
+            option = Field(True if value is None else value, f"{line.path}, --{name}", line.notes)
+            if value is None and sbatch.ARGUMENTS.get(name) == "required":
+                if not words:
+                    raise option.error("needs a value")
+                option.value = words.popleft()[0]
+                if option.value.startswith("--"):
+                    option.change(f"has no value, so it takes {option.value} as its value, as in sbatch")
+            elif value is None and name not in sbatch.ARGUMENTS and words and not words[0][0].startswith("-"):
+                option.value = words.popleft()[0]
+            yield name, option

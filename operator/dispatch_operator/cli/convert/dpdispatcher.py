@@ -4,7 +4,7 @@ import posixpath
 import re
 import shlex
 
-from dispatch_operator.cli.convert import directives, retries
+from dispatch_operator.cli.convert import directives, retries, slurm_fields
 from dispatch_operator.cli.convert.directives import Options
 from dispatch_operator.cli.convert.fields import Field
 from dispatch_operator.cli.convert.target import MAX_TASK_RETRIES, Hints, Target, capped, object_name, without_empty
@@ -12,6 +12,8 @@ from dispatch_operator.kube.resources import Document
 
 _NO_COPYING = "nothing is copied; keep the files on a volume or a shared file system"
 _DEFAULT_RETRIES = 3
+# DPDispatcher writes envs, modules and sourced files into its script without quotes.
+_SHELL_SYNTAX = re.compile(r"""[$`~'"\\;&|<>()]""")
 
 
 def convert(source: Field, hints: Hints) -> Target:
@@ -34,7 +36,7 @@ def convert(source: Field, hints: Hints) -> Target:
 def _carry_backend(kind: Field, hints: Hints, target: Target) -> None:
     name = kind.text().lower()
     if hints.backend or (name.startswith("slurm") and not hints.image):
-        target.job["backend"] = hints.backend or directives.DEFAULT_BACKEND
+        target.job["backend"] = hints.backend or slurm_fields.DEFAULT_BACKEND
         target.section("slurm")["launcher"] = "none"
         if name != "slurm":
             kind.change("each group is one ordinary Slurm job")
@@ -55,7 +57,7 @@ def _carry_resources(source: Field, target: Target) -> None:
         source["number_node"].block("every node of a batch's job runs every task; write a DispatchJob for each task")
     facts = {"NUMBER_NODE": nodes, "CPU_PER_NODE": cores, "GPU_PER_NODE": gpus, "QUEUE_NAME": queue}
     target.job["env"] = {f"DPDISPATCHER_{key}": str(v) for key, v in (facts | {"GROUP_SIZE": size.count()}).items()}
-    target.job |= {"queue": queue, "resources": {"gpus": gpus} if gpus else {}}
+    target.job["queue"] = queue
     target.batch["groupSize"] = size.count()
     if source["para_deg"].count(1) != 1:
         target.batch["parallelDegree"] = source["para_deg"].count()
@@ -67,29 +69,31 @@ def _carry_resources(source: Field, target: Target) -> None:
         target.batch["tolerate"] = f"{ratio * 100:.4g}%"
         strategy["ratio_unfinished"].change("becomes tolerate: that share may fail, but slow tasks are waited for")
     if on_slurm:
-        _carry_flags(source, cores, target)
+        _carry_flags(source, cores, gpus, target)
         return
-    target.section("resources").update({"cpu": cores} if cores else {})
+    target.section("resources").update({key: count for key, count in (("gpus", gpus), ("cpu", cores)) if count})
     if queue:
         source["queue_name"].change("must now name a Kueue LocalQueue")
 
 
-def _carry_flags(source: Field, cores: int, target: Target) -> None:
-    lines = [Field(f"--ntasks-per-node={cores}", source["cpu_per_node"].path, source.notes)]
+def _carry_flags(source: Field, cores: int, gpus: int, target: Target) -> None:
+    """Reads the header that DPDispatcher would have written, in which a custom flag can override the other fields."""
     gpu_line = source.at("kwargs.custom_gpu_line")
-    if gpu_line.value is not None:
-        target.section("resources").pop("gpus", None)
-    for flag in (gpu_line, *source["custom_flags"].items()):
-        for line in flag.text().splitlines():
-            if line.startswith(directives.PREFIX):
-                lines.append(Field(line, flag.path, flag.notes))
-            elif line.strip():
-                flag.drop("only #SBATCH lines are read; put shell lines in setup")
-    options = Options(lines)
-    if name := options.value("job-name"):
+    header = [
+        (source["number_node"], "#SBATCH --nodes=1"),
+        (source["cpu_per_node"], f"#SBATCH --ntasks-per-node={cores}"),
+        *([(source["gpu_per_node"], f"#SBATCH --gres=gpu:{gpus}")] if gpus and gpu_line.value is None else ()),
+        *((flag, flag.text()) for flag in (gpu_line, *source["custom_flags"].items())),
+    ]
+    lines = [Field(line, field.path, field.notes) for field, text in header for line in text.splitlines()]
+    options = Options(directives.find(lines))
+    for line in lines:
+        if not line.used and line.value.strip():
+            line.drop("only #SBATCH lines before the first command are read; put shell lines in setup")
+    if name := options["job-name"].text():
         target.metadata["name"] = object_name(name)
-    directives.carry(options, target)
-    if target.job.get("nodes", 1) > 1:
+    slurm_fields.carry(options, target)
+    if target.job.pop("nodes") > 1:
         options["nodes"].block("every node of a batch's job runs every task; write a DispatchJob for each task")
 
 
@@ -100,16 +104,27 @@ def _carry_setup(source: Field, target: Target) -> None:
         setup += [f"{verb} {shlex.join(words)}" for words in map(_words, source[key].items()) if words]
     for name, entry in source["envs"].entries().items():
         # DPDispatcher exports each item of a list in turn, after the lines above.
-        for item in entry.items() if isinstance(entry.value, list) else [entry]:
+        items = entry.items() if isinstance(entry.value, list) else [entry]
+        for item in items:
             if isinstance(item.value, dict | list):
                 raise item.error("must be text or a number")
-            target.section("env")[name] = str(item.take())
+            target.section("env")[name] = value = str(item.take())
+            if item is not items[-1]:
+                item.drop(f"env holds one value, the last; to build on this one, {_export_fix(name)}")
+            elif found := _SHELL_SYNTAX.search(value):
+                item.change(
+                    f"no shell reads it now, so {found[0]!r} stays as it is; if one should, {_export_fix(name)}"
+                )
     if setup and source["envs"]:
         source["envs"].change("is set before setup and not after it, so a module or a sourced file can override it")
     target.job["setup"] = setup + source["prepend_script"].texts()
     if target.job["setup"]:
         source.change("modules, sourced files and prepend_script become setup, whose first failure ends the job")
     source["append_script"].drop("nothing runs after a group's tasks")
+
+
+def _export_fix(name: str) -> str:
+    return f"remove {name} from env, and write export {name}=... in setup"
 
 
 def _carry_retries(limit: Field, target: Target) -> None:
@@ -169,6 +184,6 @@ def _words(source: Field) -> list[str]:
         words = shlex.split(source.text())
     except ValueError as error:
         raise source.error(str(error).lower()) from None
-    if re.search(r"[$`~*]", source.text()):
+    if re.search(r"[$`~*?[{;&|<>()#]", source.text()):
         source.change("is quoted, so the shell expands nothing in it; if it should, edit setup")
     return words

@@ -98,6 +98,9 @@ def _carry_torchrun(spec: Field, target: Target) -> None:
         elastic["rdzvHost"].change("is rank 0, which setup names; the image must have sh")
     if identity := elastic["rdzvId"].text():
         env["PET_RDZV_ID"] = identity
+    for key in ("rdzvBackend", "rdzvHost", "rdzvId"):
+        if "$" in elastic[key].text():
+            elastic[key].change("Kubernetes expanded $(NAME) and $$ in it, but env is literal; export it in setup")
     if restarts := elastic["maxRestarts"].count():
         env["PET_MAX_RESTARTS"] = str(restarts)
         elastic["maxRestarts"].change("stays torchrun's own; its restarts spend no budget and share one DISPATCH_EPOCH")

@@ -2,7 +2,6 @@
 
 from dispatch_operator.api.backend import RESERVED_NAMES
 from dispatch_operator.api.plan import Refusal
-from dispatch_operator.cli.convert.target import Target
 from dispatch_operator.cli.manifests import top_level
 from dispatch_operator.cli.manifests.drafts import Draft, PlanInputs
 from dispatch_operator.cli.manifests.files import Manifest
@@ -12,7 +11,6 @@ from dispatch_operator.kube.resources import Document
 
 # A backend that is not built in is assumed to be a Slurm with every feature. `plan` checks the real one.
 _SLURM = {"local": True, "directory": "/", "site": {"gpus": True, "arrays": True}}
-_MAX_FIX_LENGTH = 100
 
 
 def refusal(document: Document) -> str | None:
@@ -24,21 +22,3 @@ def refusal(document: Document) -> str | None:
     offered = {draft.backend: backend} if draft.backend and draft.backend not in RESERVED_NAMES else {}
     result = PlanInputs(offered).plan(draft)
     return result.message if isinstance(result, Refusal) else None
-
-
-def option_refusal(target: Target, option: str) -> str | None:
-    """Why the Slurm backend would not pass this option on to sbatch."""
-    message = _probe(target, [option])
-    if message == _probe(target, []):
-        return None
-    # A refusal has the form `field: problem; fix`. The note names the field itself, and has no room for a long fix.
-    reason = (message or "").partition(": ")[2]
-    problem, _, fix = reason.rpartition("; ")
-    return problem if problem and len(fix) > _MAX_FIX_LENGTH else reason
-
-
-def _probe(target: Target, options: list[str]) -> str | None:
-    """The refusal of a minimal job that has the target's resources and these options."""
-    slurm = {"launcher": "none", "options": options}
-    job = {"backend": "slurm", "command": ["true"], "slurm": slurm, "resources": target.section("resources")}
-    return refusal(Target({"name": "probe"}, job).document())

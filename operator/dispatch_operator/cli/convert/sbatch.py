@@ -4,14 +4,13 @@ import re
 from pathlib import PurePosixPath
 
 from dispatch_operator.api.batch import MAX_TASKS
-from dispatch_operator.cli.convert import directives, retries
+from dispatch_operator.cli.convert import directives, retries, slurm_fields
 from dispatch_operator.cli.convert.directives import Options
 from dispatch_operator.cli.convert.fields import Field
 from dispatch_operator.cli.convert.target import MAX_ACTIVE_JOBS, Hints, Target, capped, object_name
 
 _INTERPRETERS_WITH_C = re.compile(r"(ba|da|k|z|c|tc)?sh|python[0-9.]*")
-_DIRECTIVE = re.compile(rf"{directives.PREFIX}(\s|$)")
-_LOOKS_LIKE_DIRECTIVE = re.compile(r"\s*#[ !]*(SBATCH|sbatch)\s*-|#(PBS|BSUB)\s")
+_OTHER_SCHEDULER = re.compile(r"#(PBS|BSUB)\s*-")
 _REQUEUES_ITSELF = re.compile(r"(?!\s*#).*\bscontrol\b[^;|&#]*\brequeue(hold)?\b(?!=)")
 _INDEX = "SLURM_ARRAY_TASK_ID"
 _MAX_LISTED = 10_000
@@ -29,17 +28,18 @@ def convert(source: Field, hints: Hints) -> Target:
     first = source.value.count("\n", 0, len(source.value) - len(text)) + 1
     lines = [Field(line, f"line {number}", source.notes) for number, line in enumerate(text.split("\n"), first)]
     program = _interpreter(lines[0])
-    options = Options(_directives(lines))
+    options = Options(directives.find(lines))
+    _block_other_schedulers(options, lines)
     body = "\n".join(line.value for line in lines if not line.used).strip("\n")
     if not re.search(r"^\s*[^#\s]", body, re.MULTILINE):
         lines[-1].block("the script has no command")
-    target = Target(job={"backend": hints.backend or directives.DEFAULT_BACKEND, "slurm": {"launcher": "none"}})
+    target = Target(job={"backend": hints.backend or slurm_fields.DEFAULT_BACKEND, "slurm": {"launcher": "none"}})
     # A job that has any setup at all is run by the backend's login shell, and so gets its environment.
     target.job |= {"command": [*program, "-c", f"{body}\n"], "setup": ["true"]}
     _carry_name(options, hints, target)
-    _carry_array(options["array"], options.value("array"), body, target)
+    _carry_array(options["array"], body, target)
     _carry_requeue(options, lines, target)
-    directives.carry(options, target)
+    slurm_fields.carry(options, target)
     _note_environment(Field(None, "the script", source.notes), lines, target)
     return target
 
@@ -54,22 +54,13 @@ def _interpreter(line: Field) -> list[str]:
     return words
 
 
-def _directives(lines: list[Field]) -> list[Field]:
-    """As in sbatch, directives end at the first command. Later ones stay in the script as comments."""
-    found, header = [], True
-    for line in lines:
-        if _DIRECTIVE.match(line.value) and header:
-            found.append(line)
-        elif _DIRECTIVE.match(line.value):
-            line.change("stays a comment: sbatch too ignores a directive after the first command")
-        elif _LOOKS_LIKE_DIRECTIVE.match(line.value):
-            line.change("stays a comment: only a line that starts with #SBATCH and a space is read")
-        header = header and line.value.strip()[:1] in ("", "#")
-    return found
+def _block_other_schedulers(options: Options, lines: list[Field]) -> None:
+    if not options["ignore-pbs"].take() and (line := next((x for x in lines if _OTHER_SCHEDULER.match(x.value)), None)):
+        line.block("sbatch also obeys #PBS and #BSUB lines; write them as #SBATCH lines, or add #SBATCH --ignore-pbs")
 
 
 def _carry_name(options: Options, hints: Hints, target: Target) -> None:
-    written = options.value("job-name")
+    written = options["job-name"].text()
     target.metadata["name"] = name = object_name(written) if written else hints.name
     if name != written:
         options["job-name"].change(f"becomes the Kubernetes name {name}")
@@ -78,9 +69,10 @@ def _carry_name(options: Options, hints: Hints, target: Target) -> None:
 def _carry_requeue(options: Options, lines: list[Field], target: Target) -> None:
     asked = options["requeue"] or Field(None, "--requeue", lines[0].notes)
     if options["no-requeue"].take():
-        asked.drop("--no-requeue is given too")
         return
     target.job["policy"] = {"rules": retries.rerun_rules(retries.DISRUPTIONS, _REQUEUES)}
+    if isinstance(asked.value, str):
+        asked.change(f"is read without its value, {asked.value}")
     usual = "" if asked.take() else ", Slurm's default,"
     asked.change(f"requeueing{usual} becomes a rule that resubmits {_REQUEUES} times after a preemption or a lost node")
     command = next((line for line in lines if _REQUEUES_ITSELF.match(line.value)), None)
@@ -98,8 +90,8 @@ def _carry_requeue(options: Options, lines: list[Field], target: Target) -> None
         reason.change(f"the rule named requeued lets scontrol requeue run the job again, at most {budget} times")
 
 
-def _carry_array(option: Field, text: str, body: str, target: Target) -> None:
-    if not text:
+def _carry_array(option: Field, body: str, target: Target) -> None:
+    if not (text := option.text()):
         return
     spans, at_once = _array(option, text)
     count = sum(map(len, spans))
