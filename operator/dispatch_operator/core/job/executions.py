@@ -119,6 +119,10 @@ def _follow_reruns(ctx: JobContext, execution: Execution, objects: Sequence[Obje
     submission, attempt = ctx.attempt_of(execution)
     for obj in objects:
         for end in obj.reruns[execution.epoch - attempt.epoch :]:
+            if execution.provisional:
+                # We are stopping the object, so its new run is no execution. `cleanup` counts it as a late rerun.
+                _end(execution, execution.provisional)
+                return None
             attempt.reruns = max(attempt.reruns, execution.epoch - attempt.epoch + 1)
             _end(execution, _loss(ctx, (obj, end)))
             if not policy.accept_native_rerun(ctx, execution):

@@ -87,13 +87,13 @@ def missing_peer(ctx: JobContext, lost: Lost, ranks: Sequence[Object]) -> Lost |
     if ctx.resolved.array or end.cause not in ("non-zero-exit", "time-limit") or not starts:
         return None
     at, placement = end.at or ctx.now, ctx.record.submissions[-1].placement
-    waited = min(starts) + SCHEDULING_TIME <= at
-    how = f"rank {obj.rank} exited with code {end.exit_code}" if end.cause == "non-zero-exit" else "its time ran out"
+    waited, exited = min(starts) + SCHEDULING_TIME <= at, end.cause == "non-zero-exit"
+    how = f"rank {obj.rank} exited with code {end.exit_code}" if exited else "its time ran out"
     # An object that is gone has no UID, and nothing is known of it.
     for peer in (rank for rank in ranks if rank.rank is not None and rank.uid):
         placed_at, why = peer.placed_at or peer.started_at, f": {peer.waiting}" if peer.waiting else ""
         # It may since have got the very node that the exit set free.
-        if placed_at is None or (placed_at >= at and peer is not obj):
+        if placed_at is None or (placed_at >= at and not (exited and peer is obj)):
             if waited or (placed_at is None and peer.waiting) or (placement and placement.partial_since):
                 return replace(peer, nodes=()), End("no-capacity", at, f"it had got no node when {how}{why}")
         elif waited and peer.started_at is None and (peer.waiting or peer.at_barrier):

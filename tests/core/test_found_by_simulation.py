@@ -1,0 +1,22 @@
+"""Faults that the simulator found, each as the shortest story that shows it."""
+
+from core.story import Story, rule
+
+
+def test_a_rerun_by_the_scheduler_does_not_replace_a_loss_whose_ranks_are_being_stopped():
+    rules = rule("preempted", "requeue", budget=2), rule("time-limit", "hold", holdFor="1h")
+    story = Story(*rules, backend={"offer": [0]}, timeLimit="1m", resources={"memory": "1Gi"})
+    story.scheduler.grace = "30s"
+    assert story.start().wait("1m").record.executions[0].provisional.cause == "time-limit"
+
+    story.rerun_natively("preempted")
+
+    assert (story.causes, story.record.phase) == (["time-limit"], "Held")
+
+
+def test_rank_0_is_the_missing_peer_if_it_got_its_node_after_the_time_limit_and_before_anybody_looked():
+    story = Story(nodes=2, timeLimit="1m")
+    story.scheduler.start(story.ranks()[1].uid, "node-1")
+    story.look().pause_operator("2m").scheduler.start(story.ranks()[0].uid, "node-0")
+
+    assert (story.look().causes, story.record.executions[0].rank) == (["no-capacity"], 0)
