@@ -1,24 +1,26 @@
 """Whether the end that is recorded for an execution is the right one, and is recorded in time."""
 
 from dispatch_operator.api.units import span
+from simulation.missing_peers import check_no_peer_was_missing, missing_peers
+from simulation.ranks import GRACE, KILL_MARGIN
+from simulation.rules import outranking
 from simulation.runs import RecordedEnd
 from simulation.timeline import SLACK, require
 
-_OUTRANK_AN_EXIT = ("node-lost", "preempted", "out-of-memory")
-
 
 def check_end(write, run, execution):
-    """Notes the execution's end, or its provisional exit, in the run when it is first written."""
+    """Notes the execution's end, or its provisional loss, in the run when it is first written."""
     if known := run.recorded_end:
         same = (execution.get("cause"), execution.get("exitCode")) == (known.cause, known.exit_code)
         require(same, "P4", f"{run.id} had ended with {known.cause}, and now with {execution.get('cause')}")
     elif "cause" in execution:
         run.recorded_end = _judge(write, run, execution)
-        if run.recorded_end.cause == "non-zero-exit":
-            _check_waited_for_peers(write, run)
+        if outranking(run.job.spec, run.recorded_end.cause):
+            _check_waited_for_ranks(write, run)
         write.coverage["cause", execution["cause"]] += 1
     elif "provisional" in execution and not run.provisional_end:
-        run.provisional_end = _judge(write, run, execution["provisional"])
+        run.provisional_end = end = _judge(write, run, execution["provisional"])
+        require(outranking(run.job.spec, end.cause), "P11", f"the {end.cause} of {run.id} is only provisional")
 
 
 def check_stopped_in_time(write, run, since):
@@ -31,6 +33,9 @@ def check_stopped_in_time(write, run, since):
 def _judge(write, run, end):
     cause, job, loss = end["cause"], run.job, None
     losses = run.losses(write.now)
+    if run.provisional_end and run.rerun_at > run.provisional_end.decided_after:
+        # The scheduler ran it again when it was already lost, so its reason for that comes too late.
+        losses = [loss for loss in losses if not (loss.end and loss.since == run.rerun_at)]
     if cause == "none":
         for rank in run.chosen_ranks:
             what = f"{run.id} succeeded, but rank {rank.number} did not end by itself with code 0"
@@ -39,8 +44,10 @@ def _judge(write, run, end):
         ordered = job.cancelled or any(answer.action in ("give-up", "abandon") for answer in job.answers)
         require(ordered, "P4", f"{run.id} was cancelled by nobody")
     else:
-        loss = _real_loss(write, run, end, losses)
+        loss = _real_loss(write, run, end, [*losses, *missing_peers(write, run, losses)])
         _check_precedence(write, run, loss, losses)
+        if not run.provisional_end:
+            check_no_peer_was_missing(write, run, loss)
     _check_in_time(write, run, losses)
     return RecordedEnd(cause, end.get("exitCode"), end.get("node"), loss, write.began, write.now)
 
@@ -57,45 +64,53 @@ def _real_loss(write, run, end, losses):
 
     placed = list(filter(in_its_place, same))
     require(placed, "P4", f"the {cause} of {run.id} was not on rank {end.get('rank')} and node {end.get('node')}")
-    return min(placed, key=_order)
-
-
-def _order(loss):
-    return loss.began or loss.true_at
+    return min(placed, key=lambda loss: loss.order)
 
 
 def _check_precedence(write, run, loss, losses):
-    """The first loss is the cause, but a peer's node loss, preemption or OOM kill takes the place of an exit."""
+    """The first loss is the cause, unless it may be the effect of one that shows later."""
+    spec, provisional = run.job.spec, run.provisional_end
     # What could be seen from before this reconcile began until its write, the operator must have seen.
     visible = [other for other in losses if other.began and other.true_at < write.began and other.until > write.now]
-    stronger = [other for other in visible if other.cause in _OUTRANK_AN_EXIT]
-    exit_came_first = any(other.cause == "non-zero-exit" and _order(other) <= _order(loss) for other in losses)
-    if loss.cause in _OUTRANK_AN_EXIT and (run.provisional_end or exit_came_first):
-        write.coverage["exit", "outranked"] += 1
-        visible = stronger
-    elif run.provisional_end:
-        require(loss.end is run.provisional_end.loss.end, "P11", f"{loss.cause} took the place of the exit of {run.id}")
+    for other in visible:
+        what = f"{run.id} is recorded as {loss.cause}, although rank {other.rank.number} was {other.cause}"
+        require(other.cause not in outranking(spec, loss.cause), "P11", what)
+    earlier = [provisional.cause] if provisional else [other.cause for other in losses if other.order <= loss.order]
+    if effects := [cause for cause in earlier if loss.cause in outranking(spec, cause)]:
+        write.coverage["outranked", effects[0]] += 1
+        visible = [other for other in visible if all(other.cause in outranking(spec, cause) for cause in effects)]
+    elif provisional:
+        same = loss.cause == provisional.cause and loss.end is provisional.loss.end
+        require(same, "P11", f"{loss.cause} took the place of the {provisional.cause} of {run.id}")
         visible = []
     for other in visible:
-        require(other.began >= _order(loss), "P11", f"{run.id} was lost to {other.cause} before its {loss.cause}")
-    for other in stronger if loss.cause == "non-zero-exit" else ():
-        require(False, "P11", f"{run.id} is recorded as an exit, although rank {other.rank.number} was {other.cause}")
+        require(other.began >= loss.order, "P11", f"{run.id} was lost to {other.cause} before its {loss.cause}")
 
 
-def _check_waited_for_peers(write, run):
-    deadline = run.recorded_end.loss.began + span(run.job.spec["cleanupDeadline"])
-    all_ended = max(rank.dead for rank in run.chosen_ranks)
-    what = f"the exit of {run.id} is final while a peer may still turn out to be lost"
-    require(min(all_ended, deadline) <= write.now, "P11", what)
+def _check_waited_for_ranks(write, run):
+    def may_still_tell(rank):
+        if end.cause == "non-zero-exit":
+            return True
+        reachable = not any(cut <= write.now and back >= write.began for cut, back in rank.outages)
+        return rank.started < write.began and reachable and write.now < rank.told_to_stop + GRACE
+
+    end = run.recorded_end
+    if write.now < end.loss.order + span(run.job.spec["cleanupDeadline"]):
+        for rank in filter(may_still_tell, run.chosen_ranks):
+            what = f"the {end.cause} of {run.id} is final while rank {rank.number} may still show what led to it"
+            require(rank.dead <= write.now, "P11", what)
 
 
 def _check_in_time(write, run, losses):
-    if exit_ := run.provisional_end:
-        check_stopped_in_time(write, run, exit_.written)
-        all_ended = max(rank.dead for rank in run.chosen_ranks)
-        due = max(exit_.written, min(all_ended, exit_.loss.began + span(run.job.spec["cleanupDeadline"])))
-        require(write.now <= write.undisturbed_from(due) + SLACK, "P11", f"the exit of {run.id} stayed provisional")
-        losses = [loss for loss in losses if loss.cause in _OUTRANK_AN_EXIT]
+    if first := run.provisional_end:
+        check_stopped_in_time(write, run, first.written)
+        ended = max(rank.dead for rank in run.chosen_ranks)
+        if first.cause != "non-zero-exit":
+            ended = min(ended, write.undisturbed_from(first.written) + GRACE + KILL_MARGIN)
+        deadline = (first.loss.began or first.written) + span(run.job.spec["cleanupDeadline"])
+        in_time = write.now <= write.undisturbed_from(max(first.written, min(ended, deadline))) + SLACK
+        require(in_time, "P11", f"the {first.cause} of {run.id} stayed provisional")
+        losses = [loss for loss in losses if loss.cause in outranking(run.job.spec, first.cause)]
     for loss in losses:
         due = write.undisturbed_from(max(loss.counted_by or loss.since, run.chosen_at)) + loss.limit
         require(

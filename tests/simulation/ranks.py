@@ -10,6 +10,8 @@ from simulation.runs import Rank, Run
 from simulation.timeline import NEVER
 
 GRACE = timedelta(seconds=10)
+# How long past its grace period the operator may wait for an object that still shows as alive.
+KILL_MARGIN = timedelta(seconds=30)
 FOREVER = 10**9
 # A rank that is preempted, or loses a child process to the OOM killer, may still exit with code 0.
 _LOSSES = (

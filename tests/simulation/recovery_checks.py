@@ -5,12 +5,19 @@ from datetime import datetime, timedelta
 
 from dispatch_operator.api.units import span
 from simulation.end_checks import check_stopped_in_time
-from simulation.ranks import GRACE
-from simulation.rules import RERUNS, Allocation, action_owed, hold_time, retry_wait, rule_for, shares_checkpoint
+from simulation.ranks import GRACE, KILL_MARGIN
+from simulation.rules import (
+    RERUNS,
+    Allocation,
+    action_owed,
+    hold_time,
+    most_jitter,
+    retry_wait,
+    rule_for,
+    shares_checkpoint,
+)
 from simulation.timeline import NEVER, SLACK, require
 
-# How long past its grace period the operator may wait for an object that still shows as alive.
-_KILL_MARGIN = timedelta(seconds=30)
 # With so many attempts unresolved, the operator makes no more until some are resolved.
 _MAX_UNRESOLVED = 16
 
@@ -20,6 +27,7 @@ class Intent:
     """An attempt that the record has announced, and what its request must carry."""
 
     place: tuple
+    epoch: int
     allocation: Allocation
     follows: object
     """The lost run that it replaces, or None."""
@@ -29,20 +37,27 @@ class Intent:
     written: datetime
     refusal: str | None = None
     """How the scheduler refused it, if it did."""
+    held: bool = False
+    """Whether the record has held the job after its submission was refused."""
 
 
-def check_intent(write, place):
+def check_intent(write, place, epoch):
     job = write.job
     last, lost = job.last_intent, job.chosen[-1] if job.chosen else None
     if last is None:
         allocation, restart, retries = Allocation.first(job.spec), False, 0
+    elif last.held:
+        _released_at(write, last.epoch, place)
+        require(place[0] > last.place[0], "P11", f"attempt {place} follows a release, and is not a resubmit")
+        allocation, restart, retries = last.allocation, False, 0
+        write.coverage["refusal", "released"] += 1
     elif last.follows is lost:
         _check_retry(write, last, place)
         allocation, restart, retries = last.allocation, last.restart, last.retries + 1
     else:
         action, rule = _check_rerun(write, lost, place)
         allocation, restart, retries = last.allocation.after(rule, lost.recorded_end.node), action == "restart", 0
-    job.intents[place] = Intent(place, allocation, lost, restart, retries, write.began, write.now)
+    job.intents[place] = Intent(place, epoch, allocation, lost, restart, retries, write.began, write.now)
 
 
 def check_request(job, request, coverage):
@@ -69,13 +84,17 @@ def check_request(job, request, coverage):
 def check_hold(write, hold):
     job, lost = write.job, write.job.chosen[-1]
     index, owed = _owed(lost)
+    if refused := job.last_intent.follows is lost:
+        owed = [_owed_for_refusal(job)]
     require("hold" in owed, "P11", f"the job is held after {lost.id}, but is owed: {', '.join(owed)}")
     wait, deadline = hold_time(job.spec, job.rules[index]), datetime.fromisoformat(hold["deadline"])
     require(write.began <= deadline - wait <= write.now, "P11", f"the hold does not last {wait}")
     require(hold["cause"] == lost.recorded_end.cause, "P11", f"the hold after {lost.id} has the wrong cause")
-    lost.held = True
+    (job.last_intent if refused else lost).held = True
     write.coverage["action", "hold"] += 1
-    if job.rules[index]["action"] in RERUNS and not shares_checkpoint(job.spec):
+    if refused:
+        write.coverage["refusal", "held"] += 1
+    elif job.rules[index]["action"] in RERUNS and not shares_checkpoint(job.spec):
         write.coverage["budget", "spent-and-held"] += 1
 
 
@@ -88,9 +107,10 @@ def check_failure(write, escalation):
     elif last is None:
         require(job.spec.get("after"), "P11", "the job failed before it was submitted")
     elif kind in ("refused", ""):
-        refusals = [intent.refusal for intent in job.intents.values() if intent.follows is lost]
-        over = "fatal" in refusals or last.retries >= job.spec["submit"]["maxRetries"]
-        require(last.follows is lost and over, "P11", f"the job failed although a retry of {last.place} was owed")
+        owed = _owed_for_refusal(job)
+        # With no escalation, a person has abandoned attempts that were never answered.
+        right = last.follows is lost and (owed == "fail" or (owed == "hold" and not kind))
+        require(right, "P11", f"the job failed after attempt {last.place}, but is owed: {owed}")
     elif not job.spec_changed:
         require(last.follows is not lost and not lost.held, "P11", f"the job failed with {escalation}, for no loss")
         index, owed = _owed(lost)
@@ -127,9 +147,31 @@ def _owed(lost):
         return index, [action_owed(job, index, job.acts[index])]
     reruns = [run for run in job.runs.values() if run.rerun_rule == index]
     earlier = [run for run in reruns if run.key < lost.key]
-    if lost in reruns and lost.rerun_at < end.decided_after and len(earlier) < job.rules[index]["budget"]:
+    decided_after = (lost.provisional_end or end).decided_after
+    if lost in reruns and lost.rerun_at < decided_after and len(earlier) < job.rules[index]["budget"]:
         return index, ["the scheduler's own rerun"]
     return index, [action_owed(job, index, spent) for spent in (sum(map(_before_its_successor, earlier)), len(reruns))]
+
+
+def _owed_for_refusal(job):
+    """`retry`, `hold` or `fail`: what follows if the latest attempt got no objects."""
+    last = job.last_intent
+    refusals = [intent.refusal for intent in job.intents.values() if intent.epoch == last.epoch]
+    if "fatal" not in refusals and last.retries < job.spec["submit"]["maxRetries"]:
+        return "retry"
+    if last.follows is None or last.place[0] == last.follows.key[0]:
+        return "fail"
+    end = last.follows.recorded_end
+    rule = job.rules[rule_for(job.spec, end.cause, end.exit_code)]
+    return "hold" if "grow" in rule and rule.get("whenSpent") == "hold" else "fail"
+
+
+def _released_at(write, epoch, place):
+    targets = (f"hold-{epoch}", f"overdue:hold-{epoch}")
+    releases = [a for a in write.status.get("answers", ()) if a["action"] == "release" and a["result"] == "applied"]
+    given = any(answer.action == "release" and answer.target in targets for answer in write.job.answers)
+    require(given and releases, "P2", f"attempt {place} follows a hold that nobody released")
+    return datetime.fromisoformat(releases[-1]["recordedAt"])
 
 
 def _before_its_successor(run):
@@ -147,7 +189,9 @@ def _check_retry(write, last, place):
     require(not fatal, "P2", f"attempt {place} follows a fatal refusal")
     wait = retry_wait(job.spec, last.retries)
     require(write.now >= last.written + wait, "P11", f"attempt {place} did not wait {wait}")
-    in_time = write.now <= write.undisturbed_from(last.written) + wait + SLACK
+    got_some = (run := job.runs.get((*last.place, 0))) and run.ranks
+    jitter = most_jitter(wait) if got_some else timedelta()
+    in_time = write.now <= write.undisturbed_from(last.written) + wait + jitter + SLACK
     require(in_time or len(job.intents) >= _MAX_UNRESOLVED, "P11", f"attempt {place} waited longer than {wait}")
 
 
@@ -155,11 +199,7 @@ def _check_rerun(write, lost, place):
     """Returns the action, and the rule whose grow and avoidNodes apply."""
     job, (index, owed) = write.job, _owed(lost)
     if lost.held:
-        targets = (f"hold-{lost.epoch}", f"overdue:hold-{lost.epoch}")
-        releases = [a for a in write.status.get("answers", ()) if a["action"] == "release" and a["result"] == "applied"]
-        given = any(answer.action == "release" and answer.target in targets for answer in job.answers)
-        require(given and releases, "P2", f"attempt {place} follows a hold that nobody released")
-        action, decided, backoff = "resubmit", datetime.fromisoformat(releases[-1]["recordedAt"]), timedelta()
+        action, decided, backoff = "resubmit", _released_at(write, lost.epoch, place), timedelta()
         # A shared checkpoint turns a rule's resubmit into a hold, so there the release is that resubmit.
         rule = job.rules[index] if shares_checkpoint(job.spec) else {}
     else:
@@ -220,7 +260,7 @@ def _check_not_late(write, lost, action, since, backoff):
             return rank.dead
         lost_after = span(write.job.spec["nodeLostAfter"])
         node_lost = min((cut + lost_after for cut, back in rank.outages if back > write.now), default=NEVER)
-        return min(rank.dead, node_lost, since + GRACE + _KILL_MARGIN)
+        return min(rank.dead, node_lost, since + GRACE + KILL_MARGIN)
 
     due = max(since + backoff, *map(waited_for_until, lost.last_rerun.chosen_ranks))
     require(write.now <= due + SLACK, "P11", f"the {action} after {lost.id} came {write.now - due} late")

@@ -142,7 +142,7 @@ class Referee:
                     outside = self._world.server.sites[job.spec["backend"]].address.outside
                     protected = job.stored.subject.protected
                     require(protected or not outside, "P1", "submitted to an outside scheduler with no finalizer")
-                    recovery_checks.check_intent(write, place)
+                    recovery_checks.check_intent(write, place, attempt["epoch"])
                 true = attempt.get("refusal") in (None, job.intents[place].refusal)
                 require(true, "P4", f"attempt {place} is recorded with a refusal that the scheduler did not give")
 
@@ -169,8 +169,9 @@ class Referee:
         require(len(run.chosen_uids) == ranks, "P2", f"{run.id} does not have one chosen object for each rank")
         write.coverage["objects", "digest" if digest else "listed"] += 1
         require(all(run.epoch > other.epoch for other in job.chosen), "P3", f"the epoch of {run.id} is not new")
-        follows = job.intents[run.key[:2]].follows
-        require(follows is (job.chosen[-1] if job.chosen else None), "P2", f"{run.id} was chosen when no longer wanted")
+        intent = job.intents[run.key[:2]]
+        wanted = intent.follows is (job.chosen[-1] if job.chosen else None) and intent.epoch == job.last_intent.epoch
+        require(wanted and not job.last_intent.held, "P2", f"{run.id} was chosen when no longer wanted")
 
     def _running(self, job):
         processes = self._world.scheduler.processes.values()

@@ -19,6 +19,13 @@ def rule_for(spec, cause, exit_code):
     return rules[0][0] if rules else None
 
 
+def outranking(spec, cause):
+    """The causes that take this one's place if they show while the ranks are stopped."""
+    if cause == "non-zero-exit":
+        return "node-lost", "preempted", "out-of-memory"
+    return ("out-of-memory",) if cause == "hung" or (cause == "time-limit" and "resources" in spec) else ()
+
+
 def shares_checkpoint(spec):
     return spec.get("checkpoint", {}).get("mode") == "shared"
 
@@ -47,6 +54,10 @@ def retry_wait(spec, retries):
     submit = spec["submit"]
     wait = span(submit["firstWait"]) * submit["factor"] ** retries
     return min(wait, span(submit["maxWait"])) if "maxWait" in submit else wait
+
+
+def most_jitter(wait):
+    return max(wait / 2, timedelta(seconds=1))
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,9 @@ class Rank:
     opened: datetime = NEVER
     placed: datetime = NEVER
     started: datetime = NEVER
+    said_why_unplaced: datetime = NEVER
+    said_why_unstarted: datetime = NEVER
+    """Since when the scheduler has given a reason for the wait."""
     told_to_stop: datetime = NEVER
     end_shown: datetime = NEVER
     dead: datetime = NEVER
@@ -45,10 +48,16 @@ class Loss:
     """Its place in the order of losses, if the operator can know that exactly."""
     counted_by: datetime | None = None
     """If the operator may start to count later than `since`: the latest time at which it may."""
+    in_place_of: str | None = None
+    """For a peer that was missing: the cause that showed."""
 
     @property
     def true_at(self):
         return self.since + self.limit
+
+    @property
+    def order(self):
+        return self.began or self.true_at
 
     @property
     def exit_code(self):
@@ -59,7 +68,8 @@ class Loss:
         """The rank's number and its node. An object of several nodes has them only if its end names them."""
         if self.end and self.end.node:
             return self.end.rank, self.end.node
-        return self.rank.number, self.rank.nodes[0] if len(self.rank.nodes) == 1 else None
+        has_one = len(self.rank.nodes) == 1 and not (self.in_place_of and self.cause == "no-capacity")
+        return self.rank.number, self.rank.nodes[0] if has_one else None
 
 
 @dataclass(frozen=True)

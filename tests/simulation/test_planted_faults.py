@@ -153,7 +153,7 @@ RULES = {
     ),
     "exit codes have no precedence": ("P11", edit(rules.covering, 'cause == "non-zero-exit"', "False")),
     "the backoff is not waited": ("P11", edit(recovery.carry_out, "not ctx.reached(recovery.not_before) or ", "")),
-    "the backoff is waited twice": ("P11", edit(policy.apply, "+ span(rule.backoff", "+ 2 * span(rule.backoff")),
+    "the backoff is waited twice": ("P11", edit(policy._backoff, "span(backoff)", "2 * span(backoff)")),
     "a retry is one too few": (
         "P11",
         edit(submissions._schedule_retry, "submission.retries <", "submission.retries + 1 <"),
@@ -172,24 +172,24 @@ REQUESTS = {
 CAUSES = {
     "an exit outranks a peer's preemption": (
         "P11",
-        edit(executions._resolve_exit, "in _OUTRANK_AN_EXIT", 'in ("node-lost", "out-of-memory")'),
+        edit(executions._resolve_provisional, "_OUTRANK_AN_EXIT", '("node-lost", "out-of-memory")'),
     ),
     "an exit outranks a peer's node loss": (
         "P11",
-        edit(executions._resolve_exit, "in _OUTRANK_AN_EXIT", 'in ("preempted", "out-of-memory")'),
+        edit(executions._resolve_provisional, "_OUTRANK_AN_EXIT", '("preempted", "out-of-memory")'),
     ),
     "an exit outranks a peer's OOM kill": (
         "P11",
-        edit(executions._resolve_exit, "in _OUTRANK_AN_EXIT", 'in ("node-lost", "preempted")'),
+        edit(executions._resolve_provisional, "_OUTRANK_AN_EXIT", '("node-lost", "preempted")'),
     ),
     "an exit is final before the peers have ended": (
         "P11",
-        edit(executions._resolve_exit, "if undecided and", "if False and"),
+        edit(executions._resolve_provisional, "if undecided and", "if False and"),
     ),
     "the last loss is taken for the cause": ("P11", edit(executions.follow, "min(lost", "max(lost")),
     "a peer's loss is put on the rank that exited": (
         "P4",
-        edit(executions._resolve_exit, "ctx.now)))", 'ctx.now)).model_copy(update={"rank": exit_.rank}))'),
+        edit(executions._resolve_provisional, "ctx.now)))", 'ctx.now)).model_copy(update={"rank": loss.rank}))'),
     ),
 }
 WAITING = {
@@ -203,7 +203,7 @@ WAITING = {
     ),
     "a resubmit gives no grace period": (
         "P11",
-        edit(recovery._had_time_to_stop, "ctx.reached(obj.grace_until + _KILL_MARGIN)", "True"),
+        edit(recovery._had_time_to_stop, "ctx.reached(obj.grace_until + losses.KILL_MARGIN)", "True"),
     ),
     "a resubmit waits for ranks on a lost node": (
         "P11",

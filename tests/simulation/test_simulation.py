@@ -18,7 +18,7 @@ CASES = {
     "action": (*get_args(Action), "native-rerun", "impossible"),
     "budget": ("spent-and-failed", "spent-and-held"),
     "request": ("memory", "time_limit", "avoid_nodes", "same_nodes"),
-    "exit": ("outranked",),
+    "outranked": ("non-zero-exit",),
     "unreachable": ("again", "after-a-restart"),
     "repaired": ("plan", "value"),
     "cancelled": ("plan", "value"),
