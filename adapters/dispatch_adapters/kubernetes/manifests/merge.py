@@ -1,9 +1,11 @@
 """Merges a user's pod template into ours as kubectl would: mappings by key, and lists by name."""
 
+import json
 from typing import Any
 
 _MERGE_KEYS = {"volumeMounts": "mountPath"}
 _UNMERGED_LISTS = ("command",)
+_as_text = json.JSONEncoder(sort_keys=True).encode
 
 
 def merge(ours: Any, theirs: Any, path: str, conflicts: list[str]) -> Any:
@@ -20,7 +22,7 @@ def merge(ours: Any, theirs: Any, path: str, conflicts: list[str]) -> Any:
 
 
 def _merge_lists(ours: list[Any], theirs: list[Any], key: str, path: str, conflicts: list[str]) -> list[Any]:
-    merged = list(ours)
+    merged, present = list(ours), set(map(_as_text, ours))
     position = {item[key]: index for index, item in enumerate(ours) if isinstance(item, dict) and key in item}
     for item in theirs:
         if isinstance(item, dict) and (index := position.get(item.get(key))) is not None:
@@ -28,6 +30,7 @@ def _merge_lists(ours: list[Any], theirs: list[Any], key: str, path: str, confli
             if not path.endswith(".containers") and item.keys() - ours[index].keys():
                 conflicts.append(f"{path}[{item[key]}]")
             merged[index] = merge(ours[index], item, f"{path}[{item[key]}]", conflicts)
-        elif item not in merged:
+        elif (text := _as_text(item)) not in present:
+            present.add(text)
             merged.append(item)
     return merged

@@ -1,9 +1,11 @@
 """Checks `spec.pod` against the schema of a PodTemplateSpec, which our CRD does not do."""
 
 from collections.abc import Iterator
+from functools import cache
 from typing import Annotated, Any, get_args, get_origin
 
 from pydantic import BaseModel
+from pydantic.fields import FieldInfo
 
 from dispatch_operator.api.reading import models_in, nearest
 
@@ -26,21 +28,20 @@ def schema_errors(template: dict[str, Any]) -> Iterator[str]:
 
 
 def _value_errors(value: Any, annotation: Any, path: str) -> Iterator[str]:
-    shape = _unwrap(annotation)
-    model = next(models_in(shape), None)
-    if get_origin(shape) is list:
+    shape, origin, model, entry = _analyse(annotation)
+    if origin is list:
         if not isinstance(value, list):
             yield f"{path}: must be a list"
             return
         for index, item in enumerate(value):
-            yield from _value_errors(item, get_args(shape)[0], f"{path}[{index}]")
-    elif model or get_origin(shape) is dict:
+            yield from _value_errors(item, entry, f"{path}[{index}]")
+    elif model or origin is dict:
         if not isinstance(value, dict):
             yield f"{path}: must be a mapping"
         elif model:
             yield from _field_errors(value, model, path)
         else:
-            entries = Any if path.endswith(_QUANTITY_MAPS) else get_args(shape)[1]
+            entries = Any if path.endswith(_QUANTITY_MAPS) else entry
             for key, item in value.items():
                 yield from _value_errors(item, entries, f"{path}.{key}")
     elif isinstance(value, dict | list):
@@ -50,7 +51,7 @@ def _value_errors(value: Any, annotation: Any, path: str) -> Iterator[str]:
 
 
 def _field_errors(value: dict[str, Any], model: type[BaseModel], path: str) -> Iterator[str]:
-    fields = {field.serialization_alias or name: field for name, field in model.model_fields.items()}
+    fields = _fields(model)
     for key, item in value.items():
         if key in fields:
             yield from _value_errors(item, fields[key].annotation, f"{path}.{key}")
@@ -61,8 +62,14 @@ def _field_errors(value: dict[str, Any], model: type[BaseModel], path: str) -> I
             yield f"{path}.{key}: is required; add it"
 
 
-def _unwrap(annotation: Any) -> Any:
-    """The type without its Optional and Annotated."""
+@cache
+def _fields(model: type[BaseModel]) -> dict[str, FieldInfo]:
+    return {field.serialization_alias or name: field for name, field in model.model_fields.items()}
+
+
+@cache
+def _analyse(annotation: Any) -> tuple[Any, Any, type[BaseModel] | None, Any]:
+    """The type without its Optional and Annotated, its container, the model in it, and the type of its entries."""
     while get_origin(annotation) is Annotated or type(None) in get_args(annotation):
         annotation = get_args(annotation)[0]
-    return annotation
+    return annotation, get_origin(annotation), next(models_in(annotation), None), (Any, *get_args(annotation))[-1]
