@@ -8,11 +8,13 @@ from typing import Any, cast
 
 import kopf
 
-from dispatch_operator.kube.api import PAGE
 from dispatch_operator.kube.cache import Cache
 from dispatch_operator.kube.cluster import Cluster
 from dispatch_operator.kube.optional_kinds import follow
 from dispatch_operator.kube.resources import Document
+
+_PAGE = 10
+"""kopf holds a whole page in memory, and an object may be 1.5 MiB of JSON and 30 MB once it is parsed."""
 
 
 class _NoDiffs(kopf.MultiDiffBaseStorage):
@@ -47,7 +49,7 @@ async def _start_kopf(cluster: Cluster) -> Collection[asyncio.Task[Any]]:
     settings.posting.enabled = False
     settings.persistence.diffbase_storage = _NoDiffs()
     settings.persistence.progress_storage = kopf.MultiProgressStorage([])
-    settings.watching.chunk_size = PAGE
+    settings.watching.chunk_size = _PAGE
     # An idle worker keeps its last event in memory.
     settings.queueing.idle_timeout = 0.1
     # It would otherwise watch every CRD and namespace, and need the right to.

@@ -4,8 +4,8 @@ import asyncio
 import copy
 import json
 import os
-from collections.abc import AsyncIterator, Iterator, Mapping
-from contextlib import closing, contextmanager
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
+from contextlib import aclosing, closing, contextmanager
 from http import HTTPStatus
 from importlib.metadata import version
 from pathlib import Path
@@ -16,6 +16,7 @@ from urllib.request import getproxies, proxy_bypass
 from aiolimiter import AsyncLimiter
 
 from dispatch_operator.core.port import BackendError
+from dispatch_operator.kube.parsing import ListParser, parse
 from dispatch_operator.kube.resources import Document, Resource
 
 if TYPE_CHECKING:
@@ -26,10 +27,13 @@ MERGE_PATCH = "application/merge-patch+json"
 STRATEGIC_PATCH = "application/strategic-merge-patch+json"
 _JSON = "application/json"
 _METADATA_LIST = f"{_JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
-PAGE = 500
+_PAGE = 500
 _WATCH_SECONDS = 300
 _A_YEAR = 365 * 86400
 _MAX_THROTTLED_SECONDS = 60
+_NOT_JSON = "the API server's answer is not JSON"
+# etcd's limit, gRPC's on either side of the connection to it, and the API server's words for all three.
+_TOO_LARGE = ("etcdserver: request is too large", "message larger than max", "Request entity too large")
 
 
 class ApiError(BackendError):
@@ -38,6 +42,14 @@ class ApiError(BackendError):
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
         self.status = status
+
+    @property
+    def too_large(self) -> bool:
+        """Whether the request was refused for its size, so that nothing was stored and a repeat would not help."""
+        if self.status == HTTPStatus.INTERNAL_SERVER_ERROR:
+            # A webhook's error may quote these words about a request of its own.
+            return any(sign in str(self) for sign in _TOO_LARGE) and "failed calling webhook" not in str(self)
+        return self.status == HTTPStatus.REQUEST_ENTITY_TOO_LARGE
 
 
 class Api:
@@ -102,12 +114,26 @@ class Api:
     async def pages(
         self, resource: Resource, namespace: str | None, selector: str = "", *, metadata_only: bool = False
     ) -> AsyncIterator[Document]:
+        """The list in parts, as it arrives, so that only the largest object has to fit in memory.
+
+        A part has either `items`, or the `metadata` of the page that has just ended.
+        """
         headers = {"Accept": _METADATA_LIST if metadata_only else _JSON}
-        query = {"limit": str(PAGE), "labelSelector": selector}
+        query = {"limit": str(_PAGE), "labelSelector": selector}
         while True:
-            page = _parsed(await self.send("GET", resource.path(namespace), None, headers, query))
-            yield page
-            query["continue"] = page["metadata"].get("continue", "")
+            parser = ListParser()
+            try:
+                async with aclosing(self._read(resource.path(namespace), headers, query, pauses=0)) as chunks:
+                    async for chunk in chunks:
+                        for document in parser.feed(chunk):
+                            yield {"items": [document]}
+                for document in parser.feed(b""):
+                    yield {"items": [document]}
+                metadata = parser.metadata()
+            except ValueError:
+                raise ApiError(0, _NOT_JSON) from None
+            yield {"metadata": metadata}
+            query["continue"] = metadata.get("continue", "")
             if not query["continue"]:
                 return
 
@@ -132,44 +158,64 @@ class Api:
                     raise ApiError(event["object"].get("code", 0), event["object"].get("message", ""))
                 yield event
 
-    async def chunks(self, path: str, query: Mapping[str, str], lasts: int = _A_YEAR) -> AsyncIterator[bytes]:
+    def chunks(self, path: str, query: Mapping[str, str], lasts: int = _A_YEAR) -> AsyncIterator[bytes]:
         """An answer as it arrives."""
-        with _as_api_error():
-            response = await self._start("GET", path, None, {}, query, lasts)
-            with closing(response.response) as stream:
-                if stream.status != HTTPStatus.OK:
-                    raise ApiError(stream.status, _error_message(stream.status, await stream.read()))
-                async for chunk in stream.content.iter_any():
-                    yield chunk
+        return self._read(path, {}, query, pauses=lasts)
 
     async def send(
         self, method: str, path: str, body: object, headers: Mapping[str, str], query: Mapping[str, str]
     ) -> bytes:
-        status, data = await self._exchange(method, path, body, headers, query)
-        if status == HTTPStatus.UNAUTHORIZED:
-            await self.log_in()
-            status, data = await self._exchange(method, path, body, headers, query)
-        if status >= HTTPStatus.MULTIPLE_CHOICES:
-            raise ApiError(status, _error_message(status, data))
-        return data
+        with _as_api_error():
+            response = await self._accepted(method, path, body, headers, query)
+            return cast(bytes, await response.read())
 
-    async def _exchange(
-        self, method: str, path: str, body: object, headers: Mapping[str, str], query: Mapping[str, str]
-    ) -> tuple[int, bytes]:
-        seconds_left = _MAX_THROTTLED_SECONDS
+    async def _read(
+        self, path: str, headers: Mapping[str, str], query: Mapping[str, str], *, pauses: int
+    ) -> AsyncGenerator[bytes]:
+        """Only the server's silences count towards the timeout, which `pauses` extends, and not our own work."""
+        with _as_api_error():
+            response = await self._accepted("GET", path, None, headers, query, pauses)
+            with closing(response.response) as stream:
+                while chunk := await stream.content.readany():
+                    yield chunk
+
+    async def _accepted(
+        self,
+        method: str,
+        path: str,
+        body: object,
+        headers: Mapping[str, str],
+        query: Mapping[str, str],
+        pauses: int | None = None,
+    ) -> Any:
+        """The response to a request that succeeded, with its body still to be read."""
+        seconds_left, logged_in_again = _MAX_THROTTLED_SECONDS, False
         while True:
-            with _as_api_error():
-                response = await self._start(method, path, body, headers, query)
-                data = await response.read()
+            response = await self._start(method, path, body, headers, query, pauses)
+            if response.status < HTTPStatus.MULTIPLE_CHOICES:
+                return response
+            data = await response.read()
             # A 429 means that nothing was done, so even a create can be sent again.
             wait = response.headers.get("Retry-After", "") if response.status == HTTPStatus.TOO_MANY_REQUESTS else ""
-            if not wait.isdecimal() or (seconds_left := seconds_left - max(1, int(wait))) < 0:
-                return response.status, data
-            await asyncio.sleep(max(1, int(wait)))
+            if response.status == HTTPStatus.UNAUTHORIZED and not logged_in_again:
+                logged_in_again = True
+                await self.log_in()
+            elif wait.isdecimal() and (seconds_left := seconds_left - max(1, int(wait))) >= 0:
+                await asyncio.sleep(max(1, int(wait)))
+            else:
+                raise ApiError(response.status, _error_message(response.status, data))
 
     async def _start(
-        self, method: str, path: str, body: object, headers: Mapping[str, str], query: Mapping[str, str], lasts: int = 0
+        self,
+        method: str,
+        path: str,
+        body: object,
+        headers: Mapping[str, str],
+        query: Mapping[str, str],
+        pauses: int | None,
     ) -> Any:
+        from aiohttp import ClientTimeout
+
         if self._limiter:
             await self._limiter.acquire()
         client = cast(Any, self._client)
@@ -180,7 +226,10 @@ class Api:
             header_params=dict(headers),
             auth_settings=["BearerToken"],
         )
-        return await client.call_api(method, url, signed, body, _request_timeout=self._timeout + lasts)
+        timeout = ClientTimeout(self._timeout)
+        if pauses is not None:
+            timeout = ClientTimeout(connect=self._timeout, sock_read=self._timeout + pauses)
+        return await client.call_api(method, url, signed, body, _request_timeout=timeout)
 
     async def _load(self, configuration: "Configuration") -> "Configuration":
         import kubernetes.aio.config
@@ -218,9 +267,9 @@ def _default_kubeconfig() -> str | None:
 
 def _parsed(data: bytes) -> Document:
     try:
-        return cast(Document, json.loads(data))
+        return parse(data)
     except ValueError:
-        raise ApiError(0, "the API server's answer is not JSON") from None
+        raise ApiError(0, _NOT_JSON) from None
 
 
 def _error_message(status: int, data: bytes) -> str:

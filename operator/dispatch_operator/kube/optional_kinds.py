@@ -36,7 +36,7 @@ async def _list(cluster: Cluster, watch: Watch, namespace: str | None) -> str:
     cache, version = cluster.cache(watch), ""
     unlisted = {name_of(document): document for document in cache.all() if namespace in (None, name_of(document)[0])}
     async for page in cluster.api.pages(watch.resource, namespace, watch.selector):
-        version = page["metadata"]["resourceVersion"]
+        version = page.get("metadata", {}).get("resourceVersion", version)
         for document in page.get("items") or ():
             unlisted.pop(name_of(document), None)
             cache.put(document)

@@ -21,6 +21,10 @@ def refusal_in(message: str) -> Literal["temporary", "fatal"] | None:
 
 def reply_to(error: ApiError, created: Sequence[Object] = ()) -> Reply:
     words = str(error)
+    if error.too_large:
+        return Reply(
+            "fatal", f"{words}; the object is larger than the cluster stores, so make the spec smaller", created
+        )
     if error.status in (0, HTTPStatus.REQUEST_TIMEOUT) or error.status >= HTTPStatus.INTERNAL_SERVER_ERROR:
         return Reply("no-answer", words, created)
     temporary = error.status == HTTPStatus.FORBIDDEN and any(sign in words for sign in _TEMPORARY_FORBIDDEN)

@@ -72,15 +72,18 @@ def _details(subject: Subject, failed: Ranges | None) -> dict[str, object]:
 
 
 async def _print_list(api: Api, namespace: str | None, *, as_json: bool) -> None:
-    subjects = [subject async for subject in list_subjects(api, namespace)]
-    names = [str(subject) if namespace else f"{subject.ref.namespace} {subject}" for subject in subjects]
-    width = max(map(len, names), default=0)
-    for name, summary in zip(names, map(_summary, subjects), strict=True):
+    # Only the summaries are kept, since a spec may be large.
+    lines = [
+        (str(subject) if namespace else f"{subject.ref.namespace} {subject}", _summary(subject))
+        async for subject in list_subjects(api, namespace)
+    ]
+    width = max((len(name) for name, _ in lines), default=0)
+    for name, summary in lines:
         if as_json:
             print_json(summary)
         else:
             print_text(f"{name:<{width}}  {summary['phase'] or 'New':<10}  {summary['message'] or ''}")
-    if not subjects:
+    if not lines:
         print_stderr(f"There is no job or batch in {f'the namespace {namespace}' if namespace else 'any namespace'}.")
 
 
