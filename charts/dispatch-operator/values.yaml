@@ -29,6 +29,7 @@ logFormat: json
 resources:
   requests: {cpu: 100m, memory: 256Mi}
   limits: {memory: 1Gi}
+limits: {}
 extraArgs: []
 env: []
 podAnnotations: {}

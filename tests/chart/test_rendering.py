@@ -10,6 +10,7 @@ import yaml
 from dispatch_operator.api.crds import crds
 from dispatch_operator.backends import adapters
 from dispatch_operator.controller.main import app
+from dispatch_operator.core.plan.limits import Limits
 from harness.chart import BASE, BASE_VALUES, CHART, ROOT, helm, kustomized, render, template
 
 RELEASE = "dispatch-operator.dispatch-system"
@@ -82,6 +83,15 @@ def test_the_operator_takes_the_arguments_that_the_values_give_it():
     assert (taken["delivery_secret"], taken["request_timeout"]) == ("dispatch-system/on-call", 5)
 
 
+def test_the_operator_takes_the_limits_in_either_form():
+    limits = {"jobValues": 2_000_000, "batchValues": "1M", "objectSize": "2Mi", "totalPodSize": "1Gi"}
+    arguments = container(render(limits=limits | {"totalPodEntries": 7}))["args"]
+
+    taken = typer.main.get_command(app).commands["run"].make_context("run", list(arguments)).params
+
+    assert Limits.parse(taken["limit"]) == Limits(2_000_000, 1_000_000, 2 * 2**20, 2**30, 7)
+
+
 def test_a_digest_takes_the_place_of_the_tag(default):
     digest = "sha256:" + "0" * 64
 
@@ -99,6 +109,8 @@ def test_a_digest_takes_the_place_of_the_tag(default):
         {"leaseDuration": "0s"},
         {"deliverySecret": "a/b/c"},
         {"extraArgs": "--request-timeout=5"},
+        {"limits": {"jobvalues": 1}},
+        {"limits": {"objectSize": "2MB"}},
     ],
     ids=str,
 )

@@ -5,7 +5,7 @@ from typing import get_args
 
 from dispatch_adapters.kubernetes.kueue.workloads import KUEUE_PRESENCE
 from dispatch_adapters.kubernetes.manifests.plain_pod import has_peers
-from dispatch_adapters.kubernetes.manifests.validation import invalid_reasons
+from dispatch_adapters.kubernetes.manifests.validation import invalid_reasons, sample_pod
 from dispatch_operator.api.job import JobSpec
 from dispatch_operator.api.model import Input
 from dispatch_operator.api.plan import Resolved
@@ -29,6 +29,8 @@ class KubernetesProfile:
     extensions: Collection[str]
     pods_ready_note: str
     """The plan's warning about Kueue's waitForPodsReady, for a queued job of several ranks."""
+
+    sample_pod = staticmethod(sample_pod)
 
     def __init__(self, cluster: Cluster | None = None) -> None:
         self._cluster = cluster

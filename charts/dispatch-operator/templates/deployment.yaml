@@ -52,6 +52,9 @@ spec:
         {{- with .Values.deliverySecret }}
         - --delivery-secret={{ include "dispatch.secret" (list $ .) }}
         {{- end }}
+        {{- range $name, $value := .Values.limits }}
+        - --limit={{ $name }}={{ kindIs "string" $value | ternary $value (int64 $value) }}
+        {{- end }}
         {{- range .Values.extraArgs }}
         - {{ quote . }}
         {{- end }}

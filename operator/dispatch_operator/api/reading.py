@@ -3,6 +3,7 @@
 import difflib
 import json
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
@@ -12,8 +13,9 @@ from dispatch_operator.api.text import printable
 
 M = TypeVar("M", bound=BaseModel)
 
+MAX_LEVELS = 64
 _MAX_PROBLEMS = 5
-_MAX_LEVELS = 64
+_MAX_CHOICES = 200
 _EXPECTED = {
     "int_type": "a whole number, without quotes",
     "float_type": "a number, without quotes",
@@ -38,7 +40,8 @@ def read(model: type[M], document: object, root: str, *, ignore_unknown: bool = 
 
 
 def explain(model: type[BaseModel], error: ValidationError, root: str) -> UnreadableError:
-    problems = [f"{field_path(root, problem)}: {_advice(model, problem)}" for problem in error.errors()[:_MAX_PROBLEMS]]
+    first = error.errors(include_url=False)[:_MAX_PROBLEMS]
+    problems = [f"{field_path(root, problem)}: {_advice(model, problem)}" for problem in first]
     if error.error_count() > _MAX_PROBLEMS:
         problems.append(f"and {error.error_count() - _MAX_PROBLEMS} more")
     return UnreadableError("; ".join(printable(problem, 400) for problem in problems))
@@ -46,7 +49,7 @@ def explain(model: type[BaseModel], error: ValidationError, root: str) -> Unread
 
 def nearest(word: str, choices: Iterable[str]) -> str:
     """A question that names the right word, or else the list to choose from."""
-    by_lower_case = {choice.lower(): choice for choice in choices}
+    by_lower_case = {choice.lower(): choice for choice in islice(choices, _MAX_CHOICES)}
     if close := difflib.get_close_matches(word[:100].lower(), by_lower_case, n=1):
         return f"did you mean {by_lower_case[close[0]]}?"
     return f"choose from {', '.join(by_lower_case.values())}"
@@ -54,8 +57,8 @@ def nearest(word: str, choices: Iterable[str]) -> str:
 
 def _without_nulls(value: object, root: str, level: int = 0) -> object:
     """The API server drops a key whose value is null, so a file must read the same way."""
-    if level > _MAX_LEVELS:
-        raise UnreadableError(f"{root}: is nested deeper than the limit of {_MAX_LEVELS} levels")
+    if level > MAX_LEVELS:
+        raise UnreadableError(f"{root}: is nested deeper than the limit of {MAX_LEVELS} levels")
     if isinstance(value, dict):
         return {key: _without_nulls(item, root, level + 1) for key, item in value.items() if item is not None}
     if isinstance(value, list):

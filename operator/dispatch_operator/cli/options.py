@@ -11,6 +11,7 @@ from dispatch_operator.api.text import NAME_RULE, is_object_name
 from dispatch_operator.api.units import span
 from dispatch_operator.api.vocabulary import Kind
 from dispatch_operator.client.subjects import SubjectName
+from dispatch_operator.core.plan.limits import Limits
 
 CONNECTION_FLAGS = ("-n", "--namespace", "--context", "--kubeconfig")
 _KINDS: dict[Kind, str] = {"DispatchJob": "dj|dispatchjobs?", "DispatchBatch": "dbatch|dispatchbatch(es)?"}
@@ -27,6 +28,15 @@ Files = Annotated[
     typer.Option("--filename", "-f", metavar="FILE", help="A file, a folder, or - for standard input. Repeatable."),
 ]
 Recursive = Annotated[bool, typer.Option("--recursive", "-R", help="Read the folders below those given with -f.")]
+LimitSettings = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--limit",
+        metavar="NAME=VALUE",
+        envvar="DISPATCH_LIMITS",
+        help="A limit that the operator runs with, if it is not the default. Repeatable.",
+    ),
+]
 JobName = Annotated[str, typer.Argument(metavar="NAME", help="The job, as NAME or dj/NAME.")]
 _NAME = typer.Argument(metavar="NAME", help="The job or batch, as NAME, dj/NAME or dbatch/NAME.")
 Name = Annotated[str, _NAME]
@@ -60,6 +70,13 @@ def object_name(name: str, option: str) -> str:
     if not is_object_name(name):
         raise typer.BadParameter(f"{name!r} must be {NAME_RULE}", param_hint=option)
     return name
+
+
+def limits(settings: list[str] | None) -> Limits:
+    try:
+        return Limits.parse(settings or ())
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint="--limit") from None
 
 
 def timeout(text: str) -> timedelta:

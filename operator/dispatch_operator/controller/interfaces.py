@@ -9,7 +9,7 @@ from dispatch_operator.api.plan import Refusal
 from dispatch_operator.core.effects import Announce, Decision, Deliver, E, R
 from dispatch_operator.core.inputs import Observation, Subject
 from dispatch_operator.core.plan.site import Site
-from dispatch_operator.core.port import JobKey, JobRef, Reply
+from dispatch_operator.core.port import BackendError, JobKey, JobRef, Reply
 from dispatch_operator.core.record import Status
 from dispatch_operator.core.unreadable import Leftovers
 
@@ -19,6 +19,10 @@ O = TypeVar("O", bound=Observation)  # noqa: E741
 
 class StaleError(Exception):
     """The job or batch has changed, or gone, since it was read."""
+
+
+class TooLargeError(BackendError):
+    """With this write, the job or batch would be larger than the cluster stores."""
 
 
 @dataclass(frozen=True)

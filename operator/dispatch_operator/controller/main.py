@@ -2,8 +2,8 @@
 
 import asyncio
 import gc
+import json
 import logging
-import sys
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -14,14 +14,14 @@ from pythonjsonlogger.json import JsonFormatter
 from dispatch_operator.api.units import span
 from dispatch_operator.controller.leadership import LeaseSettings
 from dispatch_operator.controller.operator import Operator, Options
+from dispatch_operator.core.plan.limits import Limits
 from dispatch_operator.kube.api import Api, ApiError
+from dispatch_operator.kube.parsing import AnyDepthDecoder
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _DEFAULT_LEASE = "15s"
-_DEEPEST_JSON = 10_000
-"""The deepest nesting that the API server stores. If we could not parse one such job, every listing would fail."""
 
 
 class LogFormat(StrEnum):
@@ -55,15 +55,20 @@ def run(
     log_format: LogFormat = LogFormat.TEXT,
     request_timeout: Annotated[float, typer.Option(min=0.1, help="Seconds to wait for the API server.")] = 30,
     api_rate: Annotated[int, typer.Option(min=0, help="The most API requests in a second; 0 for no limit.")] = 500,
+    limit: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=VALUE", help="Change a limit, as in totalPodSize=200Mi. May be repeated."),
+    ] = None,
 ) -> None:
     """Run until stopped, with KUBECONFIG or the in-cluster account."""
     namespaces = list(dict.fromkeys(namespace or ()))
     lease = _lease(lease_duration, lease_namespace, namespaces)
-    options = Options(namespaces, _secret(delivery_secret), lease, _address(listen))
+    options = Options(namespaces, _secret(delivery_secret), lease, _address(listen), _limits(limit or []))
     _start_logging(log_format)
     # The caches hold millions of dicts and lists with no cycles. By default the collector would scan them constantly.
     gc.set_threshold(50_000)
-    sys.setrecursionlimit(_DEEPEST_JSON + sys.getrecursionlimit())
+    # kopf calls json.loads and has no setting for another parser. A job that is too deep would end its watch.
+    vars(json)["_default_decoder"] = AnyDepthDecoder()
 
     async def serve() -> None:
         async with Api(timeout=request_timeout, rate=api_rate) as api:
@@ -74,6 +79,13 @@ def run(
     except (ApiError, OSError) as error:
         logging.getLogger(__name__).error("%s", error)
         raise typer.Exit(1) from None
+
+
+def _limits(settings: list[str]) -> Limits:
+    try:
+        return Limits.parse(settings)
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint="--limit") from None
 
 
 def _secret(text: str | None) -> tuple[str, str] | None:

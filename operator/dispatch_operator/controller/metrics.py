@@ -13,7 +13,7 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from dispatch_operator.controller.batch.store import BATCH_WATCH
-from dispatch_operator.controller.job.compression import decompress
+from dispatch_operator.controller.compression import status_of
 from dispatch_operator.controller.job.store import JOB_WATCH
 from dispatch_operator.controller.notifier import AppriseNotifier
 from dispatch_operator.controller.queue import Queue
@@ -60,7 +60,7 @@ class Metrics(Collector):
     def _changed(self, old: Document | None, new: Document | None) -> None:
         if not (old and new and self._leading.is_set() and old["metadata"]["uid"] == new["metadata"]["uid"]):
             return
-        before, after, metadata = decompress(old).get("status", {}), decompress(new).get("status", {}), new["metadata"]
+        before, after, metadata = status_of(old), status_of(new), new["metadata"]
         about = {"namespace": metadata["namespace"], "object": metadata["name"], "uid": metadata["uid"]}
         name = f"{metadata['namespace']}/{metadata['name']}"
         # Only our own words are logged. Messages and details may quote a job's output.

@@ -21,6 +21,7 @@ from dispatch_operator.controller.notifier import AppriseNotifier
 from dispatch_operator.controller.queue import Key, Queue, now
 from dispatch_operator.controller.reconciler import Reconciler
 from dispatch_operator.controller.store import BACKEND_WATCH
+from dispatch_operator.core.plan.limits import DEFAULT_LIMITS, Limits
 from dispatch_operator.core.port import JobKey
 from dispatch_operator.kube.api import Api, ApiError
 from dispatch_operator.kube.cluster import Cluster
@@ -43,6 +44,7 @@ class Options:
     delivery_secret: tuple[str, str] | None = None
     lease: LeaseSettings | None = None
     listen: tuple[str, int] | None = None
+    limits: Limits = DEFAULT_LIMITS
 
 
 def _namespace_of(key: JobKey) -> str:
@@ -62,8 +64,8 @@ class Operator:
         self._batches = Queue[JobKey]("batches", leading, _BATCH_WORKERS, _namespace_of)
         self._backends = Queue[str]("backends", leading, _BACKEND_WORKERS, str)
         self._queues: list[Queue[Any]] = [self._jobs, self._batches, self._backends]
-        self._job_store = ClusterJobStore(cluster, self._jobs.wake)
-        self._batch_store = ClusterBatchStore(cluster, self._batches.wake)
+        self._batch_store = ClusterBatchStore(cluster, self._batches.wake, options.limits)
+        self._job_store = ClusterJobStore(cluster, self._jobs.wake, options.limits, self._batch_store.made)
         self._connections = Connections(cluster, self._jobs.wake)
         notifiers = [AppriseNotifier(api, options.delivery_secret, queue.wake) for queue in (self._jobs, self._batches)]
         job_handler, batch_handler = JobHandler(self._job_store, self._connections), BatchHandler(self._batch_store)

@@ -11,7 +11,7 @@ from functools import partial
 from typing import Generic
 
 from dispatch_operator.api.reading import UnreadableError
-from dispatch_operator.controller.interfaces import Handler, Notifier, O, S, StaleError, Store, Stored
+from dispatch_operator.controller.interfaces import Handler, Notifier, O, S, StaleError, Store, Stored, TooLargeError
 from dispatch_operator.core import unreadable
 from dispatch_operator.core.effects import Announce, Decision, Deliver, E, R
 from dispatch_operator.core.port import BackendError, JobKey, Reply
@@ -41,6 +41,7 @@ class _Receipts:
     failures: int = 0
     """How many reconciles in a row have had a call that failed."""
     stale_writes: int = 0
+    deferred_since: datetime | None = None
 
 
 class Reconciler(Generic[S, R, O, E]):
@@ -81,6 +82,12 @@ class Reconciler(Generic[S, R, O, E]):
             await self._store.read(ref.namespace, ref.name)
             # One conflict is normal. If reading again does not help, trying again at once would not either.
             return self._clock() + (backoff(receipts.stale_writes) if receipts.stale_writes > 1 else timedelta())
+        except TooLargeError as error:
+            # Only an edit can help, and that wakes it. Status cannot say so, and so an Event does.
+            why = f"Its status cannot be written, so nothing is done for it: {error}. Make it smaller, or delete it."
+            log.warning("%s/%s: %s", ref.namespace, ref.name, why)
+            await self._store.announce(ref, Announce("too-large", "TooLarge", why, warning=True))
+            return None
         else:
             receipts.stale_writes = 0
             return again
@@ -92,6 +99,7 @@ class Reconciler(Generic[S, R, O, E]):
         ref = stored.subject.ref
         delivered = set(self._notifier.delivered(ref))
         record, decision, error = await self._decide(stored, receipts, delivered)
+        decision = self._defer(record, decision, receipts)
 
         if decision.record != record:
             stored = await self._store.write_status(stored, updated_status(stored.status, record, decision.record))
@@ -149,6 +157,15 @@ class Reconciler(Generic[S, R, O, E]):
             seen = await handler.observe(subject, record, now, decision)
             decision = handler.decide(subject, record, with_receipts(seen), now)
         return record, decision, seen.error
+
+    def _defer(self, record: R, decision: Decision[R, E], receipts: _Receipts) -> Decision[R, E]:
+        """Leaves the record as it is stored, for as long as the decision allows that."""
+        now, deferral = self._clock(), decision.deferral
+        since, receipts.deferred_since = receipts.deferred_since or now, None
+        if deferral is None or decision.record == record or receipts.failures or now >= since + deferral.max_wait:
+            return decision
+        receipts.deferred_since = since
+        return Decision(record, deferral.effects, _sooner(since + deferral.max_wait, decision.wake_at))
 
     async def _act(self, stored: Stored[S], effect: E | Announce | Deliver, receipts: _Receipts) -> None:
         if isinstance(effect, Announce):

@@ -1,16 +1,19 @@
 """Jobs or batches on the API server: their cache, the one status writer, Events, and the backends on offer."""
 
 from abc import ABC, abstractmethod
+from collections import OrderedDict
 from http import HTTPStatus
 from typing import Generic
 
 from dispatch_operator.api.names import API_VERSION, job_label, short_hash
 from dispatch_operator.api.plan import Refusal
-from dispatch_operator.backends import Wake, site_for
-from dispatch_operator.controller.interfaces import S, StaleError, Stored
+from dispatch_operator.backends import Wake, adapters, site_for
+from dispatch_operator.controller.compression import decompress, is_true, status_of
+from dispatch_operator.controller.interfaces import S, StaleError, Stored, TooLargeError
 from dispatch_operator.controller.queue import now
 from dispatch_operator.core.context import timestamp
 from dispatch_operator.core.effects import Announce
+from dispatch_operator.core.plan.limits import Limits
 from dispatch_operator.core.plan.site import Site
 from dispatch_operator.core.port import JobKey, JobRef
 from dispatch_operator.kube.api import ApiError
@@ -19,31 +22,35 @@ from dispatch_operator.kube.cluster import Cluster
 from dispatch_operator.kube.resources import BACKENDS, EVENTS, Document
 
 BACKEND_WATCH = Watch(BACKENDS)
+_MAX_SETTLED_KEPT = 4
 
 
 def key_of(document: Document) -> JobKey:
     return document["metadata"]["namespace"], job_label(document["metadata"]["name"])
 
 
-def is_true(document: Document, condition: str) -> bool:
-    conditions = document.get("status", {}).get("conditions", ())
-    return any(c["type"] == condition and c["status"] == "True" for c in conditions)
-
-
-def without_last_applied(document: Document) -> Document:
-    """kubectl keeps a second copy of the spec there."""
-    annotations = dict(document["metadata"].get("annotations", {}))
-    annotations.pop("kubectl.kubernetes.io/last-applied-configuration", None)
-    return document | {"metadata": document["metadata"] | {"annotations": annotations}}
+def open_escalations(document: Document) -> list[str]:
+    """The ids of those that are neither acknowledged nor overtaken."""
+    escalations = document.get("status", {}).get("escalations", ())
+    return [escalation["id"] for escalation in escalations if not escalation.keys() & {"ackedAt", "overtakenAt"}]
 
 
 class ClusterStore(ABC, Generic[S]):
     """Its watch must have the index `key`."""
 
-    def __init__(self, cluster: Cluster, watch: Watch, wake: Wake) -> None:
+    def __init__(self, cluster: Cluster, watch: Watch, wake: Wake, limits: Limits) -> None:
         self._cluster = cluster
         self._cache = cluster.cache(watch)
         self._wake = wake
+        self._limits = limits
+        self._subjects: dict[str, tuple[object, S]] = {}
+        """By UID: what was read from a compressed document, with the bytes that it was read from."""
+        self._settled: OrderedDict[str, None] = OrderedDict()
+        self._sites: dict[tuple[str, str], Site] = {}
+        """Kept so that a job can tell that its site is the one that it was last planned for."""
+        self._cache.listen(self._forget_deleted)
+        for planning_watch in (BACKEND_WATCH, *(w for a in adapters().values() for w in a.planning_watches)):
+            cluster.cache(planning_watch).listen(lambda _old, _new: self._sites.clear())
 
     def wake_unsettled(self) -> None:
         for document in self._cache.all():
@@ -85,11 +92,40 @@ class ClusterStore(ABC, Generic[S]):
                 raise
 
     def site(self, backend: str, namespace: str) -> Site | Refusal:
+        if known := self._sites.get((backend, namespace)):
+            return known
         offered = {b["metadata"]["name"]: b for b in self._cluster.cache(BACKEND_WATCH).all()}
-        return site_for(backend, namespace, offered, self._cluster)
+        if isinstance(site := site_for(backend, namespace, offered, self._cluster), Site):
+            self._sites[backend, namespace] = site
+        return site
 
     @abstractmethod
-    def _stored(self, document: Document) -> Stored[S]: ...
+    def _subject(self, document: Document) -> S: ...
+
+    def _stored(self, cached: Document) -> Stored[S]:
+        subject = self._kept_subject(cached) if "compressed" in cached else self._subject(cached)
+        return Stored(subject, status_of(cached), cached["metadata"]["resourceVersion"])
+
+    def _kept_subject(self, cached: Document) -> S:
+        """A large spec is slow to read, so it is read once for each change, and not on each reconcile."""
+        uid = cached["metadata"]["uid"]
+        # The limits end with the first submission, so a spec that they refused may have to be read again.
+        source = cached["compressed"], cached.get("status", {}).keys() & {"submissions", "startedAt"}
+        if uid not in self._subjects or self._subjects[uid][0] != source:
+            self._subjects[uid] = source, self._subject(decompress(cached))
+        subject = self._subjects[uid][1]
+        self._settled.pop(uid, None)
+        # One that never had a submission may be far past the limits, and is small once it is refused.
+        if is_true(cached, "Settled") and source[1]:
+            self._settled[uid] = None
+            if len(self._settled) > _MAX_SETTLED_KEPT:
+                del self._subjects[self._settled.popitem(last=False)[0]]
+        return subject
+
+    def _forget_deleted(self, old: Document | None, new: Document | None) -> None:
+        if old and not (new and new["metadata"]["uid"] == old["metadata"]["uid"]):
+            self._subjects.pop(old["metadata"]["uid"], None)
+            self._settled.pop(old["metadata"]["uid"], None)
 
     def _path(self, ref: JobRef) -> str:
         return self._cache.watch.resource.path(ref.namespace, ref.name)
@@ -100,6 +136,8 @@ class ClusterStore(ABC, Generic[S]):
         except ApiError as error:
             if error.status in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
                 raise StaleError from error
+            if error.too_large:
+                raise TooLargeError(str(error)) from error
             raise
         self._cache.put(written)
         return written

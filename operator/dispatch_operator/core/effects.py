@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Generic, TypeVar
 
 from dispatch_operator.api.status import Record
@@ -32,6 +32,15 @@ class Deliver:
 
 
 @dataclass(frozen=True)
+class Deferral(Generic[E]):
+    """Says that the new record need not be written yet, because a later decision would come to it again."""
+
+    max_wait: timedelta
+    effects: Sequence[E]
+    """Those that the stored record already justifies, and that run meanwhile."""
+
+
+@dataclass(frozen=True)
 class Decision(Generic[R, E]):
     record: R
     effects: Sequence[E | Announce | Deliver]
@@ -40,3 +49,4 @@ class Decision(Generic[R, E]):
     """Whether it must not rest on a cache. The reconciler then observes again, without caches, and decides again."""
     lost: Object | None = None
     """The object whose loss it records. The fresh look also reads that object's last output."""
+    deferral: Deferral[E] | None = None

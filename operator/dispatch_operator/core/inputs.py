@@ -1,17 +1,36 @@
 """What the decision for a job and the decision for a batch are both given, besides the record."""
 
 import json
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 from dispatch_operator.api.job import Answer
 from dispatch_operator.api.names import GROUP, short_hash
+from dispatch_operator.api.plan import Plan, Refusal
 from dispatch_operator.api.reading import UnreadableError, read
+from dispatch_operator.core.plan.limits import DEFAULT_LIMITS, Limits
 from dispatch_operator.core.port import JobRef, Reply
 
 A = TypeVar("A", bound=Answer)
+P = TypeVar("P", bound=Plan)
+
+
+class LastVerdict(Generic[P]):
+    """Planning a large spec is slow, so its verdict is kept until something that it depends on changes."""
+
+    def __init__(self) -> None:
+        self._inputs: object = None
+        self._verdict: P | Refusal | None = None
+
+    def known(self, inputs: object) -> P | Refusal | None:
+        return self._verdict if inputs == self._inputs else None
+
+    def get(self, inputs: object, plan: Callable[[], P | Refusal]) -> P | Refusal:
+        verdict = self.known(inputs) or plan()
+        self._inputs, self._verdict = inputs, verdict
+        return verdict
 
 
 @dataclass(frozen=True)
@@ -27,6 +46,8 @@ class Subject:
     answers: Sequence[Answer] = ()
     in_batch: bool = False
     """Whether it is a batch's job. The batch then sends the notices for it."""
+    limits: Limits | None = DEFAULT_LIMITS
+    """None once it, or its batch, has a submission."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,13 +73,14 @@ def owning_batch(job: Mapping[str, Any]) -> JobRef | None:
     return None
 
 
-def split_spec(document: Mapping[str, Any], editable: Collection[str]) -> tuple[dict[str, Any], str]:
-    """The part of the spec that is frozen at submission, and its hash.
+def frozen_spec(document: Mapping[str, Any], editable: Collection[str]) -> dict[str, Any]:
+    """The part of the spec that is frozen at submission."""
+    return {key: value for key, value in document["spec"].items() if key not in editable}
 
-    The hash is of the stored document and not of the model, so adding a field to the model does not change it.
-    """
-    frozen = {key: value for key, value in document["spec"].items() if key not in editable}
-    return frozen, short_hash(json.dumps(frozen, sort_keys=True), 20)
+
+def spec_hash(frozen: Mapping[str, Any]) -> str:
+    """The hash is of the stored document and not of the model, so adding a field to the model does not change it."""
+    return short_hash(json.dumps(frozen, sort_keys=True), 20)
 
 
 def read_answers(document: Mapping[str, Any], model: type[A]) -> list[A]:

@@ -21,8 +21,7 @@ def invalid_reasons(spec: JobSpec, resolved: Resolved) -> Iterator[str]:
         yield from schema_errors(spec.pod)
         yield from _reserved_fields(spec.pod)
     conflicts: list[str] = []
-    sample = Request(JobRef("namespace", "job", "uid"), spec, resolved, submission=1, attempt=1, epoch=1)
-    pod = plain_pod(sample, 0, conflicts)["spec"]
+    pod = sample_pod(spec, resolved, conflicts)["spec"]
     for path in conflicts:
         yield f"{path}: conflicts with what the operator sets from the job's own fields; remove it"
     if "image" not in pod["containers"][0]:
@@ -35,6 +34,11 @@ def invalid_reasons(spec: JobSpec, resolved: Resolved) -> Iterator[str]:
     if spec.checkpoint and (volume := spec.checkpoint.volume) and volume not in volumes:
         fix = nearest(volume, volumes) if volumes else "add it there, or use claimName"
         yield f"spec.checkpoint.volume: spec.pod.spec.volumes has no {volume}; {fix}"
+
+
+def sample_pod(spec: JobSpec, resolved: Resolved, conflicts: list[str] | None = None) -> Document:
+    request = Request(JobRef("namespace", "job", "uid"), spec, resolved, submission=1, attempt=1, epoch=1)
+    return plain_pod(request, 0, conflicts)
 
 
 def _reserved_fields(template: Document) -> Iterator[str]:

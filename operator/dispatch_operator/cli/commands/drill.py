@@ -35,6 +35,7 @@ def drill(
     files: options.Files,
     recursive: options.Recursive = False,
     offline: Offline = False,
+    limit: options.LimitSettings = None,
     output: options.Output = "text",
     namespace: options.Namespace = None,
     context: options.Context = None,
@@ -46,7 +47,8 @@ def drill(
     """
     events = [parse_event(word) for word in causes]
     connection = Connection(namespace, context, kubeconfig)
-    drafts, inputs = read_drafts(read_manifests(files, recursive=recursive), connection, offline=offline)
+    limits, manifests = options.limits(limit), read_manifests(files, recursive=recursive)
+    drafts, inputs = read_drafts(manifests, connection, limits, offline=offline)
     refused = False
     for draft in _jobs(drafts):
         result = _drill_job(draft, inputs, events)

@@ -10,8 +10,9 @@ from dispatch_operator.api.plan import Plan, Refusal
 from dispatch_operator.cli import options
 from dispatch_operator.cli.manifests.drafts import Draft, read_drafts
 from dispatch_operator.cli.manifests.files import read_manifests
-from dispatch_operator.cli.terminal import EXIT_FAILED, print_json, print_text
+from dispatch_operator.cli.terminal import EXIT_FAILED, print_json, print_stderr, print_text
 from dispatch_operator.client.connection import Connection
+from dispatch_operator.core.plan.limits import RAISABLE
 
 Offline = Annotated[
     bool, typer.Option("--offline", help="Use no cluster, and read DispatchBackends from the same files.")
@@ -25,6 +26,7 @@ def plan(
     files: options.Files,
     recursive: options.Recursive = False,
     offline: Offline = False,
+    limit: options.LimitSettings = None,
     output: options.Output = "text",
     namespace: options.Namespace = None,
     context: options.Context = None,
@@ -35,7 +37,8 @@ def plan(
     Exits 0 if every job is planned, 1 if one is refused, and 2 if a file or the cluster cannot be read.
     """
     connection = Connection(namespace, context, kubeconfig)
-    drafts, inputs = read_drafts(read_manifests(files, recursive=recursive), connection, offline=offline)
+    limits, manifests = options.limits(limit), read_manifests(files, recursive=recursive)
+    drafts, inputs = read_drafts(manifests, connection, limits, offline=offline)
     results = [inputs.plan(draft) for draft in drafts]
     for draft, result in zip(drafts, results, strict=True):
         if output == "json":
@@ -55,6 +58,8 @@ def print_plan(draft: Draft, result: Plan | Refusal) -> None:
     if isinstance(result, Refusal):
         print_text(f"{title} is refused: {result.kind}, at step {result.step}")
         print_text(result.message, indent=2)
+        if RAISABLE in result.message:
+            print_stderr("note: the operator's limits are not read from the cluster; if it has others, pass --limit")
         return
     nodes = result.resolved.nodes
     ranks = f"{nodes} rank{'s' if nodes > 1 else ''}"

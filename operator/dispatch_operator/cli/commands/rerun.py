@@ -17,6 +17,7 @@ from dispatch_operator.cli.manifests import documents
 from dispatch_operator.cli.terminal import CommandError, print_document, print_json, print_stderr
 from dispatch_operator.client.connection import Connection
 from dispatch_operator.client.subjects import StoredJob, fetch_job, find_job
+from dispatch_operator.core.plan.limits import depth_problem
 from dispatch_operator.kube.api import Api
 from dispatch_operator.kube.resources import Document
 
@@ -56,6 +57,8 @@ def rerun(
         old = await fetch_job(api, connection.namespace, old_name)
         if old.result is None:
             raise CommandError(f"{old} has not finished; wait for it, or first run: kubectl dispatch cancel {old_name}")
+        if problem := depth_problem(old.spec, "spec"):
+            raise CommandError(f"{old} cannot be copied: {problem}")
         made = manifest(old, await _free_name(api, old, chosen), from_scratch=from_scratch)
         await _warn_of_prerequisites(api, old)
         return made

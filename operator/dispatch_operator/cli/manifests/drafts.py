@@ -1,6 +1,7 @@
 """The jobs and batches in a user's files, and what else is needed to plan them."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -21,9 +22,10 @@ from dispatch_operator.core.batch.planner import read_batch_spec
 from dispatch_operator.core.job.inputs import read_spec
 from dispatch_operator.core.plan import planner
 from dispatch_operator.core.plan.cycles import cycle_through
-from dispatch_operator.kube.api import Api
+from dispatch_operator.core.plan.limits import DEFAULT_LIMITS, RAISABLE, Limits
+from dispatch_operator.kube.api import Api, ApiError
 from dispatch_operator.kube.cluster import Cluster
-from dispatch_operator.kube.resources import BACKENDS, JOBS, Document
+from dispatch_operator.kube.resources import BACKENDS, BATCHES, JOBS, Document
 
 
 @dataclass(frozen=True)
@@ -35,9 +37,11 @@ class Draft:
     name: str | None
     spec: JobSpec | BatchSpec | Refusal
     kind: str = "DispatchJob"
+    limits: Limits | None = DEFAULT_LIMITS
+    """None if the cluster has it, with a submission."""
 
     @classmethod
-    def from_manifest(cls, manifest: Manifest, connection: Connection) -> Self:
+    def from_manifest(cls, manifest: Manifest, connection: Connection, limits: Limits | None) -> Self:
         name, own = manifest.metadata.get("name"), manifest.metadata.get("namespace")
         namespace = str(own) if is_namespace(own) else connection.namespace
         if connection.given_namespace and namespace != connection.given_namespace:
@@ -46,8 +50,10 @@ class Draft:
         problem = top_level.first_problem(manifest)
         kind = manifest.document["kind"]
         read = read_batch_spec if kind == "DispatchBatch" else read_spec
-        spec = planner.refusal("Invalid", 1, problem) if problem else read(manifest.document["spec"])
-        return cls(manifest.place, namespace, name if isinstance(name, str) else None, spec, kind)
+        spec = planner.refusal("Invalid", 1, problem) if problem else read(manifest.document["spec"], limits)
+        if limits and not isinstance(spec, Refusal) and (problem := top_level.size_problem(manifest, limits)):
+            spec = planner.refusal("Invalid", 1, problem)
+        return cls(manifest.place, namespace, name if isinstance(name, str) else None, spec, kind, limits)
 
     @property
     def backend(self) -> str | None:
@@ -94,7 +100,7 @@ class PlanInputs:
                 if job.get("status", {}).keys() & {"submissions", "outcome"}:
                     found.prerequisites[key] = ()
                 else:
-                    found.prerequisites.setdefault(key, _after(read_spec(job.get("spec"))))
+                    found.prerequisites.setdefault(key, _after(read_spec(job.get("spec"), None)))
         return found
 
     def plan(self, draft: Draft) -> Plan | Refusal:
@@ -102,15 +108,16 @@ class PlanInputs:
             return draft.spec
         site = site_for(str(draft.backend), draft.namespace, self.backends, self.cluster)
         if isinstance(draft.spec, BatchSpec):
-            return plan_batch(draft.spec, grouping.group(draft.spec), site)
+            return plan_batch(draft.spec, grouping.group(draft.spec), site, draft.limits)
         cycle = cycle_through(draft.name or "", lambda name: self.prerequisites.get((draft.namespace, name), ()))
-        return planner.plan(draft.spec, site, cycle)
+        return planner.plan(draft.spec, site, cycle, draft.limits)
 
 
 def read_drafts(
-    manifests: Sequence[Manifest], connection: Connection, *, offline: bool
+    manifests: Sequence[Manifest], connection: Connection, limits: Limits, *, offline: bool
 ) -> tuple[list[Draft], PlanInputs]:
-    drafts = [Draft.from_manifest(m, connection) for m in manifests if top_level.our_kind(m) in SHORT_NAMES]
+    ours = [m for m in manifests if top_level.our_kind(m) in SHORT_NAMES]
+    drafts = [Draft.from_manifest(m, connection, limits) for m in ours]
     backends = [m for m in manifests if top_level.our_kind(m) == "DispatchBackend"]
     if not drafts:
         kinds = ", ".join(sorted({manifest.document["kind"] for manifest in manifests}))
@@ -122,11 +129,35 @@ def read_drafts(
         print_stderr(
             "warning: backends are read from the cluster; to use the DispatchBackends in the files, add --offline"
         )
+
+    async def ask(api: Api) -> tuple[list[Draft], PlanInputs]:
+        inputs = await PlanInputs.from_cluster(drafts, api)
+        exempt = {
+            index: Draft.from_manifest(ours[index], connection, None)
+            for index, draft in enumerate(drafts)
+            if await _is_submitted_past_a_limit(draft, inputs, api)
+        }
+        if not exempt:
+            return drafts, inputs
+        final = [exempt.get(index, draft) for index, draft in enumerate(drafts)]
+        return final, await PlanInputs.from_cluster(final, api)
+
     try:
-        return drafts, connection.run(lambda api: PlanInputs.from_cluster(drafts, api))
+        return connection.run(ask)
     except ClusterError as error:
         # For `plan` and `drill`, exit code 1 would mean that a job is refused.
         raise CommandError(str(error), EXIT_BAD_INPUT) from None
+
+
+async def _is_submitted_past_a_limit(draft: Draft, inputs: PlanInputs, api: Api) -> bool:
+    """The operator's limits never refuse such a job or batch, so `plan` must not either."""
+    verdict = inputs.plan(draft)
+    if not (draft.name and isinstance(verdict, Refusal) and RAISABLE in verdict.message):
+        return False
+    resource, sign = (BATCHES, "startedAt") if draft.kind == "DispatchBatch" else (JOBS, "submissions")
+    with suppress(ApiError):
+        return sign in (await api.get(resource.path(draft.namespace, draft.name)) or {}).get("status", ())
+    return False
 
 
 def _after(spec: JobSpec | BatchSpec | Refusal) -> Sequence[str]:

@@ -14,8 +14,10 @@ from dispatch_operator.api.text import NAME_RULE, is_object_name
 from dispatch_operator.cli.manifests.files import Manifest
 from dispatch_operator.cli.terminal import EXIT_BAD_INPUT, CommandError
 from dispatch_operator.client.connection import is_namespace
+from dispatch_operator.core.plan.limits import Limits, depth_problem
 
 _SPECS: dict[str, type[Input]] = {"DispatchJob": JobSpec, "DispatchBatch": BatchSpec, "DispatchBackend": BackendSpec}
+_MAX_ANNOTATIONS_KIB = 256
 _TOP_LEVEL_KEYS = ("apiVersion", "kind", "metadata", "spec", "status")
 _USER_METADATA = ("name", "generateName", "namespace", "labels", "annotations", "finalizers", "ownerReferences")
 _SERVER_METADATA = (
@@ -47,6 +49,12 @@ def first_problem(manifest: Manifest) -> str | None:
     return next(_problems(manifest), None)
 
 
+def size_problem(manifest: Manifest, limits: Limits) -> str | None:
+    """Labels and annotations are stored with the spec, so they count too."""
+    stored = {key: manifest.document[key] for key in ("metadata", "spec")}
+    return depth_problem(manifest.metadata, "metadata") or limits.size_problem(stored, "")
+
+
 def _problems(manifest: Manifest) -> Iterator[str]:
     document, metadata = manifest.document, manifest.metadata
     for key in (key for key in document if key not in _TOP_LEVEL_KEYS):
@@ -63,6 +71,11 @@ def _problems(manifest: Manifest) -> Iterator[str]:
             yield f"metadata.{field}: must be a mapping, such as {{key: value}}"
         for key in (key for key, value in entries.items() if not isinstance(value, str | None)):
             yield f"metadata.{field}.{key[:80]}: must be a string; put it in quotes"
+    annotations = metadata.get("annotations") or {}
+    size = sum(len(f"{key}{value or ''}".encode(errors="replace")) for key, value in annotations.items())
+    if size > _MAX_ANNOTATIONS_KIB * 1024:
+        limit = f"the API server's limit of {_MAX_ANNOTATIONS_KIB} KiB"
+        yield f"metadata.annotations: take {size // 1024 + 1:,} KiB, past {limit}; shorten them"
     if document.get("spec") is None:
         yield "spec: is required; add it"
 

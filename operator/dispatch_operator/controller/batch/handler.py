@@ -53,7 +53,9 @@ class BatchHandler:
         self, batch: Batch, record: BatchStatus, _now: datetime, _to_confirm: Decision[BatchStatus, BatchEffect] | None
     ) -> BatchObservation:
         ref, spec, store = batch.ref, batch.spec, self._store
-        groups = await store.groups(batch, wanted=needs_groups(batch, record))
+        backend = spec.template.backend if unstarted(record) and isinstance(spec, BatchSpec) else None
+        site = store.site(backend, ref.namespace) if backend else None
+        groups = await store.groups(batch, wanted=needs_groups(batch, record, site))
         children, gone, error = {fingerprint(child.uid): child for child in store.children(ref)}, set(), None
         try:
             for entry in (e for e in (*record.active, record.submitting) if e and e.uid not in children):
@@ -64,10 +66,9 @@ class BatchHandler:
                     gone.add(entry.uid)
         except BackendError as failure:
             error = str(failure)
-        backend = spec.template.backend if unstarted(record) and isinstance(spec, BatchSpec) else None
         return BatchObservation(
             groups=groups,
-            site=store.site(backend, ref.namespace) if backend else None,
+            site=site,
             children=list(children.values()),
             gone=gone,
             upcoming={group: store.children(ref, group) for group in groups_to_observe(record)},

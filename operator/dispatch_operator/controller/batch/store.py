@@ -8,15 +8,16 @@ from typing import assert_never
 from dispatch_operator.api.batch import BatchSpec
 from dispatch_operator.api.names import BATCH_FINALIZER
 from dispatch_operator.backends import Wake
-from dispatch_operator.controller.interfaces import Stored
-from dispatch_operator.controller.job.compression import decompress
+from dispatch_operator.controller.compression import compress_batch, decompress
 from dispatch_operator.controller.job.store import JOB_WATCH
-from dispatch_operator.controller.store import ClusterStore, key_of, without_last_applied
+from dispatch_operator.controller.store import ClusterStore, key_of
 from dispatch_operator.core.batch import grouping
 from dispatch_operator.core.batch.children import ChildJob, NewJob
 from dispatch_operator.core.batch.effects import DeleteJob, EditJob, ReleaseJob
 from dispatch_operator.core.batch.inputs import Batch
+from dispatch_operator.core.batch.planner import could_have_made
 from dispatch_operator.core.inputs import owning_batch
+from dispatch_operator.core.plan.limits import DEFAULT_LIMITS, Limits
 from dispatch_operator.core.port import JobKey, JobRef, Reply
 from dispatch_operator.kube.api import MERGE_PATCH, ApiError
 from dispatch_operator.kube.cache import Watch
@@ -25,16 +26,15 @@ from dispatch_operator.kube.refusals import reply_to
 from dispatch_operator.kube.resources import BATCHES, JOBS, Document
 from dispatch_operator.runner import task_script
 
-BATCH_WATCH = Watch(BATCHES, trim=without_last_applied, indexes={"key": lambda batch: [key_of(batch)]})
+BATCH_WATCH = Watch(BATCHES, trim=compress_batch, indexes={"key": lambda batch: [key_of(batch)]})
 
 
 class ClusterBatchStore(ClusterStore[Batch]):
     """A batch is reconciled whenever one of its jobs changes, so whatever is slow to read is read once and kept."""
 
-    def __init__(self, cluster: Cluster, wake: Wake) -> None:
-        super().__init__(cluster, BATCH_WATCH, wake)
+    def __init__(self, cluster: Cluster, wake: Wake, limits: Limits = DEFAULT_LIMITS) -> None:
+        super().__init__(cluster, BATCH_WATCH, wake, limits)
         self._jobs = cluster.cache(JOB_WATCH)
-        self._batches: dict[str, Batch] = {}
         self._groups: dict[str, tuple[str, grouping.Grouping]] = {}
         self._children: dict[str, ChildJob] = {}
         self._cache.listen(self._batch_changed)
@@ -61,6 +61,15 @@ class ClusterBatchStore(ClusterStore[Batch]):
 
     def retaining(self, key: JobKey) -> Sequence[JobRef]:
         return list(filter(None, {owning_batch(job) for job in self._jobs.where("batch", ("retained", key))}))
+
+    def made(self, job: Document) -> bool:
+        """Whether the job is one that a started batch made, or is no larger."""
+        owner = owning_batch(job)
+        stored = self.cached(owner.key) if owner else None
+        if stored is None or stored.subject.ref != owner or "startedAt" not in stored.status:
+            return False
+        spec, ranks = stored.subject.spec, stored.status.get("plan", {}).get("resolved", {}).get("nodes", 1)
+        return isinstance(spec, BatchSpec) and could_have_made(spec, ranks, job["spec"])
 
     async def create(self, job: NewJob) -> Reply:
         try:
@@ -98,12 +107,8 @@ class ClusterBatchStore(ClusterStore[Batch]):
                 raise
             await self._cluster.read(JOB_WATCH, batch.namespace, child.name)
 
-    def _stored(self, document: Document) -> Stored[Batch]:
-        metadata = document["metadata"]
-        batch = self._batches.get(metadata["uid"])
-        if batch is None or batch.generation != metadata["generation"]:
-            batch = self._batches[metadata["uid"]] = Batch.from_document(document)
-        return Stored(batch, document.get("status", {}), metadata["resourceVersion"])
+    def _subject(self, document: Document) -> Batch:
+        return Batch.from_document(document, self._limits)
 
     def _child(self, job: Document, *, keep: bool) -> ChildJob:
         child = self._children.get(job["metadata"]["uid"]) or ChildJob.from_document(decompress(job))
@@ -113,7 +118,6 @@ class ClusterBatchStore(ClusterStore[Batch]):
 
     def _batch_changed(self, old: Document | None, new: Document | None) -> None:
         if old and not (new and new["metadata"]["uid"] == old["metadata"]["uid"]):
-            self._batches.pop(old["metadata"]["uid"], None)
             self._groups.pop(old["metadata"]["uid"], None)
         self._wake(key_of(new or old or {}))
 

@@ -1,14 +1,15 @@
 """The jobs on the API server, and the indexes by which they are found."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 
 from dispatch_operator.api.names import BATCH_FINALIZER, FINALIZER, GROUP_LABEL
 from dispatch_operator.backends import Wake
+from dispatch_operator.controller.compression import compress_job, is_true
 from dispatch_operator.controller.interfaces import Stored
-from dispatch_operator.controller.job.compression import compress, decompress
-from dispatch_operator.controller.store import ClusterStore, is_true, key_of
+from dispatch_operator.controller.store import ClusterStore, key_of
 from dispatch_operator.core.inputs import owning_batch
 from dispatch_operator.core.job.inputs import Job
+from dispatch_operator.core.plan.limits import DEFAULT_LIMITS, Limits
 from dispatch_operator.kube.api import MERGE_PATCH
 from dispatch_operator.kube.cache import Watch
 from dispatch_operator.kube.cluster import Cluster
@@ -36,7 +37,7 @@ def _in_batch(job: Document) -> Iterator[Hashable]:
 
 JOB_WATCH = Watch(
     JOBS,
-    trim=compress,
+    trim=compress_job,
     indexes={
         "key": lambda job: [key_of(job)],
         "after": _awaited,
@@ -47,8 +48,16 @@ JOB_WATCH = Watch(
 
 
 class ClusterJobStore(ClusterStore[Job]):
-    def __init__(self, cluster: Cluster, wake: Wake) -> None:
-        super().__init__(cluster, JOB_WATCH, wake)
+    def __init__(
+        self,
+        cluster: Cluster,
+        wake: Wake,
+        limits: Limits = DEFAULT_LIMITS,
+        made_by_batch: Callable[[Document], bool] = lambda _job: False,
+    ) -> None:
+        """The limits do not apply to a job that a batch made, since they applied to the batch when it started."""
+        super().__init__(cluster, JOB_WATCH, wake, limits)
+        self._made_by_batch = made_by_batch
         self._cache.listen(self._changed)
 
     def wake_unsubmitted(self) -> None:
@@ -69,6 +78,6 @@ class ClusterJobStore(ClusterStore[Job]):
         for dependent in self._cache.where("after", (job["metadata"]["namespace"], job["metadata"]["name"])):
             self._wake(key_of(dependent))
 
-    def _stored(self, document: Document) -> Stored[Job]:
-        job = decompress(document)
-        return Stored(Job.from_document(job), job.get("status", {}), job["metadata"]["resourceVersion"])
+    def _subject(self, document: Document) -> Job:
+        exempt = _unsubmitted(document) and self._made_by_batch(document)
+        return Job.from_document(document, None if exempt else self._limits)

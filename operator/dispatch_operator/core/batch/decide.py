@@ -1,22 +1,28 @@
 """The one decision behind every batch."""
 
+from dataclasses import replace
 from datetime import datetime
 
+from dispatch_operator.api.batch import BatchSpec
 from dispatch_operator.api.batch_status import BatchPlan, BatchStatus, Selection, TaskCounts
 from dispatch_operator.api.plan import Refusal
 from dispatch_operator.core import notices
-from dispatch_operator.core.batch import answers, escalations, phases, planner, results, submissions, validation
+from dispatch_operator.core.batch import answers, escalations, pacing, phases, planner, results, submissions, validation
 from dispatch_operator.core.batch.context import BatchContext
 from dispatch_operator.core.batch.effects import BatchEffect
+from dispatch_operator.core.batch.grouping import task_count
 from dispatch_operator.core.batch.inputs import Batch, BatchObservation
 from dispatch_operator.core.batch.record import shrink_to_fit, unstarted
 from dispatch_operator.core.effects import Decision
 from dispatch_operator.core.escalations import note_trouble
 from dispatch_operator.core.plan.planner import refusal
+from dispatch_operator.core.plan.site import Site
 
 
-def needs_groups(batch: Batch, record: BatchStatus) -> bool:
-    """A finished batch needs them only if an edit may have reopened it."""
+def needs_groups(batch: Batch, record: BatchStatus, site: Site | Refusal | None) -> bool:
+    """A finished batch needs them only if an edit may have reopened it. `site` is given for an unstarted one."""
+    if site and isinstance(batch.spec, BatchSpec) and (verdict := batch.verdict.known(site)):
+        return not (batch.spec.plan_only or isinstance(verdict, Refusal))
     selection = record.selections[-1] if record.selections else None
     unfinished = selection and record.plan and selection.next_group < record.plan.groups
     only_changed = selection and not isinstance(batch.controls, str) and batch.controls.only != selection.only
@@ -29,7 +35,7 @@ def decide(
     batch: Batch, record: BatchStatus, seen: BatchObservation, now: datetime
 ) -> Decision[BatchStatus, BatchEffect]:
     ctx = BatchContext(batch, record, seen, now)
-    record = ctx.record
+    before, record = record, ctx.record
     if unstarted(record):
         _replan(ctx)
     else:
@@ -50,7 +56,7 @@ def decide(
     phases.describe(ctx)
     shrink_to_fit(record)
     # A batch needs no fresh look: a job's outcome never changes, and a job counts as gone only if the server says so.
-    return ctx.decision()
+    return replace(ctx.decision(), deferral=pacing.deferral(before, ctx))
 
 
 def _replan(ctx: BatchContext) -> None:
@@ -66,13 +72,17 @@ def _plan(ctx: BatchContext) -> BatchPlan | Refusal:
     spec, controls, seen = ctx.batch.spec, ctx.batch.controls, ctx.seen
     if isinstance(spec, Refusal):
         return spec
-    assert seen.groups is not None, "an unstarted batch is observed with its groups"
-    assert seen.site is not None, "and with its site"
     if isinstance(controls, str):
         return refusal("Invalid", 1, controls)
-    if problem := next(validation.selection_problems(controls, len(seen.groups.order)), None):
+    if problem := next(validation.selection_problems(controls, task_count(spec)), None):
         return refusal("Invalid", 1, problem)
-    return planner.plan(spec, seen.groups, seen.site)
+
+    def plan() -> BatchPlan | Refusal:
+        assert seen.groups is not None, "a batch with no verdict is observed with its groups"
+        assert seen.site is not None, "and with its site"
+        return planner.plan(spec, seen.groups, seen.site, ctx.batch.limits)
+
+    return ctx.batch.verdict.get(seen.site, plan)
 
 
 def _start(ctx: BatchContext) -> None:

@@ -5,12 +5,14 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from dispatch_operator.api.batch import BatchAnswer, BatchSpec, Controls
+from dispatch_operator.api.batch_status import BatchPlan
 from dispatch_operator.api.plan import Refusal
 from dispatch_operator.api.reading import UnreadableError, read
 from dispatch_operator.core.batch.children import ChildJob
 from dispatch_operator.core.batch.grouping import Grouping
 from dispatch_operator.core.batch.planner import read_batch_spec
-from dispatch_operator.core.inputs import Observation, Subject, read_answers, split_spec
+from dispatch_operator.core.inputs import LastVerdict, Observation, Subject, frozen_spec, read_answers, spec_hash
+from dispatch_operator.core.plan.limits import DEFAULT_LIMITS, Limits, stored_size
 from dispatch_operator.core.plan.site import Site
 from dispatch_operator.core.port import JobRef
 
@@ -23,11 +25,17 @@ class Batch(Subject):
     controls: Controls | str
     """Or what is wrong with them."""
     answers: Sequence[BatchAnswer] = field(default=(), kw_only=True)
+    spec_size: int = 0
+    verdict: LastVerdict[BatchPlan] = field(default_factory=LastVerdict, init=False, compare=False, repr=False)
+    """By the site that it was planned for."""
 
     @classmethod
-    def from_document(cls, document: Mapping[str, Any]) -> Self:
+    def from_document(cls, document: Mapping[str, Any], limits: Limits | None = DEFAULT_LIMITS) -> Self:
         metadata, spec = document["metadata"], document["spec"]
-        frozen, spec_hash = split_spec(document, BatchSpec.EDITABLE)
+        limits = None if "startedAt" in document.get("status", ()) else limits
+        frozen = frozen_spec(document, BatchSpec.EDITABLE)
+        readable = read_batch_spec(frozen, limits)
+        refused = limits and isinstance(readable, Refusal)
         controls: Controls | str
         try:
             keys = (field.alias for field in Controls.model_fields.values())
@@ -37,8 +45,10 @@ class Batch(Subject):
         return cls(
             ref=JobRef(metadata["namespace"], metadata["name"], metadata["uid"], "DispatchBatch"),
             generation=metadata["generation"],
-            spec=read_batch_spec(frozen),
-            spec_hash=spec_hash,
+            spec=readable,
+            spec_hash="" if refused else spec_hash(frozen),
+            spec_size=0 if refused else stored_size(frozen),
+            limits=limits,
             controls=controls,
             cancel=spec.get("cancel") is True,
             deleting="deletionTimestamp" in metadata,
@@ -49,7 +59,7 @@ class Batch(Subject):
 @dataclass(frozen=True)
 class BatchObservation(Observation):
     groups: Grouping | None = None
-    """None if the spec is refused, or the batch has nothing more to submit."""
+    """None if the spec is refused, the batch is planned and does not start, or it has nothing more to submit."""
     site: Site | Refusal | None = None
     children: Sequence[ChildJob] = ()
     """Every job of the batch that is recorded as unfinished, or is retained, unsettled or escalated."""

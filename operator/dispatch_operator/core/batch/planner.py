@@ -1,7 +1,8 @@
 """A batch's plan: its own checks, and then the plan of its largest job."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from dispatch_operator.api.batch import BatchSpec
 from dispatch_operator.api.batch_status import BatchPlan, GroupPreview
@@ -10,14 +11,19 @@ from dispatch_operator.api.plan import Refusal
 from dispatch_operator.api.reading import UnreadableError, read
 from dispatch_operator.core.batch import grouping, script, validation
 from dispatch_operator.core.plan import planner
+from dispatch_operator.core.plan.limits import DEFAULT_LIMITS, Limits
 from dispatch_operator.core.plan.site import Site
 
 _PREVIEWED_GROUPS = 5
 _PREVIEWED_TASKS = 10
+_SCRIPT_ROOM = 8 * 1024
+"""What the task script takes in a job's command."""
 
 
-def read_batch_spec(document: object) -> BatchSpec | Refusal:
+def read_batch_spec(document: object, limits: Limits | None = DEFAULT_LIMITS) -> BatchSpec | Refusal:
     """Also checks the spec's size, so that grouping what this returns is always safe."""
+    if limits and (problem := limits.batch_problem(document)):
+        return planner.refusal("Invalid", 1, problem)
     try:
         spec = read(BatchSpec, document, "spec")
     except UnreadableError as error:
@@ -31,18 +37,33 @@ def job_spec(spec: BatchSpec, command: list[str], size: int) -> JobSpec:
     return JobSpec.model_validate(dict(spec.template) | own)
 
 
-def plan(spec: BatchSpec, groups: grouping.Grouping, site: Site | Refusal) -> BatchPlan | Refusal:
-    made = planner.plan(job_spec(spec, ["sh"], grouping.largest_group(spec)), site)
+def could_have_made(spec: BatchSpec, ranks: int, job: Mapping[str, Any]) -> bool:
+    """Whether a job's spec is no larger than those that this batch makes. Anyone can name a batch as a job's owner."""
+    copied = {"pod": spec.template.pod, "env": spec.template.env, "setup": spec.template.setup}
+    return (
+        all((job.get(name) or None) == (value or None) for name, value in copied.items())
+        and job.get("nodes", 1) <= ranks
+        and sum(len(word.encode()) for word in job.get("command", ())) <= script.MAX_LISTING_BYTES + 2 * _SCRIPT_ROOM
+        and not DEFAULT_LIMITS.job_problem({name: value for name, value in job.items() if name not in copied})
+    )
+
+
+def plan(
+    spec: BatchSpec, groups: grouping.Grouping, site: Site | Refusal, limits: Limits | None = DEFAULT_LIMITS
+) -> BatchPlan | Refusal:
+    made = planner.plan(job_spec(spec, ["sh"], grouping.largest_group(spec)), site, limits=None)
     if isinstance(made, Refusal):
-        message = re.sub(r"\bspec\.(?!namespaces|settings|adapter)", "spec.template.", made.message)
-        message = message.replace("spec.template.array", "spec.asArray").replace("spec.template.report", "a batch")
-        return planner.refusal(made.kind, made.step, message)
+        return _as_the_batchs(spec, made)
     gpus = made.resolved.resources.gpus
     no_gpu = ["spec.gpuRoundRobin: needs at least 1 GPU; set template.resources.gpus"] * (
         spec.gpu_round_robin and not gpus
     )
-    if refused := _first(no_gpu) or _first(validation.storage_problems(spec, groups, gpus)):
+    listing, size = validation.longest_listing(spec, groups, gpus)
+    if refused := _first(no_gpu) or _first(validation.listing_problems(spec, size)):
         return refused
+    largest = job_spec(spec, ["#" * _SCRIPT_ROOM, listing], made.resolved.nodes)
+    if limits and isinstance(site, Site) and (problem := limits.pod_problem(largest, made.resolved, site.profile)):
+        return _as_the_batchs(spec, planner.refusal("Invalid", 1, problem))
     total, wave = grouping.task_count(spec), script.wave_size(spec, gpus)
     pace = "each as an element of its own" if spec.as_array else f"{wave} at a time"
     packing = f"{total:,} tasks in {len(groups):,} jobs of up to {grouping.largest_group(spec):,}, {pace}."
@@ -57,6 +78,16 @@ def plan(spec: BatchSpec, groups: grouping.Grouping, site: Site | Refusal) -> Ba
             for group in range(min(len(groups), _PREVIEWED_GROUPS))
         ],
     )
+
+
+def _as_the_batchs(spec: BatchSpec, refused: Refusal) -> Refusal:
+    """A job's refusal, in the names of the batch's fields."""
+    message = re.sub(r"\bspec\.(?!namespaces|settings|adapter)", "spec.template.", refused.message)
+    message = message.replace("spec.template.array", "spec.asArray").replace("spec.template.report", "a batch")
+    message = message.replace("spec.template.command", "spec.sweep" if spec.sweep else "spec.tasks")
+    if spec.as_array:
+        message = message.replace("use fewer ranks", "put fewer tasks in each group")
+    return planner.refusal(refused.kind, refused.step, message)
 
 
 def _first(problems: Iterable[str]) -> Refusal | None:

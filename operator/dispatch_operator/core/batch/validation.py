@@ -1,5 +1,6 @@
 """The problems of a batch's spec that no single field shows. Each message names the field, and the limit or fix."""
 
+import shlex
 from collections.abc import Iterator
 
 from dispatch_operator.api.batch import MAX_TASKS, BatchSpec, Controls
@@ -24,19 +25,29 @@ def selection_problems(controls: Controls, total: int) -> Iterator[str]:
         yield f"spec.only: there is no task {last}; the indexes go from 0 to {total - 1}"
 
 
-def storage_problems(spec: BatchSpec, groups: grouping.Grouping, gpus: int | None) -> Iterator[str]:
-    if spec.sweep:
-        # The longest possible line has the last index, and the longest value of each variable.
-        last, widest = grouping.task_count(spec) - 1, {}
-        for name, values in (spec.sweep.matrix or {}).items():
-            widest[name] = max(values, key=lambda value: len(script.task_line(spec, 0, 0, {name: value}).encode()))
-        line = script.task_line(spec, last, gpus, widest)
-        size = len(script.listing(spec, gpus, ()).encode()) + len(line.encode()) * len(groups[0])
-    else:
-        size = max(len(script.listing(spec, gpus, groups[group]).encode()) for group in range(len(groups)))
+def longest_listing(spec: BatchSpec, groups: grouping.Grouping, gpus: int | None) -> tuple[str, int]:
+    """The longest list of tasks that one job may get, and its size. Past the limit, only the size is right."""
+    if not spec.sweep:
+        longest = max((script.listing(spec, gpus, groups[group]) for group in range(len(groups))), key=_size)
+        return longest, _size(longest)
+    # The longest possible line has the last index, and the longest value of each variable.
+    widest = {
+        name: max(values, key=lambda value: _size(shlex.quote(f"={value}")))
+        for name, values in (spec.sweep.matrix or {}).items()
+    }
+    line, rest = script.task_line(spec, grouping.task_count(spec) - 1, gpus, widest), script.listing(spec, gpus, ())
+    size = _size(rest) + _size(line) * len(groups[0])
+    return rest + line * (len(groups[0]) if size <= script.MAX_LISTING_BYTES else 0), size
+
+
+def listing_problems(spec: BatchSpec, size: int) -> Iterator[str]:
     if size > script.MAX_LISTING_BYTES:
         limit = f"past the limit of {script.MAX_LISTING_BYTES // 1024} KiB"
         yield _too_large(spec, f"one job's tasks take {size // 1024 + 1} KiB to write down, {limit}")
+
+
+def _size(text: str) -> int:
+    return len(text.encode())
 
 
 def _too_large(spec: BatchSpec, what: str) -> str:

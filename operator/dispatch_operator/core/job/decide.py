@@ -29,7 +29,6 @@ from dispatch_operator.core.job.effects import JobEffect, Protect
 from dispatch_operator.core.job.inputs import Job, JobObservation
 from dispatch_operator.core.job.objects import recorded_objects
 from dispatch_operator.core.job.record import attempts, live_execution, unsubmitted
-from dispatch_operator.core.plan import planner
 from dispatch_operator.core.port import Search
 
 
@@ -75,16 +74,11 @@ def decide(job: Job, record: JobStatus, seen: JobObservation, now: datetime) -> 
 
 def _plan(ctx: JobContext) -> None:
     """Until a job is submitted it is planned anew on every change. After that its plan never changes."""
-    spec, seen, record = ctx.job.spec, ctx.seen, ctx.record
+    seen, record = ctx.seen, ctx.record
     if not unsubmitted(record):
         record.refusal = None
         return
-    verdict: Plan | Refusal
-    if isinstance(spec, Refusal):
-        verdict = spec
-    else:
-        assert seen.site is not None, "an unsubmitted job is observed with its site"
-        verdict = planner.plan(spec, seen.site, seen.cycle)
+    verdict = ctx.job.plan(seen.site, seen.cycle)
     record.plan, record.refusal = (verdict, None) if isinstance(verdict, Plan) else (None, verdict)
 
 

@@ -6,16 +6,27 @@ from typing import Any, Self
 
 from dispatch_operator.api.job import Answer, JobSpec
 from dispatch_operator.api.names import FINALIZER
-from dispatch_operator.api.plan import Refusal
+from dispatch_operator.api.plan import Plan, Refusal
 from dispatch_operator.api.reading import UnreadableError, read
 from dispatch_operator.api.vocabulary import Result
-from dispatch_operator.core.inputs import Observation, Subject, owning_batch, read_answers, split_spec
-from dispatch_operator.core.plan.planner import refusal
+from dispatch_operator.core.inputs import (
+    LastVerdict,
+    Observation,
+    Subject,
+    frozen_spec,
+    owning_batch,
+    read_answers,
+    spec_hash,
+)
+from dispatch_operator.core.plan.limits import DEFAULT_LIMITS, Limits
+from dispatch_operator.core.plan.planner import plan, refusal
 from dispatch_operator.core.plan.site import Site
 from dispatch_operator.core.port import Found, JobRef
 
 
-def read_spec(document: object) -> JobSpec | Refusal:
+def read_spec(document: object, limits: Limits | None = DEFAULT_LIMITS) -> JobSpec | Refusal:
+    if limits and (problem := limits.job_problem(document)):
+        return refusal("Invalid", 1, problem)
     try:
         return read(JobSpec, document, "spec")
     except UnreadableError as error:
@@ -27,22 +38,32 @@ class Job(Subject):
     spec: JobSpec | Refusal
     protected: bool = False
     """Whether it has our finalizer."""
+    _verdict: LastVerdict[Plan] = field(default_factory=LastVerdict, init=False, compare=False, repr=False)
 
     @classmethod
-    def from_document(cls, document: Mapping[str, Any]) -> Self:
+    def from_document(cls, document: Mapping[str, Any], limits: Limits | None = DEFAULT_LIMITS) -> Self:
         metadata = document["metadata"]
-        frozen, spec_hash = split_spec(document, JobSpec.EDITABLE)
+        limits = None if "submissions" in document.get("status", ()) else limits
+        frozen = frozen_spec(document, JobSpec.EDITABLE)
+        spec = read_spec(frozen, limits)
         return cls(
             ref=JobRef(metadata["namespace"], metadata["name"], metadata["uid"]),
             generation=metadata["generation"],
-            spec=read_spec(frozen),
-            spec_hash=spec_hash,
+            spec=spec,
+            spec_hash="" if limits and isinstance(spec, Refusal) else spec_hash(frozen),
             cancel=document["spec"].get("cancel") is True,
             answers=read_answers(document, Answer),
             deleting="deletionTimestamp" in metadata,
             protected=FINALIZER in metadata.get("finalizers", ()),
             in_batch=owning_batch(document) is not None,
+            limits=limits,
         )
+
+    def plan(self, site: Site | Refusal | None, cycle: Sequence[str]) -> Plan | Refusal:
+        if isinstance(spec := self.spec, Refusal):
+            return spec
+        assert site is not None, "an unsubmitted job is observed with its site"
+        return self._verdict.get((site, cycle), lambda: plan(spec, site, cycle, self.limits))
 
 
 @dataclass(frozen=True)

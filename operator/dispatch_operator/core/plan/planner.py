@@ -9,6 +9,7 @@ from dispatch_operator.api.policy import Policy, Rule
 from dispatch_operator.api.text import printable
 from dispatch_operator.api.vocabulary import Capability, Enforcer, RefusalClass, Support
 from dispatch_operator.core.plan import rules, validation
+from dispatch_operator.core.plan.limits import DEFAULT_LIMITS, Limits
 from dispatch_operator.core.plan.site import Site
 from dispatch_operator.core.plan.summary import summarise
 
@@ -24,10 +25,12 @@ def refusal(kind: RefusalClass, step: int, message: str) -> Refusal:
     return Refusal(kind=kind, step=step, message=printable(message, 2000))
 
 
-def plan(spec: JobSpec, site: Site | Refusal, cycle: Sequence[str] = ()) -> Plan | Refusal:
+def plan(
+    spec: JobSpec, site: Site | Refusal, cycle: Sequence[str] = (), limits: Limits | None = DEFAULT_LIMITS
+) -> Plan | Refusal:
     """`site` is a refusal where the job may not use the backend that it names."""
     try:
-        site, resolved = _check_spec(spec, site, cycle)
+        site, resolved = _check_spec(spec, site, cycle, limits)
         _check_unmatched_policy(spec, site)
         unverified = _check_capabilities(spec, site, resolved)
         weakened = _identity_weakened(spec, site)
@@ -56,12 +59,15 @@ def plan(spec: JobSpec, site: Site | Refusal, cycle: Sequence[str] = ()) -> Plan
     return made
 
 
-def _check_spec(spec: JobSpec, site: Site | Refusal, cycle: Sequence[str]) -> tuple[Site, Resolved]:
+def _check_spec(
+    spec: JobSpec, site: Site | Refusal, cycle: Sequence[str], limits: Limits | None
+) -> tuple[Site, Resolved]:
     _refuse_first("Invalid", 1, validation.problems(spec, cycle))
     if isinstance(site, Refusal):
         raise _RefusedError(site)
     resolved = site.resolve(spec)
     _refuse_first("Invalid", 1, [*validation.growth_problems(spec, resolved), site.profile.invalid(spec, resolved)])
+    _refuse_first("Invalid", 1, [limits.pod_problem(spec, resolved, site.profile)] if limits else ())
     return site, resolved
 
 
