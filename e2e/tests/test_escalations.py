@@ -167,3 +167,20 @@ def test_delivery_is_retried_until_it_succeeds_and_never_blocks_a_job(own_space,
     }
     assert len(pager.taken) == 2
     assert "s3cret" not in operator.log.read_text()
+
+
+def test_delivery_that_is_switched_on_later_sends_only_what_is_still_open(own_space, operator, pager):
+    secret = {"metadata": {"name": "pager"}, "stringData": {"urls": f"json://127.0.0.1:{pager.server_port}"}}
+    own_space.kube.call("POST", f"{own_space.core}/secrets", secret)
+    operator.start()
+    acknowledged, still_open = own_space.run(["false"]), own_space.run(["false"])
+    acknowledged.follow(acknowledged.escalation("failed:non-zero-exit")["detail"])
+    answered(acknowledged)
+    still_open.escalation("failed:non-zero-exit")
+    pager.up = True
+
+    operator.restart("--delivery-secret", f"{own_space.name}/pager")
+
+    assert acknowledged.answer("ack", "no-such-escalation")["result"] == "ignored"
+    still_open.until(lambda status: "deliveredAt" in status["escalations"][0], "the delivery")
+    assert [note["title"] for note in pager.taken] == [f"{own_space.name}/{still_open.name}: failed:non-zero-exit"]

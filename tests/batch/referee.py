@@ -69,7 +69,7 @@ class Referee:
             require(listed == set(range(self._total)) - sure, "counts", f"{listed} are not all that failed")
         require(record.phase == ("Failed" if failed else "Succeeded"), "counts", f"{record.phase} with {counts}")
         for escalation in record.escalations:
-            require(escalation.id in world.alerts, "ends", f"{escalation.id} was never sent")
+            require(escalation.id in world.alerts or not escalation.open, "ends", f"{escalation.id} was never sent")
 
     def _succeeded(self):
         return {task for uid, tasks in self._successes.items() if uid not in self._forfeited for task in tasks}

@@ -28,7 +28,8 @@ def _check_job(world, job, processes):
     check_person_is_called(job, status)
     for key in [*waiting, *([status["hold"]["instance"]] if "hold" in status and not job.unreadable else [])]:
         require(key in job.events, "P7", f"{key} has no Event")
-        require(key in job.deliveries or not world.has_delivery_target, "P7", f"{key} was never delivered")
+        due_delivery = world.has_delivery_target and "ackedAt" not in waiting.get(key, ())
+        require(key in job.deliveries or not due_delivery, "P7", f"{key} was never delivered")
     unanswered = any("ackedAt" not in escalation for escalation in waiting.values())
     require(("Escalated" in true_conditions(status)) == unanswered, "P7", f"Escalated is wrong for {list(waiting)}")
 

@@ -1,4 +1,4 @@
-"""Sends escalations and holds to the apprise URLs in a Secret, in the background, until they arrive."""
+"""Sends escalations and holds to the apprise URLs in a Secret, in the background, for as long as they are open."""
 
 import asyncio
 import base64
@@ -7,10 +7,12 @@ from collections import defaultdict
 from collections.abc import Collection
 
 from dispatch_operator.backends import Wake
+from dispatch_operator.controller.store import open_escalations
 from dispatch_operator.core.effects import Deliver
 from dispatch_operator.core.port import BackendError, JobRef
 from dispatch_operator.kube.api import Api
-from dispatch_operator.kube.resources import SECRETS
+from dispatch_operator.kube.cache import Cache
+from dispatch_operator.kube.resources import SECRETS, Document
 
 log = logging.getLogger(__name__)
 
@@ -19,24 +21,29 @@ _MAX_AT_ONCE = 4
 
 
 class AppriseNotifier:
-    def __init__(self, api: Api, secret: tuple[str, str] | None, wake: Wake) -> None:
+    def __init__(self, api: Api, cache: Cache, secret: tuple[str, str] | None, wake: Wake) -> None:
+        """`cache` holds the jobs, or the batches, whose notices it sends."""
         self._api = api
+        self._cache = cache
         self._secret = secret
         self._wake = wake
-        self._sending: dict[tuple[str, str], asyncio.Task[None]] = {}
+        self._sending: dict[str, dict[str, asyncio.Task[None]]] = {}
+        """By the UID of the job or batch, and the notice's key."""
         self._delivered: defaultdict[str, set[str]] = defaultdict(set)
         self._slots = asyncio.Semaphore(_MAX_AT_ONCE)
+        cache.listen(self._changed)
 
     @property
     def backlog(self) -> int:
-        return len(self._sending)
+        return sum(map(len, self._sending.values()))
 
     def send(self, job: JobRef, notice: Deliver) -> None:
-        under_way = (job.uid, notice.key) in self._sending or notice.key in self.delivered(job)
-        if self._secret and not under_way:
-            self._sending[job.uid, notice.key] = asyncio.create_task(
-                self._send_until_delivered(self._secret, job, notice)
-            )
+        if not self._secret or notice.key in self._sending.get(job.uid, ()) or notice.key in self.delivered(job):
+            return
+        # The job may have changed since the decision, and `_changed` has then had nothing to stop.
+        if notice.key in _open_notices(job.uid, self._cache.get(job.namespace, job.name)):
+            task = asyncio.create_task(self._send_until_delivered(self._secret, job, notice))
+            self._sending.setdefault(job.uid, {})[notice.key] = task
 
     def delivered(self, job: JobRef) -> Collection[str]:
         return self._delivered.get(job.uid, ())
@@ -45,6 +52,23 @@ class AppriseNotifier:
         self._delivered[job.uid].difference_update(keys)
         if not self._delivered[job.uid]:
             del self._delivered[job.uid]
+
+    def _changed(self, old: Document | None, new: Document | None) -> None:
+        """Stops sending what nobody needs to act on any more."""
+        if old is None:
+            return
+        uid = old["metadata"]["uid"]
+        if uid in self._sending:
+            for key in self._sending[uid].keys() - _open_notices(uid, new):
+                self._take_task(uid, key).cancel()
+        if new is None or new["metadata"]["uid"] != uid:
+            self._delivered.pop(uid, None)
+
+    def _take_task(self, uid: str, key: str) -> asyncio.Task[None]:
+        task = self._sending[uid].pop(key)
+        if not self._sending[uid]:
+            del self._sending[uid]
+        return task
 
     async def _send_until_delivered(self, secret: tuple[str, str], job: JobRef, notice: Deliver) -> None:
         title, reached, wait = f"{job.namespace}/{job.name}: {notice.key}", set[str](), 1
@@ -56,7 +80,7 @@ class AppriseNotifier:
             log.warning("Delivery of %s failed, and is tried again in %ds: %s", title, wait, problem)
             await asyncio.sleep(wait)
             wait = min(wait * 2, _LONGEST_WAIT)
-        del self._sending[job.uid, notice.key]
+        self._take_task(job.uid, notice.key)
         self._delivered[job.uid].add(notice.key)
         self._wake(job.key)
 
@@ -75,6 +99,13 @@ class AppriseNotifier:
                 reached.add(url)
         failed = sorted({key for url, key in urls.items() if url not in reached})
         return f"a URL under the key {', '.join(failed)} is not valid, or did not take it" if failed else None
+
+
+def _open_notices(uid: str, document: Document | None) -> list[str]:
+    if document is None or document["metadata"]["uid"] != uid:
+        return []
+    hold = document.get("status", {}).get("hold")
+    return [*open_escalations(document), *([hold.get("instance")] if hold else [])]
 
 
 def _lines(encoded: str) -> list[str]:

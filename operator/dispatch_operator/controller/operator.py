@@ -13,7 +13,7 @@ from typing import Any
 from dispatch_operator.backends import Connections, adapters
 from dispatch_operator.controller import backend_status, metrics, watches
 from dispatch_operator.controller.batch.handler import BatchHandler
-from dispatch_operator.controller.batch.store import ClusterBatchStore
+from dispatch_operator.controller.batch.store import BATCH_WATCH, ClusterBatchStore
 from dispatch_operator.controller.job.handler import JobHandler
 from dispatch_operator.controller.job.store import JOB_WATCH, ClusterJobStore
 from dispatch_operator.controller.leadership import Election, LeaseSettings
@@ -67,7 +67,10 @@ class Operator:
         self._batch_store = ClusterBatchStore(cluster, self._batches.wake, options.limits)
         self._job_store = ClusterJobStore(cluster, self._jobs.wake, options.limits, self._batch_store.made)
         self._connections = Connections(cluster, self._jobs.wake)
-        notifiers = [AppriseNotifier(api, options.delivery_secret, queue.wake) for queue in (self._jobs, self._batches)]
+        notifiers = [
+            AppriseNotifier(api, cluster.cache(watch), options.delivery_secret, queue.wake)
+            for watch, queue in ((JOB_WATCH, self._jobs), (BATCH_WATCH, self._batches))
+        ]
         job_handler, batch_handler = JobHandler(self._job_store, self._connections), BatchHandler(self._batch_store)
         self._job_reconciler = Reconciler(job_handler, self._job_store, notifiers[0], now)
         self._batch_reconciler = Reconciler(batch_handler, self._batch_store, notifiers[1], now)

@@ -1,4 +1,7 @@
-"""Every escalation and hold gets one Warning Event and one delivery. Both are asked for until they are done."""
+"""Every escalation and hold gets one Warning Event, and one delivery if it is still open by then.
+
+Both are asked for until they are done.
+"""
 
 from dispatch_operator.api.escalation import Notice
 from dispatch_operator.api.status import Hold
@@ -10,10 +13,10 @@ def send(ctx: Context[R, E], hold: Hold | None = None) -> None:
     if ctx.subject.in_batch:
         # Its batch sends one notice for all of its jobs.
         return
-    notices: list[tuple[str, str, Notice]] = [(e.id, "Escalated", e) for e in ctx.record.escalations]
+    notices: list[tuple[str, str, Notice, bool]] = [(e.id, "Escalated", e, e.open) for e in ctx.record.escalations]
     if hold:
-        notices.append((hold.instance, "Held", hold))
-    for key, reason, notice in notices:
+        notices.append((hold.instance, "Held", hold, True))
+    for key, reason, notice, is_open in notices:
         if notice.announced_at is None:
             if key in ctx.seen.announced:
                 notice.announced_at = ctx.now
@@ -22,5 +25,5 @@ def send(ctx: Context[R, E], hold: Hold | None = None) -> None:
         if notice.delivered_at is None:
             if key in ctx.seen.delivered:
                 notice.delivered_at = ctx.now
-            else:
+            elif is_open:
                 ctx.effects.append(Deliver(key, notice.detail))
