@@ -9,6 +9,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from harness.jobs import AWAIT_GO, resubmit, sh
 from harness.operator import Operator
+from harness.proxy import UNAVAILABLE
 from harness.waiting import until
 
 
@@ -78,6 +79,20 @@ def test_metrics_and_json_logs_follow_the_jobs_and_hold_none_of_their_text(own_s
     lines = [json.loads(line) for line in operator.log.read_text().splitlines()]
     assert [line["object"] for line in lines if line.get("escalation") == "failed:non-zero-exit"] == [job.name]
     assert "s3cret" not in operator.log.read_text()
+
+
+def test_a_job_counts_as_unreachable_for_as_long_as_its_calls_fail_even_after_an_ack(own_space, operator, proxy):
+    address, fault = free_address(), proxy.add("PATCH", "/pods/", times=float("inf"), answer=UNAVAILABLE)
+    operator.start("--listen", address)
+    job = own_space.run(sh(AWAIT_GO), unresolvedAge="2s")
+    job.escalation("unreachable:1")
+
+    assert job.answer("ack", "unreachable:1")["result"] == "applied"
+
+    until(lambda: ("dispatch_open_escalations", "unreachable") not in scrape(address), "the ack to count")
+    assert scrape(address)["dispatch_unreachable",] == 1
+    fault.times = 0
+    until(lambda: ("dispatch_unreachable",) not in scrape(address), "the calls to work again")
 
 
 @pytest.mark.disruptive

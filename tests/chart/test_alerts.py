@@ -16,6 +16,7 @@ OPEN = 'dispatch_open_escalations{job="dispatch-operator",namespace="team-a",kin
 HEALTHY = {
     LEADER: "1+0x30",
     OPEN: "0+0x30",
+    'dispatch_unreachable{job="dispatch-operator",namespace="team-a"}': "1 stale",
     f"dispatch_undelivered_notices{{{OWN}}}": "0+0x30",
     f'dispatch_reconcile_errors_total{{{OWN},queue="jobs"}}': "7+0x30",
     f'dispatch_queue_depth{{{OWN},queue="jobs"}}': "3+0x30",
@@ -46,6 +47,8 @@ def rules():
         ("dispatch_leader", "0+0x30", "DispatchNoLeader"),
         ("dispatch_leader", "1 1 stale", "DispatchNoLeader"),
         ("dispatch_open_escalations", "1+0x30", "DispatchEscalationOpen"),
+        ("dispatch_unreachable", "1+0x30", "DispatchUnreachable"),
+        ("dispatch_unreachable", "1+0x20 stale", None),
         ("dispatch_undelivered_notices", "1+0x30", "DispatchDeliveryFailing"),
         ("dispatch_reconcile_errors_total", "0+1x30", "DispatchPassesFailing"),
         ("dispatch_queue_depth", "500+0x30", "DispatchQueueBacklog"),

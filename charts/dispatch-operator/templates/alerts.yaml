@@ -21,11 +21,16 @@ spec:
       for: 5m
       labels: {severity: warning}
       annotations: {summary: "A job needs a person. See: kubectl dispatch escalations -n {{ `{{ $labels.namespace }}` }}"}
+    - alert: DispatchUnreachable
+      expr: max by (namespace) (dispatch_unreachable{ {{- $job -}} }) > 0
+      for: 1m
+      labels: {severity: critical}
+      annotations: {summary: "The operator cannot find, open or stop jobs. See: kubectl dispatch status -n {{ `{{ $labels.namespace }}` }}"}
     - alert: DispatchDeliveryFailing
       expr: max(dispatch_undelivered_notices{ {{- $own -}} }) > 0
       for: 10m
       labels: {severity: critical}
-      annotations: {summary: "Escalations do not reach their target. The operator's log says why."}
+      annotations: {summary: "Open escalations or holds do not reach their target. The operator's log says why."}
     - alert: DispatchPassesFailing
       expr: sum by (queue) (rate(dispatch_reconcile_errors_total{ {{- $own -}} }[5m])) > 0
       for: 15m

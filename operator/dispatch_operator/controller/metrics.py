@@ -12,11 +12,13 @@ from prometheus_client import CONTENT_TYPE_LATEST, REGISTRY, Counter, generate_l
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from dispatch_operator.api.escalation import kind_of
 from dispatch_operator.controller.batch.store import BATCH_WATCH
 from dispatch_operator.controller.compression import status_of
 from dispatch_operator.controller.job.store import JOB_WATCH
 from dispatch_operator.controller.notifier import AppriseNotifier
 from dispatch_operator.controller.queue import Queue
+from dispatch_operator.controller.store import open_escalations
 from dispatch_operator.core.inputs import owning_batch
 from dispatch_operator.kube.cluster import Cluster
 from dispatch_operator.kube.resources import Document
@@ -52,10 +54,12 @@ class Metrics(Collector):
         yield _gauge("dispatch_batches", "Batches by phase.", ["namespace", "phase"], _phases(batches))
         calling = [*batches, *(job for job in jobs if owning_batch(job) is None)]
         yield _gauge("dispatch_open_escalations", "Calls for a person.", ["namespace", "kind"], _escalations(calling))
+        failing = Tally((d["metadata"]["namespace"],) for d in (*jobs, *batches) if _is_unreachable(d))
+        yield _gauge("dispatch_unreachable", "Jobs and batches whose calls keep failing.", ["namespace"], {**failing})
         depths: dict[tuple[str, ...], int] = {(queue.name,): queue.depth for queue in self._queues}
         yield _gauge("dispatch_queue_depth", "Keys that wait to be reconciled.", ["queue"], depths)
         undelivered = sum(notifier.backlog for notifier in self._notifiers)
-        yield GaugeMetricFamily("dispatch_undelivered_notices", "Notices that are being sent.", value=undelivered)
+        yield GaugeMetricFamily("dispatch_undelivered_notices", "Open notices being sent.", value=undelivered)
 
     def _changed(self, old: Document | None, new: Document | None) -> None:
         if not (old and new and self._leading.is_set() and old["metadata"]["uid"] == new["metadata"]["uid"]):
@@ -104,10 +108,18 @@ def _phases(documents: Sequence[Document]) -> Tally[tuple[str, ...]]:
 
 def _escalations(documents: Sequence[Document]) -> Tally[tuple[str, ...]]:
     return Tally(
-        (document["metadata"]["namespace"], escalation["id"].partition(":")[0])
+        (document["metadata"]["namespace"], escalation.partition(":")[0])
         for document in documents
-        for escalation in document.get("status", {}).get("escalations", ())
-        if not escalation.keys() & {"ackedAt", "overtakenAt"}
+        for escalation in open_escalations(document)
+    )
+
+
+def _is_unreachable(document: Document) -> bool:
+    """Whether it has raised `unreachable`, and its calls still fail. An acknowledgement does not change that."""
+    status = document.get("status", {})
+    return "trouble" in status and any(
+        kind_of(escalation["id"]) == "unreachable" and "overtakenAt" not in escalation
+        for escalation in status.get("escalations", ())
     )
 
 
