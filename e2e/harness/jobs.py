@@ -71,6 +71,14 @@ class Space:
         claim = terms | {"resources": {"requests": volume["capacity"]}}
         self.kube.call("POST", f"{self.core}/persistentvolumeclaims", {"metadata": {"name": name}, "spec": claim})
 
+    def set_quota(self, pods):
+        path, hard = f"{self.core}/resourcequotas", {"pods": str(pods)}
+        if self.kube.get(f"{path}/quota"):
+            self.kube.call("PATCH", f"{path}/quota", {"spec": {"hard": hard}})
+        else:
+            self.kube.call("POST", path, {"metadata": {"name": "quota"}, "spec": {"hard": hard}})
+        until(lambda: self.kube.get(f"{path}/quota")["status"].get("hard") == hard, "the quota")
+
     def pods(self, selector=""):
         return self.kube.items(f"{self.core}/pods", labelSelector=selector)
 

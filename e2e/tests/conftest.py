@@ -7,10 +7,11 @@ import tempfile
 import pytest
 
 from dispatch_sandbox import Sandbox, SandboxError
-from harness.jobs import Space, unique
+from harness.jobs import Space
 from harness.kube import Kube
 from harness.operator import Operator
 from harness.proxy import Proxy
+from harness.room import Room
 
 
 def pytest_configure(config):
@@ -80,12 +81,14 @@ def nodes(kube):
 
 
 @pytest.fixture
-def one_slot(kube):
-    """A resource of which the cluster has one, so that a second claim has to preempt the first."""
-    resource, priority = f"example.com/{unique('slot')}", unique("urgent")
-    classes = "/apis/scheduling.k8s.io/v1/priorityclasses"
-    kube.call("PATCH", "/api/v1/nodes/node-1/status", {"status": {"capacity": {resource: "1"}}})
-    kube.call("POST", classes, {"metadata": {"name": priority}, "value": 1000})
-    yield {"gpus": 1, "gpuResource": resource}, priority
-    kube.call("DELETE", f"{classes}/{priority}")
-    kube.call("PATCH", "/api/v1/nodes/node-1/status", {"status": {"capacity": {resource: None}}})
+def room(kube):
+    room = Room(kube)
+    yield room
+    room.remove()
+
+
+@pytest.fixture
+def one_slot(room):
+    """Room for one rank, so that a second has to preempt the first."""
+    room.set(1)
+    return room.resources, room.priority()

@@ -1,10 +1,13 @@
 """Rules at work on real pods: budgets, restarts, holds, growth, hangs, dependencies and checkpoints."""
 
 from datetime import datetime, timedelta
+from itertools import pairwise
 
 import pytest
 
+from dispatch_operator.api.names import SUBMISSION_LABEL
 from harness.jobs import AWAIT_GO, causes, holds, resubmit, sh, unique
+from harness.waiting import until
 
 CHECKPOINT = {"volume": "shared"}
 HELPER = '"$DISPATCH_HELPERS/dispatch-checkpoint"'
@@ -86,6 +89,43 @@ def test_a_job_is_hung_only_once_its_signs_of_life_stop(space, sign):
     job.ends("hung")
 
     assert (space.shared / f"{job.name}.done").exists()
+
+
+@pytest.mark.parametrize("limit", ["hangTimeout", "timeLimit"])
+def test_v6_a_rank_that_hangs_because_its_child_was_killed_for_memory_is_out_of_memory(space, limit):
+    script = "dd if=/dev/zero of=/dev/null bs=200M count=1; sleep 1000"
+
+    space.run(sh(script), resources={"memory": "32Mi"}, **{limit: "6s"}).ends("out-of-memory")
+
+
+def test_l7_a_crash_loop_slows_down_and_only_the_last_three_executions_keep_their_pods(space):
+    job = space.run(sh("echo crashed in $DISPATCH_EPOCH; exit 1"), rules=[resubmit("non-zero-exit", budget=4)])
+
+    executions = job.ends("non-zero-exit")["executions"]
+
+    times = [[datetime.fromisoformat(execution[at]) for at in ("openedAt", "endedAt")] for execution in executions]
+    waits = [(opened - ended).total_seconds() for (_, ended), (opened, _) in pairwise(times)]
+    assert all(wait >= least for wait, least in zip(waits, (0, 1, 2, 4), strict=True))
+    until(lambda: [pod["metadata"]["labels"][SUBMISSION_LABEL] for pod in job.pods()] == ["3", "4", "5"], "three pods")
+    assert job.log() == "crashed in 5000000\n"
+
+
+def test_l9_growth_that_a_limit_range_refuses_holds_the_job_with_the_refusals_words(own_space, operator):
+    ranges = f"{own_space.core}/limitranges"
+    limit = {"type": "Container", "max": {"memory": "48Mi"}}
+    own_space.kube.call("POST", ranges, {"metadata": {"name": "small"}, "spec": {"limits": [limit]}})
+    grow = {"memory": {"percent": 300, "upTo": "1Gi"}}
+    rule = resubmit("out-of-memory", budget=3, grow=grow, whenSpent="hold", holdFor="1h")
+    operator.start()
+    job = own_space.run(sh("dd if=/dev/zero of=/dev/null bs=64M count=1"), resources={"memory": "32Mi"}, rules=[rule])
+
+    status = job.reaches("Held")
+
+    assert "maximum memory usage per Container is 48Mi" in status["hold"]["detail"]
+    assert not status.get("escalations")
+    own_space.kube.call("DELETE", f"{ranges}/small")
+    job.follow(status["hold"]["detail"])
+    assert job.ends("none")["submissions"][-1]["memory"] == "128Mi"
 
 
 def test_a_job_waits_for_those_it_names_and_fails_with_them(space):

@@ -18,17 +18,8 @@ PATIENT = QUICK | {"maxRetries": 100}
 ONCE = [(1_000_000, 0)]
 
 
-def set_quota(space, pods):
-    path, hard = f"{space.core}/resourcequotas", {"pods": str(pods)}
-    if space.kube.get(f"{path}/quota"):
-        space.kube.call("PATCH", f"{path}/quota", {"spec": {"hard": hard}})
-    else:
-        space.kube.call("POST", path, {"metadata": {"name": "quota"}, "spec": {"hard": hard}})
-    until(lambda: space.kube.get(f"{path}/quota")["status"].get("hard") == hard, "the quota")
-
-
 def test_s1_a_full_quota_is_waited_out_visibly(own_space, operator):
-    set_quota(own_space, 0)
+    own_space.set_quota(0)
     operator.start()
     job = own_space.run(sh("true"), submit=PATIENT)
 
@@ -38,13 +29,13 @@ def test_s1_a_full_quota_is_waited_out_visibly(own_space, operator):
     assert status["phase"] == "Submitting"
     assert "exceeded quota" in status["message"]
     assert "exceeded quota" in job.events(reason="AttemptRefused")[0]["message"]
-    set_quota(own_space, 1)
+    own_space.set_quota(1)
     job.ends("none")
     assert job.runs() == ONCE
 
 
 def test_s2_when_the_quota_admits_two_of_three_ranks_none_runs_or_keeps_quota(own_space, operator):
-    set_quota(own_space, 2)
+    own_space.set_quota(2)
     operator.start()
     job = own_space.run(sh("true"), nodes=3, submit={"firstWait": "1h"})
 

@@ -242,3 +242,28 @@ def test_the_manuals_drill_prints_what_it_says(page):
     words = shlex.split(re.sub(r"-f \S+", "-f - --offline", blocks[at]))[2:]
 
     assert blocks[at + 1] in run(*words, stdin=manifest).stdout
+
+
+def test_a_partly_placed_gang_gives_its_nodes_back_until_its_queue_limit():
+    rules = rule("no-capacity", "resubmit", budget=1, backoff="5s")
+    gang = with_rules(rules, nodes=2, gang={"timeout": "1m"}, queueLimit="5m")
+
+    report = played("partly-placed partly-placed partly-placed none", gang)
+
+    assert column(report, "action") == ["give-back", "give-back", "resubmit", None]
+    assert column(report, "after")[:2] == ["1m", "2m"]
+    assert column(report, "cause") == [None, None, "no-capacity", None]
+    assert (report["budgets"], report["phase"]) == ([{"rule": 0, "spent": 1}], "Succeeded")
+
+
+@pytest.mark.parametrize(
+    ("fields", "words"),
+    [
+        ({}, "Only some ranks have a node for 15m\n    Escalates as partly-placed:1."),
+        ({"queueLimit": "1m"}, "Only some ranks have a node for 1m, and epoch 1000000 ends with no-capacity"),
+        ({"timeLimit": "5s"}, "Only some ranks have a node for 5s, and epoch 1000000 ends with no-capacity"),
+        ({"nodes": 1}, "Ignored: the job has no ranks that wait for each other"),
+    ],
+)
+def test_without_gang_partial_placement_lasts_until_a_limit_or_a_call(fields, words):
+    assert words in drill("partly-placed", job(**{"nodes": 2} | fields)).output

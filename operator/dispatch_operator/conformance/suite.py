@@ -7,7 +7,7 @@ from typing import get_args
 from dispatch_operator.api.vocabulary import Capability, Support
 from dispatch_operator.conformance.rig import FAILS, RUNS_ON, SUCCEEDS, Rig, runners
 from dispatch_operator.core.identity import fingerprint
-from dispatch_operator.core.port import End, Object, Recorded
+from dispatch_operator.core.port import End, HasBarrier, KeepsEnded, Object, Recorded
 
 
 def recorded(target: Object) -> Recorded:
@@ -62,6 +62,31 @@ class Conformance:
             assert (end_of(target).cause, target.gated) == ("none", False)
             assert target.nodes
             assert in_order(target.started_at, end_of(target).at)
+
+    async def test_a_gang_waits_on_its_nodes_until_its_barrier_is_lifted(self, rig: Rig) -> None:
+        if rig.site.profile.capabilities().get("Gang") != "Yes":
+            assert not any(target.at_barrier for target in await rig.create(SUCCEEDS, nodes=2))
+            return
+        assert isinstance(rig.backend, HasBarrier)
+        rig.spec_fields = [*dict(rig.spec_fields).items(), ("gang", {})]
+        first, second = await rig.run(SUCCEEDS, lambda target: target.placed_at, nodes=2)
+
+        for target in (replace(second, uid="0" * len(second.uid)), first, first):
+            await rig.backend.lift(rig.job, target)
+
+        found = await rig.until(lambda found: any(map(ended, runners(found))))
+        states = {o.uid: (o.at_barrier, o.started_at is not None, o.alive) for o in runners(found)}
+        assert states == {first.uid: (False, True, False), second.uid: (True, False, True)}
+
+    async def test_an_ended_object_that_says_it_is_deletable_can_be_deleted(self, rig: Rig) -> None:
+        await rig.run(FAILS, ended)
+
+        for target in (target for target in runners(await rig.find()) if target.deletable):
+            assert isinstance(rig.backend, KeepsEnded)
+            for effect in (rig.backend.release, rig.backend.delete, rig.backend.delete):
+                await effect(rig.job, target)
+
+        await rig.until(lambda found: not any(target.deletable for target in runners(found)))
 
     async def test_a_failure_has_its_exit_code_and_its_output(self, rig: Rig) -> None:
         (target,) = await rig.run(FAILS, ended)
