@@ -7,6 +7,7 @@ import importlib
 import inspect
 import re
 import types
+from datetime import timedelta
 from pathlib import Path
 from typing import NamedTuple
 
@@ -83,7 +84,7 @@ def parameters_of(value):
 
 
 def parse_parameters(text):
-    return parameters_of(eval(f"lambda {text[1:-1]}: None"))
+    return parameters_of(eval(f"lambda {text[1:-1]}: None", {"timedelta": timedelta}))
 
 
 def keeps(promised, actual):
