@@ -1,5 +1,6 @@
 """Jobs of several ranks on a cluster, or under a quota, that has no room for them all."""
 
+import subprocess
 from datetime import datetime
 from itertools import pairwise
 
@@ -44,7 +45,7 @@ def split_between_two(space, room, **spec):
 def test_a_partly_placed_gang_runs_nothing_gives_its_node_back_and_runs_once_there_is_room(kind, request, room):
     room.set(1, 0)
     job = place_of(kind, request).run(
-        sh(MEET),
+        sh(f"{MEET}; echo met"),
         nodes=2,
         resources=room.resources,
         gang={"timeout": "3s"},
@@ -54,9 +55,15 @@ def test_a_partly_placed_gang_runs_nothing_gives_its_node_back_and_runs_once_the
 
     status = job.says("1 of 2 ranks are placed")
     assert status["phase"] == "Queued"
-    given_back = until(lambda: (events := job.events(reason="AttemptGivenBack"))[1:] and events, "two to be given back")
-    assert job.runs() == []
-    room.set(1, 1)
+    follow = ["kubectl-dispatch", "logs", job.name, "-f", "-n", job.space.name]
+    with subprocess.Popen(follow, stdout=subprocess.PIPE, env=job.kube.env, text=True) as following:
+        try:
+            given_back = until(lambda: (all_ := job.events(reason="AttemptGivenBack"))[1:] and all_, "two give-backs")
+            assert job.runs() == []
+            room.set(1, 1)
+            assert following.communicate(timeout=240)[0] == "met\n"
+        finally:
+            following.kill()
 
     status = ran_once(job, 2)
     for timeout in ("3s", "6s"):

@@ -26,6 +26,9 @@ def rank_output(api: Api, job: StoredJob, execution: Execution, rank: int, *, fo
     resolved = job.record.plan.resolved
     if rank >= resolved.nodes:
         raise NotFoundError(f"{job} has no rank {rank}; its ranks go from 0 to {resolved.nodes - 1}")
+    if resolved.gang and not (execution.placed_at or execution.cause):
+        # A TrainJob's rank waits in its main container, whose empty log would end when the attempt is given back.
+        raise _not_started(job, rank)
     return (_from_scheduler if resolved.backend.outside else _from_pod)(api, job, execution, rank, follow)
 
 
@@ -62,7 +65,7 @@ async def _from_pod(api: Api, job: StoredJob, execution: Execution, rank: int, f
                 break
             return
     if execution.cause is None:
-        raise NoOutputYetError(f"rank {rank} of {job} has not started: {job.record.message}")
+        raise _not_started(job, rank)
     gone = f"the output of rank {rank} of execution {execution.id} went with its pod"
     raise OutputGoneError(gone, execution.output if rank == execution.rank else "")
 
@@ -89,6 +92,10 @@ async def _from_scheduler(
             job = await fetch_again(api, job)
     except BackendError as error:
         raise ClusterError(f"the output cannot be read from backend {address.name}: {error}") from None
+
+
+def _not_started(job: StoredJob, rank: int) -> NoOutputYetError:
+    return NoOutputYetError(f"rank {rank} of {job} has not started: {job.record.message}")
 
 
 def _has_ended(job: StoredJob, execution: Execution) -> bool:
