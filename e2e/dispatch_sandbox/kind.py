@@ -66,6 +66,9 @@ class Kind:
             if succeeds(*iptables, "--check", *rule) == connected:
                 run(*iptables, "--delete" if connected else "--insert", *rule)
 
+    def reboot(self, node: str) -> None:
+        run("docker", "restart", "-t", "0", self._container(node))
+
     def config(self) -> dict[str, Any]:
         folder, inventory = self._folder, self._inventory
         # kind writes kubeadm's v1beta3 for this Kubernetes, in which extra arguments are a map.

@@ -25,3 +25,6 @@ class Provider(Protocol):
 
     def set_connected(self, node: str, connected: bool) -> None:
         """Cuts or restores a node's network, leaving its processes running."""
+
+    def reboot(self, node: str) -> None:
+        """Kills all of a node's processes at once, and starts it again with its disk as it was."""

@@ -106,6 +106,15 @@ class Sandbox:
         """Reconnects the node at once. It turns Ready again at its next heartbeat."""
         self._set_connected(node, True)
 
+    def reboot(self, node: str) -> None:
+        """Cuts the node's power and starts it again. It returns before the kubelet is back."""
+        self._running_inventory()
+        with self._folder.locked():
+            inventory = self._running_inventory()
+            if node not in inventory.nodes:
+                raise SandboxError(f"there is no node {node!r}; the nodes are {', '.join(inventory.nodes)}")
+            self._provider(inventory).reboot(node)
+
     def restart_api_server(self) -> None:
         """Kills the API server, and returns when a new one answers."""
         self._provider(self._running_inventory()).restart_api_server()

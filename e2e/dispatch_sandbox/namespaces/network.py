@@ -5,7 +5,8 @@ so all sandboxes use the same ones.
 """
 
 import json
-from ipaddress import IPv4Network
+from contextlib import suppress
+from ipaddress import IPv4Address, IPv4Network
 
 from dispatch_sandbox.commands import SandboxError, run, succeeds
 from dispatch_sandbox.folder import ProcessId
@@ -43,7 +44,9 @@ def join_bridge(bridge_host: ProcessId, machine: ProcessId, name: str, address: 
         f"link add {name} type veth peer name eth0 netns {machine.pid}",
         f"link set {name} master cluster up",
     )
-    _ip(machine, "link set lo up", "link set eth0 up", f"address add {address}/24 dev eth0")
+    # A machine keeps its MAC address across a reboot, so that its neighbours' ARP entries stay right.
+    mac = _mac(f"00{IPv4Address(address).packed.hex()}")
+    _ip(machine, "link set lo up", f"link set eth0 address {mac} up", f"address add {address}/24 dev eth0")
 
 
 def wire_control_plane(control: ProcessId, nodes: int) -> None:
@@ -69,6 +72,12 @@ def wire_node(control: ProcessId, node: ProcessId, name: str, number: int, nodes
 def set_link(control: ProcessId, node: str, connected: bool) -> None:
     # Change the bridge's end of the link. Taking the node's end down would delete the node's routes.
     _ip(control, f"link set {node} {'up' if connected else 'down'}")
+
+
+def remove_link(control: ProcessId, node: str) -> None:
+    """The kernel removes a dead node's link too, but only after a while. So it may be gone already."""
+    with suppress(SandboxError):
+        _ip(control, f"link delete {node}")
 
 
 def link_to_host(control: ProcessId, sandbox_id: str) -> str:
@@ -102,8 +111,8 @@ def remove_host_link(sandbox_id: str) -> bool:
     return all(succeeds("ip", "link", "delete", name) for name in ours)
 
 
-def _mac(sandbox_id: str) -> str:
-    return bytes.fromhex(f"02{sandbox_id}").hex(":")
+def _mac(ten_hex_digits: str) -> str:
+    return bytes.fromhex(f"02{ten_hex_digits}").hex(":")
 
 
 def _route_to_pods(number: int) -> str:

@@ -38,17 +38,10 @@ class Namespaces:
     def start(self) -> None:
         folder, inventory = self._folder, self._inventory
         programs.ensure_on_path("ip", "iproute2")
-        kubernetes = programs.from_conda_forge("kubernetes", *CONDA_PACKAGES)
-        debian = programs.from_debian("debian", *DEBIAN_PACKAGES)
+        kubernetes, debian = _programs()
         folder.kubectl.symlink_to(kubernetes / "bin" / "kubectl")
         flags = settings.controller_manager_flags(inventory.default_timings)
-        environment = {
-            "PATH": "/usr/sbin:/usr/bin:/sbin:/bin",
-            "KUBERNETES_PROGRAMS": str(kubernetes),
-            "DEBIAN_PROGRAMS": str(debian),
-            "CONTROL_PLANE": network.CONTROL_PLANE,
-            "REGISTRY_PORT": str(configuration.REGISTRY_PORT),
-        }
+        environment = _environment(kubernetes, debian)
         control_environment = environment | {
             "PYTHON": sys.executable,
             "IMAGES": str(images.store(debian)),
@@ -61,10 +54,8 @@ class Namespaces:
             network.wire_control_plane(control, len(inventory.nodes))
             api_address = network.link_to_host(control, inventory.id)
             configuration.write(folder, inventory, kubernetes / "bin" / "openssl", api_address)
-        for number, name in enumerate(inventory.nodes, 1):
-            node_environment = environment | {"ADDRESS": network.node_address(number)}
-            with booting(folder, inventory, inventory, name, machines.SCRIPTS / "node.sh", node_environment) as node:
-                network.wire_node(control, node, name, number, len(inventory.nodes))
+        for name in inventory.nodes:
+            self._boot_node(name, environment)
 
     def stop(self) -> None:
         inventory = self._inventory
@@ -86,14 +77,49 @@ class Namespaces:
     def set_connected(self, node: str, connected: bool) -> None:
         network.set_link(self._inventory.processes[CONTROL_PLANE], node, connected)
 
+    def reboot(self, node: str) -> None:
+        inventory, environment = self._inventory, _environment(*_programs())
+        machines.kill(inventory.processes[node])
+        cgroups.remove(_cgroups_of(inventory, node))
+        network.remove_link(inventory.processes[CONTROL_PLANE], node)
+        self._boot_node(node, environment)
+
+    def _boot_node(self, name: str, environment: dict[str, str]) -> None:
+        inventory = self._inventory
+        number = inventory.nodes.index(name) + 1
+        environment = environment | {"ADDRESS": network.node_address(number)}
+        with booting(self._folder, inventory, inventory, name, machines.SCRIPTS / "node.sh", environment) as node:
+            network.wire_node(inventory.processes[CONTROL_PLANE], node, name, number, len(inventory.nodes))
+
+
+def _programs() -> tuple[Path, Path]:
+    """The folders with Kubernetes' programs and with Debian's."""
+    return programs.from_conda_forge("kubernetes", *CONDA_PACKAGES), programs.from_debian("debian", *DEBIAN_PACKAGES)
+
+
+def _environment(kubernetes: Path, debian: Path) -> dict[str, str]:
+    return {
+        "PATH": "/usr/sbin:/usr/bin:/sbin:/bin",
+        "KUBERNETES_PROGRAMS": str(kubernetes),
+        "DEBIAN_PROGRAMS": str(debian),
+        "CONTROL_PLANE": network.CONTROL_PLANE,
+        "REGISTRY_PORT": str(configuration.REGISTRY_PORT),
+    }
+
+
+def _cgroups_of(group: MachineGroup, machine: str) -> list[Path]:
+    """A machine that is rebooted keeps its paths, whichever cgroup the caller is in."""
+    name = f"dispatch-{group.id}-{machine}"
+    return [path for path in group.cgroups if path.name == name] or cgroups.paths(name)
+
 
 @contextlib.contextmanager
 def booting(
     folder: Folder, inventory: Inventory, group: MachineGroup, name: str, script: Path, environment: dict[str, str]
 ) -> Iterator[ProcessId]:
     """Adds a machine to `group`, which is the inventory itself or its `slurm` part."""
-    own = cgroups.paths(f"dispatch-{group.id}-{name}")
-    group.cgroups += own
+    own = _cgroups_of(group, name)
+    group.cgroups += [path for path in own if path not in group.cgroups]
     folder.save(inventory)
     for path in own:
         cgroups.create(path)
