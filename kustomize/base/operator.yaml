@@ -125,7 +125,11 @@ rules:
   resources:
   - services
   verbs:
+  - get
+  - list
+  - watch
   - create
+  - delete
 - apiGroups:
   - ''
   resources:

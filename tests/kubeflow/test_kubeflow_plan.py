@@ -158,6 +158,13 @@ def test_in_a_queue_a_trainjob_has_its_runtimes_grace_period_which_must_be_long_
     assert "90 seconds to stop, not the 60" in planned(patient, **fields).summary[-1]
 
 
+@pytest.mark.parametrize(("policy", "warned"), [("ClusterFirst", True), ("ClusterFirstWithHostNet", False)])
+def test_a_runtime_on_the_hosts_network_is_warned_of_unless_it_uses_the_clusters_dns(policy, warned):
+    made = planned(with_runtime({f"{POD}.hostNetwork": True, f"{POD}.dnsPolicy": policy}), nodes=2)
+
+    assert any("DISPATCH_LEADER may not resolve" in line for line in made.summary) is warned
+
+
 def test_a_cluster_without_our_runtime_is_told_where_it_is():
     assert "runtimes/dispatch-torch.yaml" in refused(Cluster(api=None))
 

@@ -2,6 +2,9 @@
 
 import pytest
 
+from dispatch_adapters.kubernetes.manifests.plain_pod import plain_pod
+from dispatch_operator.api.job import JobSpec
+from dispatch_operator.core.port import JobRef, Request
 from planner.planning import planned, policy, refused, rule
 
 PODS = {"backend": "pods"}
@@ -115,3 +118,25 @@ def test_a_template_that_adds_or_agrees_is_planned(fields):
 def test_what_pods_cannot_express_is_unsupported():
     assert "use claimName or volume" in refused("Unsupported", 3, PODS | {"checkpoint": {"path": "/scratch"}})
     assert "cannot requeue" in refused("Unsupported", 8, PODS | policy(rule("requeue")))
+
+
+@pytest.mark.parametrize(
+    ("nodes", "given", "policy", "warned"),
+    [
+        (2, {"hostNetwork": True}, "ClusterFirstWithHostNet", False),
+        (2, {"hostNetwork": True, "dnsPolicy": "ClusterFirst"}, "ClusterFirstWithHostNet", False),
+        (2, {"hostNetwork": True, "dnsPolicy": "Default"}, "Default", True),
+        (2, {"dnsPolicy": "None"}, "None", True),
+        (2, {"hostNetwork": False}, None, False),
+        (1, {"hostNetwork": True}, None, False),
+        (1, {"dnsPolicy": "Default"}, "Default", False),
+    ],
+)
+def test_ranks_use_the_clusters_dns_or_the_plan_warns_that_they_do_not(nodes, given, policy, warned):
+    fields = pod(**given) | {"nodes": nodes, "image": "busybox", "command": ["true"]}
+    plan = planned(fields)
+
+    made = plain_pod(Request(JobRef("ns", "job", "uid"), JobSpec.model_validate(fields), plan.resolved, 1, 1, 1), 0)
+
+    assert made["spec"].get("dnsPolicy") == policy
+    assert any("DISPATCH_LEADER may not resolve" in line for line in plan.summary) is warned

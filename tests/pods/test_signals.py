@@ -24,15 +24,15 @@ RUNNING = {"running": {"startedAt": at(6)}}
 HEALTHY = node()
 
 
-def signals(main=RUNNING, *, on=HEALTHY, disruption=None, deleted=None, grace=30, **status):
+def signals(main=RUNNING, *, on=HEALTHY, disruption=None, deleted=None, grace=30, why="", last=None, **status):
     conditions = [{"type": "PodScheduled", "status": "True", "lastTransitionTime": at(5)}]
     if disruption:
         target = {"type": "DisruptionTarget", "status": "True", "reason": disruption, "lastTransitionTime": at(20)}
-        conditions.append(target)
+        conditions.append(target | {"message": why})
     metadata = {"namespace": "ns", "name": "pod", "uid": "uid", "generation": 3}
     if deleted is not None:
         metadata |= {"deletionTimestamp": at(deleted + grace), "deletionGracePeriodSeconds": grace}
-    containers = [{"name": "main", "state": main}] if main else []
+    containers = [{"name": "main", "state": main, "lastState": last or {}}] if main else []
     status = {"phase": "Running", "conditions": conditions, "containerStatuses": containers} | status
     return PodSignals({"metadata": metadata, "spec": {"nodeName": "n"}, "status": status}, on)
 
@@ -43,6 +43,8 @@ def read(*main, **pod):
 
 EVICTED = {"phase": "Failed", "reason": "Evicted"}
 BY_KUBELET = EVICTED | {"disruption": "TerminationByKubelet"}
+PAST_DEADLINE = {"phase": "Failed", "reason": "DeadlineExceeded"}
+NOT_FOUND = {"terminated": {"exitCode": 137, "reason": "ContainerStatusUnknown"}}
 PRESSURE = "The node was low on resource: memory. "
 ITS_OWN = "Container main was using 2Gi, request is 1Gi, has larger consumption of memory."
 
@@ -57,7 +59,21 @@ ITS_OWN = "Container main was using 2Gi, request is 1Gi, has larger consumption 
         ("preempted", {"main": exited(0, second=10), "message": PRESSURE} | BY_KUBELET),
         ("out-of-memory", {"main": exited(137), "message": ITS_OWN} | BY_KUBELET),
         ("unknown", {"main": exited(137)} | EVICTED),
-        ("unknown", {"main": exited(137, "ContainerStatusUnknown"), "phase": "Failed"}),
+        (
+            "out-of-memory",
+            {"main": exited(0), "phase": "Succeeded", "disruption": "TerminationByKubelet", "why": ITS_OWN},
+        ),
+        ("preempted", {"main": exited(0), "phase": "Succeeded", "disruption": "TerminationByKubelet", "why": PRESSURE}),
+        ("time-limit", {"main": exited(0)} | PAST_DEADLINE),
+        ("out-of-memory", {"main": exited(0, "OOMKilled")} | PAST_DEADLINE),
+        ("node-lost", {"main": exited(255, "Unknown")}),
+        ("node-lost", {"main": exited(255, "Unknown"), "deleted": 10, "observedGeneration": 3}),
+        ("non-zero-exit", {"main": exited(255)}),
+        ("node-lost", {"main": {"waiting": {}}, "last": NOT_FOUND, "phase": "Failed"}),
+        ("launch-failed", {"main": NOT_FOUND, "phase": "Failed"}),
+        ("unknown", {"main": NOT_FOUND, "last": NOT_FOUND, "phase": "Failed", "deleted": 20}),
+        ("node-lost", {"main": exited(0), "phase": "Failed", "reason": "UnexpectedAdmissionError"}),
+        ("non-zero-exit", {"main": exited(0), "last": exited(143), "phase": "Succeeded"}),
         ("no-capacity", {"main": None, "phase": "Failed", "reason": "OutOfmemory"}),
         ("launch-failed", {"main": None, "phase": "Failed", "reason": "UnexpectedAdmissionError"}),
         ("out-of-memory", {"main": exited(137, "OOMKilled"), "deleted": 20, "observedGeneration": 3}),
@@ -90,6 +106,13 @@ def test_a_pod_is_deleted_without_reason_only_if_nothing_else_explains_its_end(p
 
 def test_a_made_up_exit_code_is_not_reported():
     assert read(exited(137, "ContainerStatusUnknown"), phase="Failed").end.exit_code is None
+
+
+def test_a_pod_whose_status_the_kubelet_has_erased_still_counts_as_started_if_it_is_running():
+    running, pending = (read(None, phase=phase, startTime=at(5), conditions=[]) for phase in ("Running", "Pending"))
+
+    assert (running.end, running.started_at.second) == (None, 5)
+    assert (pending.end, pending.started_at) == (None, None)
 
 
 def test_a_disruption_that_did_not_go_ahead_is_no_loss():

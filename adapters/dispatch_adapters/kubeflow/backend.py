@@ -3,18 +3,19 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from dispatch_adapters.kubeflow import open_patches
-from dispatch_adapters.kubeflow.events import FailureEvents
 from dispatch_adapters.kubeflow.finder import ParentFinder
-from dispatch_adapters.kubeflow.kinds import KINDS, TRAIN_JOB, parent_name
+from dispatch_adapters.kubeflow.kinds import KINDS, TRAIN_JOB, Kind, parent_name
 from dispatch_adapters.kubeflow.manifests import pytorchjob, trainjob
 from dispatch_adapters.kubeflow.manifests.common import kind_of
 from dispatch_adapters.kubeflow.runtime import find_runtime, runtime_name
 from dispatch_adapters.kubeflow.signals import AttemptSignals, place_of_parent, place_of_pod
 from dispatch_adapters.kubernetes.kueue.metadata import admission_gates
 from dispatch_adapters.kubernetes.kueue.workloads import Workloads
-from dispatch_adapters.kubernetes.metadata import FOREIGN
+from dispatch_adapters.kubernetes.metadata import FOREIGN, Place
+from dispatch_adapters.kubernetes.orphans import Orphans, Unwanted
 from dispatch_adapters.kubernetes.pod.control import PodControl
 from dispatch_adapters.kubernetes.pod.finder import PodFinder, PodNaming
 from dispatch_adapters.kubernetes.pod.signals import FoundPod
@@ -24,6 +25,7 @@ from dispatch_operator.backends import Wake
 from dispatch_operator.core.identity import fingerprint
 from dispatch_operator.core.port import BackendError, Found, JobKey, JobRef, Object, Recorded, Reply, Request, Search
 from dispatch_operator.kube.api import ApiError
+from dispatch_operator.kube.cache import Watch
 from dispatch_operator.kube.cluster import Cluster
 from dispatch_operator.kube.handle import Handle
 from dispatch_operator.kube.refusals import refusal_in, reply_to
@@ -36,7 +38,10 @@ class KubeflowBackend:
         self._parents = ParentFinder(cluster, wake)
         self._pods = PodFinder(cluster, wake, PodNaming(place_of_pod, _recorded_name))
         self._workloads = Workloads(cluster, wake, [cluster.cache(kind.watch) for kind in KINDS.values()])
-        self._events = FailureEvents(cluster.api, wake)
+        parents: dict[Watch, Unwanted] = {
+            kind.watch: partial(_is_unfinished_parent_of, kind) for kind in KINDS.values()
+        }
+        self._orphans = Orphans(cluster, wake, parents | {POD_WATCH: self._pods.is_unfinished_pod_of})
 
     async def probe(self) -> None:
         for kind in KINDS.values():
@@ -81,7 +86,7 @@ class KubeflowBackend:
                 ranks_recorded=place[:2] in with_ranks,
                 lost_pods=place[:2] in with_lost_pods,
             )
-            objects += [await self._with_failure_event(signals, signals.as_object(place)), *signals.ranks()]
+            objects += [await self._with_failure_event(job, signals, place, search), *signals.ranks()]
         return Found([*objects, *(pod.object for rest in attempts.values() for pod in rest)], [*gone, *gone_pods])
 
     async def open(self, job: JobRef, target: Object) -> None:
@@ -118,8 +123,11 @@ class KubeflowBackend:
         started = next((rank for rank in ranks if rank.started_at or rank is target), None)
         return await PodControl(self._cluster, started).output() if started else ""
 
+    async def delete_orphans(self, job: JobRef) -> None:
+        await self._orphans.delete(job)
+
     def retaining(self, key: JobKey) -> Sequence[JobRef]:
-        return self._pods.retaining(key)
+        return list({*self._pods.retaining(key), *self._orphans.jobs(key)})
 
     def _train_job(self, request: Request) -> Document | Reply:
         """The manifest; or a refusal, if the runtime has changed since the plan so that the job cannot use it."""
@@ -147,13 +155,25 @@ class KubeflowBackend:
     def _ranks(self, job: JobRef, parent: Object) -> list[FoundPod]:
         return [pod for pod in self._pods.cached(job) if pod.attempt == (parent.submission, parent.attempt)]
 
-    async def _with_failure_event(self, signals: AttemptSignals, found: Object) -> Object:
+    async def _with_failure_event(self, job: JobRef, signals: AttemptSignals, place: Place, search: Search) -> Object:
+        """The parent's object. If a quota or a policy refuses its pods, only an Event says so."""
+        found = signals.as_object(place)
         if not (found.placed_at and signals.lacks_pods) or found.submission is None:
             return found
-        message = await self._events.latest(signals, found.placed_at)
-        if not message:
+        listing = await self._pods.events.poll(job.key, found.placed_at, fresh=search.fresh)
+        name = signals.parent["metadata"]["name"]
+        events = (
+            event for subject in (name, name + signals.kind.controller_suffix) for event in listing.get(subject, ())
+        )
+        if not (failures := [event for event in events if event.warning and "Failed" in event.reason]):
             return found
+        message = max(failures, key=lambda event: event.version).words
         return replace(found, waiting=f"{found.waiting}: {message}", ranks_refused=refusal_in(message))
+
+
+def _is_unfinished_parent_of(kind: Kind, job: JobRef, parent: Document) -> bool:
+    place = place_of_parent(job, parent)
+    return place != FOREIGN and AttemptSignals(kind, parent).as_object(place).alive
 
 
 def _recorded_name(_job: JobRef, entry: Recorded) -> str | None:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from dispatch_adapters.kubernetes.kueue.metadata import ADMISSION_GATES
-from dispatch_adapters.kubernetes.metadata import DEADLINE_SECONDS, job_key
+from dispatch_adapters.kubernetes.metadata import DEADLINE_SECONDS, JOB_NAME, job_key
 from dispatch_operator.api.names import GROUP, JOB_LABEL
 from dispatch_operator.core.identity import job_stem
 from dispatch_operator.core.port import JobRef
@@ -48,7 +48,13 @@ def parent_name(job: JobRef, submission: int, attempt: int) -> str:
 
 def _trim_parent(parent: Document) -> Document:
     kept = only(
-        parent["metadata"].get("annotations", {}), ADMISSION_GATES, OPENED_AT, RANKS, SAME_NODES, DEADLINE_SECONDS
+        parent["metadata"].get("annotations", {}),
+        ADMISSION_GATES,
+        OPENED_AT,
+        RANKS,
+        SAME_NODES,
+        DEADLINE_SECONDS,
+        JOB_NAME,
     )
     return {"metadata": parent["metadata"] | {"annotations": kept}, "status": parent.get("status", {})}
 

@@ -6,7 +6,7 @@ from dispatch_adapters.kubeflow.kinds import KINDS, RUNTIME_WATCHES, TRAIN_JOB
 from dispatch_adapters.kubeflow.manifests import pytorchjob, trainjob
 from dispatch_adapters.kubeflow.manifests.common import kind_of
 from dispatch_adapters.kubeflow.runtime import OUR_RUNTIME, Runtime, find_runtime, runtime_name, runtime_names
-from dispatch_adapters.kubernetes.profile import KubernetesProfile, offline_note, why_unavailable
+from dispatch_adapters.kubernetes.profile import KubernetesProfile, dns_note, offline_note, why_unavailable
 from dispatch_operator.api.job import JobSpec
 from dispatch_operator.api.plan import Resolved
 from dispatch_operator.api.reading import nearest
@@ -46,6 +46,8 @@ class KubeflowProfile(KubernetesProfile):
         asked, given = trainjob.grace_periods(spec, resolved, runtime)
         if kind is TRAIN_JOB and asked != given:
             notes.append(f"In a queue, a rank gets its runtime's {given} seconds to stop, not the {asked} in spec.pod.")
+        if runtime and spec.nodes > 1 and runtime.bypasses_cluster_dns:
+            notes.append(dns_note(f"the pods of {runtime} do not use the cluster's DNS"))
         if self._cluster is None:
             also = f" and the runtime {runtime_name(spec)}" if kind is TRAIN_JOB else ""
             notes.append(offline_note(kind.product + also))

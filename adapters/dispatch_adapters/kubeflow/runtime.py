@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from dispatch_adapters.kubeflow.kinds import RUNTIME_WATCHES, TRAIN_JOB
-from dispatch_adapters.kubernetes.manifests.template import REPORT_FILE
+from dispatch_adapters.kubernetes.manifests.template import REPORT_FILE, falls_back_to_node_dns
+from dispatch_adapters.kubernetes.profile import OWN_DNS_POLICIES
 from dispatch_operator.api.job import JobSpec
 from dispatch_operator.kube.cache import name_of
 from dispatch_operator.kube.cluster import Cluster
@@ -59,6 +60,10 @@ class Runtime:
     @property
     def grace_seconds(self) -> int:
         return int(self._pod.get(GRACE, DEFAULT_GRACE_SECONDS))
+
+    @property
+    def bypasses_cluster_dns(self) -> bool:
+        return falls_back_to_node_dns(self._pod) or self._pod.get("dnsPolicy") in OWN_DNS_POLICIES
 
     def unsupported_reasons(self, spec: JobSpec) -> Iterator[str]:
         """Why the job cannot use this runtime, as phrases that follow the runtime's name.

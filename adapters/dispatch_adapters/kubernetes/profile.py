@@ -18,6 +18,7 @@ _NO_GANG_NOTE = (
     "With neither gang nor queue, each rank starts as soon as it has a node. On a full cluster some may hold their "
     "nodes while the others get none, and a person is called after {limit}."
 )
+OWN_DNS_POLICIES = ("Default", "None")
 
 
 class NoSettings(Input):
@@ -59,6 +60,9 @@ class KubernetesProfile:
             notes.append(self.pods_ready_note)
         elif has_peers(spec) and not spec.gang:
             notes.append(_NO_GANG_NOTE.format(limit=resolved.launch_limit))
+        policy = (spec.pod or {}).get("spec", {}).get("dnsPolicy")
+        if has_peers(spec) and policy in OWN_DNS_POLICIES:
+            notes.append(dns_note(f"spec.pod sets dnsPolicy: {policy}"))
         return notes
 
     def weakened(self, spec: JobSpec) -> str | None:
@@ -87,3 +91,7 @@ def why_unavailable(cluster: Cluster | None, watch: Watch, product: str, otherwi
 
 def offline_note(what: str) -> str:
     return f"No cluster was asked: this plan assumes that it has {what}."
+
+
+def dns_note(why: str) -> str:
+    return f"DISPATCH_LEADER may not resolve, because {why}. With dnsPolicy: ClusterFirstWithHostNet it does."

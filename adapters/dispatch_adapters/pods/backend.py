@@ -8,15 +8,16 @@ from weakref import WeakValueDictionary
 
 from dispatch_adapters.kubernetes.kueue.workloads import WORKLOAD_WATCH, Workloads
 from dispatch_adapters.kubernetes.manifests.plain_pod import has_peers, plain_pod, pod_name
-from dispatch_adapters.kubernetes.metadata import FOREIGN, Place, job_labels, job_of, labelled_attempt, owned_by
+from dispatch_adapters.kubernetes.metadata import FOREIGN, Place, job_of, labelled_attempt
+from dispatch_adapters.kubernetes.orphans import Orphans
 from dispatch_adapters.kubernetes.pod.control import PodControl
 from dispatch_adapters.kubernetes.pod.finder import PodFinder, PodNaming
 from dispatch_adapters.kubernetes.pod.signals import FoundPod, PodSignals
 from dispatch_adapters.kubernetes.pod.watches import POD_WATCH
 from dispatch_adapters.pods.kueue import blocks_quota, bypasses_queue, with_kueue_status
+from dispatch_adapters.pods.service import SERVICE_WATCH, is_service_of, service_of
 from dispatch_operator.api import names
 from dispatch_operator.backends import Wake
-from dispatch_operator.core.identity import job_stem
 from dispatch_operator.core.port import Found, JobKey, JobRef, Object, Recorded, Reply, Request, Search
 from dispatch_operator.kube.api import ApiError
 from dispatch_operator.kube.cluster import Cluster
@@ -31,6 +32,9 @@ class PodsBackend:
         self._pods = cluster.cache(POD_WATCH)
         self._finder = PodFinder(cluster, wake, PodNaming(_place, _name))
         self._workloads = Workloads(cluster, wake, [self._pods])
+        self._orphans = Orphans(
+            cluster, wake, {POD_WATCH: self._finder.is_unfinished_pod_of, SERVICE_WATCH: is_service_of}
+        )
         self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def probe(self) -> None:
@@ -48,7 +52,7 @@ class PodsBackend:
         created: list[Object] = []
         if has_peers(request.spec):
             try:
-                await api.call("POST", SERVICES.path(job.namespace), _service(job))
+                await api.call("POST", SERVICES.path(job.namespace), service_of(job))
             except ApiError as error:
                 if error.status != HTTPStatus.CONFLICT:
                     # No pod has been requested yet, so even a call with no answer counts as a temporary refusal.
@@ -102,10 +106,15 @@ class PodsBackend:
     async def output(self, job: JobRef, target: Object) -> str:
         return await PodControl(self._cluster, target).output()
 
+    async def delete_orphans(self, job: JobRef) -> None:
+        await self._orphans.delete(job)
+
     def retaining(self, key: JobKey) -> Sequence[JobRef]:
         pods = self._pods.where("job", key)
         leaving = {job_of(pod) for pod in pods if "deletionTimestamp" in pod["metadata"] and self._workloads.of(pod)}
-        return list({*self._finder.retaining(key), *filter(self._workloads_to_delete, leaving)})
+        return list(
+            {*self._finder.retaining(key), *self._orphans.jobs(key), *filter(self._workloads_to_delete, leaving)}
+        )
 
     def _workloads_to_delete(self, job: JobRef) -> dict[str, Document]:
         """The Workloads that we must delete to free their quota, by the UID of the pod that blocks it."""
@@ -135,11 +144,3 @@ def _place(job: JobRef, pod: Document) -> Place:
     if attempt and rank.isdecimal() and pod["metadata"]["name"] == pod_name(job, *attempt, int(rank)):
         return *attempt, int(rank)
     return FOREIGN
-
-
-def _service(job: JobRef) -> Document:
-    """The headless Service through which the ranks find each other."""
-    return {
-        "metadata": {"name": job_stem(job), "labels": job_labels(job), "ownerReferences": owned_by(job)},
-        "spec": {"clusterIP": "None", "selector": {names.UID_LABEL: job.uid}, "publishNotReadyAddresses": True},
-    }

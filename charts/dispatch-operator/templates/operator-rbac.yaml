@@ -17,7 +17,7 @@
   verbs: [get]
 - apiGroups: [""]
   resources: [services]
-  verbs: [create]
+  verbs: [get, list, watch, create, delete]
 - apiGroups: [""]
   resources: [events]
   verbs: [list, create]

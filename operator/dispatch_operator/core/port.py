@@ -111,6 +111,8 @@ class Search:
     """Fill in `active_at`."""
     fresh: bool = False
     """Ask the scheduler, not a cache: something final is about to be recorded."""
+    started: bool = False
+    """Whether the record says that the live execution has started, for a scheduler that can forget it."""
 
 
 @dataclass(frozen=True)
@@ -224,6 +226,14 @@ class KeepsEnded(Protocol):
 
     async def delete(self, job: JobRef, target: Object) -> None:
         """Deletes the ended object with this UID."""
+
+
+@runtime_checkable
+class DeletesOrphans(Protocol):
+    """A backend whose objects can be cut loose from their job as it is deleted. `retaining` then names that job."""
+
+    async def delete_orphans(self, job: JobRef) -> None:
+        """Deletes those that have not ended. The job is gone."""
 
 
 @runtime_checkable

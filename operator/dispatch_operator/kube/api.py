@@ -105,21 +105,33 @@ class Api:
             raise
 
     async def list(
-        self, resource: Resource, namespace: str | None, selector: str = "", *, metadata_only: bool = False
+        self,
+        resource: Resource,
+        namespace: str | None,
+        selector: str = "",
+        *,
+        metadata_only: bool = False,
+        fields: str = "",
     ) -> AsyncIterator[Document]:
-        async for page in self.pages(resource, namespace, selector, metadata_only=metadata_only):
+        async for page in self.pages(resource, namespace, selector, metadata_only=metadata_only, fields=fields):
             for document in page.get("items") or ():
                 yield document
 
     async def pages(
-        self, resource: Resource, namespace: str | None, selector: str = "", *, metadata_only: bool = False
+        self,
+        resource: Resource,
+        namespace: str | None,
+        selector: str = "",
+        *,
+        metadata_only: bool = False,
+        fields: str = "",
     ) -> AsyncIterator[Document]:
         """The list in parts, as it arrives, so that only the largest object has to fit in memory.
 
         A part has either `items`, or the `metadata` of the page that has just ended.
         """
         headers = {"Accept": _METADATA_LIST if metadata_only else _JSON}
-        query = {"limit": str(_PAGE), "labelSelector": selector}
+        query = {"limit": str(_PAGE), "labelSelector": selector, "fieldSelector": fields}
         while True:
             parser = ListParser()
             try:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from dispatch_adapters.kubeflow.kinds import KINDS, RANKS, SAME_NODES, TRAIN_JOB, Kind, parent_name
 from dispatch_adapters.kubernetes.kueue.metadata import ADMISSION_GATES, KUEUE_PREFIX, queue_labels
 from dispatch_adapters.kubernetes.manifests.template import RankOptions, deadline_seconds, pod_template
-from dispatch_adapters.kubernetes.metadata import DEADLINE_SECONDS, MAIN, attempt_labels, owned_by
+from dispatch_adapters.kubernetes.metadata import DEADLINE_SECONDS, JOB_NAME, MAIN, attempt_labels, owned_by
 from dispatch_operator.api.job import JobSpec
 from dispatch_operator.api.names import MAIN_ANNOTATION
 from dispatch_operator.core.port import Request
@@ -45,6 +45,7 @@ def parent_and_template(request: Request, kind: Kind, options: RankOptions) -> t
     for_kueue = {key: labels.pop(key) for key in list(labels) if key.startswith(KUEUE_PREFIX)}
     annotations = {
         ADMISSION_GATES: pod["metadata"]["annotations"].pop(ADMISSION_GATES),
+        JOB_NAME: request.job.name,
         RANKS: str(request.spec.nodes),
         SAME_NODES: ",".join(request.same_nodes),
         DEADLINE_SECONDS: str(deadline_seconds(request) or ""),

@@ -56,9 +56,16 @@ def pod_template(request: Request, options: RankOptions, conflicts: list[str] | 
     main["env"] += _env({name: value for name, value in options.default_env.items() if name not in given})
     restrict_nodes(pod["spec"], avoid=request.avoid_nodes)
     _tolerate_unready_node(pod["spec"], request)
+    if options.leader != "localhost" and falls_back_to_node_dns(pod["spec"]):
+        pod["spec"]["dnsPolicy"] = "ClusterFirstWithHostNet"
     if request.resolved.gang:
         add_barrier(pod, in_main=options.barrier_in_main, deadline_seconds=_seconds_to_run(request))
     return pod
+
+
+def falls_back_to_node_dns(spec: Document) -> bool:
+    """On the host's network, ClusterFirst silently means the node's resolver, which does not know the leader."""
+    return bool(spec.get("hostNetwork")) and (spec.get("dnsPolicy") or "ClusterFirst") == "ClusterFirst"
 
 
 def deadline_seconds(request: Request) -> int | None:

@@ -4,14 +4,17 @@ from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+from dispatch_adapters.kubernetes.events import Events
 from dispatch_adapters.kubernetes.metadata import FOREIGN, Place, belongs_to_other_job, job_key, job_of
 from dispatch_adapters.kubernetes.pod.control import PodControl
+from dispatch_adapters.kubernetes.pod.history import Histories, events_of, obstacle
 from dispatch_adapters.kubernetes.pod.signals import FoundPod, PodSignals
 from dispatch_adapters.kubernetes.pod.watches import NODE_WATCH, POD_WATCH
 from dispatch_operator.api import names
 from dispatch_operator.backends import Wake
 from dispatch_operator.core.identity import fingerprint
 from dispatch_operator.core.port import JobKey, JobRef, Recorded, Search
+from dispatch_operator.kube.cache import name_of
 from dispatch_operator.kube.cluster import Cluster
 from dispatch_operator.kube.resources import PODS, Document
 
@@ -47,6 +50,8 @@ class PodFinder:
         self._wake = wake
         self._naming = naming
         self._gone = GoneObjects()
+        self.events = Events(cluster.api, wake)
+        self._histories = Histories(self.events)
         self._pods, self._nodes = cluster.cache(POD_WATCH), cluster.cache(NODE_WATCH)
         self._pods.listen(self._pod_changed)
         self._nodes.listen(self._node_changed)
@@ -69,10 +74,12 @@ class PodFinder:
                 placed.append((pod, _place_and_fingerprint(entry)[0]))
             else:
                 gone.append(entry)
+        placed = await self._with_histories(placed, search)
         placed += (
             (pod, self._naming.place_of(job, pod)) for pod in pods.values() if not belongs_to_other_job(job, pod)
         )
-        return [await self._read(pod, place, search) for pod, place in placed], gone
+        found = [await self._read(pod, place, search) for pod, place in placed]
+        return await self._with_obstacles(job, found, search), gone
 
     def cached(self, job: JobRef) -> list[FoundPod]:
         """The job's own pods as the cache has them. The server is not asked."""
@@ -82,6 +89,9 @@ class PodFinder:
     def retaining(self, key: JobKey) -> Sequence[JobRef]:
         held = (pod for pod in self._pods.where("job", key) if names.FINALIZER in pod["metadata"].get("finalizers", ()))
         return [owner for owner in set(map(job_of, held)) if owner.uid]
+
+    def is_unfinished_pod_of(self, job: JobRef, pod: Document) -> bool:
+        return self._naming.place_of(job, pod) != FOREIGN and not PodSignals(pod, None).terminal
 
     def _by_fingerprint(self, job: JobRef) -> dict[tuple[Place, str], str]:
         return {
@@ -102,14 +112,37 @@ class PodFinder:
         self._gone.add(job, entry)
         return None
 
+    async def _with_histories(self, pods: list[tuple[Document, Place]], search: Search) -> list[tuple[Document, Place]]:
+        """Reads the histories that are needed. That takes a moment, in which those pods' status may say more."""
+        read = await self._histories.read([self._signals(pod) for pod, _ in pods], execution_started=search.started)
+        return [(self._latest(pod) if pod["metadata"]["uid"] in read else pod, place) for pod, place in pods]
+
+    def _latest(self, pod: Document) -> Document:
+        cached = self._pods.get(*name_of(pod))
+        return cached if cached and cached["metadata"]["uid"] == pod["metadata"]["uid"] else pod
+
+    async def _with_obstacles(self, job: JobRef, pods: list[FoundPod], search: Search) -> list[FoundPod]:
+        silent = (pod for pod in pods if pod.object.submission is not None and not pod.object.waiting)
+        held_up = {pod.object.uid: pod for pod in silent if self._signals(pod.document).may_be_obstructed}
+        if (since := min(filter(None, (pod.object.placed_at for pod in held_up.values())), default=None)) is None:
+            return pods
+        listing = await self.events.poll(job.key, since, fresh=search.fresh)
+        for uid, pod in held_up.items():
+            signals = self._signals(pod.document)
+            waiting = obstacle(signals, events_of(signals, listing))
+            held_up[uid] = replace(pod, object=replace(pod.object, waiting=waiting))
+        return [held_up.get(pod.object.uid, pod) for pod in pods]
+
     def _signals(self, pod: Document) -> PodSignals:
-        return PodSignals(pod, self._nodes.get("", pod["spec"].get("nodeName", "")))
+        node = self._nodes.get("", pod["spec"].get("nodeName", ""))
+        return PodSignals(pod, node, self._histories.of(pod["metadata"]["uid"]))
 
     async def _read(self, pod: Document, place: Place, search: Search) -> FoundPod:
         signals = self._signals(pod)
         found = signals.as_found(place)
         if found.object.unreachable_since and (search.fresh or signals.node is None):
-            found = PodSignals(pod, await self._cluster.read(NODE_WATCH, "", found.object.nodes[0])).as_found(place)
+            node = await self._cluster.read(NODE_WATCH, "", found.object.nodes[0])
+            found = replace(signals, node=node).as_found(place)
         rank = found.object
         running = rank.started_at and not (rank.end or rank.unreachable_since)
         if search.activity and running and rank.submission is not None:
@@ -117,6 +150,10 @@ class PodFinder:
         return found
 
     def _pod_changed(self, old: Document | None, new: Document | None) -> None:
+        if old and not (new and new["metadata"]["uid"] == old["metadata"]["uid"]):
+            self._histories.forget(old["metadata"]["uid"])
+        if new:
+            self._histories.note(self._signals(new))
         for pod in filter(None, (old, new)):
             self._wake(job_key(pod))
 

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from functools import cached_property
 
 from dispatch_adapters.kubernetes.conditions import condition_of, reason_and_message, time_of
 from dispatch_adapters.kubernetes.kueue.metadata import other_admission_gates
 from dispatch_adapters.kubernetes.metadata import BARRIER, BARRIER_CLOSED, MAIN, REPORTS, Place
+from dispatch_adapters.kubernetes.pod.watches import SANDBOX_READY, checks_of
 from dispatch_operator.api.names import FINALIZER, GATE, MAIN_ANNOTATION
 from dispatch_operator.api.vocabulary import Cause
 from dispatch_operator.core.port import End, Object
@@ -34,19 +35,24 @@ POD_REASONS: dict[str, Cause] = {
     "NodeShutdown": "preempted",
     "Evicted": "unknown",  # Without a DisruptionTarget, this means that the pod exceeded its own storage limit.
 }
-"""The cause for each status.reason of a Failed pod. OutOf<resource> gives no-capacity, and any other launch-failed."""
+"""The cause for each status.reason of a Failed pod. Any other is the kubelet's refusal to admit the pod."""
 
 TERMINATIONS: dict[str, Cause] = {
     "OOMKilled": "out-of-memory",
     "StartError": "launch-failed",
     "ContainerCannotRun": "launch-failed",
-    "ContainerStatusUnknown": "unknown",
 }
 """The cause for each reason with which the main container terminates. For any other, its exit code decides."""
 
+_NOT_FOUND = "ContainerStatusUnknown", 137
+_DIED_UNSEEN = "Unknown", 255
+"""The reasons and made-up exit codes of a container that the kubelet cannot find, and of one that containerd found dead
+when it started. Both happen after a reboot. The first is also given to any container that never ran."""
+
 # In the kubelet's message when it evicts a pod that used more memory than it requested.
 _OWN_MEMORY_USE = "has larger consumption of memory"
-_ROUTINE_WAITS = ("ContainerCreating", "PodInitializing")
+_REFUSED = "Pod was rejected"
+_ROUTINE_WAITS = (None, "ContainerCreating", "PodInitializing")
 # Times are whole seconds, and come from the clocks of different machines.
 _CLOCK_SKEW = timedelta(seconds=2)
 
@@ -81,10 +87,20 @@ class FoundPod:
         return self.object.submission, self.object.attempt
 
 
+@dataclass(frozen=True, slots=True)
+class History:
+    """What an ended pod's Events add to its status."""
+
+    started: bool = False
+    obstacle: str | None = None
+    stop: End | None = None
+
+
 @dataclass(frozen=True)
 class PodSignals:
     pod: Document
     node: Document | None
+    history: History = field(default_factory=History)
 
     def as_found(self, place: Place) -> FoundPod:
         return FoundPod(self.pod, self.as_object(*place), self._deleted_without_reason())
@@ -103,17 +119,21 @@ class PodSignals:
             waiting=next(self._waiting_reasons(gates), None),
             nodes=(spec["nodeName"],) if "nodeName" in spec else (),
             placed_at=self._placed_at,
-            started_at=time_of((self._state.get("running") or self._state.get("terminated") or {}).get("startedAt")),
+            started_at=self._started_at,
             unreachable_since=self._unreachable_since() if self._alive else None,
-            end=self._end(),
+            end=self._end,
             reports=(self._report,) if self._reports and self.main_ended else (),
             alive=self._alive,
             stopping="deletionTimestamp" in metadata or self._sidecars_stopped,
             grace_until=time_of(metadata.get("deletionTimestamp")),
             retained=FINALIZER in metadata.get("finalizers", ()),
-            deletable=self._terminal and "deletionTimestamp" not in metadata,
+            deletable=self.terminal and "deletionTimestamp" not in metadata,
         )
         return _with_barrier(found, metadata.get("annotations", {}).get(BARRIER))
+
+    @property
+    def uid(self) -> str:
+        return str(self.pod["metadata"]["uid"])
 
     @property
     def main(self) -> str:
@@ -122,6 +142,55 @@ class PodSignals:
     @property
     def main_ended(self) -> bool:
         return "terminated" in self._state
+
+    @property
+    def main_ended_at(self) -> datetime | None:
+        return time_of(self._state.get("terminated", {}).get("finishedAt"))
+
+    @property
+    def terminal(self) -> bool:
+        return self._status.get("phase") in ("Succeeded", "Failed")
+
+    @property
+    def has_ended(self) -> bool:
+        return self.terminal or self.main_ended
+
+    @property
+    def ended_unprompted(self) -> bool:
+        """Whether this state of the pod proves that the kubelet did not stop main.
+
+        When the kubelet stops a whole pod, it reports main's end only after it has taken down the sandbox. It stops
+        main alone only over a probe or a hook, or to run it again.
+        """
+        spec: Document = next((c for c in self.pod["spec"].get("containers", ()) if c["name"] == self.main), {})
+        if not self.main_ended or self._lost or self._rerun or checks_of(spec):
+            return False
+        return condition_of(self.pod, SANDBOX_READY).get("status") != "False" and not self._status.get("reason")
+
+    @property
+    def may_be_stopped(self) -> bool:
+        """Whether its cause rests on main's exit code, which may be its answer to a TERM from the kubelet."""
+        return self._end is not None and self._end.cause in ("none", "non-zero-exit") and not self.ended_unprompted
+
+    @property
+    def start_unclear(self) -> bool:
+        """Whether its cause depends on whether main had started, and its status no longer says."""
+        if self._end is None or self._end.cause not in ("launch-failed", "no-capacity", "preempted"):
+            return False
+        return not self._started and (self._refused or self._past_deadline or self._end == self._lost_end)
+
+    @property
+    def starting_sidecars(self) -> set[str]:
+        """The native sidecars that run and have not passed their startup probe."""
+        statuses = self._status.get("initContainerStatuses", ())
+        return {c["name"] for c in statuses if "running" in c["state"] and c.get("started") is False}
+
+    @property
+    def may_be_obstructed(self) -> bool:
+        """Whether it is at a step of its launch whose failures show only in Events."""
+        if self._placed_at is None or self._end or self._started_at:
+            return False
+        return bool(self.starting_sidecars) or condition_of(self.pod, SANDBOX_READY).get("status") != "True"
 
     @property
     def termination_message(self) -> str:
@@ -136,17 +205,18 @@ class PodSignals:
     def _report(self) -> str:
         # If main never ran, or its status was lost, the message comes from the container runtime or the kubelet.
         exit_ = self._state["terminated"]
-        ran = TERMINATIONS.get(exit_.get("reason", "")) in (None, "out-of-memory")
+        ran = TERMINATIONS.get(exit_.get("reason", "")) in (None, "out-of-memory") and not self._lost
         return str(exit_.get("message", "")).strip() if ran else ""
 
+    @cached_property
     def _end(self) -> End | None:
         """What was done to the pod from outside decides the cause, unless main had already ended by itself."""
         own, external = self._own_end(), self._disruption_end() or self._deletion_end() or self._unreported_end()
-        if own is None or external is None:
-            return own or external
-        if self._own_end_counts(own, external):
-            return own
-        return End(external.cause, external.at or own.at, external.detail, own.exit_code)
+        if own is None:
+            return external
+        if external is None or self._own_end_counts(own, external):
+            external = self.history.stop
+        return End(external.cause, external.at or own.at, external.detail, own.exit_code) if external else own
 
     def _deleted_without_reason(self) -> bool:
         if (deletion := self._deletion_end()) is None or self._disruption_end():
@@ -155,12 +225,17 @@ class PodSignals:
         return own is None or not self._own_end_counts(own, deletion)
 
     def _own_end_counts(self, own: End, external: End) -> bool:
-        # We delete the peers of a failed rank, often before the kubelet has reported the OOM kill that came first.
-        if own.cause == "out-of-memory" and external.cause == "unknown":
+        # The kubelet reports the OOM kill of a child only when main ends, which may take a deadline or a deletion.
+        if own.cause == "out-of-memory" and external.cause in ("unknown", "time-limit"):
             return True
-        return own.cause != "unknown" and self._ended_first(own, external)
+        # We delete the peers of a failed rank, often before the node whose reboot made it fail is back.
+        if self._lost == _DIED_UNSEEN and external.cause == "unknown":
+            return True
+        return self._lost != _NOT_FOUND and not self._refused and self._ended_first(own, external)
 
     def _own_end(self) -> End | None:
+        if self._lost_end:
+            return self._lost_end
         if exit_ := self._state.get("terminated"):
             code, reason = exit_["exitCode"], exit_.get("reason", "")
             cause = TERMINATIONS.get(reason, "non-zero-exit" if code else "none")
@@ -168,8 +243,7 @@ class PodSignals:
                 "launch-failed": reason_and_message(exit_),
                 "out-of-memory": "a process was killed for its memory use",
             }
-            detail = details.get(cause, reason if cause == "unknown" else f"{self.main} exited with code {code}")
-            return End(cause, time_of(exit_.get("finishedAt")), detail, None if cause == "unknown" else code)
+            return End(cause, self.main_ended_at, details.get(cause, f"{self.main} exited with code {code}"), code)
         if failed := self._failed_init:
             exit_ = failed["state"]["terminated"]
             detail = (
@@ -178,24 +252,41 @@ class PodSignals:
             return End("launch-failed", time_of(exit_.get("finishedAt")), detail)
         return None
 
+    @property
+    def _lost_end(self) -> End | None:
+        if self._lost is None:
+            return None
+        detail = f"its node lost track of {self.main}, as after a reboot ({self._lost[0]})"
+        return End("node-lost" if self._started else "launch-failed", self.main_ended_at, detail)
+
     def _disruption_end(self) -> End | None:
         """An end that Kubernetes imposed and gave a reason for, or the loss of the pod's node."""
         status, metadata = self._status, self.pod["metadata"]
         disruption = condition_of(self.pod, "DisruptionTarget")
         # The condition alone may be left over from an eviction that was never carried out.
-        if disruption.get("status") == "True" and (self._terminal or "deletionTimestamp" in metadata):
+        if disruption.get("status") == "True" and (self.terminal or "deletionTimestamp" in metadata):
             cause = DISRUPTIONS.get(disruption.get("reason", ""), "preempted")
-            if _OWN_MEMORY_USE in status.get("message", ""):
+            # If main exits 0, the kubelet drops the status's message. The condition keeps it.
+            if _OWN_MEMORY_USE in status.get("message", "") + disruption.get("message", ""):
                 cause = "out-of-memory"
             # The kubelet sets the condition after it has killed the pod, so its time cannot show which came first.
             at = None if disruption.get("reason") == "TerminationByKubelet" else disruption.get("lastTransitionTime")
             return End(cause, time_of(at), reason_and_message(disruption))
         if status.get("phase") == "Failed" and (reason := status.get("reason")):
-            cause = POD_REASONS.get(reason, "no-capacity" if reason.startswith("OutOf") else "launch-failed")
-            return End(cause, self._deadline if cause == "time-limit" else None, reason_and_message(status))
+            return self._failure_end(reason, reason_and_message(status))
         if self._node_gone and self._alive:
             return End("node-lost", detail=f"node {self.pod['spec']['nodeName']} was removed or replaced")
         return None
+
+    def _failure_end(self, reason: str, words: str) -> End:
+        if self._refused and self._started:
+            return End("node-lost", detail=f"its node restarted, and did not take it back: {words}")
+        if self._refused and reason != "NodeShutdown":
+            return End("no-capacity" if reason.startswith("OutOf") else "launch-failed", detail=words)
+        if self._past_deadline and not self._started:
+            why = self.history.obstacle or next(self._waiting_reasons([]), words)
+            return End("launch-failed", self._deadline, f"it did not start before the kubelet's deadline: {why}")
+        return End(POD_REASONS[reason], self._deadline if self._past_deadline else None, words)
 
     def _deletion_end(self) -> End | None:
         metadata = self.pod["metadata"]
@@ -206,13 +297,13 @@ class PodSignals:
         return None
 
     def _unreported_end(self) -> End | None:
-        if self._terminal and not self.main_ended and not self._failed_init:
+        if self.terminal and not self.main_ended and not self._failed_init:
             return End("unknown", detail=f"the pod is {self._status['phase']}, with no word on {self.main}")
         return None
 
     def _ended_first(self, own: End, external: End) -> bool:
         metadata, at = self.pod["metadata"], external.at
-        if self._status.get("reason") == "DeadlineExceeded" and self._sidecars_stopped:
+        if self._past_deadline and self._sidecars_stopped:
             return True
         if "deletionTimestamp" in metadata and not self._status.get("reason"):
             # Deletion raises the generation, so a status of an earlier generation was written before the kubelet
@@ -250,29 +341,63 @@ class PodSignals:
         return list(self._status.get("containerStatuses", ()))
 
     @cached_property
+    def _main_status(self) -> Document:
+        return next((c for c in self._containers if c["name"] == self.main), {})
+
+    @property
+    def _rerun(self) -> bool:
+        """The kubelet runs main again if a training runtime says so, or if someone changes its image."""
+        return "terminated" in self._main_status.get("lastState", {})
+
+    @cached_property
     def _state(self) -> Document:
-        main = next((c for c in self._containers if c["name"] == self.main), {})
-        # A training runtime may make the kubelet restart main. The run that failed is then the one that counts.
-        rerun = self._restarts and "terminated" in main.get("lastState", {})
-        return dict(main.get("lastState" if rerun else "state", {}))
+        """That of the run that counts, which is not a rerun."""
+        return dict(self._main_status.get("lastState" if self._rerun else "state", {}))
+
+    @property
+    def _lost(self) -> tuple[str, int] | None:
+        exit_ = self._state.get("terminated", {})
+        signal = exit_.get("reason"), exit_.get("exitCode")
+        return next((one for one in (_NOT_FOUND, _DIED_UNSEEN) if one == signal), None)
+
+    @property
+    def _started_at(self) -> datetime | None:
+        # A kubelet that refuses to take a pod back erases its status first, and changes the phase seconds later.
+        if self._status.get("phase") == "Running" and not self._containers:
+            return time_of(self._status.get("startTime"))
+        return time_of((self._state.get("running") or self._state.get("terminated") or {}).get("startedAt"))
+
+    @property
+    def _started(self) -> bool:
+        if self.pod["metadata"].get("annotations", {}).get(BARRIER) == BARRIER_CLOSED:
+            return False
+        return bool(self._started_at or self._rerun or self._main_status.get("restartCount") or self.history.started)
+
+    @property
+    def _refused(self) -> bool:
+        """Whether the kubelet refused to admit it. It decides that anew for each pod whenever it starts."""
+        reason = self._status.get("reason")
+        if not reason or self._status.get("phase") != "Failed":
+            return False
+        return reason not in POD_REASONS or self._status.get("message", "").startswith(_REFUSED)
+
+    @property
+    def _past_deadline(self) -> bool:
+        return self._status.get("reason") == "DeadlineExceeded"
 
     @property
     def _restarts(self) -> bool:
         return bool(self.pod["spec"].get("restartPolicy", "Never") != "Never")
-
-    @property
-    def _terminal(self) -> bool:
-        return self._status.get("phase") in ("Succeeded", "Failed")
 
     @cached_property
     def _alive(self) -> bool:
         if "nodeName" not in self.pod["spec"] and "deletionTimestamp" in self.pod["metadata"]:
             return False
         if self._restarts:
-            return not self._terminal
+            return not self.terminal
         # The phase lags behind the containers, because the kubelet tears the pod down before it changes the phase.
         all_ended = bool(self._containers) and all("terminated" in c["state"] for c in self._containers)
-        return not (self._terminal or all_ended or self._failed_init)
+        return not (self.terminal or all_ended or self._failed_init)
 
     @cached_property
     def _failed_init(self) -> Document | None:
@@ -287,7 +412,7 @@ class PodSignals:
         if "nodeName" not in self.pod["spec"]:
             return None
         scheduled = condition_of(self.pod, "PodScheduled").get("lastTransitionTime")
-        return time_of(scheduled or self.pod["metadata"]["creationTimestamp"])
+        return time_of(scheduled or self._status.get("startTime") or self.pod["metadata"]["creationTimestamp"])
 
     @cached_property
     def _node_gone(self) -> bool:

@@ -7,18 +7,31 @@ from dispatch_operator.kube.cache import Watch
 from dispatch_operator.kube.resources import NODES, PODS, Document, only
 
 _POD_ANNOTATIONS = (ADMISSION_GATES, BARRIER, DEADLINE_SECONDS, JOB_NAME, MAIN_ANNOTATION, REPORTS)
+SANDBOX_READY = "PodReadyToStartContainers"
 _POD_CONDITIONS = ("PodScheduled", "DisruptionTarget", "TerminationTarget")
+_CONTAINER_STATUS = ("name", "state", "lastState", "started", "restartCount")
+
+
+def checks_of(container: Document) -> Document:
+    """The fields, emptied, that hold a check which makes the kubelet stop the container if it fails."""
+    checks: Document = {probe: {} for probe in only(container, "livenessProbe", "startupProbe")}
+    return checks | ({"lifecycle": {"postStart": {}}} if "postStart" in container.get("lifecycle", {}) else {})
 
 
 def _trim_pod(pod: Document) -> Document:
     annotations = only(pod["metadata"].get("annotations", {}), *_POD_ANNOTATIONS)
     spec = only(pod["spec"], "nodeName", "schedulingGates", "activeDeadlineSeconds", "restartPolicy")
     spec["initContainers"] = [only(c, "name", "restartPolicy") for c in pod["spec"].get("initContainers", ())]
+    spec["containers"] = [
+        only(c, "name") | checks for c in pod["spec"].get("containers", ()) if (checks := checks_of(c))
+    ]
     full_status = pod.get("status", {})
     status = only(full_status, "phase", "reason", "message", "startTime", "observedGeneration")
-    status["conditions"] = [c for c in full_status.get("conditions", ()) if c["type"] in _POD_CONDITIONS]
+    conditions = full_status.get("conditions", ())
+    status["conditions"] = [c for c in conditions if c["type"] in _POD_CONDITIONS]
+    status["conditions"] += (only(c, "type", "status") for c in conditions if c["type"] == SANDBOX_READY)
     for containers in ("initContainerStatuses", "containerStatuses"):
-        status[containers] = [only(c, "name", "state", "lastState") for c in full_status.get(containers, ())]
+        status[containers] = [only(c, *_CONTAINER_STATUS) for c in full_status.get(containers, ())]
     return {"metadata": pod["metadata"] | {"annotations": annotations}, "spec": spec, "status": status}
 
 

@@ -24,6 +24,7 @@ from dispatch_operator.core.plan.cycles import cycle_through
 from dispatch_operator.core.port import (
     Backend,
     BackendError,
+    DeletesOrphans,
     Found,
     HasBarrier,
     JobKey,
@@ -108,6 +109,8 @@ class JobHandler:
 
     async def release_all(self, owner: JobRef) -> None:
         for backend in self._backends.connected():
+            if isinstance(backend, DeletesOrphans):
+                await backend.delete_orphans(owner)
             found = await backend.find(owner, Search()) if owner in backend.retaining(owner.key) else Found()
             for orphan in found.objects:
                 if orphan.retained and orphan.submission is not None:

@@ -37,7 +37,8 @@ def search(record: JobStatus, now: datetime) -> Search:
     execution = live_execution(record)
     due = losses.activity_due(record.plan.resolved, execution) if record.plan and execution else None
     recorded = [entry for s, a in attempts(record) if not a.cleared for entry in recorded_objects(s, a)]
-    return Search(recorded=recorded, activity=due is not None and now >= due)
+    started = execution is not None and execution.started_at is not None
+    return Search(recorded=recorded, activity=due is not None and now >= due, started=started)
 
 
 def decide(job: Job, record: JobStatus, seen: JobObservation, now: datetime) -> Decision[JobStatus, JobEffect]:
