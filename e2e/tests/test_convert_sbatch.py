@@ -40,7 +40,7 @@ SAME_JOB = [
     # Times and sizes.
     *(f"--time={time}" for time in ("0:10", "1:00", "10:30", "1:2:3", "1-", "1-2", "1-2:3", "0-0:0:1", "0:90")),
     *(f"-t 5 -t {time}" for time in ("0", "0:0", "-1", "unlimited", "INFINITE")),
-    *(f"--mem={size}" for size in ("1", "1025k", "3GB", "1t", "1500m")),
+    *(f"--mem={size}" for size in ("0", "1", "1025k", "3GB", "1t", "1500m")),
     "--time=10 --time-min=0:10 --mem-per-cpu=1500K --tmp=0",
     # Options that add up, or override each other.
     "--mail-type=begin\n#SBATCH --mail-type=end\n#SBATCH --mail-type=fail",
@@ -60,7 +60,12 @@ SAME_JOB = [
     "-c 4 --exclusive",
     "-w slurm-[1-2]",
     "-w slurm-1,slurm-2 --ntasks-per-node=2",
+    "-w slurm-1,slurm-[1-2]",
+    "-m arbitrary -w slurm-1,slurm-1,slurm-2",
     "-n 4 --ntasks-per-node=2",
+    "--sockets-per-node=2",
+    "-w slurm-1 --sockets-per-node=2",
+    "-B 2",
     "-N 2 --sockets-per-node=2",
     "-N 1 -B 2:1:1 -c 2",
     "-N 1 --cores-per-socket=1 --threads-per-core=1",
@@ -75,6 +80,7 @@ REFUSED = [
     *("--no-such=1", "--no-such", "--Nodes=2", "-Z", "-sZ", "-time=5", "--n=2", "--mail=END", "--cpus=2", "-N=2"),
     *("--exclusive user", "--nice 5", "--contiguous=yes", "--nodes = 2", "-N 2 extra", "-- -N2", "-N", "-N 2 : -N 1"),
     *("-J 'open", "-J\n#SBATCH -N 2", "\N{EN DASH}N 2", "-N\N{NO-BREAK SPACE}2", "-N 1\n#SBATCHED"),
+    *("--mail-type=END --mail-type=", "-a 1-5:0", "-a 3-1", "-a 1:2", "-a {1..3}", "-a 1-$N"),
     *("--time=", "-t 1h", "-t 1:2:3:4", "-t 1.5", "-t :5", "-t 1-2:", "--mem=", "--mem=1.5G", "--mem=5B", "--mem=1Gi"),
     *("-N 2-1", "-N two", "-N 2-", "--nodes=", "--partition=", "-c 0", "-n 0", "--ntasks-per-node=0", "-c 1.5"),
     *("--mem=1G --mem-per-cpu=1G", "-S 1 --thread-spec=1", "--ntasks-per-gpu=1 --ntasks-per-node=1"),
@@ -169,6 +175,28 @@ def test_a_converted_script_asks_slurm_for_the_same_job(site, directives):
     converted = held_job(site, adapters_options(convert(text).manifest), "#!/bin/sh\ntrue\n")
 
     assert converted == held_job(site, ["--hold", "--parsable"], text)
+
+
+@pytest.mark.parametrize(
+    "indexes", ["1-10:3", "01-03,2", "[1-4]%2", "[1-2],[5-6]", "1,,2,", "'1, 2'", "1-3%", "1-3%2,5"]
+)
+def test_a_converted_array_has_the_same_elements(site, indexes):
+    text = script(f"--array={indexes}", "echo $SLURM_ARRAY_TASK_ID")
+    spec = convert(text).spec
+    slurm_id = sbatch(site, "--hold", "--parsable", stdin=text).stdout.strip()
+    try:
+        real = site.run("squeue", "--noheader", "--array", f"--jobs={slurm_id}", "--format=%K").split()
+        throttle = re.search("ArrayTaskThrottle=([0-9]+)", site.run("scontrol", "show", "job", slurm_id))
+    finally:
+        site.run("scancel", slurm_id)
+
+    sweep = spec["sweep"]
+    converted = sweep.get("matrix", {}).get("SLURM_ARRAY_TASK_ID") or [
+        int(subprocess.check_output(sweep["command"], env={"DISPATCH_TASK_INDEX": str(index)}))
+        for index in range(sweep["count"])
+    ]
+    assert converted == sorted(map(int, real))
+    assert spec["maxActiveJobs"] == (int(throttle[1]) if throttle else len(real))
 
 
 @pytest.mark.parametrize("directives", REFUSED)

@@ -61,9 +61,7 @@ def test_a_layout_of_tasks_and_gpus_by_type_stay_options():
     ]
 
 
-@pytest.mark.parametrize(
-    "option", ["--comment=hi", "--wait", "--mem=0", "--time=UNLIMITED", "--chdir=runs", "--export=TOKEN"]
-)
+@pytest.mark.parametrize("option", ["--comment=hi", "--wait", "--time=UNLIMITED", "--chdir=runs", "--export=TOKEN"])
 def test_an_option_that_cannot_be_carried_is_named(option):
     result = convert(script(option))
 
@@ -80,7 +78,7 @@ def test_a_directive_that_sbatch_would_ignore_is_ignored_with_a_note(body):
 
 
 @pytest.mark.parametrize(
-    "option", ["--time=soon", "--mem=1.5G", "-N", "--array=5-1", "-J 'open", "--nodes = 2", "-a 1%"]
+    "option", ["--time=soon", "--mem=1.5G", "-N", "--array=5-1", "-J 'open", "--nodes = 2", "-a 1%x"]
 )
 def test_a_directive_that_sbatch_would_refuse_is_named_by_its_line(option):
     result = convert(script(option))
@@ -100,6 +98,9 @@ def test_a_directive_that_sbatch_would_refuse_is_named_by_its_line(option):
         (["-d afterok:1,singleton"], ["--dependency=afterok:1"]),
         (["--segm 2", "--oom-kill-step", "--extra=a"], ["--segment=2", "--oom-kill-step", "--extra=a"]),
         (["--cons=a", "--res=b"], ["--constraint=a", "--reservation=b"]),
+        (["--mem=0"], ["--mem-per-cpu=0"]),
+        (["--gpus=4 --gpus-per-task=1"], ["--cpus-per-task=1", "--gpus=4", "--gpus-per-task=1"]),
+        (["-N 1-2 --sockets-per-node=2"], ["--sockets-per-node=2"]),
         (["--mail-user=a\\ b"], ["--mail-user=a b"]),
     ],
 )
@@ -116,6 +117,7 @@ def test_options_are_passed_on_under_their_full_names_and_add_up_as_in_sbatch(op
         ("-N 2-8:3 -w a[1-3]", 5),
         ("-N 4 -n 2", 2),
         ("-w r[1-2]n[01-03,7],login", 9),
+        ("-w a2,a[1-3],a02", 4),
         ("--gpus=a100:16 --gpus-per-node=a100:8", 2),
     ],
 )
@@ -160,6 +162,27 @@ def test_an_option_without_which_the_job_would_do_something_else_has_no_equivale
 def test_another_schedulers_directive_is_not_ignored_unless_sbatch_would_ignore_it(line):
     assert "no equivalent: line 2" in convert(script(body=f"{line}\n./work")).notes
     assert "nodes" not in convert(script("--ignore-pbs", body=f"{line}\n./work")).spec
+
+
+def test_a_list_of_more_nodes_than_the_job_has_gets_a_note():
+    assert "--nodelist: names 2 nodes for a job of 1" in convert(script("-n 1 -w a[1-2]")).notes
+
+
+@pytest.mark.parametrize("hosts", ["a[1-999999]b[1-999999]", "a[1-999999999999]b[]", f"a[1-{'9' * 5000}]"], ids=len)
+def test_a_list_of_too_many_nodes_is_refused(hosts):
+    result = convert(script(f"-w {hosts}"))
+
+    assert result.code == 2
+    assert "--nodelist: must name at most 100,000 nodes" in result.notes
+
+
+def test_a_script_keeps_its_control_characters():
+    body = "echo '\x1b[31mred\x1b[0m\x0c'"
+
+    result = convert(script(body=body))
+
+    assert result.spec["command"][-1] == f"{body}\n"
+    assert "\x1b" not in result.text
 
 
 def test_the_later_of_requeue_and_no_requeue_wins():

@@ -15,6 +15,7 @@ from dispatch_adapters.slurm.queries import Row
 from dispatch_adapters.slurm.sbatch import refusals
 from dispatch_adapters.slurm.settings import Settings
 from dispatch_adapters.slurm.shell import Local, Result, Shell
+from dispatch_operator.api import sbatch
 from dispatch_operator.core.identity import fingerprint
 from dispatch_operator.core.port import BackendError, JobRef, Recorded, Search
 
@@ -57,7 +58,7 @@ def test_a_listing_that_is_not_whole_is_an_error(text):
 
 
 def test_host_lists_are_expanded():
-    assert queries.expand_hostlist("g[08-10,3],r[1-2]n[1],c") == ("g08", "g09", "g10", "g3", "r1n1", "r2n1", "c")
+    assert sbatch.expand_hostlist("g[08-10,3],r[1-2]n[1],c") == ("g08", "g09", "g10", "g3", "r1n1", "r2n1", "c")
 
 
 @pytest.mark.parametrize(

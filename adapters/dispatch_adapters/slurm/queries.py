@@ -4,7 +4,6 @@ We ask for columns rather than --json. In 22.05 --json ignores every filter and 
 plugin that sites may lack, and its format changes with each release.
 """
 
-import itertools
 import re
 import secrets
 from collections.abc import Mapping
@@ -116,21 +115,6 @@ async def last_accounted_run(shell: Shell, slurm_id: str, name: str) -> Row | No
 
 def parse_time(seconds: str) -> datetime | None:
     return datetime.fromtimestamp(int(seconds), UTC) if re.fullmatch(r"[1-9][0-9]{0,10}", seconds) else None
-
-
-def expand_hostlist(hostlist: str) -> tuple[str, ...]:
-    """Expands `gpu[01-03,7],cpu1`."""
-    names: list[str] = []
-    for pattern in re.findall(r"(?:[^,\[]|\[[^\]]*\])+", hostlist):
-        pieces = re.split(r"\[([^\]]*)\]", pattern)
-        choices = (_numbers(piece) if index % 2 else [piece] for index, piece in enumerate(pieces))
-        names += ("".join(parts) for parts in itertools.product(*choices))
-    return tuple(names)
-
-
-def _numbers(ranges: str) -> list[str]:
-    bounds = re.findall(r"([0-9]+)(?:-([0-9]+))?", ranges)
-    return [str(n).zfill(len(low)) for low, high in bounds for n in range(int(low), int(high or low) + 1)]
 
 
 def _exit_code(text: str) -> int:

@@ -5,7 +5,8 @@ from datetime import datetime
 
 from dispatch_adapters.slurm.names import rank_of
 from dispatch_adapters.slurm.notes import Note, Notes
-from dispatch_adapters.slurm.queries import Row, expand_hostlist
+from dispatch_adapters.slurm.queries import Row
+from dispatch_operator.api.sbatch import expand_hostlist
 from dispatch_operator.api.vocabulary import Cause
 from dispatch_operator.core.port import End, Object
 

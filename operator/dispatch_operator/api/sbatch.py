@@ -1,8 +1,10 @@
-"""sbatch's options, and the ways to write each one. `convert` and the Slurm adapter both read options with this.
+"""sbatch's options, and the ways to write them and lists of nodes. `convert` and the Slurm adapter both use this.
 
 The table follows Slurm's src/common/slurm_opt.c, from release 22.05 to 26.05.
 """
 
+import itertools
+import re
 from collections.abc import Iterator
 from typing import Literal
 
@@ -84,3 +86,18 @@ def read(word: str) -> Iterator[tuple[str, str | None]]:
             yield SHORT[letter], word[end:] or None
             return
         yield SHORT[letter], None
+
+
+def expand_hostlist(hostlist: str) -> tuple[str, ...]:
+    """Expands `gpu[01-03,7],cpu1`."""
+    names: list[str] = []
+    for pattern in re.findall(r"(?:[^,\[]|\[[^\]]*\])+", hostlist):
+        pieces = re.split(r"\[([^\]]*)\]", pattern)
+        choices = (_numbers(piece) if index % 2 else [piece] for index, piece in enumerate(pieces))
+        names += ("".join(parts) for parts in itertools.product(*choices))
+    return tuple(names)
+
+
+def _numbers(ranges: str) -> list[str]:
+    bounds = re.findall(r"([0-9]+)(?:-([0-9]+))?", ranges)
+    return [str(n).zfill(len(low)) for low, high in bounds for n in range(int(low), int(high or low) + 1)]

@@ -55,6 +55,8 @@ class Options:
                 raise self[given[1]].error(f"sbatch refuses it together with --{given[0]}; keep one of them")
 
     def _add(self, name: str, option: Field) -> None:
+        if option.value == "" and name in ("partition", "mail-type"):
+            raise option.error("needs a value")
         for other in (other for pair in _OPPOSITES if name in pair for other in pair if other != name):
             self._found.pop(other, Field(None)).drop(f"is overridden by the later --{name}, as in sbatch")
         if (earlier := self._found.pop(name, None)) and earlier.value != option.value:

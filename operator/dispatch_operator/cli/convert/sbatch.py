@@ -12,6 +12,7 @@ from dispatch_operator.cli.convert.target import MAX_ACTIVE_JOBS, Hints, Target,
 _INTERPRETERS_WITH_C = re.compile(r"(ba|da|k|z|c|tc)?sh|python[0-9.]*")
 _OTHER_SCHEDULER = re.compile(r"#(PBS|BSUB)\s*-")
 _REQUEUES_ITSELF = re.compile(r"(?!\s*#).*\bscontrol\b[^;|&#]*\brequeue(hold)?\b(?!=)")
+_ARRAY_PART = re.compile(r"\[? *([0-9]{1,9})(?:-([0-9]{1,9})(?::([1-9][0-9]{0,8}))?)?\]?(?:%([0-9]{0,9})\]?)?")
 _INDEX = "SLURM_ARRAY_TASK_ID"
 _MAX_LISTED = 10_000
 _REQUEUES = 3
@@ -114,12 +115,11 @@ def _carry_array(option: Field, body: str, target: Target) -> None:
 
 
 def _array(option: Field, text: str) -> tuple[list[range], int]:
-    listed, percent, at_once = text.partition("%")
-    parts = [re.fullmatch(r"([0-9]{1,9})(?:-([0-9]{1,9})(?::([1-9][0-9]{0,8}))?)?", p) for p in listed.split(",")]
+    parts = [_ARRAY_PART.fullmatch(part) for part in text.split(",") if part]
     spans = [range(int(p[1]), int(p[2] or p[1]) + 1, int(p[3] or 1)) if p else range(0) for p in parts]
-    if not all(spans) or (percent and not re.fullmatch("[0-9]{1,9}", at_once)):
+    if not (spans and all(spans)):
         raise option.error("must be indexes and rising ranges, such as 0-15, 1,3,7-9 or 0-15:4%2")
-    return spans, int(at_once or 0)
+    return spans, next((int(p[4]) for p in parts if p and p[4]), 0)
 
 
 def _note_environment(script: Field, lines: list[Field], target: Target) -> None:

@@ -12,8 +12,8 @@ from dispatch_operator.cli.convert.target import Target
 
 DEFAULT_BACKEND = "slurm"
 _LAYOUT = ("ntasks", "ntasks-per-node", "ntasks-per-core", "ntasks-per-socket", "ntasks-per-gpu", "ntasks-per-tres")
-# In a script with no layout, sbatch works out the number of tasks from these.
-_IMPLY_TASKS = ("sockets-per-node", "cores-per-socket", "threads-per-core", "extra-node-info", "mincpus")
+_TOPOLOGY = ("sockets-per-node", "cores-per-socket", "threads-per-core")
+_MAX_HOSTS = 100_000
 _MEMORY_UNITS = {"K": 1 / 1024, "": 1, "M": 1, "G": 1024, "T": MEBIBYTE}
 _DROPPED = {
     "output error open-mode": "output goes to the backend's directory; read it with kubectl dispatch logs",
@@ -40,8 +40,6 @@ def carry(options: Options, target: Target) -> None:
     """Takes all the options that are left. One that the backend would refuse is kept, so the manifest is refused."""
     slurm = target.section("slurm")
     slurm |= {key: options[key].text() for key in ("account", "qos") if options[key]}
-    if options["partition"].value == "":
-        raise options["partition"].error("needs a value")
     target.job["queue"] = options["partition"].text() or target.job.get("queue")
     if (folder := options["chdir"].text()).startswith("/"):
         target.job["workingDir"] = folder
@@ -126,7 +124,9 @@ def _carry_nodes(options: Options, target: Target) -> None:
         return
     if 0 < tasks < count:
         options["ntasks"].change(f"leaves nodes with no task, so nodes is {tasks}, as in sbatch")
-    target.job["nodes"] = min(count, tasks or count)
+    target.job["nodes"] = count = min(count, tasks or count)
+    if listed > count:
+        options["nodelist"].change(f"names {listed} nodes for a job of {count}, which older releases of Slurm refuse")
 
 
 def _sizes(option: Field) -> list[range]:
@@ -151,11 +151,30 @@ def _host_count(option: Field) -> int:
         option.block(_NO_EQUIVALENT["nodefile"])
 
     def size(brackets: str) -> int:
-        spans = re.findall("([0-9]{1,9})(?:-([0-9]{1,9}))?", brackets)
-        return sum(len(range(int(first), int(last or first) + 1)) for first, last in spans)
+        spans = re.findall("([0-9]+)(?:-([0-9]+))?", brackets)
+        return sum(max(int(last or first) - int(first), 0) + 1 for first, last in spans) or 1
 
-    patterns = set(re.findall(r"(?:\[[^][]*\]|[^,\s[])+", text))
-    return sum(math.prod(map(size, re.findall(r"\[[^][]*\]", pattern))) for pattern in patterns)
+    patterns = re.findall(r"(?:\[[^][]*\]|[^][,\s])+", text)
+    # The names are counted before they are listed, as a short pattern can stand for billions.
+    sizes = (math.prod(map(size, re.findall(r"\[[^][]*\]", pattern))) for pattern in patterns)
+    if re.search("[0-9]{19}", text) or sum(sizes) > _MAX_HOSTS:
+        raise option.error(f"must name at most {_MAX_HOSTS:,} nodes")
+    return len(set(sbatch.expand_hostlist(",".join(patterns))))
+
+
+def _implies_tasks(options: Options, target: Target) -> bool:
+    """Whether Slurm works out the number of tasks from other options, in a script that gives none."""
+
+    def several(*names: str) -> bool:
+        return any(options[name].value not in (None, "1") for name in names)
+
+    ranged = options["nodes"] and sum(map(len, _sizes(options["nodes"]))) > 1
+    return (
+        several("mincpus")
+        or (not ranged and several("extra-node-info", *(_TOPOLOGY if "nodes" in target.job else ())))
+        or (options["distribution"].value or "").startswith("arbitrary")
+        or bool(options["gpus-per-task"] and (options["gpus"] or options["gpus-per-node"] or options["gres"]))
+    )
 
 
 def _carry_cores(options: Options, target: Target) -> None:
@@ -166,8 +185,9 @@ def _carry_cores(options: Options, target: Target) -> None:
     per_task, per_node = options.number("cpus-per-task"), options.number("mincpus")
     options["mincpus"].take()
     layout = any(options.number(name) for name in _LAYOUT) or bool(options["cpus-per-gpu"])
-    implied = any(options[name].value not in (None, "1") for name in _IMPLY_TASKS)
+    implied = _implies_tasks(options, target)
     if not (layout or per_task) and implied:
+        # This is Slurm's default, but as a layout it keeps the backend from asking for one task on each node.
         target.section("slurm").setdefault("options", []).append("--cpus-per-task=1")
     elif not (layout or per_task) and options["exclusive"]:
         options["exclusive"].change(
@@ -189,7 +209,8 @@ def _carry_memory(option: Field, target: Target) -> None:
     if size := math.ceil(int(found[1]) * _MEMORY_UNITS[found[2] or ""]):
         target.section("resources")["memory"] = f"{size}Mi" if size % 1024 else f"{size // 1024}Gi"
     else:
-        option.drop("a job cannot ask for all of a node's memory; set resources.memory")
+        target.section("slurm").setdefault("options", []).append("--mem-per-cpu=0")
+        option.change("becomes --mem-per-cpu=0, which also asks for all of a node's memory")
 
 
 def _carry_gpus(options: Options, target: Target) -> None:

@@ -12,6 +12,14 @@ _SCRIPT = re.compile(r"\A\s*#! ?/|^#SBATCH\s", re.MULTILINE)
 _EXPECTED = "a Kubernetes object, a DPDispatcher submission, or a script that starts with #!"
 
 
+class _ScriptReader(Reader):
+    """Unlike YAML, a script may hold control characters, such as those of a colour. sbatch refuses only NUL."""
+
+    def check_printable(self, data: str) -> None:
+        if "\0" in data:
+            super().check_printable(data)
+
+
 @dataclass(frozen=True)
 class Source:
     place: str
@@ -31,7 +39,7 @@ def _sources(file: File) -> list[Source]:
 
 def _script(data: bytes) -> str | None:
     try:
-        text = re.sub(r"\r\n?", "\n", Reader(data).prefix(len(data) + 1).strip("\ufeff\0"))
+        text = re.sub(r"\r\n?", "\n", _ScriptReader(data).prefix(len(data) + 1).strip("\ufeff\0"))
     except ReaderError:
         # It is then read as a document, which fails in the same way and reports it.
         return None
