@@ -1336,17 +1336,19 @@ spec:
             self.spec.planOnly == oldSelf.spec.planOnly : !has(oldSelf.spec.planOnly))) ? ''spec.planOnly cannot
             change'' : ''only only, maxActiveJobs, tolerate, cancel and answers can be set'') + '' once the batch
             has started; apply it under a new name'''
-          rule: '!has(oldSelf.status) || !has(oldSelf.status.startedAt) || self.spec == oldSelf.spec || ((has(self.spec.template)
-            ? has(oldSelf.spec.template) && self.spec.template == oldSelf.spec.template : !has(oldSelf.spec.template)))
-            && ((has(self.spec.tasks) ? has(oldSelf.spec.tasks) && self.spec.tasks == oldSelf.spec.tasks : !has(oldSelf.spec.tasks)))
-            && ((has(self.spec.sweep) ? has(oldSelf.spec.sweep) && self.spec.sweep == oldSelf.spec.sweep : !has(oldSelf.spec.sweep)))
-            && ((has(self.spec.groupSize) ? has(oldSelf.spec.groupSize) && self.spec.groupSize == oldSelf.spec.groupSize
-            : !has(oldSelf.spec.groupSize))) && ((has(self.spec.chunks) ? has(oldSelf.spec.chunks) && self.spec.chunks
-            == oldSelf.spec.chunks : !has(oldSelf.spec.chunks))) && ((has(self.spec.shuffle) ? has(oldSelf.spec.shuffle)
-            && self.spec.shuffle == oldSelf.spec.shuffle : !has(oldSelf.spec.shuffle))) && ((has(self.spec.seed)
-            ? has(oldSelf.spec.seed) && self.spec.seed == oldSelf.spec.seed : !has(oldSelf.spec.seed))) && ((has(self.spec.parallelDegree)
-            ? has(oldSelf.spec.parallelDegree) && self.spec.parallelDegree == oldSelf.spec.parallelDegree : !has(oldSelf.spec.parallelDegree)))
-            && ((has(self.spec.gpuRoundRobin) ? has(oldSelf.spec.gpuRoundRobin) && self.spec.gpuRoundRobin == oldSelf.spec.gpuRoundRobin
+          rule: '(has(self.status) && has(self.status.message) && has(oldSelf.status) && has(oldSelf.status.message)
+            && self.status.message != oldSelf.status.message) || !has(oldSelf.status) || !has(oldSelf.status.startedAt)
+            || self.spec == oldSelf.spec || ((has(self.spec.template) ? has(oldSelf.spec.template) && self.spec.template
+            == oldSelf.spec.template : !has(oldSelf.spec.template))) && ((has(self.spec.tasks) ? has(oldSelf.spec.tasks)
+            && self.spec.tasks == oldSelf.spec.tasks : !has(oldSelf.spec.tasks))) && ((has(self.spec.sweep) ? has(oldSelf.spec.sweep)
+            && self.spec.sweep == oldSelf.spec.sweep : !has(oldSelf.spec.sweep))) && ((has(self.spec.groupSize)
+            ? has(oldSelf.spec.groupSize) && self.spec.groupSize == oldSelf.spec.groupSize : !has(oldSelf.spec.groupSize)))
+            && ((has(self.spec.chunks) ? has(oldSelf.spec.chunks) && self.spec.chunks == oldSelf.spec.chunks : !has(oldSelf.spec.chunks)))
+            && ((has(self.spec.shuffle) ? has(oldSelf.spec.shuffle) && self.spec.shuffle == oldSelf.spec.shuffle
+            : !has(oldSelf.spec.shuffle))) && ((has(self.spec.seed) ? has(oldSelf.spec.seed) && self.spec.seed ==
+            oldSelf.spec.seed : !has(oldSelf.spec.seed))) && ((has(self.spec.parallelDegree) ? has(oldSelf.spec.parallelDegree)
+            && self.spec.parallelDegree == oldSelf.spec.parallelDegree : !has(oldSelf.spec.parallelDegree))) &&
+            ((has(self.spec.gpuRoundRobin) ? has(oldSelf.spec.gpuRoundRobin) && self.spec.gpuRoundRobin == oldSelf.spec.gpuRoundRobin
             : !has(oldSelf.spec.gpuRoundRobin))) && ((has(self.spec.asArray) ? has(oldSelf.spec.asArray) && self.spec.asArray
             == oldSelf.spec.asArray : !has(oldSelf.spec.asArray))) && ((has(self.spec.jobDelay) ? has(oldSelf.spec.jobDelay)
             && self.spec.jobDelay == oldSelf.spec.jobDelay : !has(oldSelf.spec.jobDelay))) && ((has(self.spec.taskRetries)

@@ -127,3 +127,12 @@ def test_a_batch_of_many_inline_tasks_writes_its_status_about_once_for_each_job(
     assert len(own_space.pods()) <= len(batch.jobs()) == 10
     assert Counter(proxy.writes)["PUT", f"{batch.path}/status"] <= 10 + 5
     batch.delete()
+
+
+def test_a_started_batchs_tasks_stay_frozen_in_a_request_that_also_sets_its_status(space):
+    batch = Batch(space, tasks=[{"command": ["true"]}])
+    batch.ends("none")
+    edit = {"spec": {"tasks": [{"command": ["false"]}]}, "status": {"message": "another"}}
+
+    assert "spec.tasks cannot change" in space.kube.request("PATCH", batch.path, edit).text
+    assert space.kube.call("PATCH", f"{batch.path}/status", edit)["spec"]["tasks"] == [{"command": ["true"]}]

@@ -17,6 +17,10 @@ from dispatch_operator.api.status import JobStatus
 
 _RERUN = "once the job is submitted; `kubectl dispatch rerun NAME` prints a new job that you can edit"
 _ESCALATED = '.status.conditions[?(@.type=="Escalated")].status'
+_NEW_MESSAGE = (
+    "(has(self.status) && has(self.status.message) && has(oldSelf.status) && has(oldSelf.status.message)"
+    " && self.status.message != oldSelf.status.message)"
+)
 STATUS_MODELS: dict[str, type[BaseModel]] = {
     "DispatchJob": JobStatus,
     "DispatchBatch": BatchStatus,
@@ -50,7 +54,10 @@ def _job_crd() -> dict[str, Any]:
 def _batch_crd() -> dict[str, Any]:
     schema = _resource("Many tasks, packed into DispatchJobs.", BatchSpec, BatchStatus)
     advice = "once the batch has started; apply it under a new name"
-    schema["x-kubernetes-validations"] = _freeze(schema["properties"]["spec"], BatchSpec.EDITABLE, "startedAt", advice)
+    rules = _freeze(schema["properties"]["spec"], BatchSpec.EDITABLE, "startedAt", advice)
+    # Comparing 10,000 tasks is half the cost of a status write, and no request can change both status and the spec.
+    rules[0]["rule"] = f"{_NEW_MESSAGE} || {rules[0]['rule']}"
+    schema["x-kubernetes-validations"] = rules
     counts = ("total", "succeeded", "failed", "active")
     columns = [
         _column("Phase", ".status.phase"),
