@@ -18,7 +18,8 @@ def variables(kilobytes, letter="x"):
 
 
 def dispatch(space, *arguments, stdin=None):
-    done = space.kube.kubectl("dispatch", *arguments, "-n", space.name, stdin=stdin, check=False)
+    scope = () if "-A" in arguments else ("-n", space.name)
+    done = space.kube.kubectl("dispatch", *arguments, *scope, stdin=stdin, check=False)
     assert "Traceback" not in done.stderr
     return done
 
@@ -48,6 +49,20 @@ def test_a_job_past_a_limit_is_refused_and_makes_no_pod(space, fields, field, li
     assert message.startswith(f"{field}: ")
     assert f"past the limit of {limit}; " in message
     assert not job.pods()
+    job.delete()
+
+
+def test_annotations_may_not_take_the_room_that_status_needs(space):
+    manifest = space.manifest(["true"], env=variables(1300))
+    manifest["metadata"]["annotations"] = {"notes": "x" * 200_000}
+    job = space.create(manifest)
+
+    refusal = job.reaches("Refused")["refusal"]
+
+    assert "past the limit of 1,400 KiB" in refusal["message"]
+    assert planned(space, manifest) == {"refusal": refusal}
+    job.kube.call("PATCH", job.path, {"metadata": {"annotations": None}})
+    job.ends("none")
     job.delete()
 
 
@@ -89,7 +104,7 @@ def test_a_pod_that_etcd_will_not_store_is_tried_once(own_space, operator, proxy
 
 
 def nested(space, levels):
-    """Sent as text and read as a table, since Python's JSON may not reach that deep."""
+    """It is built as text, since Python's JSON does not reach that deep."""
     name, deep = unique("deep"), '{"a":' * levels + "1" + "}" * levels
     manifest = {"apiVersion": API_VERSION, "kind": "DispatchJob", "metadata": {"name": name}}
     text = json.dumps(manifest | {"spec": {"image": "busybox", "command": ["true"], "pod": "DEEP"}})
@@ -101,18 +116,19 @@ def test_jobs_of_any_depth_are_refused_and_listed_and_stop_no_other(own_space, o
     names = [nested(own_space, levels) for levels in (450, 1000)]
     try:
         operator.start()
-        names += [nested(own_space, levels) for levels in (70, 900, 960, 1000, 3000)]
+        names += [nested(own_space, levels) for levels in (70, 900, 960, 1000, 9000)]
         failed = own_space.run(["false"])
         failed.escalation("failed:non-zero-exit")
 
         def refused():
-            lines = map(json.loads, dispatch(own_space, "status", "-o", "json").stdout.splitlines())
-            messages = [line["message"] for line in lines if line["phase"] == "Refused"]
+            lines = map(json.loads, dispatch(own_space, "status", "-A", "-o", "json").stdout.splitlines())
+            messages = [line["message"] for line in lines if line["phase"] == "Refused" and line["name"] in names]
             return messages if len(messages) == len(names) else None
 
         assert all("spec.pod: is nested deeper than the limit of 64" in one for one in until(refused, "the refusals"))
-        assert failed.name in dispatch(own_space, "escalations").stdout
+        assert failed.name in dispatch(own_space, "escalations", "-A").stdout
         assert "Refused" in dispatch(own_space, "status", names[-1]).stdout
+        assert dispatch(own_space, "cancel", names[-1]).returncode == 0
     finally:
         own_space.kube.kubectl("delete", "dj", "-n", own_space.name, *names)
 

@@ -50,9 +50,11 @@ class Draft:
         problem = top_level.first_problem(manifest)
         kind = manifest.document["kind"]
         read = read_batch_spec if kind == "DispatchBatch" else read_spec
-        spec = planner.refusal("Invalid", 1, problem) if problem else read(manifest.document["spec"], limits)
-        if limits and not isinstance(spec, Refusal) and (problem := top_level.size_problem(manifest, limits)):
-            spec = planner.refusal("Invalid", 1, problem)
+        spec = (
+            planner.refusal("Invalid", 1, problem)
+            if problem
+            else read(manifest.document["spec"], limits, manifest.metadata)
+        )
         return cls(manifest.place, namespace, name if isinstance(name, str) else None, spec, kind, limits)
 
     @property

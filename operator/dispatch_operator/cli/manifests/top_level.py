@@ -14,7 +14,6 @@ from dispatch_operator.api.text import NAME_RULE, is_object_name
 from dispatch_operator.cli.manifests.files import Manifest
 from dispatch_operator.cli.terminal import EXIT_BAD_INPUT, CommandError
 from dispatch_operator.client.connection import is_namespace
-from dispatch_operator.core.plan.limits import Limits, depth_problem
 
 _SPECS: dict[str, type[Input]] = {"DispatchJob": JobSpec, "DispatchBatch": BatchSpec, "DispatchBackend": BackendSpec}
 _MAX_ANNOTATIONS_KIB = 256
@@ -47,12 +46,6 @@ def our_kind(manifest: Manifest) -> str | None:
 
 def first_problem(manifest: Manifest) -> str | None:
     return next(_problems(manifest), None)
-
-
-def size_problem(manifest: Manifest, limits: Limits) -> str | None:
-    """Labels and annotations are stored with the spec, so they count too."""
-    stored = {key: manifest.document[key] for key in ("metadata", "spec")}
-    return depth_problem(manifest.metadata, "metadata") or limits.size_problem(stored, "")
 
 
 def _problems(manifest: Manifest) -> Iterator[str]:

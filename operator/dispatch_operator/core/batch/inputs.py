@@ -34,7 +34,7 @@ class Batch(Subject):
         metadata, spec = document["metadata"], document["spec"]
         limits = None if "startedAt" in document.get("status", ()) else limits
         frozen = frozen_spec(document, BatchSpec.EDITABLE)
-        readable = read_batch_spec(frozen, limits)
+        readable = read_batch_spec(frozen, limits, metadata)
         refused = limits and isinstance(readable, Refusal)
         controls: Controls | str
         try:

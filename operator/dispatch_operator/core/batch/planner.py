@@ -20,9 +20,11 @@ _SCRIPT_ROOM = 8 * 1024
 """What the task script takes in a job's command."""
 
 
-def read_batch_spec(document: object, limits: Limits | None = DEFAULT_LIMITS) -> BatchSpec | Refusal:
+def read_batch_spec(
+    document: object, limits: Limits | None = DEFAULT_LIMITS, metadata: Mapping[str, Any] | None = None
+) -> BatchSpec | Refusal:
     """Also checks the spec's size, so that grouping what this returns is always safe."""
-    if limits and (problem := limits.batch_problem(document)):
+    if limits and (problem := limits.batch_problem(document, metadata)):
         return planner.refusal("Invalid", 1, problem)
     try:
         spec = read(BatchSpec, document, "spec")

@@ -24,8 +24,10 @@ from dispatch_operator.core.plan.site import Site
 from dispatch_operator.core.port import Found, JobRef
 
 
-def read_spec(document: object, limits: Limits | None = DEFAULT_LIMITS) -> JobSpec | Refusal:
-    if limits and (problem := limits.job_problem(document)):
+def read_spec(
+    document: object, limits: Limits | None = DEFAULT_LIMITS, metadata: Mapping[str, Any] | None = None
+) -> JobSpec | Refusal:
+    if limits and (problem := limits.job_problem(document, metadata)):
         return refusal("Invalid", 1, problem)
     try:
         return read(JobSpec, document, "spec")
@@ -45,7 +47,7 @@ class Job(Subject):
         metadata = document["metadata"]
         limits = None if "submissions" in document.get("status", ()) else limits
         frozen = frozen_spec(document, JobSpec.EDITABLE)
-        spec = read_spec(frozen, limits)
+        spec = read_spec(frozen, limits, metadata)
         return cls(
             ref=JobRef(metadata["namespace"], metadata["name"], metadata["uid"]),
             generation=metadata["generation"],

@@ -14,7 +14,7 @@ from dispatch_operator.api.units import MEBIBYTE, amount
 
 RAISABLE = "An administrator can raise the limit"
 _MOVE_OUT = "move large values to a ConfigMap, a volume or the image"
-_NAMED_LEVELS = 6
+_NAMED_LEVELS = 7
 _MAX_COMPARED_PARTS = 64
 
 
@@ -33,7 +33,7 @@ class Limits:
     job_values: int = 40_000
     batch_values: int = 250_000
     object_size: int = 1400 * 1024
-    """Of a spec, or one pod. etcd takes 1.5 MiB by default, and the rest is left for metadata and status."""
+    """Of a job, a batch or one pod. etcd takes 1.5 MiB by default, and the rest is left for status."""
     total_pod_size: int = 100 * MEBIBYTE
     total_pod_entries: int = 200_000
     """The labels, finalizers, gates and containers of all ranks: the parts of a pod that the operator caches."""
@@ -54,23 +54,25 @@ class Limits:
             changed[names[name]] = number
         return cls(**changed)
 
-    def job_problem(self, spec: object) -> str | None:
+    def job_problem(self, spec: object, metadata: Mapping[str, Any] | None = None) -> str | None:
         """Takes the spec before it is read, since reading one that is past these limits is itself slow."""
-        return _too_many(spec, "spec", self.job_values, "jobValues") or self.size_problem(spec, "spec")
+        return _too_many(spec, "spec", self.job_values, "jobValues") or self._size_problem(spec, metadata or {})
 
-    def batch_problem(self, spec: object) -> str | None:
+    def batch_problem(self, spec: object, metadata: Mapping[str, Any] | None = None) -> str | None:
         template = spec.get("template") if isinstance(spec, dict) else None
         return (
             _too_many(spec, "spec", self.batch_values, "batchValues")
             or _too_many(template, "spec.template", self.job_values, "jobValues")
-            or self.size_problem(spec, "spec")
+            or self._size_problem(spec, metadata or {})
         )
 
-    def size_problem(self, document: object, path: str) -> str | None:
+    def _size_problem(self, spec: object, metadata: Mapping[str, Any]) -> str | None:
+        """Labels and annotations are stored with the spec, and could take the room that status needs."""
+        document = {"metadata": {key: metadata.get(key) or {} for key in ("labels", "annotations")}, "spec": spec}
         if (size := stored_size(document)) <= self.object_size:
             return None
         what = f"makes the object take {_bytes(size)} as the API server stores it"
-        field = _largest_field(document, path, stored_size)
+        field = _largest_field(document, "", stored_size)
         return _past(field, what, _bytes(self.object_size), _MOVE_OUT, "objectSize")
 
     def pod_problem(self, spec: JobSpec, resolved: Resolved, profile: object) -> str | None:
