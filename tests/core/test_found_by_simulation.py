@@ -20,3 +20,16 @@ def test_rank_0_is_the_missing_peer_if_it_got_its_node_after_the_time_limit_and_
     story.look().pause_operator("2m").scheduler.start(story.ranks()[0].uid, "node-0")
 
     assert (story.look().causes, story.record.executions[0].rank) == (["no-capacity"], 0)
+
+
+def test_the_record_stays_readable_however_often_a_grown_job_is_refused_and_released():
+    grow = {"memory": {"percent": 50, "upTo": "8Gi"}}
+    covered = rule("out-of-memory", "resubmit", budget=3, grow=grow, whenSpent="hold", holdFor="1h")
+    story = Story(covered, resources={"memory": "1Gi"})
+    story.scheduler.replies = ["fatal"] * 7
+    story.lose("out-of-memory")
+
+    for _ in range(7):
+        story.answer("release", story.record.hold.instance)
+
+    assert story.start().end("none").record.phase == "Succeeded"

@@ -31,7 +31,8 @@ def fold(record: JobStatus) -> None:
                 submission.attempts.remove(attempt)
                 folded.attempts += 1
     for submission in record.submissions[:-KEPT_SUBMISSIONS]:
-        if all(map(_closed, submission.attempts)):
+        # Any number of refused submissions may follow the one that ran last.
+        if all(_closed(attempt) and not _ran_last(record, submission, attempt) for attempt in submission.attempts):
             record.submissions.remove(submission)
             folded.submissions += 1
             folded.attempts += len(submission.attempts)
