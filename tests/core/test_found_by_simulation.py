@@ -33,3 +33,13 @@ def test_the_record_stays_readable_however_often_a_grown_job_is_refused_and_rele
         story.answer("release", story.record.hold.instance)
 
     assert story.start().end("none").record.phase == "Succeeded"
+
+
+def test_a_long_execution_ends_a_crash_loop_even_if_its_rule_has_a_backoff_of_its_own():
+    story = Story(rule("non-zero-exit", "resubmit", budget=9), rule("preempted", "resubmit", budget=1, backoff="0"))
+    for _ in range(4):
+        story.lose("non-zero-exit", 1)
+    story.start().wait("1h").end("preempted")
+
+    lost_at = story.now
+    assert story.lose("non-zero-exit", 1).now == lost_at

@@ -25,8 +25,8 @@ def apply(ctx: JobContext) -> None:
     if not awaits_rule(ctx) or ctx.not_understood or ctx.seen.found is None:
         return
     execution = ctx.record.executions[-1]
-    cause = cause_of(execution)
-    planned = rules.covering(ctx.plan, cause, execution.exit_code)
+    _end_streak_unless_quick(ctx, execution)
+    planned = rules.covering(ctx.plan, cause_of(execution), execution.exit_code)
     if planned is None:
         fail(ctx, execution, "no rule covers it")
         return
@@ -69,6 +69,7 @@ def awaits_rule(ctx: JobContext) -> bool:
 
 def accept_native_rerun(ctx: JobContext, execution: Execution) -> bool:
     """Whether a rule let the scheduler run the lost execution again by itself."""
+    _end_streak_unless_quick(ctx, execution)
     if planned := _native_rule(ctx, cause_of(execution), execution.exit_code):
         _spend(ctx, execution, planned)
     return planned is not None
@@ -114,10 +115,19 @@ def _backoff(ctx: JobContext, execution: Execution, backoff: str | None) -> time
     """The rule's own. Without one, the second quick loss in a row waits a second, and each later one twice as long."""
     if backoff is not None:
         return span(backoff)
-    ended_at = execution.ended_at or ctx.now
-    quick = ended_at - (execution.opened_at or ended_at) < QUICK_LOSS
-    ctx.record.quick_losses = streak = ctx.record.quick_losses + 1 if quick else 0
+    ctx.record.quick_losses = streak = ctx.record.quick_losses + _was_quick(ctx, execution)
     return min(timedelta(seconds=2 ** min(streak - 2, 10)), _LONGEST_BACKOFF) if streak > 1 else timedelta()
+
+
+def _end_streak_unless_quick(ctx: JobContext, execution: Execution) -> None:
+    """An execution that lasted ends a crash loop, whichever rule covers its loss."""
+    if not _was_quick(ctx, execution):
+        ctx.record.quick_losses = 0
+
+
+def _was_quick(ctx: JobContext, execution: Execution) -> bool:
+    ended_at = execution.ended_at or ctx.now
+    return ended_at - (execution.opened_at or ended_at) < QUICK_LOSS
 
 
 def _node_of_each_rank(ctx: JobContext, execution: Execution) -> list[str]:
