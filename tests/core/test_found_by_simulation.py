@@ -43,3 +43,14 @@ def test_a_long_execution_ends_a_crash_loop_even_if_its_rule_has_a_backoff_of_it
 
     lost_at = story.now
     assert story.lose("non-zero-exit", 1).now == lost_at
+
+
+def test_a_rank_of_a_gang_whose_barrier_was_lifted_too_late_did_have_a_node():
+    story = Story(nodes=2, gang={}).start()
+    first, second = (rank.uid for rank in story.ranks())
+    story.scheduler.start(first, "node-0")
+    story.look().pause_operator("1m").scheduler.finish(first, "non-zero-exit", 1)
+    # As when the call that lifts it has been stalled until now.
+    story.pause_operator("1m").scheduler.start(second, "node-1")
+
+    assert (story.look().causes, story.record.executions[0].node) == (["launch-failed"], "node-1")

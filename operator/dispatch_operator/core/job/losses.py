@@ -93,10 +93,12 @@ def missing_peer(ctx: JobContext, lost: Lost, ranks: Sequence[Object]) -> Lost |
     for peer in (rank for rank in ranks if rank.rank is not None and rank.uid):
         placed_at, why = peer.placed_at or peer.started_at, f": {peer.waiting}" if peer.waiting else ""
         # It may since have got the very node that the exit set free.
-        if placed_at is None or (placed_at >= at and not (exited and peer is obj)):
+        late = placed_at is None or (placed_at >= at and not (exited and peer is obj))
+        # The ranks of a gang all had nodes. The time of one that is late is when its barrier was lifted.
+        if late and not (ctx.execution and ctx.execution.placed_at):
             if waited or (placed_at is None and peer.waiting) or (placement and placement.partial_since):
                 return replace(peer, nodes=()), End("no-capacity", at, f"it had got no node when {how}{why}")
-        elif waited and peer.started_at is None and (peer.waiting or peer.at_barrier):
+        elif waited and (late or (peer.started_at is None and (peer.waiting or peer.at_barrier))):
             return peer, End("launch-failed", at, f"it had not started when {how}{why}")
     return None
 
