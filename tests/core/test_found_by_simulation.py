@@ -1,6 +1,7 @@
 """Faults that the simulator found, each as the shortest story that shows it."""
 
 from core.story import Story, rule
+from dispatch_operator.core.port import Found
 
 
 def test_a_rerun_by_the_scheduler_does_not_replace_a_loss_whose_ranks_are_being_stopped():
@@ -54,3 +55,16 @@ def test_a_rank_of_a_gang_whose_barrier_was_lifted_too_late_did_have_a_node():
     story.pause_operator("1m").scheduler.start(second, "node-1")
 
     assert (story.look().causes, story.record.executions[0].node) == (["launch-failed"], "node-1")
+
+
+def test_a_job_does_not_become_running_while_the_cache_lacks_one_of_its_ranks(monkeypatch):
+    story = Story(nodes=2)
+    first = story.ranks()[0].uid
+    story.scheduler.start(first, "node-0")
+
+    async def find(job, search):
+        return Found([story.scheduler.entries[first].state])
+
+    monkeypatch.setattr(story.scheduler, "find", find)
+    # The operator died after it had opened the ranks, and before it could say so.
+    assert story.tamper(story.status | {"phase": "Submitting"}).record.phase == "Queued"

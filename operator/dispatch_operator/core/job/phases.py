@@ -101,7 +101,7 @@ def _executing(ctx: JobContext, execution: Execution) -> PhaseAndMessage:
     working = [obj for obj in matched.runners if obj.alive and obj.end is None]
     unstarted = [obj for obj in working if obj.started_at is None]
     # Ranks that work together are not running until all of them are.
-    behind = not ctx.resolved.array and (bool(unstarted) or (bool(matched.unseen) and ctx.record.phase == "Queued"))
+    behind = not ctx.resolved.array and (bool(unstarted) or (bool(matched.unseen) and ctx.record.phase != "Running"))
     phase: Phase = "Running" if execution.started_at and not behind else "Queued"
     if not (execution.started_at or execution.opened_at):
         phase = "Submitting"
