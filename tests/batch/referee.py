@@ -33,7 +33,11 @@ class Referee:
         if job["spec"].get("planOnly") or any(entry.get("uid") == fingerprint(uid) for entry in uncounted):
             self._forfeited.add(uid)
 
-    def started(self, uid):
+    def started(self, entry):
+        uid, peers = entry.job.uid, self._world.scheduler.together(entry)
+        placed = sum(bool(peer.state.nodes) for peer in peers)
+        whole = "gang" not in self._world.spec["template"] or placed == self._world.spec["template"]["nodes"]
+        require(whole, "gang", f"{entry.state.name} starts while only {placed} of its ranks have nodes")
         require(uid in self._opened, "once", f"{uid} runs without having been opened")
         self._taken.add(uid)
 

@@ -21,7 +21,9 @@ class Scheduler(MemoryScheduler):
         self.asked = []
         """The job and the time of each create."""
         self.runs = Counter()
-        self.on_start = lambda job_uid: None
+        self.on_start = lambda entry: None
+        self.room = None
+        """How many ranks can have a node at once, if that is limited."""
 
     async def create(self, request):
         self.asked.append((request.job.name, self._clock()))
@@ -30,9 +32,26 @@ class Scheduler(MemoryScheduler):
 
     async def open(self, job, target):
         await super().open(job, target)
-        if target.uid in self.entries:
-            self.on_start(job.uid)
-            self.start(target.uid, "node")
+        if target.uid in self.entries and self.room is None:
+            self._start(target.uid)
+
+    async def lift(self, job, target):
+        await super().lift(job, target)
+        if target.uid in self.entries and self.entries[target.uid].state.alive:
+            self._start(target.uid)
+
+    def fill(self):
+        """Gives out the free nodes rank by rank, so that rival jobs each get a part. Says whether any was given."""
+        wanting = [entry.state for entry in self.entries.values() if entry.state.alive and not entry.state.gated]
+        waiting = sorted((state for state in wanting if not state.nodes), key=lambda state: state.rank)
+        lucky = waiting[: self.room - len(wanting) + len(waiting)] if self.room else ()
+        for state in lucky:
+            self._start(state.uid)
+        return bool(lucky)
+
+    def together(self, entry):
+        """The ranks that run the same tasks."""
+        return [entry] if entry.request.spec.array else [e for e in self.entries.values() if e.request is entry.request]
 
     async def release(self, job, target):
         await super().release(job, target)
@@ -41,7 +60,7 @@ class Scheduler(MemoryScheduler):
 
     def running(self, job=None):
         started = (entry for entry in self.entries.values() if entry.state.alive and entry.state.started_at)
-        return [entry for entry in started if job in (None, entry.job.name)]
+        return [entry for entry in started if job in (None, entry.job.name) and entry is self.together(entry)[0]]
 
     def run(self, entry, fails, cause="none", after=None):
         """With a cause, the object is lost after that many of its tasks. A lost node takes the report with it."""
@@ -54,6 +73,12 @@ class Scheduler(MemoryScheduler):
         self.runs.update(tasks[position] for position in left)
         for position in left:
             letters[position] = "F" if fails(tasks[position]) else "S"
-        if cause != "node-lost":
-            self.change(entry.state.uid, reports=("".join(letters),))
-        self.finish(entry.state.uid, cause, 0 if cause == "none" else None)
+        for uid in [peer.state.uid for peer in self.together(entry)]:
+            if cause != "node-lost":
+                self.change(uid, reports=("".join(letters),))
+            self.finish(uid, cause, 0 if cause == "none" else None)
+
+    def _start(self, uid):
+        self.start(uid, "node")
+        if not (entry := self.entries[uid]).state.at_barrier:
+            self.on_start(entry)

@@ -14,6 +14,7 @@ from batch.referee import UNKNOWN_FIELD, Referee
 from batch.server import BATCHES, JOBS, merged
 from batch.world import NAME, World, sweep
 from dispatch_operator.kube.api import ApiError
+from simulation.record_checks import in_force
 from simulation.timeline import BrokenPromise, require
 
 WIRE_FAULTS = ("crash-before", "crash-after", "lost-request", "lost-reply", "late-create", "conflict", "refused")
@@ -26,6 +27,7 @@ RULES = (
     {"causes": ["node-lost"], "action": "hold", "holdFor": "1h"},
 )
 TEMPLATE = {"submit": {"maxRetries": 2}, "unresolvedAge": "20s"}
+GANG = {"nodes": 2, "gang": {"timeout": "2s"}, "launchLimit": "10s"}
 
 
 class Crash(BaseException):
@@ -46,6 +48,8 @@ class Storm(World):
         self.scheduler.on_start = self.referee.started
         fields = {"shuffle": True, "seed": seed, "maxActiveJobs": most_active, "asArray": random.random() < 0.15}
         fields |= {"jobDelay": random.choice(["none", "none", "5s"]), "template": TEMPLATE}
+        if not fields["asArray"] and random.random() < 0.25:
+            fields["template"], self.scheduler.room = TEMPLATE | GANG, random.randint(2, 3)
         self.spec = sweep(self._total, random.randint(2, 4), *RULES, **fields)
 
     def play(self):
@@ -112,6 +116,7 @@ class Storm(World):
             self.job_process.catch_up()
             for key in self.job_process.ready():
                 self.job_process.look(key)
+        self.scheduler.fill()
         for entry in self.scheduler.running():
             if random.random() < 0.3:
                 cause = random.choice(["none"] * 4 + ["preempted", "node-lost"])
@@ -173,7 +178,7 @@ class Storm(World):
             while self._late:
                 self._land()
             self.settle().finish().wait("5m")
-            holding = [e.id for e in self.record.escalations if e.id.startswith("jobs:held") and not e.overtaken_at]
+            holding = [key for key in in_force(self.status) if key.startswith(("jobs:held", "jobs:overdue"))]
             if self.record.stopped_by:
                 self.answer("resume")
             elif holding and self.record.phase == "Held":

@@ -8,13 +8,14 @@ from batch.storm import FAULTS, Storm
 from dispatch_operator.controller.reconciler import Reconciler
 from dispatch_operator.core.batch import context, escalations, results, selections, submissions
 from dispatch_operator.core.batch.children import ChildJob, NewJob
+from dispatch_operator.core.job import placement
 from simulation.timeline import BrokenPromise
 
 SEEDS = range(70)
 
 
 def test_a_batch_keeps_its_promises_through_every_kind_of_fault():
-    struck, endings, escalations_raised = Counter(), set(), set()
+    struck, endings, escalations_raised, given_back = Counter(), set(), set(), 0
 
     for seed in SEEDS:
         try:
@@ -22,11 +23,15 @@ def test_a_batch_keeps_its_promises_through_every_kind_of_fault():
         except BrokenPromise as broken:
             pytest.fail(f"{broken}\nTo replay: PYTHONPATH=tests python -m batch.storm {seed}")
         struck += storm.struck
-        escalations_raised |= {escalation.kind for escalation in storm.record.escalations}
+        escalations_raised |= {
+            escalation.id.removeprefix("jobs:").partition(":")[0] for escalation in storm.record.escalations
+        }
+        given_back += len(storm.events("AttemptGivenBack"))
         endings.add(storm.record.phase)
 
     assert set(struck) == set(FAULTS)
-    assert {"unreachable", "unreadable-record"} <= escalations_raised
+    assert {"unreachable", "unreadable-record", "partly-placed"} <= escalations_raised
+    assert given_back
     assert endings == {"Succeeded", "Failed", "Cancelled"}
 
 
@@ -88,6 +93,20 @@ def an_unknown_field_in_the_plan_is_ignored(patch):
     patch.setattr(context, "not_understood", lambda plan, spec: None)
 
 
+def jobs_are_made_without_their_gang(patch):
+    manifest = NewJob.manifest
+
+    def without_gang(order, script):
+        made = manifest(order, script)
+        return made | {"spec": {name: value for name, value in made["spec"].items() if name != "gang"}}
+
+    patch.setattr(NewJob, "manifest", without_gang)
+
+
+def rivals_never_give_their_nodes_back(patch):
+    patch.setattr(placement, "give_back_at", lambda ctx, some: None)
+
+
 PLANTED = [
     (jobs_are_made_without_a_gate, "once"),
     (a_retry_takes_all_of_a_group, "no-rerun"),
@@ -98,6 +117,8 @@ PLANTED = [
     (a_deadline_wakes_nobody, "ends"),
     (a_denial_calls_nobody, "calls"),
     (an_unknown_field_in_the_plan_is_ignored, "later-release"),
+    (jobs_are_made_without_their_gang, "gang"),
+    (rivals_never_give_their_nodes_back, "ends"),
 ]
 
 

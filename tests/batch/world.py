@@ -122,7 +122,8 @@ class World:
                         process.look(key)
                     break
             else:
-                return self
+                if not self.scheduler.fill():
+                    return self
         raise AssertionError("the operator does not come to rest")
 
     def _note_creation(self, kind, old, new):
