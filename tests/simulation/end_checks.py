@@ -46,6 +46,10 @@ def _judge(write, run, end):
     else:
         loss = _real_loss(write, run, end, [*losses, *missing_peers(write, run, losses)])
         _check_precedence(write, run, loss, losses)
+        if loss.rank.pauses and cause in ("hung", "time-limit"):
+            write.coverage["after-a-pause", cause] += 1
+        if cause == "no-capacity" and run.given_back_before:
+            write.coverage["gang", "out-of-time"] += 1
         if not run.provisional_end:
             check_no_peer_was_missing(write, run, loss)
     _check_in_time(write, run, losses)

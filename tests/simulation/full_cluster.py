@@ -14,7 +14,7 @@ class Room:
         """The ranks of a new attempt for which there is no room."""
         timeline = self._timeline
         if ranks[1:] and self._full_until <= timeline.now() and timeline.fault("full-cluster"):
-            self._full_until = timeline.now() + timedelta(seconds=timeline.between(8, 1200))
+            self._full_until = timeline.now() + timedelta(seconds=timeline.between(15, 1200))
         if not self.wait():
             return ()
         return timeline.random.sample(ranks, len(ranks) if timeline.chance(0.1) else max(1, len(ranks) // 2))

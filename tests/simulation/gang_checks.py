@@ -1,7 +1,5 @@
 """Getting nodes: a gang starts whole or not at all, gives back what it cannot use, and a person hears of the wait."""
 
-from datetime import timedelta
-
 from dispatch_operator.api.units import span
 from simulation.record_checks import in_force
 from simulation.rules import gang_timeout, most_jitter, retry_wait
@@ -26,7 +24,7 @@ def check_may_start(run, what):
 
 def check_given_back(write, run):
     """The execution has left the record."""
-    job, timeout = run.job, _timeout(run)
+    job, timeout = run.job, run.timeout
     require(timeout and run.seen_placed == NEVER, "P2", f"{run.id} left the record, and may have run")
     require(job.understood, "P2", f"{run.id} was given back from a plan that this release does not understand")
     require(run.all_placed >= write.began, "P11", f"{run.id} was given back although every rank had a node")
@@ -83,7 +81,7 @@ def expect_progress(referee, run):
         healthy = all(rank.end_shown == NEVER and not rank.outages for rank in ranks)
         return run.live and healthy and any(rank.lifted == NEVER for rank in ranks)
 
-    timeout = _timeout(run)
+    timeout = run.timeout
     if timeout and run.all_placed == now:
         referee.expect(
             job, now, at_barrier, "P11", f"every rank of {run.id} has a node, and one is kept at its barrier"
@@ -107,10 +105,6 @@ def _surely_has_time(run, now):
     spec, wait = run.job.spec, retry_wait(run.job.spec, 0)
     opened = min(rank.opened for rank in run.first_attempt.ranks)
     return "queueLimit" not in spec or now + wait + most_jitter(wait) < opened + span(spec["queueLimit"])
-
-
-def _timeout(run):
-    return (gang_timeout(run.job.spec) or timedelta()) * 2 ** len(run.given_back_before)
 
 
 def _partly_placed(status):

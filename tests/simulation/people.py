@@ -37,7 +37,7 @@ class People:
         ):
             if timeline.fault(fault):
                 timeline.after(timeline.between(0.08, 150), action, job)
-        for _ in range(timeline.random.choice((0, 0, 3)) or 2 * self._world.theme.recovers):
+        for _ in range(timeline.random.choice((0, 0, 3)) + self._world.theme.people_look):
             timeline.after(timeline.between(20, 900), self.follow_advice, job)
 
     def follow_advice(self, job):
@@ -63,7 +63,7 @@ class People:
             if text is None:
                 for process in self._world.scheduler.processes.values():
                     if process.run.job is job and process.state.held_by:
-                        process.lift()
+                        process.lift_hold()
             else:
                 patch = json.loads(shlex.split(text[text.rindex("kubectl patch") :])[-1])
                 self._answer(job, Answer(**patch["spec"]["answers"][0]))

@@ -119,6 +119,12 @@ class BackendPort:
     def open(self, ref, target):
         return self._act("open", ref, target)
 
+    def lift(self, ref, target):
+        return self._act("lift", ref, target)
+
+    def delete(self, ref, target):
+        return self._act("delete", ref, target)
+
     def stop(self, ref, target):
         return self._act("stop", ref, target)
 

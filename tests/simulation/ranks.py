@@ -39,18 +39,22 @@ class Process:
         return self.uid in self._memory.entries
 
     def proceed(self):
-        """Follows up on an open or a release."""
+        """Follows up on an open, a lift or a release."""
         if not self.state.gated and self.rank.opened == NEVER:
             self._queue()
+        if self.run.request.resolved.gang and not self.state.at_barrier and self.rank.lifted == NEVER:
+            self.rank.lifted = self._timeline.now()
+            if self.state.nodes and not self.state.unreachable_since:
+                self._launch()
         self._remove_if_done()
 
     def hold(self):
         if self.present and self.state.gated:
             self._change(held_by="an administrator")
             if self._timeline.chance(0.6):
-                self._timeline.after(self._timeline.between(1, 300), self.lift)
+                self._timeline.after(self._timeline.between(1, 300), self.lift_hold)
 
-    def lift(self):
+    def lift_hold(self):
         self._change(held_by=None)
 
     def stop(self):
@@ -64,6 +68,9 @@ class Process:
         self._terminate(End("unknown", timeline.now(), "it was stopped"))
         if self._running and timeline.fault("clean-exit-on-stop"):
             timeline.after(timeline.between(0.001, 1), self._exit, self.run, "none", 0)
+
+    def delete(self):
+        self._remove()
 
     def stop_from_outside(self):
         """A person deletes it. It saves its work and exits with code 0, which is not a success."""
@@ -87,38 +94,56 @@ class Process:
     def _terminate(self, end):
         timeline, placed = self._timeline, bool(self.state.nodes)
         self.rank.told_to_stop = timeline.now()
-        self._change(stopping=True, end=end, grace_until=timeline.now() + GRACE, alive=placed)
+        self._change(stopping=True, end=end, grace_until=timeline.now() + GRACE, alive=placed, suspended=False)
         slow = placed and timeline.fault("slow-stop")
         timeline.after(timeline.between(20, 3000) if slow else timeline.between(0.1, 10), self._killed, self.run)
 
     def _join(self, run):
-        self.run, self.rank, self._running = run, Rank(self.uid, self.state.rank), False
+        self.run, self.rank = run, Rank(self.uid, self.state.rank)
+        self._running = self._child_was_killed = False
         run.ranks.append(self.rank)
 
     def _queue(self):
         self.rank.opened = self._timeline.now()
-        self._later("stuck-queue", self._place)
+        wait = self._world.scheduler.room.wait() if self.rank.number in self.run.left_out else 0
+        self._later("stuck-queue", self._place, "said_why_unplaced", wait)
 
-    def _later(self, fault, step):
+    def _launch(self):
+        if not self.state.at_barrier:
+            self._later("stuck-launch", self._start, "said_why_unstarted")
+
+    def _later(self, fault, step, said_why, wait=0):
         timeline = self._timeline
-        timeline.after(timeline.between(10, 2000) if timeline.fault(fault) else 0.01, step, self.run)
+        wait = wait or (timeline.between(10, 2000) if timeline.fault(fault) else 0)
+        if wait and timeline.chance(0.7):
+            setattr(self.rank, said_why, timeline.now())
+            self._change(waiting="it has to wait")
+        timeline.after(wait + 0.01, step, self.run)
 
     def _wanted(self, run):
         return run is self.run and self.present and self.state.end is None
 
     def _place(self, run):
-        if self._wanted(run):
+        if self._wanted(run) and self.rank.opened != NEVER and self.rank.placed == NEVER:
             self.rank.placed = self._timeline.now()
             count = run.job.spec["nodes"] if self._world.scheduler.one_object else 1
             self.rank.nodes = tuple(f"node-{self._timeline.random.randrange(8)}" for _ in range(count))
-            self._change(nodes=self.rank.nodes, placed_at=self.rank.placed)
+            self._change(nodes=self.rank.nodes, placed_at=self.rank.placed, waiting=None)
+            self._world.referee.placing(run)
+            if run.timeout and run.left_out and self._timeline.fault("node-at-the-timeout"):
+                # It races with the operator's timer, and shows in no cache yet.
+                for peer in self._peers():
+                    self._timeline.after(run.timeout.total_seconds() + 0.02, peer._place, run)
             if not self._world.scheduler.one_object and self._timeline.fault("lost-at-launch"):
                 self._lose_node(on_return=partial(self._start_late, run))
             else:
-                self._later("stuck-launch", self._start)
+                self._launch()
 
     def _start_late(self, run):
         """A node that returns starts what it was given before it hears that it should not."""
+        if self.state.at_barrier:
+            self._reconnect()
+            return
         if not self._wanted(run):
             self.rank.started = self._timeline.now()
             self._world.referee.starting(run)
@@ -134,7 +159,7 @@ class Process:
             return
         timeline = self._timeline
         self.rank.started, self._running = timeline.now(), True
-        self._change(started_at=self.rank.started)
+        self._change(started_at=self.rank.started, waiting=None)
         self._world.referee.starting(run)
         volume, length = self._world.volume(run.job), timeline.between(2, self._world.longest_run)
         if volume and not volume.resume(run):
@@ -143,7 +168,14 @@ class Process:
         if not self._world.scheduler.one_object and timeline.fault("lost-node"):
             timeline.after(length * timeline.random.random(), self._cut_off)
             length *= 3
+        if self._world.scheduler.one_object and timeline.fault("suspension"):
+            timeline.after(timeline.between(1, 100 if run.hangs else length), self._suspend, run)
+        if not self._world.scheduler.one_object and timeline.fault("rebooted-node"):
+            timeline.after(length * timeline.random.random(), self._reboot, run)
+        if run.ranks[1:] and timeline.fault("gave-up-on-a-peer"):
+            timeline.after(timeline.between(5, 30), self._give_up_on_peers, run)
         if run.hangs:
+            self._child_was_killed = "resources" in run.job.spec and timeline.fault("hidden-memory-kill")
             return
         for _ in range(2 if volume else 0):
             timeline.after(length * timeline.random.random(), self._publish, run, volume)
@@ -152,9 +184,38 @@ class Process:
         ending = ("none", 0)
         if self._world.scheduler.one_object and timeline.fault("unasked-requeue"):
             ending = ("requeued", None)
+        elif timeline.fault("evicted"):
+            # Its node stops it and it exits cleanly, with no deletion to show for it.
+            ending = ("unknown", 0)
+        elif timeline.fault("crash-loop"):
+            ending, length = timeline.random.choice(_LOSSES), timeline.between(0.5, 5)
         elif timeline.chance(self._world.loss_rate / len(run.ranks)):
             ending = timeline.random.choice(_LOSSES)
         timeline.after(length, self._exit, run, *ending)
+
+    def _give_up_on_peers(self, run):
+        if any(rank.started == NEVER for rank in run.chosen_ranks):
+            self._exit(run, "non-zero-exit", 1)
+
+    def _suspend(self, run):
+        timeline = self._timeline
+        if self._wanted(run):
+            pause = timedelta(seconds=round(timeline.between(2, 600)))
+            self.rank.pauses.append((timeline.now(), timeline.now() + pause))
+            self._change(suspended=True)
+            timeline.after(pause.total_seconds(), self._resume, run, pause)
+
+    def _resume(self, run, pause):
+        if self._wanted(run):
+            self._change(suspended=False, suspended_for=self.state.suspended_for + pause)
+            if self._timeline.chance(0.3):
+                self._timeline.after(self._timeline.between(1, 100), self._suspend, run)
+
+    def _reboot(self, run):
+        """The node is back in a moment, often before it counts as lost, and only then says that the rank is gone."""
+        if self._running and not self.state.unreachable_since:
+            self._lose_node(on_return=self._reconnect, seconds=self._timeline.between(5, 60))
+            self._exit(run, "node-lost", 255)
 
     def _publish(self, run, volume):
         if run is self.run and self._running:
@@ -162,6 +223,11 @@ class Process:
 
     def _exit(self, run, cause, exit_code):
         if run is not self.run or not self._running:
+            return
+        if self.state.suspended:
+            # It takes up its work where it was paused.
+            began, ends = self.rank.pauses[-1]
+            self._timeline.after((ends - began).total_seconds(), self._exit, run, cause, exit_code)
             return
         self._timeline.note("scheduler", self.state.name, "ends:", cause, exit_code)
         self.rank.succeeded = cause == "none" and self.rank.told_to_stop == NEVER
@@ -196,6 +262,7 @@ class Process:
         run.rerun_at = rank.end_shown = rank.dead = now
         self._join(Run(run.job, run.request, run.rerun + 1, chosen_uids=run.chosen_uids, hangs=run.hangs))
         self._change(reruns=(*self.state.reruns, end), nodes=(), placed_at=None, started_at=None)
+        self._change(waiting=None, suspended=False, suspended_for=timedelta())
         self._queue()
         return True
 
@@ -206,6 +273,8 @@ class Process:
         for peer in self._peers():
             if self._timeline.chance(0.4):
                 self._timeline.after(self._timeline.between(0.01, 20), peer._exit, self.run, "non-zero-exit", 1)
+            if peer.rank.placed == NEVER and self._timeline.fault("freed-node"):
+                self._timeline.after(0.005, peer._place, self.run)
 
     def _exit_because_of_a_peer(self, run):
         """What happened to the peer shows only afterwards."""
@@ -218,7 +287,9 @@ class Process:
 
     def _killed(self, run):
         if self.state.unreachable_since is None and run is self.run:
-            self._die(self.state.end)
+            # That a child was killed for its memory shows only once the rank has ended.
+            hidden = self._running and self._child_was_killed
+            self._die(self._end("out-of-memory", 137) if hidden else self.state.end)
 
     def _die(self, end):
         self._running = False
@@ -228,16 +299,17 @@ class Process:
             # A rank that was told to stop already shows an end, and has a new one only if it ended by itself.
             if self.present and end is not self.state.end and end.cause != "none":
                 self.rank.ends.append((end, self._timeline.now()))
-            self._change(end=end, alive=False)
+            stays = not (self.state.stopping or self._world.scheduler.one_object)
+            self._change(end=end, alive=False, deletable=stays)
             self._remove_if_done()
 
     def _cut_off(self):
         if self._running and not self.state.unreachable_since:
             self._lose_node(on_return=self._reconnect)
 
-    def _lose_node(self, on_return):
+    def _lose_node(self, on_return, seconds=None):
         timeline = self._timeline
-        seconds = FOREVER if timeline.chance(0.3) else timeline.between(5, 3000)
+        seconds = seconds or (FOREVER if timeline.chance(0.3) else timeline.between(5, 3000))
         self.rank.outages.append((timeline.now(), timeline.now() + timedelta(seconds=seconds + 0.001)))
         self._change(unreachable_since=timeline.now())
         self._fail_peers()
@@ -273,4 +345,10 @@ class Process:
         """The object as a search for signs of life shows it."""
         if shown.started_at is None or shown.end or self.state.unreachable_since:
             return shown
-        return replace(shown, active_at=shown.started_at if self.run.hangs else self._timeline.now())
+        now, pauses = self._timeline.now(), self.rank.pauses
+        if self.run.hangs:
+            # As on Slurm, being resumed counts as a sign of life.
+            return replace(
+                shown, active_at=max((ended for _, ended in pauses if ended <= now), default=shown.started_at)
+            )
+        return replace(shown, active_at=pauses[-1][0] if self.state.suspended else now)

@@ -2,14 +2,17 @@
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from itertools import takewhile
 
 from dispatch_operator.api.units import span
 from simulation.end_checks import check_stopped_in_time
+from simulation.gang_checks import check_next_attempt
 from simulation.ranks import GRACE, KILL_MARGIN
 from simulation.rules import (
     RERUNS,
     Allocation,
     action_owed,
+    default_backoff,
     hold_time,
     most_jitter,
     retry_wait,
@@ -20,6 +23,7 @@ from simulation.timeline import NEVER, SLACK, require
 
 # With so many attempts unresolved, the operator makes no more until some are resolved.
 _MAX_UNRESOLVED = 16
+_QUICK = timedelta(minutes=1)
 
 
 @dataclass
@@ -51,6 +55,9 @@ def check_intent(write, place, epoch):
         require(place[0] > last.place[0], "P11", f"attempt {place} follows a release, and is not a resubmit")
         allocation, restart, retries = last.allocation, False, 0
         write.coverage["refusal", "released"] += 1
+    elif given_back := _given_back(job):
+        check_next_attempt(write, given_back, place, epoch)
+        allocation, restart, retries = last.allocation, last.restart, last.retries
     elif last.follows is lost:
         _check_retry(write, last, place)
         allocation, restart, retries = last.allocation, last.restart, last.retries + 1
@@ -157,13 +164,34 @@ def _owed_for_refusal(job):
     """`retry`, `hold` or `fail`: what follows if the latest attempt got no objects."""
     last = job.last_intent
     refusals = [intent.refusal for intent in job.intents.values() if intent.epoch == last.epoch]
-    if "fatal" not in refusals and last.retries < job.spec["submit"]["maxRetries"]:
+    if _given_back(job) or ("fatal" not in refusals and last.retries < job.spec["submit"]["maxRetries"]):
         return "retry"
     if last.follows is None or last.place[0] == last.follows.key[0]:
         return "fail"
     end = last.follows.recorded_end
     rule = job.rules[rule_for(job.spec, end.cause, end.exit_code)]
     return "hold" if "grow" in rule and rule.get("whenSpent") == "hold" else "fail"
+
+
+def _given_back(job):
+    """The run that was given back, if no attempt has followed it yet."""
+    return next((r for r in job.runs.values() if r.given_back != NEVER and r.epoch == job.last_intent.epoch), None)
+
+
+def _backoff(lost, rule):
+    """The least and the most. They differ where the operator may or may not count a loss as quick."""
+    if "backoff" in rule:
+        return span(rule["backoff"]), span(rule["backoff"])
+
+    def surely_quick(run):
+        return run.recorded_end.written - min(rank.opened for rank in run.chosen_ranks) < _QUICK
+
+    def maybe_quick(run):
+        return run.recorded_end.loss.order - run.seen_open < _QUICK
+
+    latest_first = lost.job.chosen[::-1]
+    least = sum(run is lost or run.backed_off for run in takewhile(surely_quick, latest_first))
+    return default_backoff(least), default_backoff(len(list(takewhile(maybe_quick, latest_first))))
 
 
 def _released_at(write, epoch, place):
@@ -199,7 +227,8 @@ def _check_rerun(write, lost, place):
     """Returns the action, and the rule whose grow and avoidNodes apply."""
     job, (index, owed) = write.job, _owed(lost)
     if lost.held:
-        action, decided, backoff = "resubmit", _released_at(write, lost.epoch, place), timedelta()
+        action, decided = "resubmit", _released_at(write, lost.epoch, place)
+        backoff = longest = timedelta()
         # A shared checkpoint turns a rule's resubmit into a hold, so there the release is that resubmit.
         rule = job.rules[index] if shares_checkpoint(job.spec) else {}
     else:
@@ -207,16 +236,20 @@ def _check_rerun(write, lost, place):
         rule = job.rules[index]
         require(action_owed(job, index, 0) in RERUNS, "P2", f"rule {index} does not let attempt {place} be made")
         count_action(job, index)
-        action, decided, backoff = owed[0], lost.recorded_end.written, span(rule["backoff"])
+        action, decided, (backoff, longest) = owed[0], lost.recorded_end.written, _backoff(lost, rule)
+        lost.backed_off = "backoff" not in rule
+        if lost.backed_off and backoff:
+            write.coverage["default-backoff", "longest" if backoff == default_backoff(99) else "growing"] += 1
         write.coverage["action", action] += 1
     require((place[0] > lost.key[0]) == (action == "resubmit"), "P11", f"attempt {place} is not a {action}")
-    due = lost.recorded_end.loss.true_at + backoff
+    # The operator reads its clock before it looks, and the wait counts from then.
+    due = lost.recorded_end.decided_after + backoff
     require(write.now >= due, "P11", f"the {action} after {lost.id} did not wait for its backoff of {backoff}")
     for rank in lost.last_rerun.chosen_ranks:
         what = f"the {action} after {lost.id} did not wait for rank {rank.number} to stop"
         require(_out_of_the_way(write, rank, action, due), "P11", what)
     check_stopped_in_time(write, lost, lost.recorded_end.written)
-    _check_not_late(write, lost, action, write.undisturbed_from(decided), backoff)
+    _check_not_late(write, lost, action, write.undisturbed_from(decided), longest)
     return action, rule
 
 
@@ -231,7 +264,7 @@ def _out_of_the_way(write, rank, action, due):
 def _cannot_be_carried_out(write, lost, action, index):
     if action not in ("restart", "requeue"):
         return False
-    due = lost.recorded_end.loss.true_at + span(write.job.rules[index]["backoff"])
+    due = lost.recorded_end.decided_after + _backoff(lost, write.job.rules[index])[0]
     alive = [rank for rank in lost.last_rerun.chosen_ranks if rank.dead >= write.began]
     if any(_could_not_be_stopped(write, rank, due) for rank in alive):
         return True

@@ -6,12 +6,13 @@ from datetime import datetime
 from pydantic_core import to_json
 
 from dispatch_operator.core.identity import fingerprint
-from simulation import recovery_checks
+from simulation import gang_checks, recovery_checks
 from simulation.end_checks import check_end
 from simulation.later_release import check_later_release
 from simulation.outages import check_trouble
 from simulation.record_checks import check_record, new_escalations
-from simulation.timeline import NEVER, require
+from simulation.runs import last_executions
+from simulation.timeline import NEVER, SLACK, require
 
 MAX_BYTES = 64 * 1024
 _UNDECIDED = ("Intended", "Unresolved", "PresumedAbsent")
@@ -37,14 +38,23 @@ class Write:
         return self.job.ref.key in self.operator.failed_calls
 
     def undisturbed_from(self, time):
-        """That time, or the later one since which no fault has held an operator up."""
-        world = self.operator.world
-        return max(time, world.timeline.slow_until, world.outages.retried_by, self.job.understood_since)
+        return self.operator.world.undisturbed_from(self.job, time)
 
 
 class Referee:
     def __init__(self, world):
         self._world, self._timeline = world, world.timeline
+
+    @property
+    def now(self):
+        return self._timeline.now()
+
+    def expect(self, job, due, still_owed, promise, what):
+        """For a step whose absence shows in no write: it must be made once it is due and no fault is in the way."""
+        if job.exists and job.understood and still_owed():
+            left = self._world.undisturbed_from(job, due) + SLACK - self.now
+            require(left.total_seconds() > 0, promise, what)
+            self._timeline.after(left.total_seconds(), self.expect, job, due, still_owed, promise, what)
 
     def creating(self, job, request):
         place = request.submission, request.attempt
@@ -70,10 +80,26 @@ class Referee:
                 if other.key < run.key and any(rank.opened != NEVER for rank in other.ranks):
                     require(run.epoch > other.epoch, "P3", f"the epoch of {run.id} is not above that of {other.id}")
 
+    def placing(self, run):
+        if run.live and not self._world.scheduler.one_object:
+            gang_checks.expect_progress(self, run)
+
+    def lifting(self, process):
+        name = process.state.name
+        require(process.uid in process.run.chosen_uids, "P2", f"{name} was let through, and never recorded as chosen")
+        gang_checks.check_may_start(process.run, f"the barrier of {name} was lifted")
+
+    def deleting(self, process):
+        run, state = process.run, process.state
+        require(not (state.alive or state.retained), "P9", f"{state.name} was deleted before its end was recorded")
+        kept = process.uid in run.chosen_uids and run in last_executions(run.job)
+        require(not kept, "P9", f"{state.name} was deleted, and belongs to one of the last executions")
+        self._timeline.coverage["objects", "deleted"] += 1
+
     def discarding(self, verb, process):
         """A stop or a release."""
         run, name, job = process.run, process.state.name, process.run.job
-        if not job.exists or "outcome" in job.status:
+        if not job.exists or "outcome" in job.status or run.given_back != NEVER:
             return
         if process.uid in run.chosen_uids:
             # The scheduler may have run it again since the end that was recorded.
@@ -84,6 +110,7 @@ class Referee:
             require(attempt["state"] not in _UNDECIDED, "P9", f"{verb} of {name}, which the record may still choose")
 
     def starting(self, run):
+        gang_checks.check_may_start(run, "a rank started")
         for other in run.job.runs.values():
             if other is not run and any(rank.started != NEVER for rank in other.ranks):
                 require(other.id != run.id, "P3", f"two executions have the DISPATCH_ATTEMPT {run.id}")
@@ -106,12 +133,16 @@ class Referee:
         require(len(to_json(status)) < MAX_BYTES, "P9", "status has outgrown 64 KiB")
         check_later_release(write)
         if not job.unreadable:
+            listed = [execution["id"] for execution in status.get("executions", ())]
+            if job.chosen and not job.chosen[-1].recorded_end and job.chosen[-1].id not in listed:
+                gang_checks.check_given_back(write, job.chosen.pop())
             for execution in status.get("executions", ()):
                 self._follow(write, execution)
             self._note_intents(write)
         if status["phase"] == "Running":
-            started = any(rank.started != NEVER for rank in job.chosen[-1].ranks)
-            require(started or job.chosen[-1].provisional_end, "P7", "the job is Running, and no rank has started")
+            started = all(min(rank.started, rank.end_shown) != NEVER for rank in job.chosen[-1].chosen_ranks)
+            require(started or job.chosen[-1].provisional_end, "P7", "the job is Running, and a rank has not started")
+        gang_checks.check_partly_placed(write)
         true = check_record(job, status, self._timeline)
         check_trouble(write)
         require("Settled" not in true or not self._running(job), "P7", "the job is Settled while it still runs")
@@ -152,12 +183,14 @@ class Referee:
         run = request and job.runs.get((*place, execution["epoch"] - request.epoch))
         require(run and run.id == execution["id"], "P3", f"{execution['id']} is not what any object was given")
         if run not in job.chosen:
+            require(run.given_back == NEVER, "P2", f"{run.id} was given back, and is an execution again")
             if run.rerun:
                 require(job.runs[*place, run.rerun - 1].rerun_rule is not None, "P2", f"no rule let {run.id} run")
             else:
                 self._choose(write, run)
             job.chosen.append(run)
             run.chosen_at = write.now
+        gang_checks.check_placed_at(write, run, execution)
         check_end(write, run, execution)
 
     def _choose(self, write, run):

@@ -3,6 +3,7 @@
 from simulation.later_release import check_person_is_called
 from simulation.record_checks import in_force, true_conditions
 from simulation.recovery_checks import check_nothing_is_owed
+from simulation.runs import last_executions
 from simulation.timeline import require
 
 
@@ -39,6 +40,9 @@ def _check_job(world, job, processes):
             if entry.request is None and entry.job.key == job.ref.key:
                 told = known & {f"foreign:{entry.state.name}", "foreign:others"}
                 require(told, "P7", f"nobody was told of {entry.state.name}")
+        for process in processes if len(kept := last_executions(job)) == 3 else ():
+            old = process.state.deletable and process.run.key < kept[0].key
+            require(not old, "P11", f"{process.state.name} has ended and is old, and was never deleted")
     if "outcome" in status:
         _check_finished(job, processes, waiting)
     else:

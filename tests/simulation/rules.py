@@ -56,6 +56,15 @@ def retry_wait(spec, retries):
     return min(wait, span(submit["maxWait"])) if "maxWait" in submit else wait
 
 
+def default_backoff(quick_losses):
+    """0, 1s, 2s and so on, after that many losses in a row that each came within a minute."""
+    return timedelta(seconds=min(2 ** (quick_losses - 2), 300) if quick_losses > 1 else 0)
+
+
+def gang_timeout(spec):
+    return span(spec["gang"]["timeout"]) if "gang" in spec and spec["nodes"] > 1 else None
+
+
 def most_jitter(wait):
     return max(wait / 2, timedelta(seconds=1))
 
@@ -64,13 +73,14 @@ def most_jitter(wait):
 class Allocation:
     """What a submission must ask the scheduler for."""
 
-    memory: int
+    memory: int | None
     time_limit: timedelta | None
     avoid_nodes: frozenset = frozenset()
 
     @classmethod
     def first(cls, spec):
-        return cls(int(amount(spec["resources"]["memory"])), span(spec["timeLimit"]) if "timeLimit" in spec else None)
+        memory = int(amount(spec["resources"]["memory"])) if "resources" in spec else None
+        return cls(memory, span(spec["timeLimit"]) if "timeLimit" in spec else None)
 
     @classmethod
     def asked_in(cls, request):

@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 
 from dispatch_operator.api.units import span
 from dispatch_operator.core.identity import environment
+from simulation.rules import gang_timeout
 from simulation.timeline import NEVER, require
 
 
@@ -17,6 +18,7 @@ class Rank:
     nodes: tuple = ()
     opened: datetime = NEVER
     placed: datetime = NEVER
+    lifted: datetime = NEVER
     started: datetime = NEVER
     said_why_unplaced: datetime = NEVER
     said_why_unstarted: datetime = NEVER
@@ -32,6 +34,15 @@ class Rank:
     """Each End that the scheduler has shown and the operator did not cause, with the time from which it showed."""
     outages: list = field(default_factory=list)
     """From when until when its node is out of reach."""
+    pauses: list = field(default_factory=list)
+    """From when until when it is suspended."""
+
+    def has_run_for(self, limit, since):
+        """When it has, leaving out its pauses."""
+        due = since + limit
+        for began, ended in self.pauses:
+            due += ended - began if began < due else timedelta()
+        return due
 
 
 @dataclass(frozen=True)
@@ -94,11 +105,21 @@ class Run:
     ranks: list = field(default_factory=list)
     chosen_uids: set = field(default_factory=set)
     chosen_at: datetime = NEVER
+    seen_open: datetime = NEVER
+    seen_placed: datetime = NEVER
+    given_back: datetime = NEVER
+    """When the record said each of these."""
+    given_back_after: datetime = NEVER
+    """When the reconcile that gave it back began."""
+    left_out: tuple = ()
+    """The ranks for which a full cluster has no room."""
     hangs: bool = False
     provisional_end: RecordedEnd | None = None
     recorded_end: RecordedEnd | None = None
     held: bool = False
     """Whether the record has held the job after this run's loss."""
+    backed_off: bool = False
+    """Whether a rule with no backoff of its own has acted on its loss."""
     rerun_at: datetime = NEVER
     """When the scheduler ran it again by itself."""
     rerun_rule: int | None = None
@@ -119,6 +140,41 @@ class Run:
         return [rank for rank in self.ranks if rank.uid in self.chosen_uids]
 
     @property
+    def live(self):
+        return self in self.job.chosen and not (
+            self.recorded_end or self.provisional_end or "outcome" in self.job.status
+        )
+
+    @property
+    def first_placed(self):
+        return min(rank.placed for rank in self.chosen_ranks)
+
+    @property
+    def all_placed(self):
+        return max(rank.placed for rank in self.chosen_ranks)
+
+    @property
+    def given_back_before(self):
+        """The attempts that waited for the same nodes before it."""
+        intent = self.job.intents[self.key[:2]]
+        runs = (run for run in self.job.runs.values() if run.given_back != NEVER and run.epoch < self.epoch)
+        return [run for run in runs if run.waits_with(intent)]
+
+    @property
+    def timeout(self):
+        """How long it may stay partly placed, if it is a gang."""
+        first = gang_timeout(self.job.spec)
+        return first and first * 2 ** len(self.given_back_before)
+
+    @property
+    def first_attempt(self):
+        return [*self.given_back_before, self][0]
+
+    def waits_with(self, intent):
+        """Whether it and that attempt are tries at the same execution."""
+        return self.key[0] == intent.place[0] and self.job.intents[self.key[:2]].follows is intent.follows
+
+    @property
     def last_rerun(self):
         """The run that its objects are in now."""
         return [run for run in self.job.runs.values() if run.request is self.request][-1]
@@ -136,16 +192,28 @@ class Run:
         for cut, back in rank.outages:
             yield Loss("node-lost", rank, cut, min(back, rank.dead), span(spec["nodeLostAfter"]), began=cut)
         limit = span(spec["launchLimit"])
-        yield Loss("launch-failed", rank, rank.placed, min(rank.started, over), limit)
+        free_to_start = max(rank.placed, rank.lifted) if gang_timeout(spec) else rank.placed
+        yield Loss("launch-failed", rank, free_to_start, min(rank.started, over), limit)
         if "queueLimit" in spec:
             limit, all_open = span(spec["queueLimit"]), max(other.opened for other in ranks)
-            yield Loss("no-capacity", rank, rank.opened, min(rank.placed, over), limit, counted_by=all_open)
+            since = min(other.opened for other in self.first_attempt.chosen_ranks)
+            yield Loss("no-capacity", rank, since, min(rank.placed, over), limit, counted_by=all_open)
+        resumed = rank.pauses[-1][1] if rank.pauses else None
         if limit := self.request.resolved.time_limit:
-            yield Loss("time-limit", rank, min(other.started for other in ranks), over, span(limit))
+            due = rank.has_run_for(limit := span(limit), since=min(other.started for other in ranks))
+            # Nothing is concluded while it is paused, even if the pause began too late to save it.
+            paused_too_late = rank.pauses and rank.pauses[-1][0] >= due
+            yield Loss("time-limit", rank, due - limit, over, limit, counted_by=resumed if paused_too_late else None)
         if self.hangs and "hangTimeout" in spec:
             # A rank that cannot be reached cannot be asked for a sign of life.
             all_started = max(NEVER if other.outages else other.started for other in ranks)
-            yield Loss("hung", rank, rank.started, over, span(spec["hangTimeout"]), counted_by=all_started)
+            due = rank.has_run_for(limit := span(spec["hangTimeout"]), since=rank.started)
+            yield Loss("hung", rank, due - limit, over, limit, counted_by=resumed or all_started)
+
+
+def last_executions(job):
+    """The three that keep their ended objects."""
+    return [run for run in job.chosen if run.recorded_end or any(rank.started != NEVER for rank in run.ranks)][-3:]
 
 
 class Volume:

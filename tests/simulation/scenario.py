@@ -23,6 +23,8 @@ FAULTS = {
     "lost-create": 0.4,
     "late-create": 0.4,
     "partial-create": 0.4,
+    "full-cluster": 0.4,
+    "too-large": 0.8,
     # For each object:
     "admin-hold": 0.25,
     "recreated-object": 0.1,
@@ -37,8 +39,16 @@ FAULTS = {
     "hidden-peer-loss": 0.3,
     "clean-exit-on-stop": 0.5,
     "stopped-by-a-person": 0.2,
+    "evicted": 0.15,
+    "rebooted-node": 0.15,
+    "gave-up-on-a-peer": 0.5,
+    "freed-node": 0.5,
+    "node-at-the-timeout": 0.3,
+    "hidden-memory-kill": 0.4,
+    "suspension": 0.5,
     # For each run or job:
     "hang": 0.3,
+    "crash-loop": 0.3,
     "two-operators": 0.8,
     "partition": 0.5,
     "outage": 0.5,
@@ -67,14 +77,27 @@ class Theme:
     """Whether jobs are lost often, have a rule for every loss, and meet few other faults, so that they rerun often."""
     actions: tuple = ("resubmit", "restart", "requeue") * 3 + ("hold", "escalate")
     nodes: tuple = (1, 1, 2, 2, 3)
-    backoffs: tuple = ("0", "0", "15s", "1m")
+    backoffs: tuple = (None, None, "0", "15s", "1m")
+    budgets: tuple = (1, 2, 3, 4)
+    holds_when_spent: float = 0.25
+    storm_lengths: tuple = (200, 600)
+    people_look: int = 2
+    """How often in the storm somebody does what status says."""
+    limits: dict = field(default_factory=dict)
+    """The chance that a job has a limit, where that is not the usual one."""
     unresolved_ages: tuple = ("5s", "1m", "10m")
     one_object: float = 0.25
     """The chance that one object stands for all ranks."""
+    gang: float = 0.3
 
 
-ANYTHING = Theme(recovers=False)
-GROWTH = Theme({"hang": 0.2, "stuck-queue": 0.1}, actions=("resubmit",) * 6 + ("restart", "hold"), nodes=(1, 1, 2))
+ANYTHING = Theme(recovers=False, budgets=(1, 1, 2, 3, 12), storm_lengths=(60, 1500), people_look=0)
+GROWTH = Theme(
+    {"hang": 0.2, "stuck-queue": 0.1},
+    actions=("resubmit",) * 6 + ("restart", "hold"),
+    nodes=(1, 1, 2),
+    limits={"timeLimit": 0.9},
+)
 PEERS = Theme(
     {"hidden-peer-loss": 0.5, "slow-stop": 0.35, "lost-node": 0.1, "partial-find": 0.15, "clean-exit-on-stop": 0.3},
     actions=("restart", "restart", "restart", "resubmit", "resubmit", "requeue", "hold"),
@@ -85,6 +108,7 @@ NATIVE_RERUNS = Theme(
     {"unasked-requeue": 0.4, "rerun-before-stop": 0.7, "hang": 0.4, "slow-stop": 0.3},
     actions=("restart", "restart", "requeue", "requeue", "resubmit"),
     one_object=1,
+    limits={"timeLimit": 0.9},
 )
 STALE_OPERATOR = Theme(
     {"two-operators": 1, "paused-find": 1, "temporary-refusal": 0.1},
@@ -94,6 +118,7 @@ STALE_OPERATOR = Theme(
 )
 SLOW_STOPS = Theme(
     {"slow-stop": 0.7, "lost-node": 0.15, "hang": 0.2},
+    limits={"timeLimit": 0.9},
     actions=("restart", "restart", "resubmit", "resubmit", "requeue"),
     nodes=(2, 2, 3),
 )
@@ -101,10 +126,47 @@ OUTAGES = Theme({"outage": 1}, actions=("restart", "requeue", "resubmit"), unres
 LATER_RELEASE = Theme(
     {"unknown-field": 0.8, "unknown-plan-field": 0.6, "unknown-value": 0.5, "outage": 0.2, "temporary-refusal": 0.3}
 )
+GANGS = Theme(
+    {"full-cluster": 0.8, "two-operators": 0.5, "stalled-call": 0.01, "stale-watch": 0.02}
+    | {"temporary-refusal": 0.2, "partial-create": 0.5, "node-at-the-timeout": 0.15},
+    nodes=(2, 2, 3),
+    budgets=(1, 2),
+    limits={"queueLimit": 0.6},
+    one_object=0,
+    gang=1,
+)
+MISSING_PEERS = Theme(
+    {"full-cluster": 0.5, "stuck-launch": 0.25, "hang": 0.3, "stalled-call": 0.02}
+    | {"gave-up-on-a-peer": 0.4, "freed-node": 0.6},
+    nodes=(2, 2, 3),
+    budgets=(1, 2),
+    limits={"timeLimit": 0.7, "queueLimit": 0.2},
+    one_object=0,
+    gang=0.2,
+)
+SILENT_RANKS = Theme(
+    {"hang": 0.6, "hidden-memory-kill": 0.4, "suspension": 0.8, "slow-stop": 0.2, "rerun-before-stop": 0.2},
+    budgets=(1, 2),
+    limits={"timeLimit": 0.5, "hangTimeout": 0.8},
+    one_object=0.7,
+)
+CRASH_LOOPS = Theme(
+    {"crash-loop": 0.95},
+    actions=("resubmit",) * 4 + ("restart",),
+    nodes=(1,),
+    backoffs=(None,) * 6 + ("0",),
+    budgets=(12,),
+    storm_lengths=(200, 1200),
+    one_object=0.1,
+)
+OUTGROWN = Theme(
+    {"too-large": 0.9}, actions=("resubmit",), nodes=(1,), backoffs=("0",), holds_when_spent=0.7, people_look=10
+)
 # Seeds take these in turn.
 THEMES = (
     *(ANYTHING, GROWTH, ANYTHING, PEERS, ANYTHING, NATIVE_RERUNS),
     *(ANYTHING, STALE_OPERATOR, GROWTH, OUTAGES, ANYTHING, LATER_RELEASE, SLOW_STOPS),
+    *(GANGS, MISSING_PEERS, SILENT_RANKS, CRASH_LOOPS, OUTGROWN),
 )
 
 
@@ -126,7 +188,6 @@ def draw_job(timeline, theme, *, one_object):
         "backend": f"backend-{timeline.number()}",
         "command": ["train"],
         "nodes": pick((9, 11)) if chance(0.03) else pick(theme.nodes),
-        "resources": {"memory": "1Gi"},
         "launchLimit": pick(("30s", "15m")),
         "nodeLostAfter": pick(("0", "30s", "2m")),
         "unresolvedAge": pick(theme.unresolved_ages),
@@ -134,9 +195,17 @@ def draw_job(timeline, theme, *, one_object):
         "submit": {"maxRetries": pick((0, 1, 2, 9, 9)), "firstWait": pick(("0", "2s", "20s")), "factor": pick((1, 2))},
         "policy": {"unmatched": pick(("presume-absent", "manual")), "rules": rules},
     }
-    for name, limits in (("timeLimit", ("40s", "5m")), ("queueLimit", ("20s", "5m")), ("hangTimeout", ("90s", "4m"))):
-        if chance(0.9 if "hang" in theme.rates and name == "timeLimit" else 0.35):
-            spec[name] = limits[0] if theme.recovers else pick(limits)
+    for name, limits in (
+        ("timeLimit", ("40s", "5m")),
+        ("queueLimit", ("20s", "1m", "5m")),
+        ("hangTimeout", ("90s", "4m")),
+    ):
+        if chance(theme.limits.get(name, 0.35)):
+            spec[name] = limits[0] if theme.recovers and name != "queueLimit" else pick(limits)
+    if chance(0.9):
+        spec["resources"] = {"memory": "1Gi"}
+    if not one_object and chance(theme.gang):
+        spec["gang"] = {"timeout": pick(("5s", "20s", "2m"))}
     if chance(0.3):
         spec["submit"]["maxWait"] = "30s"
     for rule in rules:
@@ -175,9 +244,10 @@ def _draw_rule(timeline, theme, causes):
         action, causes = ("restart", mendable) if mendable else ("hold", causes)
     rule = {"causes": causes, "action": action}
     if action not in ("hold", "escalate"):
-        rule["budget"] = pick((1, 2, 3, 4) if theme.recovers else (1, 1, 2, 3, 12))
-        rule["backoff"] = pick(theme.backoffs)
-        if chance(0.25):
+        rule["budget"] = pick(theme.budgets)
+        if backoff := pick(theme.backoffs):
+            rule["backoff"] = backoff
+        if chance(theme.holds_when_spent):
             rule["whenSpent"] = "hold"
     if "hold" in (action, rule.get("whenSpent")):
         rule["holdFor"] = pick(("30s", "2h"))
@@ -188,7 +258,7 @@ def _draw_growth(timeline, spec):
     """Rules get different ceilings, so that one may find a limit already grown past its own."""
     pick, chance = timeline.random.choice, timeline.chance
     grow = {}
-    if chance(0.5):
+    if "resources" in spec and chance(0.6):
         grow["memory"] = {"percent": pick((33, 50)), "upTo": pick(("1200Mi", "2Gi", "8Gi"))}
     if "timeLimit" in spec and chance(0.7):
         ceilings = ("50s", "80s", "4m") if spec["timeLimit"] == "40s" else ("6m", "12m")

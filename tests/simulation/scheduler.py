@@ -2,7 +2,9 @@
 
 from dispatch_adapters.memory import MemoryScheduler
 from dispatch_operator.core.port import Reply
+from simulation.full_cluster import Room
 from simulation.ranks import Process
+from simulation.rules import Allocation
 from simulation.runs import Run
 from simulation.timeline import require
 
@@ -24,6 +26,7 @@ class Scheduler:
         """Whether one object stands for all ranks, as on Slurm."""
         self.memory = MemoryScheduler(self._changed, timeline.now, lambda: f"object-{timeline.number()}")
         self.processes = {}
+        self.room = Room(timeline)
         self._unsent = {}
 
     def view(self, key):
@@ -36,6 +39,10 @@ class Scheduler:
         self._world.referee.creating(job, request)
         run, ranks = Run(job, request), [None] if self.one_object else list(range(request.spec.nodes))
         run.hangs = bool(job.spec.keys() & {"hangTimeout", "timeLimit"}) and timeline.fault("hang")
+        run.left_out = self.room.draw_left_out(ranks)
+        if Allocation.asked_in(request).memory != Allocation.first(job.spec).memory and timeline.fault("too-large"):
+            job.intents[run.key[:2]].refusal = "fatal"
+            return Reply("fatal", "it asks for more memory than a rank may have")
         # Every fault strikes at one rank. Those before it are made.
         made = timeline.random.randrange(1, len(ranks)) if ranks[1:] and timeline.fault("partial-create") else 0
         faults = ("temporary-refusal", "fatal-refusal", "lost-create", "late-create")
@@ -57,13 +64,17 @@ class Scheduler:
         if entry is None:
             return
         require(entry.request and entry.job == ref, "P8", f"{verb} of {target.name}, which is not the job's own")
-        process = self.processes[target.uid]
+        process, referee = self.processes[target.uid], self._world.referee
         if verb == "open":
-            self._world.referee.opening(process, stored)
+            referee.opening(process, stored)
+        elif verb == "lift":
+            referee.lifting(process)
+        elif verb == "delete":
+            referee.deleting(process)
         else:
-            self._world.referee.discarding(verb, process)
-        if verb == "stop":
-            process.stop()
+            referee.discarding(verb, process)
+        if verb in ("stop", "delete"):
+            getattr(process, verb)()
         else:
             finished(getattr(self.memory, verb)(ref, target))
             process.proceed()

@@ -10,7 +10,20 @@ from dispatch_operator.controller.job.handler import JobHandler
 from dispatch_operator.controller.reconciler import Reconciler
 from dispatch_operator.core import escalations, record, unreadable
 from dispatch_operator.core.effects import Announce
-from dispatch_operator.core.job import cleanup, executions, outcome, policy, recovery, submissions
+from dispatch_operator.core.job import (
+    cleanup,
+    compaction,
+    executions,
+    freshness,
+    losses,
+    outcome,
+    phases,
+    placement,
+    policy,
+    recovery,
+    submissions,
+)
+from dispatch_operator.core.job import escalations as job_escalations
 from dispatch_operator.core.job.context import JobContext
 from dispatch_operator.core.job.effects import Create, Open, Stop
 from dispatch_operator.core.plan import rules
@@ -42,7 +55,7 @@ def edit(function, old, new):
 
 
 def create_before_the_plan_is_stored(monkeypatch):
-    real = JobHandler.decide
+    real, real_act = JobHandler.decide, Reconciler._act
 
     def decide(job, record, *seen):
         decision = real(job, record, *seen)
@@ -51,6 +64,8 @@ def create_before_the_plan_is_stored(monkeypatch):
     async def create(self, stored, effect, receipts):
         if isinstance(effect, Create):
             await self._handler._backends.connect(effect.request.resolved.backend).create(effect.request)
+        else:
+            await real_act(self, stored, effect, receipts)
 
     monkeypatch.setattr(JobHandler, "decide", staticmethod(decide))
     monkeypatch.setattr(Reconciler, "_act", create)
@@ -133,6 +148,10 @@ PATCHED = [
     ("P9", remember_events_only_in_memory),
 ]
 CLEAN_EXITS = {
+    "a rank that its node stopped is not lost if it exits with code 0": (
+        "P7",
+        edit(losses.reported, 'obj.end.cause != "none"', "obj.end.exit_code != 0"),
+    ),
     "any exit with code 0 is a success": (
         "P10",
         edit(executions.catch_up, 'end.cause == "none"', "end.exit_code == 0"),
@@ -253,6 +272,103 @@ LATER_RECORDS = {
     "an unreadable record calls nobody": ("P7", edit(unreadable.decide, "None if settled else problem", "None")),
     "an unreadable record cannot be cancelled": ("P7", edit(unreadable.decide, "subject.cancel or ", "")),
 }
+GANGS = {
+    "the barrier is lifted before status says so": (
+        "P2",
+        edit(placement.follow, "if execution.placed_at:", "if True:"),
+    ),
+    "one rank with a node is enough": (
+        "P2",
+        edit(
+            placement.follow,
+            "elif some := partial(ctx, matched):",
+            "elif some := partial(ctx, matched):\n        execution.placed_at = ctx.resolved.gang and ctx.now",
+        ),
+    ),
+    "the barrier is never lifted": ("P11", edit(placement.follow, "obj.at_barrier and obj.alive", "False")),
+    "a gang never gives its nodes back": ("P11", edit(placement._follow_partial, "if held_back and", "if False and")),
+    "a gang is given back on the word of a cache": ("P11", edit(freshness._conclusions, '"Discarded", ', "")),
+    "the timeout is not doubled": ("P11", edit(placement._timeout, "2 **", "1 **")),
+    "the timeout is tripled": ("P11", edit(placement._timeout, "2 **", "3 **")),
+    "giving back spends a retry": (
+        "P11",
+        edit(
+            submissions.retry_or_refuse,
+            "placement.retry_at, submission.epoch = None,",
+            "submission.retries, placement.retry_at, submission.epoch = submission.retries + 1, None,",
+        ),
+    ),
+    "the next attempt keeps the epoch": ("P3", edit(submissions.retry_or_refuse, "epoch + 1", "epoch")),
+    "the next attempt does not wait": ("P11", edit(placement._give_back, "+ _wait(ctx, execution, retries)", "")),
+    "queueLimit starts anew with each attempt": (
+        "P11",
+        edit(losses.queue_deadline, "placement.since if placement else ", ""),
+    ),
+    "launchLimit counts at the barrier": ("P4", edit(losses.past_limits, "not obj.at_barrier and ", "")),
+    "partly-placed is raised at once": (
+        "P7",
+        edit(job_escalations.partly_placed, " + span(ctx.resolved.launch_limit)", ""),
+    ),
+    "partly-placed is never raised": ("P7", edit(job_escalations.partly_placed, "if since and", "if False and")),
+    "partly-placed stays when every rank has a node": (
+        "P7",
+        edit(placement.follow, "ctx.record.submissions[-1].placement = None", "pass"),
+    ),
+}
+MISSING_PEERS = {
+    "a peer with no node is not the cause": (
+        "P11",
+        edit(losses.missing_peer, "if waited or (placed_at", "if False and (placed_at"),
+    ),
+    "a peer that has not started is not the cause": ("P11", edit(losses.missing_peer, "elif waited", "elif False")),
+    "a peer that got the node of the rank that exited was not missing": (
+        "P11",
+        edit(losses.missing_peer, "placed_at >= at", "False"),
+    ),
+    "a job is Running while a rank waits": ("P7", edit(phases._executing, " and not behind", "")),
+}
+SILENT_RANKS = {
+    "a hang is final at once": ("P11", edit(executions._may_be_an_effect, ', "hung")', ",)")),
+    "a time limit is final at once": ("P11", edit(executions._may_be_an_effect, '== "time-limit"', '== ""')),
+    "a memory kill does not take the place of a hang": (
+        "P11",
+        edit(executions._resolve_provisional, '("out-of-memory",)', "()"),
+    ),
+    "a pause counts towards the time limit": (
+        "P4",
+        edit(losses.time_deadline, "obj.suspended_for for", "timedelta() for"),
+    ),
+    "a time limit ends during a pause": ("P4", edit(losses.time_deadline, "any(obj.suspended ", "any(False ")),
+    "a pause counts as a hang": ("P4", edit(losses._hung, "ctx.now if obj.suspended else ", "")),
+}
+CRASH_LOOPS = {
+    "quick losses do not back off": ("P11", edit(policy._backoff, "streak > 1", "False")),
+    "quick losses back off too soon": ("P11", edit(policy._backoff, "streak - 2", "streak + 1")),
+    "the default backoff has no ceiling": ("P11", edit(policy._backoff, ", _LONGEST_BACKOFF", ", timedelta.max")),
+    "a long execution does not end a crash loop": ("P11", edit(policy._end_streak_unless_quick, "= 0", "+= 0")),
+    "ended objects are never deleted": ("P11", edit(cleanup.delete_old, "if old and", "if False and")),
+    "one execution too few keeps its objects": ("P9", edit(cleanup.delete_old, "attempt) < (", "attempt) <= (")),
+}
+REFUSALS = {
+    "a grown job that is refused fails": (
+        "P11",
+        edit(policy.holds_if_refused, "planned if planned and", "planned if False and"),
+    ),
+    "a refusal holds a job that the rule did not grow": (
+        "P11",
+        edit(policy.holds_if_refused, "planned.rule.grow and ", ""),
+    ),
+    "refused submissions push out the one that ran last": (
+        "P7",
+        edit(compaction.fold, " and not _ran_last(record, submission, attempt)", ""),
+    ),
+}
+PARTIAL_CREATES = {
+    "jitter shortens a wait": (
+        "P11",
+        edit(submissions._schedule_retry, "wait = jittered(", "wait = 2 * wait - jittered("),
+    ),
+}
 # Each kind of fault, with the theme whose seeds are tried first. That only saves time.
 KINDS = [
     ({plant.__name__.replace("_", " "): (promise, plant) for promise, plant in PATCHED}, scenario.ANYTHING),
@@ -266,6 +382,12 @@ KINDS = [
     (STALE_RECORDS, scenario.STALE_OPERATOR),
     (FAILING_CALLS, scenario.OUTAGES),
     (LATER_RECORDS, scenario.LATER_RELEASE),
+    (GANGS, scenario.GANGS),
+    (MISSING_PEERS, scenario.MISSING_PEERS),
+    (SILENT_RANKS, scenario.SILENT_RANKS),
+    (CRASH_LOOPS, scenario.CRASH_LOOPS),
+    (REFUSALS, scenario.OUTGROWN),
+    (PARTIAL_CREATES, scenario.GANGS),
 ]
 PLANTED = {name: (*fault, theme) for faults, theme in KINDS for name, fault in faults.items()}
 

@@ -46,6 +46,10 @@ class World:
             self.timeline.run()
         raise BrokenPromise("P7", "doing what status says does not end the job's troubles")
 
+    def undisturbed_from(self, job, time):
+        """That time, or the later one since which no fault has held an operator up."""
+        return max(time, self.timeline.slow_until, self.outages.retried_by, job.understood_since)
+
     def start_operator(self):
         operator = Operator(self)
         self.operators.append(operator)
@@ -77,7 +81,7 @@ class World:
         self._people.apply("train")
         if timeline.chance(0.08):
             self._people.apply("report", after=["train"] if timeline.chance(0.9) else ["train", "missing"])
-        timeline.after(timeline.between(*((200, 600) if self.theme.recovers else (60, 1500))), self._calm)
+        timeline.after(timeline.between(*self.theme.storm_lengths), self._calm)
         timeline.run()
 
     def _partition(self):
