@@ -1,6 +1,7 @@
 """What `kubectl delete --cascade=orphan` leaves of a job."""
 
 from dispatch_operator.api.names import JOB_LABEL, UID_LABEL
+from harness.batches import Batch, sweep
 from harness.jobs import sh, unique
 from harness.waiting import until
 from standin.fixtures import PARENTS, log_of, on, parents
@@ -54,3 +55,15 @@ def test_an_operator_that_was_down_deletes_the_orphans_and_nothing_that_only_has
     operator.start()
 
     until(lambda: [left_of(job) for job in jobs] == [["stranger"] * 2, [], []], "only the strangers to be left")
+
+
+def test_the_jobs_that_a_batch_leaves_can_be_deleted(space):
+    batch = Batch(space, sweep=sweep(2, "sleep 1000"))
+    until(lambda: len(batch.runs()) == 2, "both tasks")
+
+    space.kube.kubectl("delete", "dbatch", "-n", space.name, "--cascade=orphan", batch.name)
+
+    assert len(batch.jobs()) == 2
+    for job in batch.jobs().values():
+        job.delete()
+    until(lambda: not batch.jobs(), "the jobs to go")

@@ -9,7 +9,7 @@ from dispatch_operator.api.batch import BatchSpec
 from dispatch_operator.api.names import BATCH_FINALIZER
 from dispatch_operator.backends import Wake
 from dispatch_operator.controller.compression import compress_batch, decompress
-from dispatch_operator.controller.job.store import JOB_WATCH
+from dispatch_operator.controller.job.store import JOB_WATCH, batch_of
 from dispatch_operator.controller.store import ClusterStore, key_of
 from dispatch_operator.core.batch import grouping
 from dispatch_operator.core.batch.children import ChildJob, NewJob
@@ -60,7 +60,7 @@ class ClusterBatchStore(ClusterStore[Batch]):
         return self._child(job, keep=False) if job else None
 
     def retaining(self, key: JobKey) -> Sequence[JobRef]:
-        return list(filter(None, {owning_batch(job) for job in self._jobs.where("batch", ("retained", key))}))
+        return list(filter(None, {batch_of(job) for job in self._jobs.where("batch", ("retained", key))}))
 
     def made(self, job: Document) -> bool:
         """Whether the job is one that a started batch made, or is no larger."""
@@ -124,5 +124,5 @@ class ClusterBatchStore(ClusterStore[Batch]):
     def _job_changed(self, old: Document | None, new: Document | None) -> None:
         for job in filter(None, (old, new)):
             self._children.pop(job["metadata"]["uid"], None)
-            if batch := owning_batch(job):
+            if batch := batch_of(job):
                 self._wake(batch.key)

@@ -10,6 +10,7 @@ from dispatch_operator.controller.store import ClusterStore, key_of
 from dispatch_operator.core.inputs import owning_batch
 from dispatch_operator.core.job.inputs import Job
 from dispatch_operator.core.plan.limits import DEFAULT_LIMITS, Limits
+from dispatch_operator.core.port import JobRef
 from dispatch_operator.kube.api import MERGE_PATCH
 from dispatch_operator.kube.cache import Watch
 from dispatch_operator.kube.cluster import Cluster
@@ -25,8 +26,16 @@ def _awaited(job: Document) -> list[tuple[str, str]]:
     return [(job["metadata"]["namespace"], name) for name in after]
 
 
+def batch_of(job: Document) -> JobRef | None:
+    """A job that `--cascade=orphan` left with a batch's finalizer counts as that of a batch which is gone."""
+    metadata = job["metadata"]
+    if (batch := owning_batch(job)) or BATCH_FINALIZER not in metadata.get("finalizers", ()):
+        return batch
+    return JobRef(metadata["namespace"], metadata["name"], "orphaned", "DispatchBatch")
+
+
 def _in_batch(job: Document) -> Iterator[Hashable]:
-    if batch := owning_batch(job):
+    if batch := batch_of(job):
         yield batch.uid, job["metadata"].get("labels", {}).get(GROUP_LABEL)
         retained = BATCH_FINALIZER in job["metadata"].get("finalizers", ())
         if retained or is_true(job, "Escalated") or not is_true(job, "Settled"):
