@@ -144,6 +144,11 @@ def test_a_reboot_is_node_lost_once_main_has_started_whether_or_not_the_node_tak
     turned_away = [run(served, kind, WORK, pod_spec=refused, **fields) for kind in KINDS]
     init = {"initContainers": [{"name": "fetch", "image": "busybox", "command": ["sleep", "600"]}]}
     unstarted = [run(served, "pods", WORK, pod_spec=where | init, **fields) for where in (taken_back, refused)]
+    term = {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"spread": label}}}
+    apart = {"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}}
+    spread = {"pod": {"metadata": {"labels": {"spread": label}}}, "pod_spec": apart}
+    pair = run(served, "pods", f"{AWAIT_GO}; exit 1", nodes=2, **spread, **fields)
+    until(lambda: [pod["status"]["phase"] for pod in pair.pods()] == ["Running"] * 2, "both ranks")
     for job in (recovers, *lost, *turned_away):
         job.reaches("Running")
     for job in unstarted:
@@ -151,7 +156,9 @@ def test_a_reboot_is_node_lost_once_main_has_started_whether_or_not_the_node_tak
     served.kube.call("PATCH", node, {"metadata": {"labels": {label: None}}})
 
     nodes.reboot("node-2")
+    pair.go()
 
+    assert pair.ends("node-lost")["executions"][0]["node"] == "node-2", "and not its peer's exit"
     assert causes(recovers.ends("none")) == ["node-lost", "none"]
     for job in lost:
         job.ends("node-lost")

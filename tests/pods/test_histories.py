@@ -50,13 +50,11 @@ class World:
         naming = PodNaming(lambda job, pod: (1, 1, 0), lambda job, entry: entry.name)
         self.finder = PodFinder(self.cluster, lambda key: None, naming)
 
-    async def list(self, resource, namespace, selector="", *, fields=""):
-        if fields:
-            self.listings += 1
-            if self.error:
-                raise self.error
-            for version, one in enumerate(self.events):
-                yield one | {"metadata": {"resourceVersion": str(version)}}
+    async def pages(self, resource, namespace, *, fields):
+        self.listings += 1
+        if self.error:
+            raise self.error
+        yield {"items": [one | {"metadata": {"resourceVersion": str(n)}} for n, one in enumerate(self.events)]}
 
     def show(self, state, name="pod", *, sandbox=False, main=None, **status):
         self.version += 1

@@ -84,8 +84,9 @@ class Events:
     async def _list(self, namespace: str, fields: str) -> Listing:
         listing = defaultdict(list)
         try:
-            async for event in self._api.list(EVENTS, namespace, fields=fields):
-                listing[event["involvedObject"].get("name", "")].append(_event(event))
+            async for page in self._api.pages(EVENTS, namespace, fields=fields):
+                for event in page.get("items") or ():
+                    listing[event["involvedObject"].get("name", "")].append(_event(event))
         except ApiError as error:
             # Waiting would not bring the permission, and would keep jobs that have succeeded from saying so.
             if error.status != HTTPStatus.FORBIDDEN:

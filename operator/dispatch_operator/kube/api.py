@@ -105,15 +105,9 @@ class Api:
             raise
 
     async def list(
-        self,
-        resource: Resource,
-        namespace: str | None,
-        selector: str = "",
-        *,
-        metadata_only: bool = False,
-        fields: str = "",
+        self, resource: Resource, namespace: str | None, selector: str = "", *, metadata_only: bool = False
     ) -> AsyncIterator[Document]:
-        async for page in self.pages(resource, namespace, selector, metadata_only=metadata_only, fields=fields):
+        async for page in self.pages(resource, namespace, selector, metadata_only=metadata_only):
             for document in page.get("items") or ():
                 yield document
 
