@@ -3,6 +3,8 @@
 import json
 import subprocess
 
+import yaml
+
 from dispatch_operator.api.names import API_VERSION
 from harness.jobs import unique
 from harness.waiting import until
@@ -71,6 +73,16 @@ class Target:
         spec["policy"] = spec.get("policy", {}) | {"rules": list(rules)}
         metadata = {"name": name or unique("job")}
         return self.space.create({"apiVersion": API_VERSION, "kind": "DispatchJob", "metadata": metadata, "spec": spec})
+
+    def convert(self, script, *, rules=(), **spec):
+        """Runs an sbatch script through `kubectl dispatch convert`. `rules` go before those that it writes."""
+        path = self.space.shared / f"{unique('script')}.sbatch"
+        path.write_text(script)
+        manifest = yaml.safe_load(self.space.kube.kubectl("dispatch", "convert", "-f", str(path)).stdout)
+        manifest["spec"] |= {"backend": self.name, "workingDir": self.folder} | spec
+        if rules:
+            manifest["spec"]["policy"]["rules"][:0] = rules
+        return self.space.create(manifest)
 
 
 def slurm_id(job):

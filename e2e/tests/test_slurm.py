@@ -76,7 +76,7 @@ def test_what_cannot_start_fails_in_slurms_own_words(hpc):
 
 
 def test_a_time_limit_ends_the_job_whether_the_operator_or_slurm_sees_it_first(hpc, site):
-    saving = "trap 'sleep 0.5; echo saved >\"$DISPATCH_JOB.saved\"; exit 0' TERM; sleep 600 & wait"
+    saving = "trap 'sleep 0.5; echo saved >\"$DISPATCH_JOB.saved\"; exit 0' TERM; while :; do sleep 600 & wait; done"
     ours, slurms = hpc.run(saving, timeLimit="10s"), hpc.run(saving, timeLimit="1h")
     slurms.has_run(1)
 

@@ -1,10 +1,12 @@
 """The task script, under each shell that is present, with real processes."""
 
+import contextlib
 import json
 import os
 import signal
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -40,6 +42,17 @@ class Group:
         self.output = self.process.stdout.read()
         assert self.process.wait() == code, self.output
         return (self.folder / "report").read_text()
+
+    def processes(self):
+        """Those that work in the folder, whoever their parent is by now."""
+        found = subprocess.run("find /proc/[0-9]*/cwd -maxdepth 0 -printf '%h %l\\n'", shell=True, capture_output=True)
+        rows = (line.split(" ", 1) for line in found.stdout.decode(errors="replace").splitlines())
+        return [int(path.removeprefix("/proc/")) for path, folder in rows if folder == str(self.folder)]
+
+    def signal_all(self, number):
+        for pid in self.processes():
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, number)
 
     def lines(self, name):
         return (self.folder / name).read_text().splitlines()
@@ -162,13 +175,41 @@ def test_a_task_past_its_time_limit_has_failed_even_if_it_exits_0(group, degree)
 
 
 def test_quick_tasks_leave_no_timer_behind_to_signal_a_later_process(group):
-    limit = f"{os.getpid()}7"
-    group.start(["true"] * 200, taskTimeLimit=f"{limit}s")
+    group.start(["true"] * 200, taskTimeLimit="1h")
 
     assert group.finish() == "S" * 200
     assert len(group.output.splitlines()) == 400
-    sleeping = ["pgrep", "-fx", f"sleep {limit}"]
-    until(lambda: subprocess.run(sleeping, capture_output=True, check=False).returncode == 1, "no timer", timeout=5)
+    until(lambda: not group.processes(), "no timer", timeout=15)
+
+
+def test_time_for_which_the_job_is_suspended_does_not_count_towards_a_tasks_limit(group):
+    group.start([f"echo waiting; {AWAIT_GO}; sleep 1"], taskTimeLimit="6s").sees("waiting")
+    past = time.monotonic() + 6
+
+    def suspended_for_long():
+        group.signal_all(signal.SIGSTOP)
+        return time.monotonic() > past
+
+    until(suspended_for_long, "the limit to pass")
+    (group.folder / "go").touch()
+    group.signal_all(signal.SIGCONT)
+
+    assert group.finish() == "S"
+
+
+@pytest.mark.parametrize("warning", [signal.SIGINT, signal.SIGALRM, signal.SIGUSR1, signal.SIGXCPU])
+def test_a_task_that_exits_0_on_slurms_warning_has_not_finished(group, degree, warning):
+    unfinished = group.folder / "unfinished"
+    env = {"DISPATCH_WARNING": str(warning.value), "DISPATCH_UNFINISHED": str(unfinished)}
+    saving = f"trap 'echo saved; exit 0' {warning.value}; echo waiting; {AWAIT_GO}"
+    group.start(["true", "true", saving, "touch late"], env=env, **degree).sees("waiting")
+    until(lambda: group.lines("report")[0].startswith("SS"), "the first tasks to be reported")
+
+    unfinished.write_text("time-limit\n")
+    group.process.send_signal(warning)
+
+    assert group.finish(143) == "SS.."
+    assert "saved" in group.output
 
 
 def test_term_reaches_the_task_and_what_it_started_and_only_finished_tasks_count(group, degree):

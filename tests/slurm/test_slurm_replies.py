@@ -46,12 +46,12 @@ def test_sbatchs_failures_are_told_apart(status, errors, result):
 
 @pytest.mark.parametrize(("text", "code"), [("768", 3), ("3:0", 3), ("9", 137), ("0:9", 137), ("", 0)])
 def test_exit_codes_are_read_in_the_old_and_the_new_form(text, code):
-    table = f"100\n7~ns.job~two\nlines~FAILED~NonZeroExitCode~0~n1~10~20~None~{text}~\n"
+    table = f"100 100\n7~ns.job~two\nlines~FAILED~NonZeroExitCode~0~n1~10~20~None~{text}~0:10~\n"
 
     assert queries.parse(table, "~").rows["ns", "job"]["7"].exit_code == code
 
 
-@pytest.mark.parametrize("text", ["", "100\n7~ns.job~", "100\nslurm_load_jobs error"])
+@pytest.mark.parametrize("text", ["", "100 100\n7~ns.job~", "100 100\nslurm_load_jobs error"])
 def test_a_listing_that_is_not_whole_is_an_error(text):
     with pytest.raises(BackendError, match="cannot be read"):
         queries.parse(text, "~")
@@ -141,3 +141,73 @@ async def test_local_jobs_do_not_inherit_the_operators_environment(monkeypatch):
     monkeypatch.setenv("TOKEN", "secret")
 
     assert await Shell(Settings(local=True, directory="/jobs"), Local()).output("echo", 'echo "[$TOKEN]"') == "[]\n"
+
+
+def listing(now, state, used, previous=None, *, ended="None", preempted="None", restarts=0):
+    """Job 7, which started at 1000."""
+    row = f"7~ns.job~dispatch:uid:1:1~{state}~None~{restarts}~n1~1000~{ended}~{preempted}~0~{used}~"
+    return queries.parse(f"{now} {now}\n{row}", "~", previous)
+
+
+def seen(listed, **noted):
+    entries = {(0, kind): notes.Note(None, tuple(words.split())) for kind, words in ({"opened": ""} | noted).items()}
+    return signals.as_object(listed.rows["ns", "job"]["7"], notes.Notes(entries), listed.at)
+
+
+@pytest.mark.parametrize(
+    ("now", "state", "used", "suspended", "seconds"),
+    [
+        (1100, "RUNNING", "1:40", False, 0),
+        (1101, "RUNNING", "1:40", False, 0),
+        (1100, "RUNNING", "0:04", False, 96),
+        (101_000, "RUNNING", "1-01:00:00", False, 10_000),
+        (1100, "RUNNING", "INVALID", False, 0),
+        (1100, "SUSPENDED", "0:04", True, 96),
+        (1100, "STOPPED", "1:40", True, 0),
+        # It was cancelled while suspended, which must not look like a time limit.
+        (1100, "COMPLETING", "0:04", False, 96),
+    ],
+)
+def test_suspended_time_is_what_slurm_does_not_count_as_used(now, state, used, suspended, seconds):
+    target = seen(listing(now, state, used))
+
+    assert (target.suspended, target.suspended_for.total_seconds()) == (suspended, seconds)
+
+
+def test_a_running_jobs_row_and_deadline_stay_the_same_from_one_listing_to_the_next():
+    first = listing(1100, "RUNNING", "0:40")
+    second = listing(1116, "RUNNING", "0:55", first)
+
+    assert (second.rows, seen(second)) == (first.rows, seen(first))
+
+
+def test_time_for_which_it_was_seen_stopped_is_left_out_of_that_run_only():
+    stopped = listing(1130, "STOPPED", "2:10", listing(1100, "STOPPED", "1:40"))
+
+    assert seen(listing(1145, "RUNNING", "2:25", stopped)).suspended_for.total_seconds() == 45
+    assert not seen(listing(1145, "RUNNING", "2:25", stopped, restarts=1)).suspended_for
+
+
+@pytest.mark.parametrize(
+    ("state", "used", "start", "end", "cause"),
+    [
+        ("COMPLETED", "1:40", "n1 checks-grace", "none 0", "none"),
+        ("FAILED", "0:40", "n1 checks-grace", "preempted", "preempted"),
+        ("PREEMPTED", "0:40", "n1 checks-grace", "none 0", "preempted"),
+        # The notes of release be31a3e, whose job script missed a grace time if only the command's own steps got TERM.
+        ("COMPLETED", "1:40", "n1", "none 0", "preempted"),
+        ("COMPLETED", "0:40", "n1", "none 0", "none"),
+        ("FAILED", "0:40", "n1", "non-zero-exit 3", "non-zero-exit"),
+        ("FAILED", "0:40", "n1", "preempted", "preempted"),
+    ],
+)
+def test_a_preempt_time_that_a_suspension_left_behind_is_no_preemption(state, used, start, end, cause):
+    listed = listing(1200, state, used, ended=1100, preempted=1020)
+
+    assert seen(listed, start=start, end=end).end.cause == cause
+
+
+def test_a_run_that_an_earlier_release_noted_as_a_success_and_slurm_requeued_is_no_success():
+    target = seen(listing(1200, "PENDING", "0:00", restarts=1), start="n1", end="none 0")
+
+    assert ([end.cause for end in target.reruns], target.end) == (["requeued"], None)

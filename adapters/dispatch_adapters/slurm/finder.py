@@ -57,7 +57,7 @@ class Finder:
             attempt_objects = [signals.as_object(row, cached.notes.get(row.id, Notes()), listed.at) for row in own]
             attempt_objects = await self._with_reports(folder, attempt_objects, cached)
             if search.activity:
-                attempt_objects = await rank_files.with_activity(self._shell, folder, attempt_objects, own, listed.at)
+                attempt_objects = await rank_files.with_activity(self._shell, folder, attempt_objects)
             objects += attempt_objects
         return Found(objects, gone)
 

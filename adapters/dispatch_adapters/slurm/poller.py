@@ -87,7 +87,7 @@ class Poller:
             self._timer, self._asked_at = None, time.monotonic()
             before, failed = self._listing.rows if self._listing else {}, self._failure is not None
             try:
-                self._listing, self._failure = await queries.list_jobs(self._shell), None
+                self._listing, self._failure = await queries.list_jobs(self._shell, self._listing), None
             except BackendError as error:
                 self._failure = str(error)
             self._answered_as_of = self._asked_at

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from dispatch_adapters.slurm.sbatch import options
+from dispatch_adapters.slurm.sbatch import options, warning
 from dispatch_adapters.slurm.settings import Settings
 from dispatch_operator.api.job import JobSpec
 from dispatch_operator.api.plan import Resolved
@@ -45,6 +45,9 @@ class SlurmProfile:
         }
 
     def invalid(self, spec: JobSpec, resolved: Resolved) -> str | None:
+        for index, option in enumerate(spec.slurm.options if spec.slurm else ()):
+            if option.startswith("--signal=") and not warning.read([option]):
+                return f"spec.slurm.options[{index}]: write --signal={warning.FORM}"
         return next(options.invalid_reasons(spec, resolved, self._settings.extra_options), None)
 
     def unsupported(self, spec: JobSpec, resolved: Resolved) -> str | None:

@@ -7,15 +7,17 @@ plugin that sites may lack, and its format changes with each release.
 import re
 import secrets
 from collections.abc import Mapping
-from dataclasses import dataclass
-from datetime import UTC, datetime
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime, timedelta
 
 from dispatch_adapters.slurm.names import AttemptTag, key_of, read_tag
 from dispatch_adapters.slurm.shell import Shell
 from dispatch_operator.core.port import BackendError, JobKey
 
-_COLUMNS = "JobArrayID Name Comment State Reason RestartCnt NodeList StartTime EndTime PreemptTime exit_code"
+_COLUMNS = "JobArrayID Name Comment State Reason RestartCnt NodeList StartTime EndTime PreemptTime exit_code TimeUsed"
 _WAITING = ("PENDING", "REQUEUED", "REQUEUE_FED", "REQUEUE_HOLD", "SPECIAL_EXIT", "RESV_DEL_HOLD", "EXPEDITING")
+# Slurm's times are whole seconds, and we read the clock a moment after squeue does.
+_JITTER = timedelta(seconds=1)
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,12 @@ class Row:
     ended_at: datetime | None = None
     preempted: bool = False
     exit_code: int = 0
+    used: timedelta | None = field(default=None, compare=False)
+    """How long it has run, by Slurm's count, which leaves out suspensions."""
+    idle: timedelta = field(default=timedelta(), compare=False)
+    """The rest of the time since it started. Neither is compared, or the row would change with every listing."""
+    stopped: timedelta = field(default=timedelta(), compare=False)
+    """How long we have seen it STOPPED. Slurm counts that as running."""
 
     @property
     def waiting(self) -> bool:
@@ -43,24 +51,29 @@ class Listing:
     rows: Mapping[JobKey, Mapping[str, Row]]
 
 
-async def list_jobs(shell: Shell) -> Listing:
+async def list_jobs(shell: Shell, previous: Listing | None = None) -> Listing:
     """All of our user's jobs, in one request to the controller."""
     # The separator is random, because a job's comment could contain any fixed one.
     separator = f"|{secrets.token_hex(6)}|"
     columns = ",".join(f"{column}:0{separator}" for column in _COLUMNS.split())
-    script = f"date +%s && slurm squeue --me --all --array --states=all --noheader '--Format={columns}'"
-    return parse(await shell.output("squeue", script), separator)
+    # The second time goes with TimeUsed, so it must not wait until the table has crossed the network.
+    script = f"""before=$(date +%s)
+table=$(slurm squeue --me --all --array --states=all --noheader '--Format={columns}') || exit
+printf '%s %s\\n%s' "$before" "$(date +%s)" "$table\""""
+    return parse(await shell.output("squeue", script), separator, previous)
 
 
-def parse(text: str, separator: str) -> Listing:
+def parse(text: str, separator: str, previous: Listing | None = None) -> Listing:
     clock, _, table = text.partition("\n")
     *cells, rest = table.split(separator)
-    width, at = len(_COLUMNS.split()), parse_time(clock)
-    if at is None or rest.strip() or len(cells) % width:
+    before, _, after = clock.partition(" ")
+    width, at, now = len(_COLUMNS.split()), parse_time(before), parse_time(after)
+    if at is None or now is None or rest.strip() or len(cells) % width:
         raise BackendError(f"squeue's reply cannot be read: {(rest.strip() or text)[:200]!r}")
     rows: dict[JobKey, dict[str, Row]] = {}
     for start in range(0, len(cells), width):
-        id_, name, comment, state, reason, restarts, nodes, began, ended, preempted, code = cells[start : start + width]
+        *columns, code, used = cells[start : start + width]
+        id_, name, comment, state, reason, restarts, nodes, began, ended, preempted = columns
         if not re.fullmatch(r"[0-9]+([_+][0-9]+)?", id_ := id_.strip()) or not restarts.isdigit():
             raise BackendError(f"squeue's reply cannot be read: {id_[:200]!r} is not a job")
         # For a waiting job the times are only estimates, and keep changing.
@@ -75,9 +88,27 @@ def parse(text: str, separator: str) -> Listing:
             *times,
             bool(parse_time(preempted)),
             _exit_code(code),
+            _duration(used),
         )
-        rows.setdefault(key_of(name), {})[id_] = row
+        if row.started_at and row.used is not None:
+            row = replace(row, idle=max(now - row.started_at - row.used, timedelta()))
+        earlier = previous.rows.get(key_of(name), {}).get(id_) if previous else None
+        rows.setdefault(key_of(name), {})[id_] = _continue(row, earlier, at - previous.at if previous else timedelta())
     return Listing(at, rows)
+
+
+def _continue(row: Row, earlier: Row | None, since: timedelta) -> Row:
+    """Carries over what the last listing knew of the same run. A job's deadline then moves only if it was paused."""
+    if earlier is None or (earlier.restarts, earlier.started_at) != (row.restarts, row.started_at):
+        earlier = Row(row.id, row.tag, "PENDING")
+    idle = earlier.idle if abs(row.idle - earlier.idle) <= _JITTER else row.idle
+    return replace(row, idle=idle, stopped=earlier.stopped + since * (earlier.state == "STOPPED"))
+
+
+async def resumed_at(shell: Shell, slurm_id: str) -> datetime | None:
+    """When Slurm last suspended or resumed the job. squeue has no column for it."""
+    shown = await shell.output("scontrol show job", f"slurm scontrol --all --oneliner show job {slurm_id}")
+    return parse_time(match[1]) if (match := re.search(r" SuspendTime=(\S+)", shown)) else None
 
 
 async def is_forgotten(shell: Shell, slurm_id: str, tag: AttemptTag) -> bool:
@@ -115,6 +146,13 @@ async def last_accounted_run(shell: Shell, slurm_id: str, name: str) -> Row | No
 
 def parse_time(seconds: str) -> datetime | None:
     return datetime.fromtimestamp(int(seconds), UTC) if re.fullmatch(r"[1-9][0-9]{0,10}", seconds) else None
+
+
+def _duration(text: str) -> timedelta | None:
+    if not (match := re.fullmatch(r"(?:([0-9]{1,5})-)?(?:([0-9]{1,2}):)?([0-9]{1,2}):([0-9]{2})", text)):
+        return None
+    days, hours, minutes, seconds = (int(part or 0) for part in match.groups())
+    return timedelta(days=days, hours=hours, minutes=minutes, seconds=seconds)
 
 
 def _exit_code(text: str) -> int:

@@ -4,10 +4,9 @@ import base64
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from datetime import datetime
 from shlex import quote
 
-from dispatch_adapters.slurm.queries import Row, parse_time
+from dispatch_adapters.slurm.queries import parse_time, resumed_at
 from dispatch_adapters.slurm.shell import Shell
 from dispatch_operator.core.identity import NO_REPORT
 from dispatch_operator.core.port import Object
@@ -55,14 +54,13 @@ done"""
     return found
 
 
-async def with_activity(
-    shell: Shell, folder: str, objects: Sequence[Object], rows: Sequence[Row], now: datetime
-) -> list[Object]:
+async def with_activity(shell: Shell, folder: str, objects: Sequence[Object]) -> list[Object]:
     if not any(one.alive and one.started_at for one in objects):
         return list(objects)
     script = f"cd {quote(folder)} && find . -name '*.out' -o -name '*.beat' | xargs -r stat -c '%n %Y'"
-    # A suspended job writes nothing, but must not count as hung.
-    latest = {row.id: now for row in rows if row.state in ("SUSPENDED", "STOPPED")}
+    # A job writes nothing while it is suspended, so its silence counts from when it was resumed.
+    resumed = [one.uid for one in objects if one.alive and one.suspended_for and not one.suspended]
+    latest = {slurm_id: at for slurm_id in resumed if (at := await resumed_at(shell, slurm_id))}
     listed = await shell.output("looking for signs of life", script)
     for slurm_id, seconds in re.findall(r"^\./([0-9_]+)\.\S+ ([0-9]+)$", listed, re.MULTILINE):
         if at := parse_time(seconds):

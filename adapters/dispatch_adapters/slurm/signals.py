@@ -1,7 +1,7 @@
 """Reads a Slurm job's state and notes as an object of the port. FINAL follows JOB STATE CODES in `man squeue`."""
 
 from dataclasses import replace
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from dispatch_adapters.slurm.names import rank_of
 from dispatch_adapters.slurm.notes import Note, Notes
@@ -40,6 +40,17 @@ _DETAILS: dict[Cause, str] = {
     "requeued": "Slurm, or a person, put it back in the queue",
     "unknown": "it was cancelled or signalled in Slurm",
 }
+# With an exit code, these causes mean that the command ended by itself, with work left to do.
+_UNFINISHED: dict[Cause, str] = {
+    "time-limit": (
+        "it exited with code {code} after the warning that its time limit is near. A job that goes on to finish after "
+        "the warning says so by removing the file $DISPATCH_UNFINISHED"
+    ),
+    "requeued": (
+        "it asked to be requeued and exited with code {code}, but Slurm requeues a job only if it enforces one of the "
+        "job's requeue rules"
+    ),
+}
 _SCRIPT_NOT_STARTED = "its script did not start ({reason}); check that every node can write to the backend's directory"
 
 
@@ -63,9 +74,11 @@ def as_object(row: Row, notes: Notes, listed_at: datetime) -> Object:
         placed_at=row.started_at if placed and run == row.restarts else None,
         started_at=row.started_at if running else start.at if start else None,
         end=None if alive else _end(row, notes, run),
-        reruns=tuple(_noted_end(notes.get("end", earlier)) or End("requeued") for earlier in range(run)),
+        reruns=tuple(_rerun(notes.get("end", earlier)) for earlier in range(run)),
         alive=alive,
         stopping=row.state == "COMPLETING" and notes.get("stopped") is not None,
+        suspended=row.state in ("SUSPENDED", "STOPPED"),
+        suspended_for=row.idle + row.stopped if placed else timedelta(),
     )
 
 
@@ -87,9 +100,22 @@ def _holder(row: Row, opened: Note | None, listed_at: datetime) -> str | None:
     return None
 
 
+def _rerun(note: Note | None) -> End:
+    end = _noted_end(note)
+    # The job script of an earlier release notes a success if the command requeues the job and exits at once.
+    return end if end and end.cause != "none" else End("requeued", end.at if end else None, _DETAILS["requeued"])
+
+
+def _was_in_grace_time(row: Row, start: Note | None) -> bool:
+    """PreemptTime also stays set on a job that was suspended and went on. Today's job script tells the two apart."""
+    if not row.preempted or (start and "checks-grace" in start.words):
+        return False
+    return not (row.started_at and row.ended_at and row.used is not None and row.started_at + row.used < row.ended_at)
+
+
 def _end(row: Row, notes: Notes, run: int) -> End:
     noted = _noted_end(notes.get("end", run))
-    cause = "preempted" if row.preempted else FINAL[row.state]
+    cause = "preempted" if _was_in_grace_time(row, notes.get("start", run)) else FINAL[row.state]
     if noted and (cause in (None, noted.cause) or (cause == "unknown" and noted.cause != "none")):
         return replace(noted, at=row.ended_at or noted.at)
     if cause:
@@ -112,7 +138,7 @@ def _noted_end(note: Note | None) -> End | None:
     return End(
         cause,
         note.at,
-        _DETAILS[cause].format(code=code),
+        (_DETAILS | _UNFINISHED if code.isdecimal() else _DETAILS)[cause].format(code=code),
         exit_code=int(code) if code.isdecimal() else None,
         rank=int(rank) if rank.isdecimal() else None,
         node=None if nodes == "-" else next(iter(expand_hostlist(nodes)), None),

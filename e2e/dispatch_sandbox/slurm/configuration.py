@@ -30,7 +30,8 @@ SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU_Memory
 DefMemPerCPU=100
 PreemptType=preempt/partition_prio
-PreemptMode=REQUEUE
+PreemptMode=REQUEUE,GANG
+SchedulerTimeSlice=5
 ReturnToService=2
 # Short waits. A requeued job may not start until its old credential has expired.
 AuthInfo=cred_expire=5
@@ -43,7 +44,9 @@ PartitionName=DEFAULT Nodes=ALL
 PartitionName=main Default=YES PreemptMode=OFF
 PartitionName=spot PreemptMode=REQUEUE
 PartitionName=grace PreemptMode=REQUEUE GraceTime=30
+PartitionName=gang PreemptMode=SUSPEND OverSubscribe=FORCE:2
 PartitionName=urgent PreemptMode=OFF PriorityTier=2
+PartitionName=gang-urgent PreemptMode=OFF PriorityTier=2 OverSubscribe=FORCE:1
 PartitionName=closed State=DOWN
 """
 _SSHD = """\

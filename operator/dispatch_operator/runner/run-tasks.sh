@@ -17,11 +17,18 @@ _d_report() { printf %s "$_d_done" 1<>"$DISPATCH_REPORT"; }
 _d_forward() {
   _d_signalled=1
   # USR1 and USR2 go to the task's first process only: they would kill workers that do not expect them.
-  case $1 in USR*) _d_all= ;; *) _d_all=$_d_group _d_stopping=1 ;; esac
+  case $1 in USR* | URG | [0-9]*) _d_all= ;; *) _d_all=$_d_group _d_stopping=1 ;; esac
   for _d_to in $_d_children; do kill -s "$1" -- "$_d_all$_d_to" 2>/dev/null || kill -s "$1" "$_d_to" 2>/dev/null; done
 }
 
-_d_trap_signals() { for _d_name in TERM INT HUP USR1 USR2; do trap "_d_forward $_d_name" $_d_name; done; }
+_d_trap_signals() {
+  for _d_name in TERM INT HUP USR1 USR2; do trap "_d_forward $_d_name" $_d_name; done
+  # Slurm's warning can be any signal. It travels between our own shells as URG, since they cannot all trap INT or ALRM.
+  case ${DISPATCH_WARNING:-15} in 9 | 15) ;; *) trap '_d_forward ${_d_warning:-URG}' URG "$DISPATCH_WARNING" ;; esac
+}
+
+# On Slurm this file exists once the job has been warned of its time limit, or has asked in vain to be requeued.
+_d_stop_if_unfinished() { [ ! -s "${DISPATCH_UNFINISHED-}" ] || _d_stopping=1; }
 
 _d_await() {
   while _d_signalled=; wait "$1" 2>/dev/null; _d_code=$?; [ -n "$_d_signalled" ] && [ $_d_code -gt 128 ]; do :; done
@@ -47,6 +54,12 @@ _d_exec() {
   while [ "$1" != -- ]; do export "$1"; shift; done
   shift
   unset DISPATCH_REPORT DISPATCH_REPORTED
+  # One task of a wave cannot say that the others have finished.
+  [ $_d_wave = 1 ] || unset DISPATCH_UNFINISHED
+  # A background command starts with INT and QUIT ignored.
+  case ${DISPATCH_WARNING-} in
+    2 | 3) trap - INT QUIT; ! env --default-signal=INT true 2>/dev/null || set -- env --default-signal=INT,QUIT "$@" ;;
+  esac
   exec ${_d_setsid:+"$_d_setsid"} "$@"
 }
 
@@ -54,12 +67,16 @@ _d_exec() {
 # It is stopped with VTALRM, which its parent does not trap: a newly forked shell loses signals that its parent traps.
 _d_watchdog() {
   trap 'kill -s KILL $! 2>/dev/null; exit' VTALRM
-  for _d_wait in "$_d_limit" 10; do sleep "$_d_wait" & wait $! || exit; kill -s ALRM "$_d_self"; done
+  for _d_wait in "$_d_limit" 10; do
+    # A second at a time, because one long sleep would also count the time for which the job is suspended.
+    while [ $((_d_wait -= 1)) -ge 0 ]; do sleep 1 & wait $! || exit; done
+    kill -s ALRM "$_d_self"
+  done
 }
 
 _d_run() {
   # Each task leads a process group where there is setsid, so that a signal reaches all that it started.
-  _d_children= _d_group=${_d_setsid:+-} _d_left=$_d_retries
+  _d_children= _d_group=${_d_setsid:+-} _d_left=$_d_retries _d_warning=${DISPATCH_WARNING-}
   read -r _d_self _d_word </proc/self/stat
   _d_trap_signals
   trap '_d_keep=$_d_stopping; _d_forward ${_d_timed_out:-TERM}; _d_stopping=$_d_keep _d_timed_out=KILL' ALRM
@@ -73,6 +90,7 @@ _d_run() {
     [ -z "$_d_limit" ] || { _d_watchdog >/dev/null 2>&1 & _d_timer=$!; }
     _d_await "$_d_children"
     [ -z "$_d_timer" ] || { kill -s VTALRM "$_d_timer"; wait "$_d_timer"; } 2>/dev/null
+    [ $_d_code != 0 ] && [ $_d_code -le 128 ] || _d_stop_if_unfinished
     # A task that saves its state on TERM and exits 0 has not finished.
     if [ -n "$_d_stopping" ]; then _d_result=3 _d_words="was interrupted"
     elif [ -n "$_d_timed_out" ]; then _d_result=1 _d_words="failed at its time limit"
@@ -121,6 +139,7 @@ _d_task() {
   [ -z "$_d_element" ] || [ "$_d_element" = $((_d_position - 1)) ] || return 0
   _d_read_earlier
   if [ -n "$_d_report_only" ]; then _d_done=$_d_done$_d_was; return; fi
+  _d_stop_if_unfinished
   if [ $_d_was != . ] || [ -n "$_d_stopping" ]; then
     _d_slots="$_d_slots $_d_was"
   else
@@ -147,7 +166,7 @@ _d_visit_tasks() {
 set -f
 eval "$1"
 _d_setsid=$(command -v setsid) _d_end="--- end of a task of $DISPATCH_ATTEMPT: "
-_d_stopping= _d_children= _d_slots= _d_group=
+_d_stopping= _d_children= _d_slots= _d_group= _d_warning=
 _d_trap_signals
 _d_visit_tasks first
 _d_visit_tasks ''

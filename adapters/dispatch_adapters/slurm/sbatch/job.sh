@@ -1,11 +1,14 @@
-# The batch script, which is submitted with notes.sh in front of it. It is the same for every job, so sbatch cannot
-# read a user's text as a directive.
-# Arguments: LAUNCHER (srun or none), SECONDS to wait for the operator, and the SHELL that runs rank.sh.
+# The batch script, which is submitted with notes.sh and warning.sh in front of it. It is the same for every job, so
+# sbatch cannot read a user's text as a directive.
+# Arguments: LAUNCHER (srun or none), SECONDS to wait for the operator, the number of the WARNING signal (or 0), the PART
+# of the job that gets it (script or steps), and the SHELL that runs rank.sh.
 
-launcher=$1 wait_seconds=$2
-shift 2
+launcher=$1 wait_seconds=$2 warning=$3 warned_part=$4 warned_early=
+shift 4
+trap warned_early=yes WINCH
 id=${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}
 run=${SLURM_RESTART_COUNT:-0}
+unfinished=$id.$run.unfinished
 unset SLURM_TIME_FORMAT
 [ -f rank.sh ] || { echo "This node does not see the job's folder." >&2 && exit 1; }
 # Slurm keeps writing to the file after it is renamed, so each run's messages get a file of their own.
@@ -30,6 +33,16 @@ rules_allow() {
 
 squeue_field() { squeue --noheader --jobs="$id" --Format="$1:0" 2>/dev/null; }
 
+# ask COMMAND...: puts a question to the controller, which may be busy.
+ask() {
+    for pause in 1 2 4 8; do
+        "$@" 2>/dev/null && return
+        [ $? != 127 ] || return 127
+        sleep "$pause"
+    done
+    "$@"
+}
+
 for earlier in $(seq 0 $((run - 1))); do note_requeue "$earlier"; done
 [ "$run" -eq 0 ] || rules_allow $((run - 1)) || refuse unknown "Slurm requeued the job, and no rule with budget allows that."
 
@@ -42,7 +55,7 @@ until noted 0 opened || noted 0 stopped; do
     ls notes >/dev/null
 done
 noted 0 stopped && refuse unknown "the operator has stopped the job."
-note "$run" start "$SLURM_JOB_NODELIST" || refuse launch-failed "run $run has started before, or cannot be noted."
+note "$run" start "$SLURM_JOB_NODELIST" checks-grace || refuse launch-failed "run $run has started before, or cannot be noted."
 
 if [ -n "${SLURM_ARRAY_TASK_ID-}" ]; then
     leader=$SLURMD_NODENAME
@@ -52,30 +65,71 @@ fi
 set -- "$@" "$PWD/rank.sh" "$PWD" "$id" "$run" "${leader:-$SLURMD_NODENAME}"
 
 # Slurm signals srun's ranks itself. This script must keep running, so that they get their grace period.
-signalled=
+signalled= sent_term= began=$(date +%s)
 if [ "$launcher" = srun ]; then
     trap 'signalled=yes interrupted=yes' TERM
     trap 'interrupted=yes' USR1 USR2 HUP INT
     srun --export=ALL --nodes="$SLURM_JOB_NUM_NODES" --ntasks="$SLURM_JOB_NUM_NODES" --ntasks-per-node=1 \
         ${SLURM_CPUS_PER_TASK:+"--cpus-per-task=$SLURM_CPUS_PER_TASK"} --kill-on-bad-exit=1 --wait=0 "$@" &
 else
-    trap 'signalled=yes interrupted=yes; kill -s TERM "$child"' TERM
+    for signal in TERM INT QUIT; do trap "signalled=yes interrupted=yes; kill -s $signal \"\$child\"" "$signal"; done
     for signal in USR1 USR2 HUP; do trap "interrupted=yes; kill -s $signal \"\$child\"" "$signal"; done
-    "$@" &
+    # A shell makes its background commands ignore INT and QUIT, and a script cannot trap what it was started ignoring.
+    # The trap undoes that in bash. dash needs env, of coreutils 8.31 or later.
+    ! env --default-signal=INT true 2>/dev/null || set -- env --default-signal=INT,QUIT "$@"
+    (trap - INT QUIT && exec "$@") &
 fi
 child=$!
-while interrupted= && { wait "$child"; status=$?; [ "$interrupted" ]; }; do :; done
+if [ "$warning" != 0 ]; then
+    trap warn WINCH
+    # A person may give the warning too, with scancel --batch. Slurm itself sends these others, for other reasons.
+    case $(kill -l "$warning") in TERM | KILL | STOP | TSTP | CONT | CHLD) ;; *) trap warn "$warning" ;; esac
+    [ -z "$warned_early" ] || warn
+fi
+while interrupted= && { wait "$child"; status=$?; [ "$interrupted" ] && [ "$status" -gt 128 ]; }; do :; done
+trap '' TERM INT QUIT USR1 USR2 HUP WINCH
+export SLURM_TIME_FORMAT=%s
 
+# A job that requeues itself can exit before Slurm's message gets here, so the controller is asked.
+# shellcheck disable=SC2046
+set -- $(ask squeue --noheader --states=all --jobs="$id" --Format=RestartCnt:12,PreemptTime:24)
+restarts=${1:-$run} preempted_at=${2-}
+
+# PreemptMode=SUSPEND can set PreemptTime too, and it stays set when the job goes on. Only a grace time brings the job's
+# EndTime forward. But that may have been near already, and is not shown for a job without a limit. The job is then taken
+# to be in its grace time unless it has been suspended since.
+in_grace_time() {
+    case $preempted_at in '' | *[!0-9]*) return 1 ;; esac
+    ask scontrol show job "$id" | tr -s ' ' '\n' | awk -F = -v preempted="$preempted_at" '
+        !($1 in job) { job[$1] = $2 }
+        END {
+            n = split(job["TimeLimit"], part, "[-:]")
+            limit = ((n > 3 ? part[1] * 24 : 0) + part[n - 2]) * 3600 + part[n - 1] * 60
+            end = job["EndTime"] + 0
+            if (end && end < job["StartTime"] + limit - 30) exit 0
+            exit job["SuspendTime"] + 0 >= preempted || end > preempted + 3600
+        }'
+}
+
+# Listing the folder refreshes a network file system's cache, since ranks on other nodes may have changed $unfinished.
+ls >/dev/null
 # shellcheck disable=SC2046
 set -- $(cause_from_log "$run")
 if [ $# -eq 0 ] || [ "$1" = non-zero-exit ] || [ "$1" = unknown ]; then
-    grep -qs 'CANCELLED AT' "$id.$run.slurm" && cancelled=yes || cancelled=$signalled
-    # In its grace time a preempted job is only sent TERM, with no reason given.
-    if [ "$cancelled" ] && squeue_field PreemptTime | grep -q '[0-9]'; then
+    [ "${1-}" != unknown ] || signalled=yes
+    [ -z "$sent_term" ] && grep -qs 'CANCELLED AT' "$id.$run.slurm" && cancelled=yes || cancelled=$signalled
+    [ "${2:--}" = - ] && code=$status || code=$2
+    # In its grace time a preempted job is only sent TERM, with no reason given. That goes to its steps, and we do not
+    # hear of it if the command started them.
+    if { [ "$cancelled" ] || [ -s "$unfinished" ] || [ "$launcher" = none ]; } && in_grace_time; then
         set -- preempted
+    elif [ "$restarts" != "$run" ]; then
+        set -- requeued
+    elif [ -z "$signalled" ] && cause=$(unfinished_cause "$code"); then
+        set -- "$cause" "$code"
     elif [ "${1-}" = non-zero-exit ]; then
-        [ "$2" != - ] || set -- "$1" "$status" "${3--}" "${4--}"
-    elif [ "$cancelled" ] || [ $# -gt 0 ]; then
+        set -- "$1" "$code" "${3--}" "${4--}"
+    elif [ "$cancelled" ]; then
         set -- unknown
     elif [ "$status" -eq 0 ]; then
         set -- none 0

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from shlex import quote
 
 from dispatch_adapters.slurm import names, notes
-from dispatch_adapters.slurm.sbatch import options
+from dispatch_adapters.slurm.sbatch import options, warning
 from dispatch_adapters.slurm.settings import Settings
 from dispatch_operator.api.slurm import Slurm
 from dispatch_operator.api.units import MEBIBYTE, amount, span
@@ -26,6 +26,8 @@ dispatch_rank=${SLURM_ARRAY_TASK_ID:-${SLURM_PROCID:-0}}
 dispatch_files=$1/$2.$3.$dispatch_rank
 exec >>"$dispatch_files.out" 2>&1 </dev/null
 dispatch_unlaunched() { : >"$dispatch_folder/notes/$dispatch_id.$dispatch_run.unlaunched"; exit 127; }
+export DISPATCH_UNFINISHED="$1/$2.$3.unfinished"
+[ ! -d "$1/bin" ] || PATH=$1/bin:$PATH
 dispatch_rerun=
 [ "$dispatch_run" -eq 0 ] || dispatch_rerun=-r$dispatch_run"""
 
@@ -34,22 +36,28 @@ def submit_script(request: Request, settings: Settings) -> str:
     folder = names.attempt_folder(settings.directory, request.job, request.submission, request.attempt)
     slurm = request.spec.slurm or Slurm()
     written = {
-        "job.sh": f"#!/bin/sh\n{notes.read_script('notes.sh')}\n{notes.read_script('sbatch/job.sh')}",
+        "job.sh": "\n".join(["#!/bin/sh", *map(notes.read_script, ("notes.sh", "sbatch/warning.sh", "sbatch/job.sh"))]),
         "rank.sh": "\n".join(_rank_script(request, folder)) + "\n",
         "rules": "".join(f"{line}\n" for line in _rules(request)),
     }
-    if request.spec.checkpoint:
-        written |= {f"helpers/{name}": text for name, text in helper_files().items()}
+    programs = {f"helpers/{name}": text for name, text in helper_files().items()} if request.spec.checkpoint else {}
+    if not _may_requeue(request):
+        programs["bin/scontrol"] = notes.read_script("sbatch/scontrol.sh")
+    subfolders = dict.fromkeys(["notes", *(name.partition("/")[0] for name in programs)])
     wait_seconds = math.ceil(span(request.resolved.launch_limit).total_seconds())
     shell = settings.setup_shell if request.spec.setup else ["/bin/sh"]
-    sbatch = ["sbatch", *_options(request, slurm, folder), "job.sh", slurm.launcher, str(wait_seconds), *shell]
+    signal = warning.read(slurm.options)
+    # With srun the ranks are the job's only step, and there is no script of the user's to warn.
+    part = "script" if signal and signal.batch and slurm.launcher == "none" else "steps"
+    arguments = [slurm.launcher, str(wait_seconds), str(signal.number if signal else 0), part, *shell]
+    sbatch = ["sbatch", *_options(request, slurm, folder), "job.sh", *arguments]
     return "\n".join(
         [
             "set -e",
-            f"(umask 077; mkdir -p {quote(folder)}/notes {quote(folder)}/helpers)",
+            f"(umask 077; mkdir -p {shlex.join(f'{folder}/{name}' for name in subfolders)})",
             f"cd {quote(folder)}",
-            *(f"printf %s {quote(text)} >{name}" for name, text in written.items()),
-            *(["chmod +x helpers/*"] if request.spec.checkpoint else ()),
+            *(f"printf %s {quote(text)} >{name}" for name, text in (written | programs).items()),
+            *(f"chmod +x {name}" for name in programs),
             # sbatch must come last. If a later command failed, that would look like a refusal although the job exists.
             f"slurm {shlex.join(sbatch)}",
         ]
@@ -62,6 +70,8 @@ def _options(request: Request, slurm: Slurm, folder: str) -> list[str]:
     own_layout = bool(options.TASK_LAYOUT & theirs.keys())
     cores = resources.cpu and math.ceil(amount(resources.cpu))
     excluded = [*filter(None, [theirs.get("exclude")]), *request.avoid_nodes]
+    seconds = math.ceil(span(resolved.time_limit or "0").total_seconds())
+    signal = warning.read(slurm.options)
     values = {
         "job-name": names.job_name(request.job),
         "comment": names.AttemptTag(request.job.uid, request.submission, request.attempt),
@@ -74,7 +84,8 @@ def _options(request: Request, slurm: Slurm, folder: str) -> list[str]:
         "mincpus" if own_layout or "cpus-per-gpu" in theirs else "cpus-per-task": cores,
         "mem": resources.memory and f"{math.ceil(amount(resources.memory) / MEBIBYTE)}M",
         "gres": resources.gpus and f"gpu:{resources.gpus}",
-        "time": resolved.time_limit and math.ceil(span(resolved.time_limit).total_seconds() / 60),
+        "time": math.ceil(seconds / 60),
+        "signal": signal and signal.option(rounding=-seconds % 60),
         "partition": resolved.queue,
         "account": slurm.account,
         "qos": slurm.qos,
@@ -88,9 +99,13 @@ def _options(request: Request, slurm: Slurm, folder: str) -> list[str]:
         "--ignore-pbs",
         "--parsable",
         "--hold",
-        "--requeue" if any(request.budgets.values()) else "--no-requeue",
+        "--requeue" if _may_requeue(request) else "--no-requeue",
         *(f"--{name}={value}" for name, value in values.items() if value),
     ]
+
+
+def _may_requeue(request: Request) -> bool:
+    return any(request.budgets.values())
 
 
 def _rules(request: Request) -> Iterator[str]:
@@ -121,6 +136,8 @@ def _rank_script(request: Request, folder: str) -> Iterator[str]:
         words["DISPATCH_HEARTBEAT"] = '"$dispatch_files.beat"'
     if spec.report:
         words["DISPATCH_REPORT"] = '"$dispatch_files.report"'
+    if signal := warning.read(spec.slurm.options if spec.slurm else ()):
+        words["DISPATCH_WARNING"] = str(signal.number)
     yield _RANK_START
     yield f"cd {quote(spec.working_dir or folder.rpartition('/')[0])} || dispatch_unlaunched"
     # In one command, so that a user's variable cannot change the value of a later one.

@@ -51,7 +51,8 @@ def carry(options: Options, target: Target) -> None:
     if options["signal"]:
         options["signal"].change(
             "a script that ends on this warning ends with the cause time-limit, even if it exits 0; "
-            "to resume it, add {causes: [time-limit], action: resubmit, budget: 10} to policy.rules"
+            "to resume it, add {causes: [time-limit], action: resubmit, budget: 10} to policy.rules. "
+            'One that goes on to finish says so with rm -f "$DISPATCH_UNFINISHED"'
         )
     _leave_out(options)
     _carry_time(options["time"], target)

@@ -1,0 +1,169 @@
+"""The job script with real processes, under each shell. Small scripts answer for Slurm's commands."""
+
+import os
+import signal
+import subprocess
+
+import pytest
+
+from dispatch_adapters.slurm.sbatch import warning
+from dispatch_adapters.slurm.sbatch.scripts import submit_script
+from dispatch_adapters.slurm.settings import Settings
+from dispatch_operator.api.backend import BackendSpec
+from dispatch_operator.api.job import JobSpec
+from dispatch_operator.backends import site_of
+from dispatch_operator.core.plan.planner import plan
+from dispatch_operator.core.port import JobRef, Request
+from harness.waiting import until
+
+WAIT = "touch ready; until [ -e go ]; do sleep 0.05; done"
+REFUSAL = "echo Requested operation is presently disabled for job 7 >&2; exit 1"
+
+
+def planned(folder, **fields):
+    settings = {"local": True, "directory": str(folder)}
+    spec = JobSpec.model_validate(fields)
+    return spec, Settings(**settings), plan(spec, site_of("hpc", BackendSpec(adapter="slurm", settings=settings), None))
+
+
+class Run:
+    def __init__(self, shell, folder):
+        self.shell, self.folder, self.process = shell, folder, None
+        self.attempt = folder / "ns" / "uid" / "1-1"
+
+    def start(self, script, warned_with=None, rules=(), limit="2m", **programs):
+        # This clock is fast, so that the script does not hold back a warning for a command that has just started.
+        given = {"date": "echo >>$HERE/ticks; echo $(($(wc -l <$HERE/ticks) * 10))", "scontrol": "", "squeue": "echo 0"}
+        given["sbatch"] = 'printf "%s\\n" "$@" >$HERE/arguments'
+        for name, text in (given | programs).items():
+            (self.folder / name).write_text(f"#!/bin/sh\nHERE={self.folder}\n{text}\n")
+            (self.folder / name).chmod(0o755)
+        slurm = {"launcher": "none", "options": [f"--signal={warned_with}"] if warned_with else []}
+        fields = {"slurm": slurm, "policy": {"rules": list(rules)}, "timeLimit": limit, "workingDir": str(self.folder)}
+        spec, settings, made = planned(self.folder, command=["bash", "-c", script], **fields)
+        request = Request(JobRef("ns", "job", "uid"), spec, made.resolved, 1, 1, 1_000_000)
+        env = {"PATH": f"{self.folder}:{os.environ['PATH']}", "SLURM_JOB_ID": "7", "SLURM_JOB_NODELIST": "n1"}
+        subprocess.run(["sh", "-c", f'slurm() {{ "$@"; }}\n{submit_script(request, settings)}'], env=env, check=True)
+        self.arguments = (self.folder / "arguments").read_text().splitlines()
+        for name in "notes/7.0.opened", "7.slurm":
+            (self.attempt / name).touch()
+        command = [*self.shell, *self.arguments[self.arguments.index("job.sh") :]]
+        self.process = subprocess.Popen(command, cwd=self.attempt, env=env)
+        return self
+
+    def gets(self, number):
+        until((self.folder / "ready").exists, "the command")
+        self.process.send_signal(number)
+        return self
+
+    def end(self):
+        self.process.wait()
+        return " ".join((self.attempt / "notes" / "7.0.end").read_text().split()[4:6])
+
+
+@pytest.fixture(params=[["sh"], ["bash", "--posix"]], ids=["sh", "bash"])
+def run(request, tmp_path):
+    run = Run(request.param, tmp_path)
+    yield run
+    (tmp_path / "go").touch()
+    run.process.wait()
+
+
+@pytest.mark.parametrize(
+    "name", ["HUP", "INT", "QUIT", "ABRT", "ALRM", "TERM", "USR1", "URG", "CONT", "TSTP", "XCPU", 40]
+)
+def test_any_warning_reaches_the_script_and_its_exit_is_the_time_limit(run, name):
+    assert run.start(f"trap 'exit 0' {name}; {WAIT}", f"B:{name}").gets(signal.SIGWINCH).end() == "time-limit 0"
+
+
+@pytest.mark.parametrize(
+    ("name", "handler", "end"),
+    [
+        ("USR1", "-", "time-limit 138"),
+        ("USR1", "exit 3", "non-zero-exit 3"),
+        ("TERM", "exit 3", "time-limit 3"),
+        ("TERM", "exit 75", "non-zero-exit 75"),
+        ("USR1", 'rm "$DISPATCH_UNFINISHED"; exit 0', "none 0"),
+        ("USR1", "scontrol requeue 7; exit 0", "requeued 0"),
+    ],
+)
+def test_what_a_warned_script_does_decides_the_cause(run, name, handler, end):
+    rules = [{"causes": ["non-zero-exit"], "exitCodes": [75], "action": "resubmit", "budget": 1}]
+
+    assert run.start(f"trap '{handler}' {name}; {WAIT}", f"B:{name}", rules).gets(signal.SIGWINCH).end() == end
+
+
+def test_a_script_that_was_warned_and_asked_to_be_requeued_gets_the_cause_that_has_a_rule(run):
+    rules = [{"causes": ["time-limit"], "action": "resubmit", "budget": 1}]
+    run.start(f"trap 'scontrol requeue 7; exit 0' USR1; {WAIT}", "B:USR1", rules)
+
+    assert run.gets(signal.SIGWINCH).end() == "time-limit 0"
+
+
+@pytest.mark.parametrize("name", ["TERM", "INT", "QUIT"])
+def test_a_signal_to_stop_that_is_not_slurms_warning_gives_no_success_and_no_time_limit(run, name):
+    assert run.start(f"trap 'exit 0' {name}; {WAIT}", "B:TERM").gets(signal.Signals[f"SIG{name}"]).end() == "unknown"
+
+
+def test_the_warning_comes_as_long_before_the_operators_limit_as_was_asked(run):
+    assert "--signal=RB:28@40" in run.start("true", "R:USR1@10", limit="90s").arguments
+
+
+@pytest.mark.parametrize(
+    ("script", "end"),
+    [
+        ("scontrol -Q requeuehold 6,7 2>/dev/null", "requeued 0"),
+        ("scontrol req JobId=7 2>/dev/null", "requeued 0"),
+        ("./scontrol requeue 7", "requeued 0"),
+        ("scontrol requeue 7 || exit 4", "non-zero-exit 4"),
+        ("scontrol requeue 77 2>/dev/null", "none 0"),
+        ("scontrol update JobId=7 Requeue=1 2>/dev/null", "none 0"),
+    ],
+)
+def test_a_refused_requeue_of_the_job_itself_is_no_success(run, script, end):
+    assert run.start(f"{script}; exit 0", scontrol=f'[ "$1" = show ] || {{ {REFUSAL}; }}').end() == end
+
+
+def test_a_requeue_that_only_the_controller_knows_of_is_no_success_even_if_it_is_slow_to_answer(run):
+    busy_once = "mkdir $HERE/asked 2>/dev/null && exit 1; echo 1 None"
+
+    assert run.start("true", squeue=busy_once).end() == "requeued"
+
+
+@pytest.mark.parametrize(
+    ("shown", "end"),
+    [
+        ("TimeLimit=1-00:00:00 EndTime=530 SuspendTime=None", "preempted"),
+        ("TimeLimit=01:00:00 EndTime=530 SuspendTime=510", "preempted"),
+        ("TimeLimit=UNLIMITED EndTime=Unknown SuspendTime=None", "preempted"),
+        ("TimeLimit=00:10:00 EndTime=700 SuspendTime=None", "preempted"),
+        ("TimeLimit=00:10:00 EndTime=720 SuspendTime=400", "preempted"),
+        ("", "preempted"),
+        ("TimeLimit=00:10:00 EndTime=700 SuspendTime=500", "none 0"),
+        ("TimeLimit=1-00:00:00 EndTime=86500 SuspendTime=None", "none 0"),
+        ("TimeLimit=UNLIMITED EndTime=Unknown SuspendTime=600", "none 0"),
+    ],
+)
+def test_a_preempt_time_means_preempted_only_in_a_grace_time(run, shown, end):
+    assert run.start("true", squeue="echo 0 500", scontrol=f"echo StartTime=100 {shown}").end() == end
+
+
+@pytest.mark.parametrize(
+    ("values", "read"),
+    [
+        (["USR1"], (10, 60, False, False)),
+        (["b:sigint@5"], (2, 5, True, False)),
+        (["BR:34@0"], (34, 0, True, True)),
+        (["RBTERM@7"], (15, 7, True, True)),
+        (["B:HUP@5", "15@9"], (15, 9, True, False)),
+    ],
+)
+def test_the_option_is_read_as_sbatch_reads_it(values, read):
+    assert warning.read([f"--signal={value}" for value in values]) == warning.WarningSignal(*read)
+
+
+@pytest.mark.parametrize("value", ["B:", "USR3", "0", "65", "USR1@-1", "USR1@65536", "USR1@1m", "15;id"])
+def test_a_warning_that_cannot_be_sent_is_refused(tmp_path, value):
+    *_, refusal = planned(tmp_path, command=["true"], slurm={"options": ["--exclusive", f"--signal={value}"]})
+
+    assert "spec.slurm.options[1]: write --signal=" in refusal.message
