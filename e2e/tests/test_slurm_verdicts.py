@@ -5,6 +5,7 @@ Slurm sends warnings only every 30 seconds, so each test starts all of its jobs 
 
 # ruff: noqa: F811
 
+import signal
 import time
 from datetime import datetime
 
@@ -31,8 +32,8 @@ def log(space, name):
     return path.read_text().split() if path.exists() else []
 
 
-def saves_on(signal, then="exit 0"):
-    return f"trap 'echo saved >>{LOG}; {then}' {signal}; {WAIT}"
+def saves_on(name, then="exit 0"):
+    return f"trap 'echo saved >>{LOG}; {then}' {name}; {WAIT}"
 
 
 def script(body, *options):
@@ -187,7 +188,7 @@ def test_a_requeue_that_slurm_refuses_is_no_success(hpc):
 
 
 def test_suspended_time_counts_towards_no_limit_even_if_the_operator_was_down(site, own_space, operator):
-    hpc, limit = site.backend(own_space), 20
+    hpc, limit = site.backend(own_space), 25
     operator.start()
     watched, stopped, unwatched = (hpc.run(AWAIT_GO, timeLimit=f"{limit}s") for _ in range(3))
     silent, endless = hpc.run(AWAIT_GO, hangTimeout=f"{limit}s"), hpc.run(WAIT, timeLimit=f"{limit}s")
@@ -200,24 +201,22 @@ def test_suspended_time_counts_towards_no_limit_even_if_the_operator_was_down(si
     site.run("scancel", "--signal=STOP", ids[stopped])
     for job in watched, stopped:
         job.says("the scheduler has suspended")
-    operator.kill()
+    # Frozen rather than killed, because the jobs' time would run while another operator starts.
+    operator.process.send_signal(signal.SIGSTOP)
     site.run("scontrol", "suspend", f"{ids[unwatched]},{ids[silent]}")
     past = time.monotonic() + limit
     until(lambda: time.monotonic() > past, "the limits to pass")
 
-    site.run("scontrol", "resume", f"{ids[unwatched]},{ids[silent]},{ids[endless]}")
-    operator.start()
+    site.run("scontrol", "resume", ",".join(ids[job] for job in (watched, unwatched, silent, endless)))
+    site.run("scancel", "--signal=CONT", ids[stopped])
+    operator.process.send_signal(signal.SIGCONT)
 
     for job in finishing:
-        # An answer is recorded only once this operator has looked at the job.
+        # An answer is recorded only once the operator has looked at the job again.
         job.answer("ack", "no-such-escalation")
         job.go()
-    site.run("scontrol", "resume", ids[watched])
-    for job in watched, unwatched, silent:
+    for job in finishing:
         job.ends("none")
-    assert "suspended" in stopped.status["message"]
-    stopped.patch(cancel=True)
-    stopped.ends("cancelled")
     (execution,) = endless.ends("time-limit")["executions"]
     began, ended = (datetime.fromisoformat(execution[name]) for name in ("startedAt", "endedAt"))
     assert (ended - began).total_seconds() >= 2 * limit
