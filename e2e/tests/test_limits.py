@@ -103,6 +103,22 @@ def test_a_pod_that_etcd_will_not_store_is_tried_once(own_space, operator, proxy
     assert proxy.writes.count(("POST", f"{own_space.core}/pods")) == 1
 
 
+def test_a_restart_takes_less_memory_than_the_pods_that_it_lists(own_space, operator):
+    def peak_megabytes():
+        # It learns of this job's end from the watch of pods, which starts once they are all listed.
+        own_space.run(["true"]).ends("none")
+        return operator.peak_megabytes
+
+    operator.start()
+    idle = peak_megabytes()
+    large = own_space.run(["true"], nodes=120, env=variables(500), pod_spec=UNSCHEDULED)
+    large.until(lambda status: "openedAt" in status.get("executions", [{}])[0], "its opening", 300)
+
+    operator.restart()
+
+    assert peak_megabytes() - idle < 45, "the pods take 60 MB"
+
+
 def nested(space, levels):
     """It is built as text, since Python's JSON does not reach that deep."""
     name, deep = unique("deep"), '{"a":' * levels + "1" + "}" * levels

@@ -11,7 +11,7 @@ import kopf
 from dispatch_operator.kube.cache import Cache
 from dispatch_operator.kube.cluster import Cluster
 from dispatch_operator.kube.optional_kinds import follow
-from dispatch_operator.kube.resources import Document
+from dispatch_operator.kube.resources import Document, only
 
 _PAGE = 10
 """kopf holds a whole page in memory, and an object may be 1.5 MiB of JSON and 30 MB once it is parsed."""
@@ -92,4 +92,8 @@ def _feed(cache: Cache, registry: kopf.OperatorRegistry, settings: kopf.Operator
 
     @kopf.on.event(resource.group, resource.version, resource.plural, id=resource.path(), registry=registry)
     async def update(event: kopf.RawEvent, **_: Any) -> None:
-        (cache.drop if event["type"] == "DELETED" else cache.put)(cast(Document, event["object"]))
+        document = cast(Document, event["object"])
+        (cache.drop if event["type"] == "DELETED" else cache.put)(document)
+        # kopf leaves each event in a reference cycle, and hundreds of large ones would pile up before a collection.
+        identity = only(document["metadata"], "namespace", "name", "uid", "resourceVersion")
+        document.update(metadata=identity, spec={}, status={})
