@@ -2,7 +2,7 @@
 
 import sys
 
-from bench import batches, node_loss, opening, scale
+from bench import batches, large, node_loss, opening, scale
 
 BENCHMARKS = {
     "throughput": opening.throughput,
@@ -13,6 +13,9 @@ BENCHMARKS = {
     "fairness": scale.fairness,
     "planning": batches.planning,
     "short-tasks": batches.short_tasks,
+    "large-specs": large.large_specs,
+    "large-pods": large.large_pods,
+    "inline-tasks": large.inline_tasks,
 }
 
 if unknown := set(sys.argv[1:]) - BENCHMARKS.keys():

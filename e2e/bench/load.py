@@ -82,13 +82,16 @@ def applying(space, manifest_of):
     return lambda client, name: client.send("POST", *manifest_of(space, name))
 
 
-def seconds_to_pods(space, count, submit, *, done=ungated, react=None, clients=CLIENTS):
-    """Seconds from the first `submit` until `count` pods are `done`. `react` runs once for each ungated pod."""
+def seconds_to_pods(space, count, submit, *, done=ungated, react=None, clients=CLIENTS, applied=None):
+    """Seconds from the first `submit` until `count` pods are `done`. `react` runs once for each ungated pod.
+
+    `submit` is called once for each pod, or else `applied` times.
+    """
 
     async def run():
         async with connected(space.kube) as client, client.pods(space) as pods, asyncio.TaskGroup() as group:
             start, opened, finished = time.monotonic(), set(), set()
-            group.create_task(for_each(count, lambda name: submit(client, name), min(count, clients)))
+            group.create_task(for_each(applied or count, lambda name: submit(client, name), min(count, clients)))
             async for pod in pods:
                 name = pod["metadata"]["name"]
                 if react and ungated(pod) and name not in opened:
