@@ -83,7 +83,7 @@ def check_request(job, request, coverage):
     for index, left in request.budgets.items():
         budget = job.rules[index]["budget"]
         reruns = [run for run in job.runs.values() if run.rerun_rule == index]
-        seen = sum(_before_its_successor(run) for run in reruns)
+        seen = sum(run.rerun_at < intent.decided_after and _before_its_successor(run) for run in reruns)
         require(left <= max(0, budget - seen), "P5", f"rule {index} has acted {seen} times, and is given {left} more")
         require(left >= budget - len(reruns), "P11", f"rule {index} is given only {left} of its budget of {budget}")
 
