@@ -34,8 +34,8 @@ class Referee:
             self._forfeited.add(uid)
 
     def started(self, entry):
-        uid, peers = entry.job.uid, self._world.scheduler.together(entry)
-        placed = sum(bool(peer.state.nodes) for peer in peers)
+        uid, entries = entry.job.uid, self._world.scheduler.entries.values()
+        placed = sum(bool(peer.state.nodes) for peer in entries if peer.request is entry.request)
         whole = "gang" not in self._world.spec["template"] or placed == self._world.spec["template"]["nodes"]
         require(whole, "gang", f"{entry.state.name} starts while only {placed} of its ranks have nodes")
         require(uid in self._opened, "once", f"{uid} runs without having been opened")

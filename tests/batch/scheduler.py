@@ -50,8 +50,8 @@ class Scheduler(MemoryScheduler):
         return bool(lucky)
 
     def together(self, entry):
-        """The ranks that run the same tasks."""
-        return [entry] if entry.request.spec.array else [e for e in self.entries.values() if e.request is entry.request]
+        """The ranks of a gang run and end as one."""
+        return [e for e in self.entries.values() if e.request is entry.request] if entry.request.spec.gang else [entry]
 
     async def release(self, job, target):
         await super().release(job, target)
