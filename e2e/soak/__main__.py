@@ -22,6 +22,8 @@ def main(count, seed):
     print(f"Seed {seed}. Faults: {dict(soak.faults)}")
     print(f"Jobs: {dict(Counter(status['phase'] for status in ends))}")
     print(f"Executions: {dict(Counter(e.get('cause') for status in ends for e in status.get('executions', ())))}")
+    attempts = [a for status in ends for submission in status["submissions"] for a in submission["attempts"]]
+    print(f"Attempts on record: {dict(Counter(attempt['state'] for attempt in attempts))}")
     print(f"Failures: {dict(Counter(e['id'] for status in ends for e in status.get('escalations', ())))}")
     verdicts = {name: faults for name, case in cases.items() if (faults := broken_promises(case))}
     for name, faults in verdicts.items():

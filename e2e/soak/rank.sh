@@ -2,6 +2,8 @@
 set -e
 note() { echo "$DISPATCH_EPOCH $DISPATCH_RANK $DISPATCH_ATTEMPT $*" >> "/mnt/shared/$DISPATCH_JOB.journal"; }
 
+# As a job does that saves its state on TERM.
+trap 'exit 0' TERM
 note started
 checkpoint=$("$DISPATCH_HELPERS/dispatch-checkpoint" resume)
 steps_done=$(cat "${checkpoint:-/dev/null}")
@@ -9,15 +11,21 @@ note resumed $steps_done
 set -- $steps_done
 for step in $(seq $(($# + 1)) "$STEPS"); do
     sleep 1
+    echo "step $step"
     steps_done="$steps_done $step:$DISPATCH_EPOCH"
     if [ "$DISPATCH_RANK" = 0 ]; then
         echo "$steps_done" > "$DISPATCH_CHECKPOINT_DIR/$step"
         note publishing "$step"
         "$DISPATCH_HELPERS/dispatch-checkpoint" publish "$step" "$DISPATCH_CHECKPOINT_DIR/$step"
     fi
-    if [ "$DISPATCH_EPOCH $step" = "1000000 $FAILS_AT_STEP" ]; then
-        note failed
-        exit 75
+    if [ "$DISPATCH_EPOCH $step" = "1000000 2" ] && [ -n "$BEFALLS" ]; then
+        note "$BEFALLS"
+        case $BEFALLS in
+        failure) exit 75 ;;
+        memory-kill) dd if=/dev/zero of=/dev/null bs=200M count=1 || true ;;
+        full-disk) dd if=/dev/zero of=/scratch/file bs=1M count=2 ;;
+        esac
+        while sleep 0.2; do [ "$BEFALLS" = memory-kill ] || echo working; done
     fi
 done
 note done $steps_done

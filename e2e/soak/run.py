@@ -4,18 +4,30 @@ import random
 import time
 from collections import Counter, defaultdict
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from dispatch_operator.api.names import JOB_LABEL
 from harness.jobs import holds, resubmit, unique
+from harness.room import Room
 from harness.waiting import until
 from soak.verdict import Case, entries
 
 RANK = (Path(__file__).parent / "rank.sh").read_text()
 ACTIVE_JOBS = 6
 MAX_PAUSE_SECONDS = 4
-LOSSES = ("preempted", "node-lost", "unknown", "launch-failed")
-WEIGHTS = {"pod deletion": 3, "eviction": 3, "partition": 2, "operator SIGKILL": 3, "API server restart": 0.7}
+LOSSES = ("preempted", "node-lost", "unknown", "launch-failed", "out-of-memory")
+WEIGHTS = {
+    "pod deletion": 3,
+    "eviction": 3,
+    "partition": 2,
+    "operator SIGKILL": 3,
+    "API server restart": 0.7,
+    "full cluster": 1,
+    "full quota": 1,
+    "memory kill and hang": 0.5,
+    "storage eviction": 0.5,
+}
 
 
 class Soak:
@@ -26,8 +38,10 @@ class Soak:
         self.faults = Counter()
         self._fault_random, self._job_random = random.Random(seed), random.Random(seed + 1)
         self._jobs, self._statuses = {}, defaultdict(list)
-        self._heal_at = {}
-        """When each node that is cut off is to be healed."""
+        self._due_causes = {}
+        self._room = Room(self.kube)
+        self._lasting = {}
+        """For each node or limit that has a fault: when that ends, and how to end it."""
 
     def schedule(self, count):
         """The faults to inject, with every kind at least once."""
@@ -46,20 +60,32 @@ class Soak:
             case "eviction":
                 self._disrupt_a_pod(self._evict)
             case "partition":
-                self._partition(seconds=self._fault_random.uniform(5, 30))
+                self._partition()
             case "operator SIGKILL":
                 self.operator.restart()
             case "API server restart":
                 self.kube.sandbox.restart_api_server()
+            case "full cluster":
+                self._fill_cluster()
+            case "full quota":
+                self.space.set_quota(len(self.kube.items(f"{self.space.core}/pods", fieldSelector=_UNFINISHED)) + 1)
+                self._end_later("quota", partial(self.space.set_quota, 999))
+                self._apply(nodes=2)
+            case "memory kill and hang":
+                limits = {"resources": {"memory": "32Mi"}, "hangTimeout": "20s"}
+                self._apply(befalls="memory-kill", due=["out-of-memory", "none"], nodes=1, **limits)
+            case "storage eviction":
+                self._apply(befalls="full-disk", due=["unknown", "none"], nodes=1)
         self.faults[fault] += 1
 
     def cases(self):
         """Ends the faults, and gives each job time to settle."""
-        for node in self._heal_at:
-            self.kube.sandbox.heal(node)
+        for _, end in self._lasting.values():
+            end()
         # A job that never settles is reported later, by `broken_promises`.
         with suppress(AssertionError):
             until(lambda: not self._unsettled(), "every job to settle", timeout=240)
+        self._room.remove()
         return {name: self._case(job) for name, job in self._jobs.items()}
 
     def _case(self, job):
@@ -69,17 +95,23 @@ class Soak:
             journal=entries(file.read_text() if file.exists() else ""),
             statuses=self._statuses[job.name],
             warnings=[event["message"] for event in job.events(type="Warning")],
-            undisturbed=job.name.startswith("calm"),
+            due_causes=self._due_causes[job.name],
         )
 
     def _heal_and_top_up(self):
-        for node, due in list(self._heal_at.items()):
+        for what, (due, end) in list(self._lasting.items()):
             if time.monotonic() > due:
-                self.kube.sandbox.heal(node)
-                del self._heal_at[node]
+                end()
+                del self._lasting[what]
         running = [name for name in self._unsettled() if "outcome" not in self._statuses[name][-1]]
         for _ in range(ACTIVE_JOBS - len(running)):
-            self._apply(calm=len(self._jobs) % ACTIVE_JOBS == 0)
+            if len(self._jobs) % ACTIVE_JOBS == 0:
+                self._apply(due=["none"])
+            else:
+                self._apply(befalls=self._job_random.choice(("", "", "", "failure")))
+
+    def _end_later(self, what, end):
+        self._lasting[what] = time.monotonic() + self._fault_random.uniform(5, 30), end
 
     def _unsettled(self):
         for job in self.kube.items(self.space.jobs):
@@ -87,25 +119,37 @@ class Soak:
                 self._statuses[job["metadata"]["name"]].append({"phase": None} | job["status"])
         return [name for name, seen in self._statuses.items() if not _settled_and_announced(seen[-1])]
 
-    def _apply(self, *, calm):
+    def _apply(self, befalls="", due=None, **spec):
+        """`befalls` is what happens at the second step. A job whose causes are `due` is calm."""
         rng = self._job_random
         rules = [
             resubmit(*LOSSES, budget=rng.randint(1, 4)),
             {"causes": ["non-zero-exit"], "exitCodes": [75], "action": "restart", "budget": 1},
         ]
-        job = self.space.run(
+        manifest = self.space.manifest(
             ["sh", "-c", RANK],
-            unique("calm" if calm else "job"),
-            env={"STEPS": str(rng.randint(3, 20)), "FAILS_AT_STEP": "0" if calm else rng.choice("0002")},
-            nodes=rng.choice((1, 2)),
-            node=self.kube.sandbox.nodes[0] if calm else None,
-            nodeLostAfter="10m" if calm else "2s",
+            unique("calm" if due else "job"),
+            env={"STEPS": str(rng.randint(3, 20)), "BEFALLS": befalls},
+            node=self.kube.sandbox.nodes[0] if due else None,
+            nodeLostAfter="10m" if due else "2s",
             checkpoint={"volume": "shared"},
             rules=rules,
-            submit={"firstWait": "1s", "maxWait": "5s"},
+            submit={"firstWait": "1s", "maxWait": "5s", "maxRetries": 100},
             unresolvedAge="20s",
+            **{"nodes": rng.choice((1, 2))} | spec,
         )
-        self._jobs[job.name] = job
+        pod = manifest["spec"]["pod"]["spec"]
+        pod["volumes"].append({"name": "scratch", "emptyDir": {"sizeLimit": "1Mi"}})
+        pod["containers"][0]["volumeMounts"].append({"name": "scratch", "mountPath": "/scratch"})
+        job = self.space.create(manifest)
+        self._jobs[job.name], self._due_causes[job.name] = job, due
+
+    def _fill_cluster(self):
+        """Two gangs of two ranks find room for one rank, and later for three."""
+        self._room.set(1, 0)
+        self._end_later("room", partial(self._room.set, 3, 0))
+        for _ in range(2):
+            self._apply(nodes=2, resources=self._room.resources, gang={"timeout": "2s"})
 
     def _disrupt_a_pod(self, disrupt):
         def disrupted():
@@ -120,14 +164,14 @@ class Soak:
         eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": path.rpartition("/")[2]}}
         return self.kube.request("POST", f"{path}/eviction", eviction)
 
-    def _partition(self, seconds):
+    def _partition(self):
         def connected():
             self._heal_and_top_up()
-            return [node for node in self.kube.sandbox.nodes[1:] if node not in self._heal_at]
+            return [node for node in self.kube.sandbox.nodes[1:] if node not in self._lasting]
 
         node = self._job_random.choice(until(connected, "a node to cut off"))
         self.kube.sandbox.partition(node)
-        self._heal_at[node] = time.monotonic() + seconds
+        self._end_later(node, partial(self.kube.sandbox.heal, node))
 
 
 _UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"

@@ -26,8 +26,8 @@ class Case:
     """Every status that was seen, oldest first."""
     warnings: list
     """The messages of its Warning Events."""
-    undisturbed: bool = False
-    """No fault was aimed at its pods or their node."""
+    due_causes: list | None = None
+    """How its executions must end, if no fault but its own was aimed at its pods or their node."""
 
     def entries_of(self, what):
         return [entry for entry in self.journal if entry.what == what]
@@ -56,8 +56,12 @@ def _ran_once(case):
     status = case.statuses[-1]
     if unchosen := {e.attempt for e in started} - {execution["id"] for execution in status.get("executions", ())}:
         yield f"P2: {sorted(unchosen)} ran, and was never chosen"
-    if case.undisturbed and (status["phase"], len(started)) != ("Succeeded", case.spec["nodes"]):
-        yield f"P2: nothing was done to it, but it is {status['phase']} after {len(started)} runs of a rank"
+    causes = [execution.get("cause") for execution in status.get("executions", ())]
+    if case.due_causes and (causes, len(started)) != (case.due_causes, len(case.due_causes) * case.spec["nodes"]):
+        yield f"P2: {case.due_causes} were due, but it had {causes} and {len(started)} runs of a rank"
+    placed = {execution["id"] for execution in status.get("executions", ()) if "placedAt" in execution}
+    if "gang" in case.spec and (early := {e.attempt for e in started} - placed):
+        yield f"P2: {sorted(early)} ran before every rank of the gang had a node"
 
 
 def _identities_unique(case):
@@ -103,9 +107,13 @@ def _resumed_validly(case):
 
 
 def _within_budgets(case):
-    # A resubmit moves the epoch to the next million, and a restart adds one to it.
+    # A resubmit moves the epoch to the next million, and a restart adds one to it. So does giving nodes back, which
+    # spends nothing and leaves no execution.
     epochs = {entry.epoch for entry in case.journal} or {1_000_000}
-    taken = {"resubmit": max(epochs) // 1_000_000 - 1, "restart": sum(epoch % 1_000_000 > 0 for epoch in epochs)}
+    restarts = sum(epoch % 1_000_000 > 0 for epoch in epochs)
+    if "gang" in case.spec:
+        restarts = len(epochs) - len({epoch // 1_000_000 for epoch in epochs})
+    taken = {"resubmit": max(epochs) // 1_000_000 - 1, "restart": restarts}
     for rule in case.spec["policy"]["rules"]:
         if taken[rule["action"]] > rule["budget"]:
             yield f"P5: {taken[rule['action']]} times {rule['action']}, on a budget of {rule['budget']}"

@@ -23,12 +23,12 @@ STATUS = {
 }
 
 
-def case(journal=JOURNAL, earlier=(), undisturbed=False, **status):
-    return Case(SPEC, entries(journal), [*earlier, STATUS | status], [], undisturbed)
+def case(journal=JOURNAL, earlier=(), due=None, spec=SPEC, **status):
+    return Case(spec, entries(journal), [*earlier, STATUS | status], [], due)
 
 
 def test_a_job_that_recovered_beside_its_zombie_breaks_nothing():
-    assert broken_promises(case()) == []
+    assert broken_promises(case(due=["node-lost", "none"])) == []
 
 
 def test_a_lost_execution_that_starts_after_its_successor_breaks_nothing():
@@ -42,7 +42,9 @@ def test_a_lost_execution_that_starts_after_its_successor_breaks_nothing():
     [
         (case(JOURNAL + "2000000 0 b started"), "P2: rank 0 of epoch 2000000 ran 2 times"),
         (case(executions=STATUS["executions"][1:]), "P2: ['a'] ran, and was never chosen"),
-        (case(undisturbed=True), "P2: nothing was done to it"),
+        (case(due=["none"]), "P2: ['none'] were due"),
+        (case(due=["out-of-memory", "none"]), "but it had ['node-lost', 'none']"),
+        (case(spec=SPEC | {"gang": {}}), "P2: ['a', 'b'] ran before every rank"),
         (case(JOURNAL.replace(" b ", " a ")), "P3"),
         (case("2000000 0 a started\n1000000 0 b started"), "P3"),
         (case(earlier=[STATUS | {"executions": [{"id": "b", "cause": "node-lost"}]}]), "P4: b went from node-lost"),
