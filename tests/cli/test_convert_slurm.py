@@ -252,6 +252,32 @@ def test_an_array_becomes_a_sweep_whose_tasks_keep_their_index():
     assert subprocess.check_output(spec["sweep"]["command"], env=env, text=True) == "25 of 5\n"
 
 
+@pytest.mark.parametrize(
+    ("option", "words"),
+    [
+        ("--mail-type=END,FAIL", "--mail-type: now sends mail for each task"),
+        ("-d afterany:3,AfterCorr:12", "--dependency: aftercorr no longer pairs"),
+        ("--dep=afterok:12", "--dependency: is checked as each task is submitted"),
+        ("-b now+1hour", "--begin: is worked out anew"),
+        ("--deadline=18:00", "--deadline: is worked out anew"),
+    ],
+)
+def test_an_option_for_the_whole_array_gets_a_note_as_each_task_now_has_it(option, words):
+    result = convert(script(option, "--array=1-5"))
+
+    assert len(result.spec["template"]["slurm"]["options"]) == 1
+    assert f"changed: line 2, {words}" in result.notes
+    assert words not in convert(script(option)).notes
+
+
+@pytest.mark.parametrize("option", ["--mail-type=end,array_tasks", "--mail-type=NONE", "--begin=2036-01-01T08:00"])
+def test_an_option_that_means_the_same_for_each_task_gets_no_note(option):
+    result = convert(script(option, "--array=1-5"))
+
+    assert result.spec["template"]["slurm"]["options"] == [option]
+    assert "line 2" not in result.notes
+
+
 def test_a_list_of_indexes_becomes_a_matrix():
     assert convert(script("-a 7,1-3")).spec["sweep"]["matrix"] == {"SLURM_ARRAY_TASK_ID": [1, 2, 3, 7]}
 

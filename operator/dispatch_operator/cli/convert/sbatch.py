@@ -13,6 +13,7 @@ _INTERPRETERS_WITH_C = re.compile(r"(ba|da|k|z|c|tc)?sh|python[0-9.]*")
 _OTHER_SCHEDULER = re.compile(r"#(PBS|BSUB)\s*-")
 _REQUEUES_ITSELF = re.compile(r"(?!\s*#).*\bscontrol\b[^;|&#]*\brequeue(hold)?\b(?!=)")
 _ARRAY_PART = re.compile(r"\[? *([0-9]{1,9})(?:-([0-9]{1,9})(?::([1-9][0-9]{0,8}))?)?\]?(?:%([0-9]{0,9})\]?)?")
+_DATE = re.compile("[0-9]{4}-[0-9]{2}-[0-9]{2}")
 _INDEX = "SLURM_ARRAY_TASK_ID"
 _MAX_LISTED = 10_000
 _REQUEUES = 3
@@ -41,6 +42,8 @@ def convert(source: Field, hints: Hints) -> Target:
     _carry_array(options["array"], body, target)
     _carry_requeue(options, lines, target)
     slurm_fields.carry(options, target)
+    if target.batch:
+        _note_whole_array_options(options)
     _note_environment(Field(None, "the script", source.notes), lines, target)
     return target
 
@@ -120,6 +123,23 @@ def _array(option: Field, text: str) -> tuple[list[range], int]:
     if not (spans and all(spans)):
         raise option.error("must be indexes and rising ranges, such as 0-15, 1,3,7-9 or 0-15:4%2")
     return spans, next((int(p[4]) for p in parts if p and p[4]), 0)
+
+
+def _note_whole_array_options(options: Options) -> None:
+    """Slurm applies these once to an array, but a batch passes them to each task's job when it submits that job."""
+    mail, dependency = options["mail-type"], options["dependency"]
+    if mail and not {"NONE", "ARRAY_TASKS"} & set(mail.value.upper().split(",")):
+        mail.change("now sends mail for each task, and not once for the array; remove it if that is too much")
+    if dependency and "aftercorr" in dependency.value.lower():
+        dependency.change(
+            "aftercorr no longer pairs elements by index, as a task's job is not in an array; "
+            "use afterok to wait for all of the other array"
+        )
+    if dependency:
+        dependency.change("is checked as each task is submitted, when Slurm may have forgotten the job that it names")
+    for option in options["begin"], options["deadline"]:
+        if option and not _DATE.match(option.value):
+            option.change("is worked out anew as each task is submitted; write a date, such as 2030-01-31T18:00")
 
 
 def _note_environment(script: Field, lines: list[Field], target: Target) -> None:
