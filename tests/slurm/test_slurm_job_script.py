@@ -3,9 +3,13 @@
 import os
 import signal
 import subprocess
+from datetime import UTC, datetime
 
 import pytest
 
+from dispatch_adapters.slurm import notes, signals
+from dispatch_adapters.slurm.names import AttemptTag
+from dispatch_adapters.slurm.queries import Row
 from dispatch_adapters.slurm.sbatch import warning
 from dispatch_adapters.slurm.sbatch.scripts import submit_script
 from dispatch_adapters.slurm.settings import Settings
@@ -31,14 +35,14 @@ class Run:
         self.shell, self.folder, self.process = shell, folder, None
         self.attempt = folder / "ns" / "uid" / "1-1"
 
-    def start(self, script, warned_with=None, rules=(), limit="2m", **programs):
+    def start(self, script, warned_with=None, rules=(), limit="2m", option="--signal", **programs):
         # This clock is fast, so that the script does not hold back a warning for a command that has just started.
         given = {"date": "echo >>$HERE/ticks; echo $(($(wc -l <$HERE/ticks) * 10))", "scontrol": "", "squeue": "echo 0"}
         given["sbatch"] = 'printf "%s\\n" "$@" >$HERE/arguments'
         for name, text in (given | programs).items():
             (self.folder / name).write_text(f"#!/bin/sh\nHERE={self.folder}\n{text}\n")
             (self.folder / name).chmod(0o755)
-        slurm = {"launcher": "none", "options": [f"--signal={warned_with}"] if warned_with else []}
+        slurm = {"launcher": "none", "options": [f"{option}={warned_with}"] if warned_with else []}
         fields = {"slurm": slurm, "policy": {"rules": list(rules)}, "timeLimit": limit, "workingDir": str(self.folder)}
         spec, settings, made = planned(self.folder, command=["bash", "-c", script], **fields)
         request = Request(JobRef("ns", "job", "uid"), spec, made.resolved, 1, 1, 1_000_000)
@@ -57,8 +61,11 @@ class Run:
         return self
 
     def end(self):
+        return " ".join(self.noted("end")[:2]).removesuffix(" -")
+
+    def noted(self, kind):
         self.process.wait()
-        return " ".join((self.attempt / "notes" / "7.0.end").read_text().split()[4:6])
+        return tuple((self.attempt / "notes" / f"7.0.{kind}").read_text().split()[4:])
 
 
 @pytest.fixture(params=[["sh"], ["bash", "--posix"]], ids=["sh", "bash"])
@@ -91,6 +98,14 @@ def test_what_a_warned_script_does_decides_the_cause(run, name, handler, end):
     rules = [{"causes": ["non-zero-exit"], "exitCodes": [75], "action": "resubmit", "budget": 1}]
 
     assert run.start(f"trap '{handler}' {name}; {WAIT}", f"B:{name}", rules).gets(signal.SIGWINCH).end() == end
+
+
+@pytest.mark.parametrize("option", ["--si", "--sig", "--signa"])
+def test_a_prefix_of_the_option_asks_for_the_same_warning(run, option):
+    run.start(f"trap 'exit 0' \"$DISPATCH_WARNING\"; {WAIT}", "B:USR1@30", option=option)
+
+    assert run.gets(signal.SIGWINCH).end() == "time-limit 0"
+    assert run.arguments[run.arguments.index("job.sh") - 1] == "--signal=B:28@30"
 
 
 def test_a_script_that_was_warned_and_asked_to_be_requeued_gets_the_cause_that_has_a_rule(run):
@@ -149,6 +164,18 @@ def test_a_preempt_time_means_preempted_only_in_a_grace_time(run, shown, end):
 
 
 @pytest.mark.parametrize(
+    ("squeue", "cause"),
+    [("exit 1", "preempted"), ("exit 0", "preempted"), ("echo 0; exit 1", "preempted"), ("echo 0 N/A", "none")],
+)
+def test_the_operators_preempt_time_counts_unless_squeue_answered_the_script(run, squeue, cause):
+    run.start("true", squeue=squeue, sleep="")
+    noted = notes.Notes({(0, kind): notes.Note(None, run.noted(kind)) for kind in ("start", "end")})
+    row = Row("7", AttemptTag("uid", 1, 1), "COMPLETED", preempted=True)
+
+    assert signals.as_object(row, noted, datetime.now(UTC)).end.cause == cause
+
+
+@pytest.mark.parametrize(
     ("values", "read"),
     [
         (["USR1"], (10, 60, False, False)),
@@ -159,11 +186,12 @@ def test_a_preempt_time_means_preempted_only_in_a_grace_time(run, shown, end):
     ],
 )
 def test_the_option_is_read_as_sbatch_reads_it(values, read):
-    assert warning.read([f"--signal={value}" for value in values]) == warning.WarningSignal(*read)
+    assert warning.read(values) == warning.WarningSignal(*read)
 
 
 @pytest.mark.parametrize("value", ["B:", "USR3", "0", "65", "USR1@-1", "USR1@65536", "USR1@1m", "15;id"])
-def test_a_warning_that_cannot_be_sent_is_refused(tmp_path, value):
-    *_, refusal = planned(tmp_path, command=["true"], slurm={"options": ["--exclusive", f"--signal={value}"]})
+@pytest.mark.parametrize("option", ["--signal", "--sig"])
+def test_a_warning_that_cannot_be_sent_is_refused(tmp_path, option, value):
+    *_, refusal = planned(tmp_path, command=["true"], slurm={"options": ["--exclusive", f"{option}={value}"]})
 
     assert "spec.slurm.options[1]: write --signal=" in refusal.message

@@ -125,3 +125,10 @@ def test_a_field_that_slurm_cannot_use_is_refused_or_named_in_the_plan():
     assert "give path" in planned(checkpoint={"claimName": "a"}).message
     assert "spec.slurm.qos" in planned(priority="high").message
     assert "image is not used" in planned(image="busybox").summary[-1]
+
+
+@pytest.mark.parametrize(("option", "said"), [("--signal=USR1", True), ("--sig=B:TERM@9", True), ("--nice", False)])
+def test_the_plan_says_what_an_end_after_the_warning_counts_as(option, said):
+    last = planned(slurm={"options": [option]}).summary[-1]
+
+    assert ("counts as time-limit" in last and "$DISPATCH_UNFINISHED" in last) == said

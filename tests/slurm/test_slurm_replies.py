@@ -189,25 +189,35 @@ def test_time_for_which_it_was_seen_stopped_is_left_out_of_that_run_only():
 
 
 @pytest.mark.parametrize(
-    ("state", "used", "start", "end", "cause"),
+    ("state", "used", "end", "cause"),
     [
-        ("COMPLETED", "1:40", "n1 checks-grace", "none 0", "none"),
-        ("FAILED", "0:40", "n1 checks-grace", "preempted", "preempted"),
-        ("PREEMPTED", "0:40", "n1 checks-grace", "none 0", "preempted"),
+        ("COMPLETED", "1:40", "none 0 - - checks-grace", "none"),
+        ("FAILED", "0:40", "preempted - - - checks-grace", "preempted"),
+        ("PREEMPTED", "0:40", "none 0 - - checks-grace", "preempted"),
         # The notes of release be31a3e, whose job script missed a grace time if only the command's own steps got TERM.
-        ("COMPLETED", "1:40", "n1", "none 0", "preempted"),
-        ("COMPLETED", "0:40", "n1", "none 0", "none"),
-        ("FAILED", "0:40", "n1", "non-zero-exit 3", "non-zero-exit"),
-        ("FAILED", "0:40", "n1", "preempted", "preempted"),
+        ("COMPLETED", "1:40", "none 0", "preempted"),
+        ("COMPLETED", "0:40", "none 0", "none"),
+        ("FAILED", "0:40", "non-zero-exit 3", "non-zero-exit"),
+        ("FAILED", "0:40", "preempted", "preempted"),
     ],
 )
-def test_a_preempt_time_that_a_suspension_left_behind_is_no_preemption(state, used, start, end, cause):
+def test_a_preempt_time_that_a_suspension_left_behind_is_no_preemption(state, used, end, cause):
     listed = listing(1200, state, used, ended=1100, preempted=1020)
 
-    assert seen(listed, start=start, end=end).end.cause == cause
+    assert seen(listed, start="n1", end=end).end.cause == cause
 
 
 def test_a_run_that_an_earlier_release_noted_as_a_success_and_slurm_requeued_is_no_success():
     target = seen(listing(1200, "PENDING", "0:00", restarts=1), start="n1", end="none 0")
 
     assert ([end.cause for end in target.reruns], target.end) == (["requeued"], None)
+
+
+async def test_a_login_profile_cannot_ask_for_a_warning_that_the_job_script_does_not_know_of():
+    class WithProfile(Local):
+        async def exchange(self, script):
+            return await super().exchange(b"export SBATCH_SIGNAL=USR1 SBATCH_ACCOUNT=lab\n" + script)
+
+    shell = Shell(Settings(local=True, directory="/jobs"), WithProfile())
+
+    assert await shell.output("listing", "env | grep ^SBATCH_") == "SBATCH_ACCOUNT=lab\n"

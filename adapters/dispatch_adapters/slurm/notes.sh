@@ -2,9 +2,9 @@
 # The job script and the operator both write notes with these functions, so they cannot disagree about how a run ended.
 # Use them in the attempt's folder, with $id set to the Slurm job's id. The kinds are:
 #   opened, stopped   the operator has opened, or stopped, the job (always under run 0)
-#   start             the run began, on these nodes. `checks-grace` says that its end takes PreemptTime into account
+#   start             the run began, on these nodes
 #   unlaunched        a rank's command could not be started (an empty file, which rank.sh writes)
-#   end               how the run ended: CAUSE CODE RANK NODE
+#   end               how the run ended: CAUSE CODE RANK NODE, then `checks-grace` if the job script saw PreemptTime
 #   requeued          Slurm put the job back in the queue after this run
 
 # note RUN KIND [WORD...]: writes a note, and fails if it exists already.

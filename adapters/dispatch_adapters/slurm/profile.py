@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from dispatch_adapters.slurm.sbatch import options, warning
+from dispatch_adapters.slurm.sbatch import options
 from dispatch_adapters.slurm.settings import Settings
 from dispatch_operator.api.job import JobSpec
 from dispatch_operator.api.plan import Resolved
@@ -45,9 +45,6 @@ class SlurmProfile:
         }
 
     def invalid(self, spec: JobSpec, resolved: Resolved) -> str | None:
-        for index, option in enumerate(spec.slurm.options if spec.slurm else ()):
-            if option.startswith("--signal=") and not warning.read([option]):
-                return f"spec.slurm.options[{index}]: write --signal={warning.FORM}"
         return next(options.invalid_reasons(spec, resolved, self._settings.extra_options), None)
 
     def unsupported(self, spec: JobSpec, resolved: Resolved) -> str | None:
@@ -94,6 +91,11 @@ def _notes(spec: JobSpec, resolved: Resolved) -> Iterator[str]:
         yield "gpuResource is not used: Slurm is asked for the generic resource gpu."
     if spec.node_lost_after != JobSpec.model_fields["node_lost_after"].default:
         yield "nodeLostAfter is not used: Slurm's SlurmdTimeout says when a node is lost."
+    if options.warning_of(spec):
+        yield (
+            "An end after the warning of --signal counts as time-limit, even with exit code 0, unless the job removes "
+            "the file $DISPATCH_UNFINISHED."
+        )
     for index, rule in enumerate(spec.policy.rules):
         if rule.action == "requeue" and (spec.array or spec.report or not _script_can_enforce(rule)):
             yield f"Slurm cannot carry out rule {index} by itself, so each requeue is a new Slurm job."

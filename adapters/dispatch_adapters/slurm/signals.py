@@ -106,16 +106,19 @@ def _rerun(note: Note | None) -> End:
     return end if end and end.cause != "none" else End("requeued", end.at if end else None, _DETAILS["requeued"])
 
 
-def _was_in_grace_time(row: Row, start: Note | None) -> bool:
-    """PreemptTime also stays set on a job that was suspended and went on. Today's job script tells the two apart."""
-    if not row.preempted or (start and "checks-grace" in start.words):
+def _was_in_grace_time(row: Row, end: Note | None) -> bool:
+    """PreemptTime also stays set on a job that was suspended and went on.
+
+    The job script tells the two apart, unless squeue did not answer it or it is of an earlier release.
+    """
+    if not row.preempted or (end and "checks-grace" in end.words):
         return False
     return not (row.started_at and row.ended_at and row.used is not None and row.started_at + row.used < row.ended_at)
 
 
 def _end(row: Row, notes: Notes, run: int) -> End:
     noted = _noted_end(notes.get("end", run))
-    cause = "preempted" if _was_in_grace_time(row, notes.get("start", run)) else FINAL[row.state]
+    cause = "preempted" if _was_in_grace_time(row, notes.get("end", run)) else FINAL[row.state]
     if noted and (cause in (None, noted.cause) or (cause == "unknown" and noted.cause != "none")):
         return replace(noted, at=row.ended_at or noted.at)
     if cause:

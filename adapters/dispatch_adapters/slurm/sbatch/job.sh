@@ -55,7 +55,7 @@ until noted 0 opened || noted 0 stopped; do
     ls notes >/dev/null
 done
 noted 0 stopped && refuse unknown "the operator has stopped the job."
-note "$run" start "$SLURM_JOB_NODELIST" checks-grace || refuse launch-failed "run $run has started before, or cannot be noted."
+note "$run" start "$SLURM_JOB_NODELIST" || refuse launch-failed "run $run has started before, or cannot be noted."
 
 if [ -n "${SLURM_ARRAY_TASK_ID-}" ]; then
     leader=$SLURMD_NODENAME
@@ -91,9 +91,10 @@ trap '' TERM INT QUIT USR1 USR2 HUP WINCH
 export SLURM_TIME_FORMAT=%s
 
 # A job that requeues itself can exit before Slurm's message gets here, so the controller is asked.
-# shellcheck disable=SC2046
-set -- $(ask squeue --noheader --states=all --jobs="$id" --Format=RestartCnt:12,PreemptTime:24)
-restarts=${1:-$run} preempted_at=${2-}
+answer=$(ask squeue --noheader --states=all --jobs="$id" --Format=RestartCnt:12,PreemptTime:24) || answer=
+# shellcheck disable=SC2086
+set -- $answer
+restarts=${1:-$run} preempted_at=${2-} answered=${1-}
 
 # PreemptMode=SUSPEND can set PreemptTime too, and it stays set when the job goes on. Only a grace time brings the job's
 # EndTime forward. But that may have been near already, and is not shown for a job without a limit. The job is then taken
@@ -142,7 +143,7 @@ if [ $# -eq 0 ] || [ "$1" = non-zero-exit ] || [ "$1" = unknown ]; then
 fi
 
 # If someone else has noted an end, this run was declared lost, and must not requeue the run that replaced it.
-note "$run" end "$@" || exit 1
+note "$run" end "$1" "${2:--}" "${3:--}" "${4:--}" ${answered:+checks-grace} || exit 1
 [ "$1" = none ] && exit 0
 if rules_allow "$run" && ! noted 0 stopped && [ "$(squeue_field State)" = RUNNING ] && [ "$(squeue_field RestartCnt)" = "$run" ]; then
     scontrol requeue "$id"

@@ -8,6 +8,7 @@ import re
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 
+from dispatch_adapters.slurm.sbatch import warning
 from dispatch_operator.api import sbatch
 from dispatch_operator.api.job import JobSpec
 from dispatch_operator.api.plan import Resolved
@@ -51,8 +52,17 @@ _OURS = _names(
 )
 
 
-def name_of(option: str) -> str:
-    return sbatch.full_name(_written_name(option))
+def given(spec: JobSpec) -> list[tuple[str, str]]:
+    """The full name and the value of each of the job's options. Look for an option here, never in the job's text."""
+    return [_name_and_value(option) for option in (spec.slurm.options if spec.slurm else ())]
+
+
+def warning_of(spec: JobSpec) -> warning.WarningSignal | None:
+    return warning.read(value for name, value in given(spec) if name == "signal")
+
+
+def _name_and_value(option: str) -> tuple[str, str]:
+    return sbatch.full_name(_written_name(option)), option.partition("=")[2]
 
 
 def _written_name(option: str) -> str:
@@ -73,10 +83,12 @@ def invalid_reasons(spec: JobSpec, resolved: Resolved, extra: Collection[str]) -
 def _invalid_reason(option: str, spec: JobSpec, resolved: Resolved, extra: Collection[str]) -> str | None:
     if not re.fullmatch(r"--[a-z][-\w]*(=[^\x00-\x1f]+)?", option):
         return _malformed_reason(option)
-    name, written = name_of(option), _written_name(option)
+    (name, value), written = _name_and_value(option), _written_name(option)
     # A plugin's option may look like an abbreviation, and then only the site knows whether it takes a value.
     if (written not in extra or written in sbatch.ARGUMENTS) and (reason := _disallowed_reason(option, extra)):
         return reason
+    if name == "signal" and not warning.read([value]):
+        return f"write --signal={warning.FORM}"
     if name in TASK_LAYOUT and spec.slurm and spec.slurm.launcher == "srun":
         return "srun starts one task on each node; remove it, or set spec.slurm.launcher: none"
     if name in _MEMORY and resolved.resources.memory:

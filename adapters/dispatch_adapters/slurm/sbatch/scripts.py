@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from shlex import quote
 
 from dispatch_adapters.slurm import names, notes
-from dispatch_adapters.slurm.sbatch import options, warning
+from dispatch_adapters.slurm.sbatch import options
 from dispatch_adapters.slurm.settings import Settings
 from dispatch_operator.api.slurm import Slurm
 from dispatch_operator.api.units import MEBIBYTE, amount, span
@@ -46,7 +46,7 @@ def submit_script(request: Request, settings: Settings) -> str:
     subfolders = dict.fromkeys(["notes", *(name.partition("/")[0] for name in programs)])
     wait_seconds = math.ceil(span(request.resolved.launch_limit).total_seconds())
     shell = settings.setup_shell if request.spec.setup else ["/bin/sh"]
-    signal = warning.read(slurm.options)
+    signal = options.warning_of(request.spec)
     # With srun the ranks are the job's only step, and there is no script of the user's to warn.
     part = "script" if signal and signal.batch and slurm.launcher == "none" else "steps"
     arguments = [slurm.launcher, str(wait_seconds), str(signal.number if signal else 0), part, *shell]
@@ -66,12 +66,12 @@ def submit_script(request: Request, settings: Settings) -> str:
 
 def _options(request: Request, slurm: Slurm, folder: str) -> list[str]:
     spec, resolved, resources = request.spec, request.resolved, request.resolved.resources
-    theirs = {options.name_of(option): option.partition("=")[2] for option in slurm.options}
+    theirs = dict(options.given(spec))
     own_layout = bool(options.TASK_LAYOUT & theirs.keys())
     cores = resources.cpu and math.ceil(amount(resources.cpu))
     excluded = [*filter(None, [theirs.get("exclude")]), *request.avoid_nodes]
     seconds = math.ceil(span(resolved.time_limit or "0").total_seconds())
-    signal = warning.read(slurm.options)
+    signal = options.warning_of(spec)
     values = {
         "job-name": names.job_name(request.job),
         "comment": names.AttemptTag(request.job.uid, request.submission, request.attempt),
@@ -136,7 +136,7 @@ def _rank_script(request: Request, folder: str) -> Iterator[str]:
         words["DISPATCH_HEARTBEAT"] = '"$dispatch_files.beat"'
     if spec.report:
         words["DISPATCH_REPORT"] = '"$dispatch_files.report"'
-    if signal := warning.read(spec.slurm.options if spec.slurm else ()):
+    if signal := options.warning_of(spec):
         words["DISPATCH_WARNING"] = str(signal.number)
     yield _RANK_START
     yield f"cd {quote(spec.working_dir or folder.rpartition('/')[0])} || dispatch_unlaunched"

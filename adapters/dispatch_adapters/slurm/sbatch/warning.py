@@ -6,11 +6,11 @@ So the script knows that the job was warned, and never takes a cancellation's TE
 
 import re
 import signal
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 FORM = "[{R|B}:]SIGNAL[@SECONDS], with a signal's name or a number from 1 to 64, and at most 65535 seconds"
-_OPTION = re.compile(r"--signal=(R?B?R?):?\s*(?:([0-9]{1,5})|(?:SIG)?([A-Z0-9]+))\s*(?:@([0-9]{0,5}))?", re.IGNORECASE)
+_VALUE = re.compile(r"(R?B?R?):?\s*(?:([0-9]{1,5})|(?:SIG)?([A-Z0-9]+))\s*(?:@([0-9]{0,5}))?", re.IGNORECASE)
 _MAX_SIGNAL, _MAX_SECONDS, _DEFAULT_SECONDS = 64, 65535, 60
 _WINCH = 28
 
@@ -29,9 +29,9 @@ class WarningSignal:
         return f"{'R' * self.reservation}B:{_WINCH}@{seconds}"
 
 
-def read(options: Sequence[str]) -> WarningSignal | None:
+def read(values: Iterable[str]) -> WarningSignal | None:
     """As in sbatch, the last --signal counts, with the flags of them all. None if there is none that can be read."""
-    matches = [match for option in options if (match := _OPTION.fullmatch(option))]
+    matches = [match for value in values if (match := _VALUE.fullmatch(value))]
     if not matches:
         return None
     flags = "".join(match[1] for match in matches).upper()
