@@ -160,6 +160,19 @@ def test_l2_rivals_for_a_quota_take_turns(kind, request, own_space, operator):
         assert all((later - earlier).total_seconds() >= 2 for earlier, later in pairwise(made))
 
 
+@pytest.mark.parametrize("kind", PARENTS)
+def test_a_kubeflow_job_that_gets_part_of_a_quota_gives_it_back(kind, upstream, own_space, operator):
+    upstream.serve(own_space).set_quota(1)
+    operator.start()
+    job = own_space.run(sh(MEET), nodes=2, submit=QUICK, **on(kind))
+
+    (event, *_) = until(lambda: job.events(reason="AttemptGivenBack"), "the attempt to be given back")
+    own_space.set_quota(2)
+
+    assert "exceeded quota" in event["message"]
+    assert ran_once(job, 2)["submissions"][0]["retries"] >= 1
+
+
 def test_v8_a_rank_that_gives_up_on_a_peer_with_no_node_is_no_capacity(space, room):
     room.set(1, 0)
     script = f"{AWAIT_GO}; echo rendezvous timed out; exit 1"
@@ -170,4 +183,5 @@ def test_v8_a_rank_that_gives_up_on_a_peer_with_no_node_is_no_capacity(space, ro
 
     (execution,) = job.ends("no-capacity")["executions"]
 
-    assert "it had got no node when rank" in execution["detail"]
+    assert "it had got no node (" in execution["detail"]
+    assert execution["detail"].endswith("rendezvous timed out")

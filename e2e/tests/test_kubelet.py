@@ -71,6 +71,28 @@ def test_a_main_that_is_stopped_over_a_probe_or_a_hook_and_exits_0_is_no_success
     patient.ends("none")
 
 
+@pytest.mark.parametrize(("failures", "cause", "rank"), [(1, "unknown", 1), (999, "non-zero-exit", 0)])
+def test_a_stop_by_the_kubelet_outranks_a_peers_exit_but_a_mere_failed_probe_does_not(space, failures, cause, rank):
+    probe = {"exec": {"command": ["sh", "-c", "[ ! -e /tmp/sick ]"]}, "periodSeconds": 1, "timeoutSeconds": 30}
+    script = f"""
+        go=/mnt/shared/$DISPATCH_JOB.go
+        [ $DISPATCH_RANK = 0 ] && {{ touch $go.ready; {AWAIT_GO}; exit 1; }}
+        trap 'touch $go; until [ -e $go.on ]; do sleep 0.1; done; exit 0' TERM
+        until [ -e $go.ready ]; do sleep 0.1; done; touch /tmp/sick; {WORK}
+    """
+    grace = {"terminationGracePeriodSeconds": 90}
+    job = run(space, "pods", script, {"livenessProbe": probe | {"failureThreshold": failures}}, None, grace, nodes=2)
+    if cause == "non-zero-exit":
+        failed = f"reason=Unhealthy,involvedObject.uid={until(lambda: pod_of(job, 1), 'a pod')['metadata']['uid']}"
+        until(lambda: space.kube.items(f"{space.core}/events", fieldSelector=failed), "the probe to fail")
+        job.go()
+
+    until(lambda: "deletionTimestamp" in (pod_of(job, 1) or {}).get("metadata", ()), "rank 1 to be deleted")
+    (space.shared / f"{job.name}.go.on").touch()
+
+    assert job.ends(cause)["executions"][0]["rank"] == rank
+
+
 def test_what_the_kubelet_did_while_no_operator_ran_is_found_out(own_space, operator):
     operator.start()
     # The kubelet stops a container whose image is changed, and then runs it again.

@@ -8,6 +8,9 @@ import pytest
 from dispatch_operator.api.names import SUBMISSION_LABEL
 from harness.jobs import AWAIT_GO, causes, holds, resubmit, sh, unique
 from harness.waiting import until
+from standin.fixtures import on
+
+pytest_plugins = ["standin.fixtures"]
 
 CHECKPOINT = {"volume": "shared"}
 HELPER = '"$DISPATCH_HELPERS/dispatch-checkpoint"'
@@ -110,14 +113,16 @@ def test_l7_a_crash_loop_slows_down_and_only_the_last_three_executions_keep_thei
     assert job.log() == "crashed in 5000000\n"
 
 
-def test_l9_growth_that_a_limit_range_refuses_holds_the_job_with_the_refusals_words(own_space, operator):
-    ranges = f"{own_space.core}/limitranges"
+@pytest.mark.parametrize("kind", ["pods", "PyTorchJob"])
+def test_l9_growth_that_a_limit_range_refuses_holds_the_job_with_its_words(kind, upstream, own_space, operator):
+    ranges = f"{upstream.serve(own_space).core}/limitranges"
     limit = {"type": "Container", "max": {"memory": "48Mi"}}
     own_space.kube.call("POST", ranges, {"metadata": {"name": "small"}, "spec": {"limits": [limit]}})
     grow = {"memory": {"percent": 300, "upTo": "1Gi"}}
     rule = resubmit("out-of-memory", budget=3, grow=grow, whenSpent="hold", holdFor="1h")
     operator.start()
-    job = own_space.run(sh("dd if=/dev/zero of=/dev/null bs=64M count=1"), resources={"memory": "32Mi"}, rules=[rule])
+    hungry = sh("dd if=/dev/zero of=/dev/null bs=64M count=1")
+    job = own_space.run(hungry, resources={"memory": "32Mi"}, rules=[rule], **on(kind))
 
     status = job.reaches("Held")
 

@@ -42,6 +42,8 @@ def test_the_plan_says_what_happens_on_a_full_cluster(backend, fields, words):
         job(nodes=2, gang={}, backend="hpc"),
         job(nodes=2, gang={}, array=True),
         job(nodes=2, gang={"timeout": "0"}),
+        job(nodes=2, gang={}, pod={"spec": {"activeDeadlineSeconds": 60}}),
+        job(nodes=2, gang={}, pod={"spec": {"initContainers": [{"name": "dispatch-barrier", "image": "i"}]}}),
         batch({"gang": {}}, asArray=True, groupSize=2),
     ],
 )

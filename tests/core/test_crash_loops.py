@@ -58,6 +58,16 @@ def test_v6_a_memory_kill_that_shows_only_once_the_rank_is_stopped_takes_the_pla
     assert story.causes == ["out-of-memory" if killed else cause]
 
 
+@pytest.mark.parametrize(("after", "cause"), [("20s", "time-limit"), ("5m", "out-of-memory")])
+def test_a_memory_kill_while_a_rank_saves_on_our_term_leaves_the_cause_as_it_was(after, cause):
+    story = Story(resources={"memory": "1Gi"}, timeLimit="1h")
+    story.scheduler.grace = "5m"
+
+    story.start().change(grace_period=timedelta(minutes=5)).wait("1h").wait(after).end("out-of-memory", 137)
+
+    assert story.causes == [cause]
+
+
 def test_a_hung_rank_that_will_not_stop_is_not_waited_for_past_its_grace_period():
     story = Story(hangTimeout="1m")
     story.scheduler.grace = "30s"

@@ -135,6 +135,31 @@ def test_a_person_is_called_after_the_launch_limit_of_partial_placement_and_noth
     assert story.record.escalations[0].overtaken_at == story.now
 
 
+def test_a_job_that_is_partly_placed_again_and_again_stops_getting_new_escalation_ids():
+    story = Story(rule("no-capacity", "resubmit", budget=30), nodes=2, queueLimit="20m")
+
+    for _ in range(20):
+        place(story, 0).wait("20m")
+
+    assert story.escalations == [f"partly-placed:{number}" for number in range(1, 17)]
+    assert place(story, 0).wait("15m").record.escalations[-1].open
+
+
+def test_what_keeps_a_placed_rank_from_starting_shows_while_its_peers_have_no_node():
+    story = place(Story(nodes=2, gang={}), 0).change(waiting="ImagePullBackOff")
+
+    assert NO_ROOM in story.record.message
+    assert "ImagePullBackOff" in story.record.message
+
+
+def test_the_next_attempt_waits_for_the_ranks_that_were_given_back_to_free_their_quota():
+    story = place(Story(nodes=2, gang={}), 0).wait("2m")
+    story.change(alive=True, grace_until=story.now + timedelta(minutes=1))
+
+    assert len(story.wait("50s").scheduler.requests) == 1
+    assert len(story.change(alive=False).scheduler.requests) == 2
+
+
 def test_the_ranks_of_an_array_do_not_wait_for_each_other():
     story = place(Story(nodes=2, array=True), 0).wait("1h")
 
@@ -142,11 +167,15 @@ def test_the_ranks_of_an_array_do_not_wait_for_each_other():
 
 
 def test_v8_a_rank_that_exits_while_its_peer_has_no_node_is_no_capacity():
-    story = place(Story(rule("no-capacity", "resubmit", budget=1), nodes=2), 0).wait("15m").end("non-zero-exit", 1)
+    story = place(Story(rule("no-capacity", "resubmit", budget=1), nodes=2), 0).wait("15m")
+    story.scheduler.entries[story.ranks()[0].uid].output = "rendezvous timed out"
+
+    story.end("non-zero-exit", 1)
 
     lost = story.record.executions[0]
     assert (story.causes, lost.rank, lost.node) == (["no-capacity", None], 1, None)
-    assert lost.detail == f"Rank 1: it had got no node when rank 0 exited with code 1: {NO_ROOM}."
+    assert lost.summary == f"Rank 1: it had got no node ({NO_ROOM}) when rank 0 exited with code 1."
+    assert lost.output == "rendezvous timed out"
 
 
 def test_v8_holds_if_the_peer_has_since_got_the_node_that_the_exit_set_free():
@@ -160,11 +189,12 @@ def test_a_time_limit_that_is_spent_waiting_for_a_peers_node_is_no_capacity():
     assert place(Story(nodes=2, timeLimit="5m"), 0).wait("5m").causes == ["no-capacity"]
 
 
-def test_a_rank_that_gives_up_on_a_peer_that_cannot_start_is_a_failed_launch():
+@pytest.mark.parametrize(("why", "after"), [("ImagePullBackOff", "10s"), (None, "1m")])
+def test_a_rank_that_gives_up_on_a_peer_that_has_not_started_is_a_failed_launch(why, after):
     story = place(Story(nodes=2), 0)
     story.scheduler.place(story.ranks()[1].uid, "node-1")
 
-    story.change(1, waiting="ImagePullBackOff").wait("10m").end("non-zero-exit", 1)
+    story.change(1, waiting=why).wait(after).end("non-zero-exit", 1)
 
     assert (story.causes, story.record.executions[0].rank) == (["launch-failed"], 1)
 

@@ -1,6 +1,7 @@
 """Getting nodes: a gang starts whole or not at all, gives back what it cannot use, and a person hears of the wait."""
 
 from dispatch_operator.api.units import span
+from simulation.ranks import GRACE, KILL_MARGIN
 from simulation.record_checks import in_force
 from simulation.rules import gang_timeout, most_jitter, retry_wait
 from simulation.timeline import NEVER, SLACK, require
@@ -43,7 +44,8 @@ def check_next_attempt(write, run, place, epoch):
     require(right, "P3", f"attempt {place} follows {run.id} with the epoch {epoch}")
     wait = retry_wait(run.job.spec, 0)
     require(write.now >= run.given_back_after + wait, "P11", f"attempt {place} did not wait {wait} after {run.id}")
-    in_time = write.now <= write.undisturbed_from(run.given_back + wait + most_jitter(wait)) + SLACK
+    stopped = (min(rank.dead, write.undisturbed_from(run.given_back) + GRACE + KILL_MARGIN) for rank in run.ranks)
+    in_time = write.now <= write.undisturbed_from(max(run.given_back + wait + most_jitter(wait), *stopped)) + SLACK
     require(in_time, "P11", f"attempt {place} waited too long after {run.id} was given back")
 
 

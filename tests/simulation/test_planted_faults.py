@@ -191,15 +191,15 @@ REQUESTS = {
 CAUSES = {
     "an exit outranks a peer's preemption": (
         "P11",
-        edit(executions._resolve_provisional, "_OUTRANK_AN_EXIT", '("node-lost", "out-of-memory")'),
+        edit(executions._takes_its_place, "_OUTRANK_AN_EXIT", '("node-lost", "out-of-memory")'),
     ),
     "an exit outranks a peer's node loss": (
         "P11",
-        edit(executions._resolve_provisional, "_OUTRANK_AN_EXIT", '("preempted", "out-of-memory")'),
+        edit(executions._takes_its_place, "_OUTRANK_AN_EXIT", '("preempted", "out-of-memory")'),
     ),
     "an exit outranks a peer's OOM kill": (
         "P11",
-        edit(executions._resolve_provisional, "_OUTRANK_AN_EXIT", '("node-lost", "preempted")'),
+        edit(executions._takes_its_place, "_OUTRANK_AN_EXIT", '("node-lost", "preempted")'),
     ),
     "an exit is final before the peers have ended": (
         "P11",
@@ -332,7 +332,7 @@ SILENT_RANKS = {
     "a time limit is final at once": ("P11", edit(executions._may_be_an_effect, '== "time-limit"', '== ""')),
     "a memory kill does not take the place of a hang": (
         "P11",
-        edit(executions._resolve_provisional, '("out-of-memory",)', "()"),
+        edit(executions._takes_its_place, '== "out-of-memory"', '== ""'),
     ),
     "a pause counts towards the time limit": (
         "P4",

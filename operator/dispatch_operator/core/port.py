@@ -43,6 +43,8 @@ class End:
     rank: int | None = None
     node: str | None = None
     """With `rank`: where the loss began, if the object has several."""
+    by_node: bool = False
+    """Whether its node stopped it for a reason of its own. That outranks a peer's exit, whatever the cause."""
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,7 @@ class Object:
     placed_at: datetime | None = None
     started_at: datetime | None = None
     active_at: datetime | None = None
-    """Its latest sign of life, if the search asked for it and it could be read."""
+    """Its latest sign of life, if the search asked for it and it could be read. Being resumed is one."""
     unreachable_since: datetime | None = None
     end: End | None = None
     """Known as soon as its result is, which can be before its processes are gone."""
@@ -90,6 +92,8 @@ class Object:
     """How long the pauses that are over lasted, in all. That time does not count towards its time limit."""
     deletable: bool = False
     """Whether it has ended, and stays until it is deleted. See `KeepsEnded`."""
+    grace_period: timedelta | None = None
+    """How long after a stop it is killed."""
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import copy
 from dispatch_adapters.kubernetes.metadata import BARRIER, BARRIER_CLOSED, DEADLINE_SECONDS
 from dispatch_operator.kube.resources import Document, only
 
-_NAME = "dispatch-barrier"
+BARRIER_NAME = "dispatch-barrier"
 _FOLDER = "/dispatch/barrier"
 WAIT_AT_BARRIER = (
     # Process 1 of a container ignores TERM unless it has a handler.
@@ -31,12 +31,12 @@ def add_barrier(pod: Document, *, in_main: bool, deadline_seconds: int | None) -
     if deadline_seconds:
         annotations[DEADLINE_SECONDS] = str(deadline_seconds)
     item = {"path": "lifted", "fieldRef": {"fieldPath": f"metadata.annotations['{BARRIER}']"}}
-    spec.setdefault("volumes", []).append({"name": _NAME, "downwardAPI": {"items": [item]}})
-    main, mount = spec["containers"][0], {"name": _NAME, "mountPath": _FOLDER, "readOnly": True}
+    spec.setdefault("volumes", []).append({"name": BARRIER_NAME, "downwardAPI": {"items": [item]}})
+    main, mount = spec["containers"][0], {"name": BARRIER_NAME, "mountPath": _FOLDER, "readOnly": True}
     if in_main:
         main.setdefault("volumeMounts", []).append(mount)
         return
     # With main's own settings it passes the same policies and quotas, and the pod asks for no more than without it.
     like_main = copy.deepcopy(only(main, "image", "imagePullPolicy", "resources", "securityContext"))
-    waiter = {"name": _NAME, "command": ["sh", "-c", "\n".join(WAIT_AT_BARRIER)], "volumeMounts": [mount]}
+    waiter = {"name": BARRIER_NAME, "command": ["sh", "-c", "\n".join(WAIT_AT_BARRIER)], "volumeMounts": [mount]}
     spec.setdefault("initContainers", []).insert(0, like_main | waiter)

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from dispatch_adapters.kubernetes.kueue.metadata import QUEUE_LABEL
+from dispatch_adapters.kubernetes.manifests.barrier import BARRIER_NAME
 from dispatch_adapters.kubernetes.manifests.plain_pod import plain_pod
 from dispatch_adapters.kubernetes.manifests.schema import schema_errors
 from dispatch_adapters.kubernetes.metadata import MAIN
@@ -20,6 +21,8 @@ def invalid_reasons(spec: JobSpec, resolved: Resolved) -> Iterator[str]:
     if spec.pod:
         yield from schema_errors(spec.pod)
         yield from _reserved_fields(spec.pod)
+    if spec.pod and resolved.gang:
+        yield from _against_barrier(spec.pod.get("spec", {}))
     conflicts: list[str] = []
     pod = sample_pod(spec, resolved, conflicts)["spec"]
     for path in conflicts:
@@ -39,6 +42,14 @@ def invalid_reasons(spec: JobSpec, resolved: Resolved) -> Iterator[str]:
 def sample_pod(spec: JobSpec, resolved: Resolved, conflicts: list[str] | None = None) -> Document:
     request = Request(JobRef("namespace", "job", "uid"), spec, resolved, submission=1, attempt=1, epoch=1)
     return plain_pod(request, 0, conflicts)
+
+
+def _against_barrier(pod_spec: Document) -> Iterator[str]:
+    if "activeDeadlineSeconds" in pod_spec:
+        yield "spec.pod.spec.activeDeadlineSeconds: would count while a gang waits for its nodes; use spec.timeLimit"
+    for field in ("initContainers", "containers", "volumes"):
+        if any(entry["name"] == BARRIER_NAME for entry in pod_spec.get(field, ())):
+            yield f"spec.pod.spec.{field}[{BARRIER_NAME}]: is the name of the gang's barrier; choose another"
 
 
 def _reserved_fields(template: Document) -> Iterator[str]:

@@ -18,6 +18,7 @@ STOPS: dict[str, Cause] = {
 }
 """Why the kubelet stopped main, by how an Event's reason and message begin. The first that is found counts."""
 
+_ORDERS = ("Evicted", "Killing")
 _NO_OBSTACLES = ("FailedScheduling", "FailedBinding", "FailedToRetrieveImagePullSecret")
 _VAGUE = "FailedMount: Unable to attach or mount volumes"
 # The kubelet queues an Event before it acts, but sends Events and statuses separately, so either may arrive first.
@@ -58,10 +59,11 @@ class Histories:
         for pod in pods:
             self.note(pod)
         unread = (pod for pod in pods if pod.has_ended and pod.uid not in self._known)
-        doubtful = [pod for pod in unread if pod.start_unclear or pod.may_be_stopped]
+        doubtful = [pod for pod in unread if pod.start_unclear or pod.may_be_stopped or pod.deleted_as_it_ran]
         if not doubtful:
             return set()
-        due = max(self._due[pod.uid] for pod in doubtful)
+        # The Event of a stop that came before a deletion has had its time to arrive.
+        due = max(self._due[pod.uid] - _EVENT_DELAY * pod.deleted_as_it_ran for pod in doubtful)
         await asyncio.sleep(min(due - datetime.now(UTC), _EVENT_DELAY).total_seconds())
         for pod in doubtful:
             if pod.start_unclear:
@@ -108,7 +110,9 @@ def _stop(pod: PodSignals, events: Sequence[Event]) -> End | None:
         for event in events
         if event.container in ("", pod.main) and not (ended_at and event.first_at and event.first_at > ended_at)
     ]
-    if (order := next((event for event in earlier if event.reason in ("Evicted", "Killing")), None)) is None:
+    if (order := next((event for event in earlier if event.reason in _ORDERS), None)) is None:
         return None
     why, cause = next((e, cause) for start, cause in STOPS.items() for e in earlier if e.words.startswith(start))
-    return End(cause, order.first_at, f"the kubelet stopped {pod.main}: {why.words}")
+    # A deletion gives these words too, so they do not show that a probe which once failed was the reason.
+    by_node = any(e.reason in _ORDERS and not e.words.startswith("Killing: Stopping container") for e in earlier)
+    return End(cause, order.first_at, f"the kubelet stopped {pod.main}: {why.words}", by_node=by_node)

@@ -128,6 +128,7 @@ class PodSignals:
             grace_until=time_of(metadata.get("deletionTimestamp")),
             retained=FINALIZER in metadata.get("finalizers", ()),
             deletable=self.terminal and "deletionTimestamp" not in metadata,
+            grace_period=timedelta(seconds=spec.get("terminationGracePeriodSeconds", 0)) or None,
         )
         return _with_barrier(found, metadata.get("annotations", {}).get(BARRIER))
 
@@ -165,12 +166,17 @@ class PodSignals:
         spec: Document = next((c for c in self.pod["spec"].get("containers", ()) if c["name"] == self.main), {})
         if not self.main_ended or self._lost or self._rerun or checks_of(spec):
             return False
-        return condition_of(self.pod, SANDBOX_READY).get("status") != "False" and not self._status.get("reason")
+        return condition_of(self.pod, SANDBOX_READY).get("status") == "True" and not self._status.get("reason")
 
     @property
     def may_be_stopped(self) -> bool:
         """Whether its cause rests on main's exit code, which may be its answer to a TERM from the kubelet."""
         return self._end is not None and self._end.cause in ("none", "non-zero-exit") and not self.ended_unprompted
+
+    @property
+    def deleted_as_it_ran(self) -> bool:
+        """We delete the peers of a rank that fails. The kubelet may have been stopping this one already."""
+        return self.main_ended and self._started and self._deleted_without_reason()
 
     @property
     def start_unclear(self) -> bool:
@@ -214,9 +220,11 @@ class PodSignals:
         own, external = self._own_end(), self._disruption_end() or self._deletion_end() or self._unreported_end()
         if own is None:
             return external
-        if external is None or self._own_end_counts(own, external):
-            external = self.history.stop
-        return End(external.cause, external.at or own.at, external.detail, own.exit_code) if external else own
+        stop = self.history.stop
+        before_deletion = stop and stop.by_node and not self._disruption_end()
+        if external is None or before_deletion or self._own_end_counts(own, external):
+            external = stop
+        return replace(external, at=external.at or own.at, exit_code=own.exit_code) if external else own
 
     def _deleted_without_reason(self) -> bool:
         if (deletion := self._deletion_end()) is None or self._disruption_end():
@@ -286,7 +294,9 @@ class PodSignals:
         if self._past_deadline and not self._started:
             why = self.history.obstacle or next(self._waiting_reasons([]), words)
             return End("launch-failed", self._deadline, f"it did not start before the kubelet's deadline: {why}")
-        return End(POD_REASONS[reason], self._deadline if self._past_deadline else None, words)
+        return End(
+            POD_REASONS[reason], self._deadline if self._past_deadline else None, words, by_node=reason == "Evicted"
+        )
 
     def _deletion_end(self) -> End | None:
         metadata = self.pod["metadata"]

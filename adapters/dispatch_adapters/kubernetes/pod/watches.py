@@ -6,6 +6,7 @@ from dispatch_operator.api.names import JOB_LABEL, MAIN_ANNOTATION
 from dispatch_operator.kube.cache import Watch
 from dispatch_operator.kube.resources import NODES, PODS, Document, only
 
+_POD_FIELDS = ("nodeName", "schedulingGates", "activeDeadlineSeconds", "restartPolicy", "terminationGracePeriodSeconds")
 _POD_ANNOTATIONS = (ADMISSION_GATES, BARRIER, DEADLINE_SECONDS, JOB_NAME, MAIN_ANNOTATION, REPORTS)
 SANDBOX_READY = "PodReadyToStartContainers"
 _POD_CONDITIONS = ("PodScheduled", "DisruptionTarget", "TerminationTarget")
@@ -20,7 +21,7 @@ def checks_of(container: Document) -> Document:
 
 def _trim_pod(pod: Document) -> Document:
     annotations = only(pod["metadata"].get("annotations", {}), *_POD_ANNOTATIONS)
-    spec = only(pod["spec"], "nodeName", "schedulingGates", "activeDeadlineSeconds", "restartPolicy")
+    spec = only(pod["spec"], *_POD_FIELDS)
     spec["initContainers"] = [only(c, "name", "restartPolicy") for c in pod["spec"].get("initContainers", ())]
     spec["containers"] = [
         only(c, "name") | checks for c in pod["spec"].get("containers", ()) if (checks := checks_of(c))

@@ -71,7 +71,8 @@ def partly_placed(ctx: JobContext) -> Iterator[IdAndDetail]:
     submission = ctx.record.submissions[-1]
     since = submission.placement.partial_since if submission.placement else None
     if since and ctx.reached(since + span(ctx.resolved.launch_limit)):
-        new_id = escalation_id("partly-placed", submission.number)
+        earlier = [escalation.id for escalation in ctx.record.escalations if escalation.kind == "partly-placed"]
+        new_id = earlier[-1] if len(earlier) >= MAX_OF_A_KIND else escalation_id("partly-placed", submission.number)
         what = f"Since {timestamp(since)}, only some of the {ctx.resolved.nodes} ranks have got nodes."
         if ctx.resolved.gang:
             advice = "They give those back and try again. Make room, or cancel the job."

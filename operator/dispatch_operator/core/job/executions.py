@@ -51,7 +51,7 @@ def follow(ctx: JobContext) -> None:
             return
         # On a tie, an exit is more likely the effect than the cause.
         first = min(lost, key=lambda one: (one[1].at or ctx.now, one[1].cause == "non-zero-exit"))
-        loss = _loss(ctx, losses.missing_peer(ctx, first, matched.runners) or first)
+        loss = _loss(ctx, losses.missing_peer(ctx, first, matched.runners) or first, output_of=first[0])
         ctx.record.submissions[-1].placement = None
         if not _may_be_an_effect(ctx, loss):
             _end(execution, loss)
@@ -98,12 +98,19 @@ def _may_be_an_effect(ctx: JobContext, loss: Loss) -> bool:
     return loss.cause in ("non-zero-exit", "hung") or bool(loss.cause == "time-limit" and ctx.resolved.resources.memory)
 
 
+def _takes_its_place(lost: losses.Lost, loss: Loss) -> bool:
+    obj, end = lost
+    if loss.cause == "non-zero-exit":
+        return end.cause in _OUTRANK_AN_EXIT or end.by_node
+    return end.cause == "out-of-memory" and not losses.killed_while_stopping(obj, end, loss.ended_at)
+
+
 def _resolve_provisional(
     ctx: JobContext, execution: Execution, loss: Loss, matched: MatchedObjects, lost: Sequence[losses.Lost]
 ) -> None:
     """Stops the ranks, and waits for how they end."""
     exited = loss.cause == "non-zero-exit"
-    if stronger := [one for one in lost if one[1].cause in (_OUTRANK_AN_EXIT if exited else ("out-of-memory",))]:
+    if stronger := [one for one in lost if _takes_its_place(one, loss)]:
         _end(execution, _loss(ctx, min(stronger, key=lambda one: one[1].at or ctx.now)))
         return
     may_tell = losses.may_still_be_lost if exited else partial(losses.may_show_memory_kill, ctx)
@@ -139,12 +146,12 @@ def _follow_reruns(ctx: JobContext, execution: Execution, objects: Sequence[Obje
     return execution
 
 
-def _loss(ctx: JobContext, lost: losses.Lost) -> Loss:
+def _loss(ctx: JobContext, lost: losses.Lost, output_of: Object | None = None) -> Loss:
     obj, end = lost
     rank = obj.rank if end.rank is None else end.rank
     who = obj.name if rank is None else f"Rank {rank}"
     sentence = printable(f"{who}: {end.detail or end.cause}".rstrip(".") + ".", 500)
-    output = printable(ctx.seen.output.get(obj.uid, ""), 700, keep_end=True)
+    output = printable(ctx.seen.output.get((output_of or obj).uid, ""), 700, keep_end=True)
     return Loss(
         cause=end.cause,
         exit_code=end.exit_code,

@@ -19,11 +19,16 @@ def needs_fresh_look(before: JobStatus, after: JobStatus) -> bool:
 
 
 def newly_lost(before: JobStatus, ctx: JobContext) -> Object | None:
-    """The object of the latest loss that the earlier record did not have, not even as provisional."""
+    """The object whose output explains the latest loss that is new to the record, and was not even provisional."""
     known = {(execution.id, loss.object, loss.cause) for execution, loss in _losses(before)}
     for execution, loss in reversed(list(_losses(ctx.record))):
         if (execution.id, loss.object, loss.cause) not in known:
-            return next((obj for obj in ctx.objects_of(execution).objects if obj.name == loss.object), None)
+            objects = ctx.objects_of(execution).objects
+            # A missing peer has no output. That of the rank which gave up on it says what happened.
+            exited = [obj for obj in objects if obj.end and obj.end.cause == "non-zero-exit"]
+            if exited and loss.cause in ("no-capacity", "launch-failed"):
+                return min(exited, key=lambda obj: (obj.end and obj.end.at) or ctx.now)
+            return next((obj for obj in objects if obj.name == loss.object), None)
     return None
 
 

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 
 from dispatch_operator.api.history import Execution
 from dispatch_operator.api.plan import Resolved
+from dispatch_operator.api.text import printable
 from dispatch_operator.api.units import span
 from dispatch_operator.core.context import timestamp
 from dispatch_operator.core.job.context import JobContext
@@ -17,6 +18,10 @@ Lost = tuple[Object, End]
 _LOOKS_PER_HANG_TIMEOUT = 4
 SCHEDULING_TIME = timedelta(seconds=10)
 """How far apart ranks may get their nodes on a cluster that has room."""
+_LAUNCH_TIME = timedelta(minutes=1)
+"""How far apart ranks may start with no stated reason, as when one still pulls its image."""
+_SIGKILLED = 137
+_CLOCK_SKEW = timedelta(seconds=2)
 KILL_MARGIN = timedelta(seconds=30)
 """How long after its grace period a killed object may still show as alive."""
 
@@ -91,16 +96,31 @@ def missing_peer(ctx: JobContext, lost: Lost, ranks: Sequence[Object]) -> Lost |
     how = f"rank {obj.rank} exited with code {end.exit_code}" if exited else "its time ran out"
     # An object that is gone has no UID, and nothing is known of it.
     for peer in (rank for rank in ranks if rank.rank is not None and rank.uid):
-        placed_at, why = peer.placed_at or peer.started_at, f": {peer.waiting}" if peer.waiting else ""
+        placed_at = peer.placed_at or peer.started_at
+        why = f" ({printable(peer.waiting, 380).rstrip('.')})" if peer.waiting else ""
+        stuck = peer.waiting or peer.at_barrier or min(starts) + _LAUNCH_TIME <= at
         # It may since have got the very node that the exit set free.
         late = placed_at is None or (placed_at >= at and not (exited and peer is obj))
         # The ranks of a gang all had nodes. The time of one that is late is when its barrier was lifted.
         if late and not (ctx.execution and ctx.execution.placed_at):
             if waited or (placed_at is None and peer.waiting) or (placement and placement.partial_since):
-                return replace(peer, nodes=()), End("no-capacity", at, f"it had got no node when {how}{why}")
-        elif waited and (late or (peer.started_at is None and (peer.waiting or peer.at_barrier))):
-            return peer, End("launch-failed", at, f"it had not started when {how}{why}")
+                return replace(peer, nodes=()), End("no-capacity", at, f"it had got no node{why} when {how}")
+        elif waited and (late or (peer.started_at is None and stuck)):
+            return peer, End("launch-failed", at, f"it had not started{why} when {how}")
     return None
+
+
+def killed_while_stopping(obj: Object, end: End, stopped_from: datetime | None) -> bool:
+    """Whether the memory kill came after our stop, as when it saves a checkpoint: it died before its time was up."""
+    if not (end.exit_code == _SIGKILLED and end.at and stopped_from and obj.grace_period):
+        return False
+    return stopped_from < end.at < stopped_from + obj.grace_period - _CLOCK_SKEW
+
+
+def still_stopping(ctx: JobContext, obj: Object) -> bool:
+    """Whether an object that was told to stop can be expected to end soon."""
+    due = obj.grace_until
+    return obj.alive and obj.unreachable_since is None and due is not None and not ctx.reached(due + KILL_MARGIN)
 
 
 def may_show_memory_kill(ctx: JobContext, obj: Object) -> bool:

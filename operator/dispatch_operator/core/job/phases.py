@@ -127,7 +127,8 @@ def _executing(ctx: JobContext, execution: Execution) -> PhaseAndMessage:
         due = placement.give_back_at(ctx, some)
         keeps = f", and give their nodes back at {timestamp(due)}" if due else ""
         count = f"{some.placed} of {ctx.resolved.nodes} ranks are placed{keeps}."
-        return phase, f"{count} {_unstarted(ctx, execution, some.waiting)}"
+        stuck = [obj for obj in unstarted if obj.placed_at and obj.waiting][:1]
+        return phase, " ".join([count, *(_unstarted(ctx, execution, obj) for obj in (some.waiting, *stuck))])
     if unstarted:
         none_placed = ctx.resolved.nodes > 1 and not (ctx.resolved.array or any(obj.placed_at for obj in working))
         count = f"0 of {ctx.resolved.nodes} ranks are placed. " if none_placed else ""

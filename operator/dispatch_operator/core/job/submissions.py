@@ -14,7 +14,7 @@ from dispatch_operator.api.vocabulary import Cause
 from dispatch_operator.core.context import timestamp
 from dispatch_operator.core.effects import Announce
 from dispatch_operator.core.identity import EPOCHS_PER_SUBMISSION, execution_id
-from dispatch_operator.core.job import outcome, policy
+from dispatch_operator.core.job import losses, outcome, policy
 from dispatch_operator.core.job.context import JobContext
 from dispatch_operator.core.job.effects import Create
 from dispatch_operator.core.job.objects import record_objects
@@ -80,7 +80,11 @@ def retry_or_refuse(ctx: JobContext) -> None:
         return
     current, placement = current_attempts(submission), submission.placement
     if placement and placement.retry_at:
-        if ctx.reached(placement.retry_at):
+        # Until they have gone, the ranks that were given back hold quota that the next attempt needs.
+        given_back = (
+            o for o in ctx.found.objects if (o.submission, o.attempt) == (submission.number, current[-1].number)
+        )
+        if ctx.reached(placement.retry_at) and not any(losses.still_stopping(ctx, obj) for obj in given_back):
             # The attempt that was given back had been opened, so the next has a higher epoch.
             placement.retry_at, submission.epoch = None, submission.epoch + 1
             submit(ctx, submission)
