@@ -783,6 +783,10 @@ spec:
                   identityWeakened:
                     description: Why two runs could share one DISPATCH_ATTEMPT. Absent when they cannot.
                     type: string
+                  jobsAtOnce:
+                    description: How many jobs the limits on pods allow to be active, whatever maxActiveJobs is.
+                      Absent if they allow any.
+                    type: integer
                   preview:
                     description: The first groups.
                     items:

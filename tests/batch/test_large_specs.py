@@ -12,7 +12,7 @@ from batch.server import BATCHES, JOBS
 from batch.storm import Storm
 from batch.world import NAME, World, sweep
 from dispatch_adapters.memory import MemoryProfile
-from dispatch_operator.api.names import API_VERSION
+from dispatch_operator.controller import store as store_module
 from dispatch_operator.controller.job.store import JOB_WATCH, ClusterJobStore
 from dispatch_operator.controller.store import BACKEND_WATCH
 from dispatch_operator.core.batch import pacing
@@ -112,17 +112,85 @@ def test_a_started_batch_makes_its_further_jobs_and_retries_whatever_the_limits(
     assert (world.counts, world.alerts) == ({"succeeded": 3}, ["failed:tasks"])
 
 
-@pytest.mark.parametrize(
-    "more", [{"env": {"A": "y"}}, {"nodes": 2}, {"command": ["x" * 100_000] * 2}, {"junk": [0] * 50_000}], ids=list
-)
-def test_naming_a_started_batch_as_its_owner_does_not_free_a_larger_job_from_the_limits(more):
+def copy_of_a_batchs_job(**more):
+    """The status of a job that somebody wrote after the pattern of a batch's own."""
     world = lower_the_limits(World().apply(sweep(1, template=LARGE)))
-    uid = world.server.objects[BATCHES][NAME]["metadata"]["uid"]
-    owner = {"apiVersion": API_VERSION, "kind": "DispatchBatch", "name": NAME, "uid": uid}
+    real = world.jobs["b-0"]
+    add_job(world, metadata={"ownerReferences": real["metadata"]["ownerReferences"]}, **real["spec"] | more)
+    return world.jobs["j"]["status"]
 
-    add_job(world, metadata={"ownerReferences": [owner]}, **LARGE | more)
 
-    assert "past the limit" in world.jobs["j"]["status"]["refusal"]["message"]
+LARGER = {
+    "env": {"env": {"A": "y"}},
+    "nodes": {"nodes": 2},
+    "command": {"command": ["x" * 10_000]},
+    "what a pod escapes": {"command": ["<$" * 1500]},
+    "empty words": {"command": ["work", *[""] * 4095, "x" * 200]},
+    "another field": {"workingDir": "/x"},
+    "another backend": {"backend": "pods"},
+    "an unknown field": {"junk": [0] * 50_000},
+}
+
+
+@pytest.mark.parametrize("more", LARGER.values(), ids=LARGER)
+def test_naming_a_started_batch_as_its_owner_does_not_free_a_larger_job_from_the_limits(more):
+    assert "refusal" not in copy_of_a_batchs_job()
+    assert "past the limit" in copy_of_a_batchs_job(**more)["refusal"]["message"]
+
+
+UNEVEN = ["x" * 9000, "<$" * 4000, "y"]
+
+
+@pytest.mark.parametrize(
+    "tasks",
+    [
+        {"sweep": None, "tasks": [{"command": ["work", word]} for word in UNEVEN]},
+        {"sweep": {"command": ["work"], "matrix": {"A": UNEVEN}}},
+    ],
+    ids=["tasks", "matrix"],
+)
+def test_each_job_of_a_started_batch_is_free_from_the_limits(tasks):
+    template = LARGE | {"resources": {"gpus": 2, "memory": "1Gi"}, "timeLimit": "1h", "submit": {"factor": 3}}
+    world = lower_the_limits(World().apply(sweep(3, template=template, maxActiveJobs=1, **tasks)))
+
+    assert world.finish().counts == {"succeeded": 3}
+
+
+def test_no_more_jobs_are_active_than_the_limits_on_pods_allow(monkeypatch):
+    pod = {"metadata": {}, "spec": {"containers": [{}] * 80_000}}
+    monkeypatch.setattr(MemoryProfile, "sample_pod", lambda *_: pod, raising=False)
+
+    world = World().apply(sweep(5)).edit(maxActiveJobs=500).restart()
+
+    assert world.running == ["b-0", "b-1"]
+    assert world.record.message.endswith("2 jobs are active. That is as many as the limits on pods allow.")
+    assert world.finish().counts == {"succeeded": 5}
+
+
+def test_only_the_most_recently_used_specs_stay_parsed(monkeypatch):
+    monkeypatch.setattr(store_module, "_MAX_KEPT_BYTES", 2_000_000)
+    spec, cluster = json.dumps({"pod": {"spec": {"tolerations": [{"key": "a"}] * 2000}}}), Cluster(None)
+    store = ClusterJobStore(cluster, lambda _key: None)
+    for name in map(str, range(30)):
+        metadata = {"namespace": "team", "name": name, "uid": name, "generation": 1, "resourceVersion": "1"}
+        cluster.cache(JOB_WATCH).put({"metadata": metadata, "spec": json.loads(spec)})
+    often_used = store.cached(("team", "0")).subject
+
+    tracemalloc.start()
+    for name in map(str, range(30)):
+        assert store.cached(("team", name)).subject.spec == often_used.spec
+        assert store.cached(("team", "0")).subject is often_used
+    gc.collect()
+    kept = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+
+    assert kept < 2_000_000
+
+
+def test_a_batch_finishes_although_no_spec_stays_parsed(monkeypatch):
+    monkeypatch.setattr(store_module, "_MAX_KEPT_BYTES", 0)
+
+    assert World().apply(sweep(3, template=LARGE)).finish().counts == {"succeeded": 3}
 
 
 class Counting(World):

@@ -85,11 +85,12 @@ def test_the_operator_takes_the_arguments_that_the_values_give_it():
 
 def test_the_operator_takes_the_limits_in_either_form():
     limits = {"jobValues": 2_000_000, "batchValues": "1M", "objectSize": "2Mi", "totalPodSize": "1Gi"}
-    arguments = container(render(limits=limits | {"totalPodEntries": 7}))["args"]
+    limits |= {"totalPodEntries": 7, "totalPodValues": 8, "totalTemplateSize": 9}
+    arguments = container(render(limits=limits))["args"]
 
     taken = typer.main.get_command(app).commands["run"].make_context("run", list(arguments)).params
 
-    assert Limits.parse(taken["limit"]) == Limits(2_000_000, 1_000_000, 2 * 2**20, 2**30, 7)
+    assert Limits.parse(taken["limit"]) == Limits(2_000_000, 1_000_000, 2 * 2**20, 2**30, 7, 8, 9)
 
 
 def test_a_digest_takes_the_place_of_the_tag(default):

@@ -10,7 +10,7 @@ from dispatch_operator.api.plan import Plan
 from dispatch_operator.backends import site_for
 from dispatch_operator.core.batch import planner as batch_planner
 from dispatch_operator.core.job.inputs import Job
-from dispatch_operator.core.plan.limits import Limits, stored_size
+from dispatch_operator.core.plan.limits import Limits, size_in_pod
 from dispatch_operator.runner import task_script
 
 
@@ -60,6 +60,12 @@ TOO_LARGE = {
         "totalPodSize",
     ),
     "labels": ({"nodes": 1024} | MANY_LABELS, "pod.metadata.labels", "200,000", "totalPodEntries"),
+    "entries that merge into one": (
+        {"nodes": 1024} | main_with(env=[{"name": "A"}] * 19_000),
+        "pod.spec.containers[0].env",
+        "5,000,000",
+        "totalPodValues",
+    ),
     "5 MB": (variables(5000), "env", "1,400 KiB", "objectSize"),
     "dollars": (variables(900, "$"), "env", "1,400 KiB", "objectSize"),
     "dollars on kubeflow": (variables(900, "$") | PYTORCH, "env", "1,400 KiB", "objectSize"),
@@ -85,6 +91,58 @@ def test_a_batchs_own_fields_have_limits_too():
     assert refusal(matrix).startswith("spec.sweep.matrix.A: brings spec to 250,0")
     assert refusal(array).startswith("spec.sweep: makes the 1,024 pods")
     assert "put fewer tasks in each group" in refusal(array)
+
+
+def sweep(count, *words, **fields):
+    return {"sweep": {"command": ["work", *words], "count": count} | fields}
+
+
+@pytest.mark.parametrize(
+    ("manifest", "field"),
+    [
+        (batch(variables(500), **sweep(5000)), "template.env"),
+        (batch(variables(500) | PYTORCH, **sweep(5000)), "template.env"),
+        (batch({}, **sweep(5000, "x" * 100_000)), "sweep"),
+        (batch({}, sweep={"command": ["work"], "matrix": {"A": ["x" * 100_000], "B": [1] * 5000}}), "sweep"),
+    ],
+)
+def test_a_batch_that_copies_too_much_into_its_jobs_is_refused(manifest, field):
+    message = refusal(manifest)
+
+    assert message.startswith(f"spec.{field}: makes the batch copy ")
+    assert "past the limit of 256 MiB; " in message
+    assert message.endswith("raise the limit totalTemplateSize")
+    assert refusal(manifest, "--limit", "totalTemplateSize=3Gi") is None
+
+
+@pytest.mark.parametrize("size", [1, 4000])
+def test_a_million_tasks_with_an_ordinary_template_are_planned_and_not_slowed(size):
+    manifest = batch(main_with(env=entries(300)), **sweep(1_000_000), groupSize=size)
+
+    assert "jobsAtOnce" not in lines(plan(stream(manifest)))[0]["plan"]
+
+
+@pytest.mark.parametrize(
+    ("manifest", "jobs", "name"),
+    [
+        (batch({"env": {"A": "x" * 70_000}}, **sweep(512_000), groupSize=1024, asArray=True), 1, "totalPodSize"),
+        (batch(main_with(env=[{"name": "A"}] * 19_000), **sweep(1000)), 131, "totalPodValues"),
+        (batch(MANY_LABELS | {"nodes": 100}, **sweep(10)), 3, "totalPodEntries"),
+    ],
+)
+def test_a_batchs_active_jobs_share_the_limits_on_pods(manifest, jobs, name):
+    made, raised = (lines(plan(stream(manifest), *flags))[0]["plan"] for flags in ((), ("--limit", f"{name}=1Gi")))
+
+    assert made["jobsAtOnce"] == jobs < raised.get("jobsAtOnce", 500)
+    assert made["summary"][1].endswith(f"raise the limit {name}.")
+
+
+def test_the_largest_job_is_the_one_whose_pods_take_most_room():
+    tasks = [{"command": ["work", word]} for word in ("x" * 30_000, "<" * 20_000)]
+    matrix = {"command": ["work"], "matrix": {"A": ["x" * 30_000, "<" * 20_000]}}
+
+    assert refusal(batch({"nodes": 1024}, sweep=None, tasks=tasks)).endswith("totalPodSize")
+    assert refusal(batch({"nodes": 1024}, sweep=matrix)).endswith("totalPodSize")
 
 
 def test_metadata_that_the_api_server_would_not_store_is_refused():
@@ -138,7 +196,7 @@ def test_a_mistaken_limit_is_an_error(setting, words):
 
 
 def test_a_batchs_plan_leaves_room_for_the_task_script():
-    assert stored_size(task_script().replace("$", "$$")) <= batch_planner._SCRIPT_ROOM
+    assert sum(map(size_in_pod, ["sh", "-c", task_script(), "tasks"])) <= batch_planner._SCRIPT_ROOM
 
 
 def stored_job(spec):

@@ -14,6 +14,7 @@ from dispatch_operator.api.units import Limit, span
 from dispatch_operator.api.vocabulary import BatchAnswerAction
 
 MAX_TASKS = 1_000_000
+MAX_ACTIVE_JOBS = 500
 
 
 def _value_as_text(value: object) -> object:
@@ -88,7 +89,7 @@ class Controls(Input):
 
     only: Annotated[str, PlainValidator(_ranges), _STRING_OR_INTEGER] | None = None
     """Submit just these task indexes, such as "3,7-9". Without it, all that are not yet submitted."""
-    max_active_jobs: int = Field(100, ge=1, le=500)
+    max_active_jobs: int = Field(100, ge=1, le=MAX_ACTIVE_JOBS)
     """How many of the batch's jobs may be unfinished at once."""
     tolerate: Annotated[int | str, PlainValidator(_tolerance), _STRING_OR_INTEGER] = 0
     """How many tasks may fail, as a number or a percentage, for the batch still to succeed."""

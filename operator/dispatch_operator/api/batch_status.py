@@ -25,6 +25,8 @@ class BatchPlan(Plan):
     """How many tasks of one job run at once."""
     preview: list[GroupPreview]
     """The first groups."""
+    jobs_at_once: int | None = None
+    """How many jobs the limits on pods allow to be active, whatever maxActiveJobs is. Absent if they allow any."""
 
 
 class TaskCounts(Model):

@@ -12,6 +12,7 @@ from dispatch_operator.kube.parsing import KEPT_LEVELS, parse
 from dispatch_operator.kube.resources import Document, only
 
 _LARGE_BYTES = 8 * 1024
+_BYTES_PER_VALUE = 128
 _SETTLED = [{"type": "Settled", "status": "True"}]
 
 
@@ -44,6 +45,12 @@ def decompress(cached: Document) -> Document:
     document = parse(zlib.decompress(cached["compressed"]))
     document["metadata"]["resourceVersion"] = cached["metadata"]["resourceVersion"]
     return document | {"status": status_of(cached)}
+
+
+def parsed_size(cached: Document) -> int:
+    """Roughly the memory that a compressed spec takes once it is parsed."""
+    text = zlib.decompress(cached["compressed"])
+    return len(text) + _BYTES_PER_VALUE * sum(map(text.count, (b",", b"{", b"[")))
 
 
 def _compress_spec(document: Document, from_size: int) -> Document:

@@ -7,8 +7,9 @@ from typing import Generic
 
 from dispatch_operator.api.names import API_VERSION, job_label, short_hash
 from dispatch_operator.api.plan import Refusal
+from dispatch_operator.api.units import MEBIBYTE
 from dispatch_operator.backends import Wake, adapters, site_for
-from dispatch_operator.controller.compression import decompress, is_true, status_of
+from dispatch_operator.controller.compression import decompress, is_true, parsed_size, status_of
 from dispatch_operator.controller.interfaces import S, StaleError, Stored, TooLargeError
 from dispatch_operator.controller.queue import now
 from dispatch_operator.core.context import timestamp
@@ -23,6 +24,7 @@ from dispatch_operator.kube.resources import BACKENDS, EVENTS, Document
 
 BACKEND_WATCH = Watch(BACKENDS)
 _MAX_SETTLED_KEPT = 4
+_MAX_KEPT_BYTES = 96 * MEBIBYTE
 
 
 def key_of(document: Document) -> JobKey:
@@ -43,8 +45,8 @@ class ClusterStore(ABC, Generic[S]):
         self._cache = cluster.cache(watch)
         self._wake = wake
         self._limits = limits
-        self._subjects: dict[str, tuple[object, S]] = {}
-        """By UID: what was read from a compressed document, with the bytes that it was read from."""
+        self._subjects: OrderedDict[str, tuple[object, S, int]] = OrderedDict()
+        """By UID, least recently used first: a compressed document's bytes, what was read from them, and its size."""
         self._settled: OrderedDict[str, None] = OrderedDict()
         self._sites: dict[tuple[str, str], Site] = {}
         """Kept so that a job can tell that its site is the one that it was last planned for."""
@@ -112,7 +114,8 @@ class ClusterStore(ABC, Generic[S]):
         # The limits end with the first submission, so a spec that they refused may have to be read again.
         source = cached["compressed"], cached.get("status", {}).keys() & {"submissions", "startedAt"}
         if uid not in self._subjects or self._subjects[uid][0] != source:
-            self._subjects[uid] = source, self._subject(decompress(cached))
+            self._keep(uid, source, cached)
+        self._subjects.move_to_end(uid)
         subject = self._subjects[uid][1]
         self._settled.pop(uid, None)
         # One that never had a submission may be far past the limits, and is small once it is refused.
@@ -122,10 +125,25 @@ class ClusterStore(ABC, Generic[S]):
                 del self._subjects[self._settled.popitem(last=False)[0]]
         return subject
 
+    def _keep(self, uid: str, source: object, cached: Document) -> None:
+        subject = self._subject(decompress(cached))
+        # A refused spec has no hash, and only its refusal is kept.
+        size = parsed_size(cached) if subject.spec_hash else 0
+        self._forget(uid)
+        total = size + sum(kept[2] for kept in self._subjects.values())
+        while total > _MAX_KEPT_BYTES and self._subjects:
+            oldest = next(iter(self._subjects))
+            total -= self._subjects[oldest][2]
+            self._forget(oldest)
+        self._subjects[uid] = source, subject, size
+
+    def _forget(self, uid: str) -> None:
+        self._subjects.pop(uid, None)
+        self._settled.pop(uid, None)
+
     def _forget_deleted(self, old: Document | None, new: Document | None) -> None:
         if old and not (new and new["metadata"]["uid"] == old["metadata"]["uid"]):
-            self._subjects.pop(old["metadata"]["uid"], None)
-            self._settled.pop(old["metadata"]["uid"], None)
+            self._forget(old["metadata"]["uid"])
 
     def _path(self, ref: JobRef) -> str:
         return self._cache.watch.resource.path(ref.namespace, ref.name)

@@ -15,7 +15,7 @@ from dispatch_operator.core.batch import grouping
 from dispatch_operator.core.batch.children import ChildJob, NewJob
 from dispatch_operator.core.batch.effects import DeleteJob, EditJob, ReleaseJob
 from dispatch_operator.core.batch.inputs import Batch
-from dispatch_operator.core.batch.planner import could_have_made
+from dispatch_operator.core.batch.planner import command_room, could_have_made
 from dispatch_operator.core.inputs import owning_batch
 from dispatch_operator.core.plan.limits import DEFAULT_LIMITS, Limits
 from dispatch_operator.core.port import JobKey, JobRef, Reply
@@ -37,6 +37,7 @@ class ClusterBatchStore(ClusterStore[Batch]):
         self._jobs = cluster.cache(JOB_WATCH)
         self._groups: dict[str, tuple[str, grouping.Grouping]] = {}
         self._children: dict[str, ChildJob] = {}
+        self._command_rooms: dict[str, int] = {}
         self._cache.listen(self._batch_changed)
         self._jobs.listen(self._job_changed)
 
@@ -68,8 +69,12 @@ class ClusterBatchStore(ClusterStore[Batch]):
         stored = self.cached(owner.key) if owner else None
         if stored is None or stored.subject.ref != owner or "startedAt" not in stored.status:
             return False
-        spec, ranks = stored.subject.spec, stored.status.get("plan", {}).get("resolved", {}).get("nodes", 1)
-        return isinstance(spec, BatchSpec) and could_have_made(spec, ranks, job["spec"])
+        spec, resolved = stored.subject.spec, stored.status.get("plan", {}).get("resolved", {})
+        if not isinstance(spec, BatchSpec):
+            return False
+        if (uid := stored.subject.ref.uid) not in self._command_rooms:
+            self._command_rooms[uid] = command_room(spec, resolved.get("resources", {}).get("gpus"))
+        return could_have_made(spec, resolved, self._command_rooms[uid], job["spec"])
 
     async def create(self, job: NewJob) -> Reply:
         try:
@@ -119,6 +124,7 @@ class ClusterBatchStore(ClusterStore[Batch]):
     def _batch_changed(self, old: Document | None, new: Document | None) -> None:
         if old and not (new and new["metadata"]["uid"] == old["metadata"]["uid"]):
             self._groups.pop(old["metadata"]["uid"], None)
+            self._command_rooms.pop(old["metadata"]["uid"], None)
         self._wake(key_of(new or old or {}))
 
     def _job_changed(self, old: Document | None, new: Document | None) -> None:

@@ -43,6 +43,10 @@ class BatchContext(Context[BatchStatus, BatchEffect]):
         return max(recorded, sum(not child.record.is_true("Settled") for child in self.seen.children))
 
     @property
+    def at_pod_limits(self) -> bool:
+        return self.plan.jobs_at_once is not None and len(self.record.active) >= self.plan.jobs_at_once
+
+    @property
     def settled(self) -> bool:
         return self.record.outcome is not None and not self.unsettled_jobs
 

@@ -67,8 +67,9 @@ def _submitting(ctx: BatchContext) -> str | None:
         return f"Submitting waits for job {child.name}: {printable(child.record.message or '', 800)}"
     if record.retry_wanted:
         return "The failed tasks are submitted again when all others have finished."
-    if isinstance(controls, Controls) and len(record.active) >= controls.max_active_jobs and ctx.counts.unsubmitted:
-        return "That is maxActiveJobs."
+    full = isinstance(controls, Controls) and len(record.active) >= controls.max_active_jobs
+    if (ctx.at_pod_limits or full) and ctx.counts.unsubmitted:
+        return "That is as many as the limits on pods allow." if ctx.at_pod_limits else "That is maxActiveJobs."
     return None
 
 

@@ -4,20 +4,22 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from dispatch_operator.api.batch import BatchSpec
+from dispatch_operator.api.batch import MAX_ACTIVE_JOBS, BatchSpec
 from dispatch_operator.api.batch_status import BatchPlan, GroupPreview
 from dispatch_operator.api.job import JobSpec
 from dispatch_operator.api.plan import Refusal
 from dispatch_operator.api.reading import UnreadableError, read
 from dispatch_operator.core.batch import grouping, script, validation
 from dispatch_operator.core.plan import planner
-from dispatch_operator.core.plan.limits import DEFAULT_LIMITS, Limits
+from dispatch_operator.core.plan.limits import DEFAULT_LIMITS, RAISABLE, Limits, size_in_pod
 from dispatch_operator.core.plan.site import Site
 
 _PREVIEWED_GROUPS = 5
 _PREVIEWED_TASKS = 10
 _SCRIPT_ROOM = 8 * 1024
 """What the task script takes in a job's command."""
+_PINNED = ("resources", "queue", "timeLimit")
+_NOT_FROM_THE_TEMPLATE = ("command", "nodes", "report", "array", "planOnly", *JobSpec.EDITABLE)
 
 
 def read_batch_spec(
@@ -39,14 +41,21 @@ def job_spec(spec: BatchSpec, command: list[str], size: int) -> JobSpec:
     return JobSpec.model_validate(dict(spec.template) | own)
 
 
-def could_have_made(spec: BatchSpec, ranks: int, job: Mapping[str, Any]) -> bool:
-    """Whether a job's spec is no larger than those that this batch makes. Anyone can name a batch as a job's owner."""
-    copied = {"pod": spec.template.pod, "env": spec.template.env, "setup": spec.template.setup}
+def command_room(spec: BatchSpec, gpus: int | None) -> int:
+    """The most that the command of one of the batch's jobs takes in a pod."""
+    return _SCRIPT_ROOM + size_in_pod(validation.longest_listing(spec, gpus)[0])
+
+
+def could_have_made(spec: BatchSpec, resolved: Mapping[str, Any], room: int, job: Mapping[str, Any]) -> bool:
+    """Whether a job is this batch's template, with no more ranks and no larger a command than the batch gives one.
+
+    Anyone can name a batch as a job's owner. `resolved` is from the batch's plan, and `room` is its `command_room`.
+    """
+    made = spec.template.document() | {name: resolved.get(name) for name in _PINNED}
     return (
-        all((job.get(name) or None) == (value or None) for name, value in copied.items())
-        and job.get("nodes", 1) <= ranks
-        and sum(len(word.encode()) for word in job.get("command", ())) <= script.MAX_LISTING_BYTES + 2 * _SCRIPT_ROOM
-        and not DEFAULT_LIMITS.job_problem({name: value for name, value in job.items() if name not in copied})
+        all(job.get(name) == made.get(name) for name in {*job, *made} if name not in _NOT_FROM_THE_TEMPLATE)
+        and job.get("nodes", 1) <= resolved.get("nodes", 1)
+        and sum(map(size_in_pod, job.get("command", ()))) <= room
     )
 
 
@@ -60,21 +69,30 @@ def plan(
     no_gpu = ["spec.gpuRoundRobin: needs at least 1 GPU; set template.resources.gpus"] * (
         spec.gpu_round_robin and not gpus
     )
-    listing, size = validation.longest_listing(spec, groups, gpus)
+    listing, size = validation.longest_listing(spec, gpus)
     if refused := _first(no_gpu) or _first(validation.listing_problems(spec, size)):
         return refused
     largest = job_spec(spec, ["#" * _SCRIPT_ROOM, listing], made.resolved.nodes)
-    if limits and isinstance(site, Site) and (problem := limits.pod_problem(largest, made.resolved, site.profile)):
-        return _as_the_batchs(spec, planner.refusal("Invalid", 1, problem))
+    jobs_at_once, slowed = None, []
+    if limits and isinstance(site, Site):
+        if problem := limits.pod_problem(largest, made.resolved, site.profile):
+            return _as_the_batchs(spec, planner.refusal("Invalid", 1, problem))
+        if problem := limits.copies_problem(_copied(spec, gpus), len(groups)):
+            return planner.refusal("Invalid", 1, problem)
+        allowed = limits.jobs_at_once(largest, made.resolved, site.profile)
+        if allowed and allowed[0] < min(len(groups), MAX_ACTIVE_JOBS):
+            jobs_at_once, limit = allowed
+            slowed = [f"The limits on pods let {jobs_at_once} of the jobs be active at once. {RAISABLE} {limit}."]
     total, wave = grouping.task_count(spec), script.wave_size(spec, gpus)
     pace = "each as an element of its own" if spec.as_array else f"{wave} at a time"
     packing = f"{total:,} tasks in {len(groups):,} jobs of up to {grouping.largest_group(spec):,}, {pace}."
     own_failure = f"A task that fails is retried {spec.task_retries} times, and spends no rule's budget."
     return BatchPlan(
-        **dict(made) | {"summary": [packing, own_failure, *made.summary]},
+        **dict(made) | {"summary": [packing, *slowed, own_failure, *made.summary]},
         tasks=total,
         groups=len(groups),
         wave=wave,
+        jobs_at_once=jobs_at_once,
         preview=[
             GroupPreview(group=group, tasks=list(groups[group][:_PREVIEWED_TASKS]), size=len(groups[group]))
             for group in range(min(len(groups), _PREVIEWED_GROUPS))
@@ -82,9 +100,15 @@ def plan(
     )
 
 
+def _copied(spec: BatchSpec, gpus: int | None) -> dict[str, object]:
+    """What every job repeats. Each of `tasks` goes into one job only."""
+    sweep = script.listing(spec, gpus, ()) + validation.longest_line(spec, gpus) if spec.sweep else ""
+    return {"template": spec.template.document(), "sweep": sweep}
+
+
 def _as_the_batchs(spec: BatchSpec, refused: Refusal) -> Refusal:
     """A job's refusal, in the names of the batch's fields."""
-    message = re.sub(r"\bspec\.(?!namespaces|settings|adapter)", "spec.template.", refused.message)
+    message = re.sub(r"(?<![\w.])spec\.(?!namespaces|settings|adapter)", "spec.template.", refused.message)
     message = message.replace("spec.template.array", "spec.asArray").replace("spec.template.report", "a batch")
     message = message.replace("spec.template.command", "spec.sweep" if spec.sweep else "spec.tasks")
     if spec.as_array:

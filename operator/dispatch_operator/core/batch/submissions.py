@@ -71,7 +71,7 @@ def submit_next(ctx: BatchContext) -> None:
 
 def _submit(ctx: BatchContext, job: NewJob, controls: Controls) -> None:
     record = ctx.record
-    if len(record.active) >= controls.max_active_jobs:
+    if len(record.active) >= controls.max_active_jobs or ctx.at_pod_limits:
         return
     if job.group not in ctx.seen.upcoming:
         ctx.wake_at = ctx.now

@@ -1,13 +1,14 @@
 """The problems of a batch's spec that no single field shows. Each message names the field, and the limit or fix."""
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from dispatch_operator.api.batch import MAX_TASKS, BatchSpec, Controls
 from dispatch_operator.api.job import MAX_NODES
 from dispatch_operator.api.ranges import Ranges
 from dispatch_operator.core.batch import grouping, script
 from dispatch_operator.core.job.reports import MAX_REPORT_BYTES
+from dispatch_operator.core.plan.limits import size_in_pod
 
 _MAX_INLINE_BYTES = 1024**2
 
@@ -25,19 +26,25 @@ def selection_problems(controls: Controls, total: int) -> Iterator[str]:
         yield f"spec.only: there is no task {last}; the indexes go from 0 to {total - 1}"
 
 
-def longest_listing(spec: BatchSpec, groups: grouping.Grouping, gpus: int | None) -> tuple[str, int]:
-    """The longest list of tasks that one job may get, and its size. Past the limit, only the size is right."""
+def longest_listing(spec: BatchSpec, gpus: int | None) -> tuple[str, int]:
+    """Of the lists of tasks that a job may get: the one that takes most room in a pod, and the most bytes in any.
+
+    Past the limit, only the bytes are right.
+    """
     if not spec.sweep:
-        longest = max((script.listing(spec, gpus, groups[group]) for group in range(len(groups))), key=_size)
-        return longest, _size(longest)
-    # The longest possible line has the last index, and the longest value of each variable.
-    widest = {
-        name: max(values, key=lambda value: _size(shlex.quote(f"={value}")))
-        for name, values in (spec.sweep.matrix or {}).items()
-    }
-    line, rest = script.task_line(spec, grouping.task_count(spec) - 1, gpus, widest), script.listing(spec, gpus, ())
-    size = _size(rest) + _size(line) * len(groups[0])
-    return rest + line * (len(groups[0]) if size <= script.MAX_LISTING_BYTES else 0), size
+        groups = grouping.group(spec)
+        listings = [script.listing(spec, gpus, groups[group]) for group in range(len(groups))]
+        return max(listings, key=size_in_pod), max(map(_size, listings))
+    rest, lines = script.listing(spec, gpus, ()), grouping.largest_group(spec)
+    size = _size(rest) + _size(longest_line(spec, gpus, _size)) * lines
+    return rest + longest_line(spec, gpus) * (lines if size <= script.MAX_LISTING_BYTES else 0), size
+
+
+def longest_line(spec: BatchSpec, gpus: int | None, measure: Callable[[str], int] = size_in_pod) -> str:
+    """A sweep's longest possible line has the last index, and the longest value of each variable."""
+    matrix = (spec.sweep and spec.sweep.matrix) or {}
+    widest = {name: max(values, key=lambda value: measure(shlex.quote(f"={value}"))) for name, values in matrix.items()}
+    return script.task_line(spec, grouping.task_count(spec) - 1, gpus, widest)
 
 
 def listing_problems(spec: BatchSpec, size: int) -> Iterator[str]:

@@ -14,8 +14,10 @@ from dispatch_operator.api.units import MEBIBYTE, amount
 
 RAISABLE = "An administrator can raise the limit"
 _MOVE_OUT = "move large values to a ConfigMap, a volume or the image"
+_to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 _NAMED_LEVELS = 7
 _MAX_COMPARED_PARTS = 64
+_ORDINARY_TEMPLATE_BYTES = 16 * 1024
 
 
 @runtime_checkable
@@ -37,6 +39,10 @@ class Limits:
     total_pod_size: int = 100 * MEBIBYTE
     total_pod_entries: int = 200_000
     """The labels, finalizers, gates and containers of all ranks: the parts of a pod that the operator caches."""
+    total_pod_values: int = 5_000_000
+    """Ranks times the values in `spec.pod`, which is merged for each rank however small the result is."""
+    total_template_size: int = 256 * MEBIBYTE
+    """What a batch copies into all its jobs. Only what exceeds an ordinary template counts."""
 
     @classmethod
     def parse(cls, settings: Iterable[str]) -> Self:
@@ -87,13 +93,40 @@ class Limits:
             what = f"makes the {ranks:,} pods of {_bytes(size)} take {_bytes(size * ranks)} in all"
             fix = f"{_MOVE_OUT}, {fewer_ranks}"
             return _past(_largest_in_pod(spec), what, _bytes(self.total_pod_size), fix, "totalPodSize")
-        cached = {"metadata": ("labels", "finalizers"), "spec": ("containers", "initContainers", "schedulingGates")}
-        counts = {f"{part}.{key}": len(pod[part].get(key, ())) for part, keys in cached.items() for key in keys}
+        counts = _cached_entries(pod)
         if (entries := sum(counts.values()) * ranks) > self.total_pod_entries:
             field = f"spec.pod.{max(counts, key=counts.__getitem__)}"
             what = f"gives the {ranks:,} pods {entries:,} labels, finalizers, gates and containers in all"
             return _past(field, what, f"{self.total_pod_entries:,}", f"remove some, {fewer_ranks}", "totalPodEntries")
+        if (values := _count_values(spec.pod) * ranks) > self.total_pod_values:
+            field = _largest_field(spec.pod, "spec.pod", _count_values)
+            what, fix = f"gives the {ranks:,} pods {values:,} values in all", f"remove entries, {fewer_ranks}"
+            return _past(field, what, f"{self.total_pod_values:,}", fix, "totalPodValues")
         return None
+
+    def jobs_at_once(self, spec: JobSpec, resolved: Resolved, profile: object) -> tuple[int, str] | None:
+        """How many such jobs stay within the limits on pods together, and the limit that they reach first."""
+        if not isinstance(profile, RunsPods):
+            return None
+        pod = profile.sample_pod(spec, resolved)
+        pods, name = min(
+            (self.total_pod_size // stored_size(pod), "totalPodSize"),
+            (self.total_pod_entries // max(1, sum(_cached_entries(pod).values())), "totalPodEntries"),
+            (self.total_pod_values // _count_values(spec.pod), "totalPodValues"),
+        )
+        return max(1, pods // spec.nodes), name
+
+    def copies_problem(self, copied: Mapping[str, object], jobs: int) -> str | None:
+        """`copied` is what a batch puts in each of its jobs, under the names of the batch's fields."""
+        size = stored_size(copied)
+        if (total := (size - _ORDINARY_TEMPLATE_BYTES) * jobs) <= self.total_template_size:
+            return None
+        what = (
+            f"makes the batch copy {_bytes(size)} into each of {jobs:,} jobs, "
+            f"which is {_bytes(total)} in all beyond the first {_bytes(_ORDINARY_TEMPLATE_BYTES)} of each"
+        )
+        field, fix = _largest_field(copied, "spec", stored_size), f"{_MOVE_OUT}, or put more tasks in each group"
+        return _past(field, what, _bytes(self.total_template_size), fix, "totalTemplateSize")
 
 
 DEFAULT_LIMITS = Limits()
@@ -101,8 +134,13 @@ DEFAULT_LIMITS = Limits()
 
 def stored_size(value: object) -> int:
     """The bytes of the API server's JSON, which writes each of <, > and & as six characters."""
-    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    text = _to_json(value)
     return len(text.encode(errors="replace")) + 5 * sum(map(text.count, "<>&"))
+
+
+def size_in_pod(word: str) -> int:
+    """The stored size of a word of a pod's command, where each $ is written twice."""
+    return stored_size(word) + word.count("$")
 
 
 def depth_problem(value: object, path: str) -> str | None:
@@ -125,13 +163,22 @@ def _values_by_level(value: object) -> list[int]:
     return counts
 
 
+def _count_values(value: object) -> int:
+    return sum(_values_by_level(value))
+
+
+def _cached_entries(pod: Mapping[str, Any]) -> dict[str, int]:
+    cached = {"metadata": ("labels", "finalizers"), "spec": ("containers", "initContainers", "schedulingGates")}
+    return {f"{part}.{key}": len(pod[part].get(key, ())) for part, keys in cached.items() for key in keys}
+
+
 def _too_many(value: object, path: str, limit: int, name: str) -> str | None:
     counts = _values_by_level(value)
     if len(counts) > MAX_LEVELS + 1:
         return depth_problem(value, path)
     if sum(counts) <= limit:
         return None
-    field = _largest_field(value, path, lambda part: sum(_values_by_level(part)))
+    field = _largest_field(value, path, _count_values)
     what = f"brings {path} to {sum(counts):,} values"
     return _past(field, what, f"{limit:,}", "remove entries, or move them to a ConfigMap or a volume", name)
 
