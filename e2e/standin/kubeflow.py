@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from dispatch_operator.kube.api import ApiError
 from dispatch_operator.kube.cache import name_of
-from dispatch_operator.kube.resources import SERVICES, Resource
+from dispatch_operator.kube.resources import EVENTS, SERVICES, Resource
 from standin.world import (
     BATCH_JOBS,
     PYTORCH_JOBS,
@@ -107,7 +107,17 @@ async def _make_worker(world, job, workers, index):
     for container in pod["spec"]["containers"]:
         container.setdefault("env", []).extend({"name": key, "value": str(value)} for key, value in added.items())
     await _create_service(world, namespace, pod["metadata"]["name"], owner, labels)
-    await world.create(PYTORCH_PODS, namespace, pod)
+    try:
+        await world.create(PYTORCH_PODS, namespace, pod)
+    except ApiError as error:
+        # Upstream tells of a refused pod in such an Event, and tries again.
+        about = {"kind": "PyTorchJob", "namespace": namespace, "name": name, "uid": job["metadata"]["uid"]}
+        event = {"metadata": {"name": name}, "involvedObject": about, "type": "Warning", "reason": "FailedCreatePod"}
+        with suppress(ApiError):
+            await world.cluster.api.call(
+                "POST", EVENTS.path(namespace), event | {"message": f"Error creating: {error}"}
+            )
+        raise
 
 
 async def _create_service(world, namespace, name, owner, selector, **more):

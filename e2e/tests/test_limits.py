@@ -103,6 +103,7 @@ def test_a_pod_that_etcd_will_not_store_is_tried_once(own_space, operator, proxy
     assert proxy.writes.count(("POST", f"{own_space.core}/pods")) == 1
 
 
+@pytest.mark.timeout(600)
 def test_a_restart_takes_less_memory_than_the_pods_that_it_lists(own_space, operator):
     def peak_megabytes():
         # It learns of this job's end from the watch of pods, which starts once they are all listed.

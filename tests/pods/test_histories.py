@@ -56,9 +56,10 @@ class World:
             raise self.error
         yield {"items": [one | {"metadata": {"resourceVersion": str(n)}} for n, one in enumerate(self.events)]}
 
-    def show(self, state, name="pod", *, sandbox=False, main=None, **status):
+    def show(self, state, name="pod", *, sandbox=False, main=None, deleted=False, **status):
         self.version += 1
         metadata = {"namespace": "ns", "name": name, "uid": name, "resourceVersion": str(self.version)}
+        metadata |= {"deletionTimestamp": at(20), "deletionGracePeriodSeconds": 1} if deleted else {}
         ready = {"type": "PodReadyToStartContainers", "status": str(sandbox)}
         containers = [{"name": "main", "state": state}] if state else []
         pod = {
@@ -237,3 +238,22 @@ async def test_a_sidecar_that_fails_its_startup_probe_is_an_obstacle_until_it_pa
         world.show(CREATING, sandbox=True, initContainerStatuses=[sidecar])
 
         assert (await world.find()).waiting == waiting
+
+
+@pytest.mark.parametrize(
+    ("events", "by_node"),
+    [
+        ([EVICTED, KILLING], True),
+        ([LIVENESS | {"count": 3, "lastTimestamp": at(18)}, KILLING], True),
+        ([LIVENESS | {"count": 2, "lastTimestamp": at(18)}, KILLING], False),
+        ([LIVENESS | {"count": 3, "lastTimestamp": at(9)}, KILLING], False),
+        ([KILLING], False),
+    ],
+)
+async def test_a_deleted_pod_says_whether_the_kubelet_was_stopping_it_already(world, events, by_node):
+    world.events = events
+    world.show(exited(), main={"livenessProbe": {"failureThreshold": 3}}, deleted=True)
+
+    end = (await world.find()).end
+
+    assert (end.cause, end.by_node, end.detail == "the pod was deleted") == ("unknown", by_node, not by_node)

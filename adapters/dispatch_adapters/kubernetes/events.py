@@ -36,6 +36,8 @@ class Event:
     reason: str
     words: str
     first_at: datetime | None
+    last_at: datetime | None
+    count: int
     version: int
 
 
@@ -112,5 +114,7 @@ def _event(event: Document) -> Event:
         reason=event.get("reason", ""),
         words=reason_and_message(event)[:_MAX_WORDS].strip(),
         first_at=time_of(event.get("firstTimestamp") or event.get("eventTime")),
+        last_at=time_of(event.get("lastTimestamp")),
+        count=event.get("count") or 1,
         version=int(event["metadata"]["resourceVersion"]),
     )

@@ -18,7 +18,6 @@ STOPS: dict[str, Cause] = {
 }
 """Why the kubelet stopped main, by how an Event's reason and message begin. The first that is found counts."""
 
-_ORDERS = ("Evicted", "Killing")
 _NO_OBSTACLES = ("FailedScheduling", "FailedBinding", "FailedToRetrieveImagePullSecret")
 _VAGUE = "FailedMount: Unable to attach or mount volumes"
 # The kubelet queues an Event before it acts, but sends Events and statuses separately, so either may arrive first.
@@ -110,9 +109,16 @@ def _stop(pod: PodSignals, events: Sequence[Event]) -> End | None:
         for event in events
         if event.container in ("", pod.main) and not (ended_at and event.first_at and event.first_at > ended_at)
     ]
-    if (order := next((event for event in earlier if event.reason in _ORDERS), None)) is None:
+    if (order := next((event for event in earlier if event.reason in ("Evicted", "Killing")), None)) is None:
         return None
     why, cause = next((e, cause) for start, cause in STOPS.items() for e in earlier if e.words.startswith(start))
-    # A deletion gives these words too, so they do not show that a probe which once failed was the reason.
-    by_node = any(e.reason in _ORDERS and not e.words.startswith("Killing: Stopping container") for e in earlier)
-    return End(cause, order.first_at, f"the kubelet stopped {pod.main}: {why.words}", by_node=by_node)
+    return End(cause, order.first_at, f"the kubelet stopped {pod.main}: {why.words}", by_node=_led_to(why, order, pod))
+
+
+def _led_to(why: Event, order: Event, pod: PodSignals) -> bool:
+    """A deletion gives the same Killing Event. A probe is the reason only if it had just failed often enough."""
+    if why.reason != "Unhealthy":
+        return why.reason != "Killing"
+    probe = pod.checks.get("livenessProbe" if why.words.startswith("Unhealthy: Liveness") else "startupProbe", {})
+    just_failed = why.last_at and order.first_at and order.first_at - why.last_at <= timedelta(seconds=1)
+    return bool(just_failed) and why.count >= probe.get("failureThreshold", 1)

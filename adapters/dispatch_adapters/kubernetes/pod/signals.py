@@ -157,14 +157,17 @@ class PodSignals:
         return self.terminal or self.main_ended
 
     @property
+    def checks(self) -> Document:
+        return checks_of(next((c for c in self.pod["spec"].get("containers", ()) if c["name"] == self.main), {}))
+
+    @property
     def ended_unprompted(self) -> bool:
         """Whether this state of the pod proves that the kubelet did not stop main.
 
         When the kubelet stops a whole pod, it reports main's end only after it has taken down the sandbox. It stops
         main alone only over a probe or a hook, or to run it again.
         """
-        spec: Document = next((c for c in self.pod["spec"].get("containers", ()) if c["name"] == self.main), {})
-        if not self.main_ended or self._lost or self._rerun or checks_of(spec):
+        if not self.main_ended or self._lost or self._rerun or self.checks:
             return False
         return condition_of(self.pod, SANDBOX_READY).get("status") == "True" and not self._status.get("reason")
 

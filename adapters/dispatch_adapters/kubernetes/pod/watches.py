@@ -14,8 +14,11 @@ _CONTAINER_STATUS = ("name", "state", "lastState", "started", "restartCount")
 
 
 def checks_of(container: Document) -> Document:
-    """The fields, emptied, that hold a check which makes the kubelet stop the container if it fails."""
-    checks: Document = {probe: {} for probe in only(container, "livenessProbe", "startupProbe")}
+    """The fields, trimmed, that hold a check which makes the kubelet stop the container if it fails."""
+    checks: Document = {
+        name: only(probe, "failureThreshold")
+        for name, probe in only(container, "livenessProbe", "startupProbe").items()
+    }
     return checks | ({"lifecycle": {"postStart": {}}} if "postStart" in container.get("lifecycle", {}) else {})
 
 
