@@ -56,9 +56,11 @@ _d_exec() {
   unset DISPATCH_REPORT DISPATCH_REPORTED
   # One task of a wave cannot say that the others have finished.
   [ $_d_wave = 1 ] || unset DISPATCH_UNFINISHED
-  # A background command starts with INT and QUIT ignored.
+  # A background command starts with INT and QUIT ignored. BusyBox would run its own env, which cannot undo that.
   case ${DISPATCH_WARNING-} in
-    2 | 3) trap - INT QUIT; ! env --default-signal=INT true 2>/dev/null || set -- env --default-signal=INT,QUIT "$@" ;;
+    2 | 3)
+      trap - INT QUIT
+      ! /usr/bin/env --default-signal=INT true 2>/dev/null || set -- /usr/bin/env --default-signal=INT,QUIT "$@" ;;
   esac
   exec ${_d_setsid:+"$_d_setsid"} "$@"
 }
