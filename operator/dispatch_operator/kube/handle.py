@@ -54,7 +54,8 @@ class Handle:
             if after and after is before and after["metadata"]["uid"] == self._uid:
                 raise
         else:
-            if changed.get("kind") == "Status":
-                await self._cluster.read(self._watch, *self._name)
-            else:
+            # A DELETE may answer with a Status, or, if another client's DELETE won, with an object without a version.
+            if "resourceVersion" in changed["metadata"]:
                 cache.put(changed)
+            else:
+                await self._cluster.read(self._watch, *self._name)
