@@ -242,7 +242,8 @@ def test_a_job_that_is_preempted_by_suspending_or_shares_time_slices_succeeds(si
         for job in jobs:
             job.says("the scheduler has suspended")
         site.run("scancel", urgent)
-        rival = whole("slurm-1", "srun")
+        # The rival starts suspended. An srun that asks for its step then waits two minutes before it asks again.
+        rival = whole("slurm-1", "none")
         rival.has_run(1)
         rival.says("the scheduler has suspended")
 
