@@ -130,6 +130,24 @@ def test_down_cleans_up_after_an_up_that_was_killed(sandbox: Sandbox, reached: s
     assert list(sandbox.dir.iterdir()) == []
 
 
+def test_a_node_comes_back_from_a_reboot_when_containerd_is_slow_to_recover(sandbox: Sandbox) -> None:
+    sandbox.up(nodes=1)
+    start_pod(sandbox, "before", "node-1", "sleep 600")
+    # containerd reads each old container's status as it starts. A pipe in the file's place holds it there.
+    (status,) = sandbox.logs.parent.glob("node-1/lib/containerd/*.cri/containers/*/status")
+    saved = status.read_bytes()
+    status.unlink()
+    os.mkfifo(status)
+
+    sandbox.reboot("node-1")
+    log = sandbox.logs / "node-1.kubelet.log"
+    wait_until(lambda: log.read_text().count("server is not initialized yet") > 1, "the kubelet's second try")
+    status.write_bytes(saved)
+
+    start_pod(sandbox, "after", "node-1", "echo back; sleep 600")
+    assert kubectl(sandbox, "logs", "after") == "back"
+
+
 class TestARunningCluster:
     @pytest.fixture(scope="class")
     @staticmethod

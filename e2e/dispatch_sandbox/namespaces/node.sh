@@ -51,10 +51,19 @@ daemon containerd containerd --config=containerd.toml --log-level=warn
 # A kubelet that starts before the API server backs off for seconds.
 wait_for_api "$MACHINE.kubeconfig" 1
 for image in sandbox/pause library/busybox; do
-    ctr --namespace=k8s.io images pull --hosts-dir=registries "docker.io/$image:latest" >/dev/null
+    ctr --connect-timeout=2m --namespace=k8s.io images pull --hosts-dir=registries "docker.io/$image:latest" >/dev/null
 done
 
-daemon kubelet kubelet --config=kubelet.json --kubeconfig="$MACHINE.kubeconfig" --node-ip="$ADDRESS" \
+# After a reboot, containerd refuses the kubelet until it has recovered the old containers, and the kubelet exits.
+# Only that exit is retried, so that a wrong setting still ends the machine at once.
+run_kubelet() {
+    until kubelet "$@"; do
+        local status=$?
+        [[ $(tail -n 1 "logs/$MACHINE.kubelet.log") == *"server is not initialized yet"* ]] || return $status
+        sleep 0.3
+    done
+}
+daemon kubelet run_kubelet --config=kubelet.json --kubeconfig="$MACHINE.kubeconfig" --node-ip="$ADDRESS" \
     --housekeeping-interval=30s
 
 supervise
