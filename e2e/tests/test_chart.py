@@ -225,8 +225,8 @@ def test_killing_the_leader_in_the_middle_of_200_jobs_loses_none_and_runs_none_t
         jobs = [Job(team, document) for document in creating]
 
     for job in jobs:
-        job.settles(timeout=240)
-    assert [status["phase"] for status in statuses()] == ["Succeeded"] * 200
+        status = job.settles(timeout=240)
+        assert status["phase"] == "Succeeded", json.dumps([status, job.pods()], indent=1)
     assert [len(job.runs()) for job in jobs] == [1] * 200
     (killed,) = kube.get(f"/api/v1/namespaces/{release.namespace}/pods/{leader}")["status"]["containerStatuses"]
     assert killed["lastState"]["terminated"]["exitCode"] == 137
