@@ -112,10 +112,13 @@ class Release:
         latest = max((lease["spec"] for lease in leases), key=lambda spec: spec["renewTime"], default={})
         return latest.get("holderIdentity", "").partition("_")[0]
 
+    def container(self, name):
+        """The status of the operator's container in this pod."""
+        return self.kube.get(f"/api/v1/namespaces/{self.namespace}/pods/{name}")["status"]["containerStatuses"][0]
+
     def kill(self, name):
         """With SIGKILL. Deleting the pod, even by force, would first let it hand over."""
-        pod = self.kube.get(f"/api/v1/namespaces/{self.namespace}/pods/{name}")
-        container = pod["status"]["containerStatuses"][0]["containerID"].rpartition("/")[2]
+        container = self.container(name)["containerID"].rpartition("/")[2]
         assert len(container) == 64
 
         def inside(process):

@@ -120,9 +120,9 @@ class Job:
     def settles(self, timeout=90):
         return self.until(lambda status: holds(status, "Settled"), "Settled", timeout)
 
-    def ends(self, cause):
+    def ends(self, cause, timeout=90):
         """Settles with this cause, where `none` is success."""
-        status = self.settles()
+        status = self.settles(timeout)
         assert status["outcome"]["cause"] == cause, json.dumps(status, indent=1)
         return status
 

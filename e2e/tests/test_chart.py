@@ -217,12 +217,9 @@ def test_killing_the_leader_in_the_middle_of_200_jobs_loses_none_and_runs_none_t
     def statuses():
         return [job["status"] for job in kube.items(team.jobs, labelSelector=f"crowd={label}")]
 
-    def container():
-        return kube.get(f"/api/v1/namespaces/{release.namespace}/pods/{leader}")["status"]["containerStatuses"][0]
-
     def ended():
         # The kubelet reports the exit in state first, and in lastState after the restart.
-        status = container()
+        status = release.container(leader)
         return status["state"].get("terminated") or status["lastState"].get("terminated")
 
     with ThreadPoolExecutor(4) as threads:
@@ -232,10 +229,11 @@ def test_killing_the_leader_in_the_middle_of_200_jobs_loses_none_and_runs_none_t
         assert not all("outcome" in status for status in statuses())
         jobs = [Job(team, document) for document in creating]
 
-    assert until(ended, "the kubelet to report the kill", timeout=240, show=container)["exitCode"] == 137
+    killed = until(ended, "the kubelet to report the kill", timeout=240, show=lambda: release.container(leader))
+    assert killed["exitCode"] == 137
     for job in jobs:
-        status = job.settles(timeout=240)
-        assert status["phase"] == "Succeeded", json.dumps([status, job.pods()], indent=1)
+        job.ends("none", timeout=240)
+    assert [status["phase"] for status in statuses()] == ["Succeeded"] * 200
     assert [len(job.runs()) for job in jobs] == [1] * 200
 
 
