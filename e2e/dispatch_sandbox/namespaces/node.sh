@@ -63,7 +63,9 @@ run_kubelet() {
         sleep 0.3
     done
 }
+# Garbage collection counts a container that is still starting as dead. With room for only one, it would
+# remove the container before it, and the pod's lastState with that.
 daemon kubelet run_kubelet --config=kubelet.json --kubeconfig="$MACHINE.kubeconfig" --node-ip="$ADDRESS" \
-    --housekeeping-interval=30s
+    --housekeeping-interval=30s --maximum-dead-containers-per-container=2
 
 supervise
