@@ -114,7 +114,8 @@ class Release:
 
     def container(self, name):
         """The status of the operator's container in this pod."""
-        return self.kube.get(f"/api/v1/namespaces/{self.namespace}/pods/{name}")["status"]["containerStatuses"][0]
+        (only,) = self.kube.get(f"/api/v1/namespaces/{self.namespace}/pods/{name}")["status"]["containerStatuses"]
+        return only
 
     def kill(self, name):
         """With SIGKILL. Deleting the pod, even by force, would first let it hand over."""

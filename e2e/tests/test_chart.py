@@ -218,9 +218,7 @@ def test_killing_the_leader_in_the_middle_of_200_jobs_loses_none_and_runs_none_t
         return [job["status"] for job in kube.items(team.jobs, labelSelector=f"crowd={label}")]
 
     def ended():
-        # The kubelet reports the exit in state first, and in lastState after the restart.
-        status = release.container(leader)
-        return status["state"].get("terminated") or status["lastState"].get("terminated")
+        return release.container(leader)["lastState"].get("terminated")
 
     with ThreadPoolExecutor(4) as threads:
         creating = threads.map(create, range(200))
@@ -229,7 +227,7 @@ def test_killing_the_leader_in_the_middle_of_200_jobs_loses_none_and_runs_none_t
         assert not all("outcome" in status for status in statuses())
         jobs = [Job(team, document) for document in creating]
 
-    killed = until(ended, "the kubelet to report the kill", timeout=240, show=lambda: release.container(leader))
+    killed = until(ended, "the killed leader to restart", timeout=240, show=lambda: release.container(leader))
     assert killed["exitCode"] == 137
     for job in jobs:
         job.ends("none", timeout=240)
