@@ -228,6 +228,13 @@ spec:
                         description: The PersistentVolumeClaim that holds the checkpoints.
                         maxLength: 253
                         type: string
+                      framework:
+                        description: Makes that framework's Trainer resume and publish, with no change to the script
+                          or the image.
+                        enum:
+                        - transformers
+                        - lightning
+                        type: string
                       keep:
                         description: 'How many published checkpoints to keep. Default: 3.'
                         type: integer
@@ -245,9 +252,14 @@ spec:
                         maxLength: 4096
                         type: string
                       resumeFrom:
-                        description: The UID of another job, whose last checkpoint on the same volume this one starts
-                          from.
+                        description: The UID of another job, whose last checkpoint on the same volume or url this
+                          one starts from.
                         maxLength: 36
+                        type: string
+                      url:
+                        description: 'Instead of a volume: a folder in a bucket, as s3://, gs:// or az://. The job''s
+                          Python needs obstore.'
+                        maxLength: 512
                         type: string
                       volume:
                         description: 'Instead of claimName: the name of a volume in pod.spec.volumes.'

@@ -116,7 +116,7 @@ def test_a_template_that_adds_or_agrees_is_planned(fields):
 
 
 def test_what_pods_cannot_express_is_unsupported():
-    assert "use claimName or volume" in refused("Unsupported", 3, PODS | {"checkpoint": {"path": "/scratch"}})
+    assert "use claimName, volume or url" in refused("Unsupported", 3, PODS | {"checkpoint": {"path": "/scratch"}})
     assert "cannot requeue" in refused("Unsupported", 8, PODS | policy(rule("requeue")))
 
 

@@ -47,7 +47,9 @@ class KubernetesProfile:
 
     def unsupported(self, spec: JobSpec, resolved: Resolved) -> str | None:
         if spec.checkpoint and spec.checkpoint.path:
-            return "spec.checkpoint.path: pods keep checkpoints on a volume; use claimName or volume"
+            return (
+                "spec.checkpoint.path: pods keep checkpoints on a volume or in a bucket; use claimName, volume or url"
+            )
         if spec.gang and resolved.queue:
             return f"spec.gang: in the queue {resolved.queue}, Kueue admits all ranks together; remove one of the two"
         if resolved.queue and self._no_kueue:

@@ -35,6 +35,8 @@ class SlurmProfile:
             "TimeLimit": "Yes",
             "HangDetection": "Yes",
             "Checkpoint": _ANSWERS[site.checkpoints],
+            "CheckpointUrl": "Yes",
+            "CheckpointFramework": "Yes",
             "AvoidNodes": "Yes",
             "OutputRead": "Yes",
             "OutputFollow": _ANSWERS[site.output_follow],
@@ -48,15 +50,18 @@ class SlurmProfile:
         return next(options.invalid_reasons(spec, resolved, self._settings.extra_options), None)
 
     def unsupported(self, spec: JobSpec, resolved: Resolved) -> str | None:
-        if spec.checkpoint and not spec.checkpoint.path:
-            return "spec.checkpoint: Slurm mounts no volumes; give path, a folder on its shared file system"
+        runs_once = spec.nodes > 1 and not spec.array and spec.slurm and spec.slurm.launcher == "none"
+        if spec.checkpoint and not (spec.checkpoint.path or spec.checkpoint.url):
+            return "spec.checkpoint: Slurm mounts no volumes; give path, a folder on its shared file system, or url"
+        if spec.checkpoint and spec.checkpoint.url and runs_once:
+            return "spec.checkpoint.url: with launcher none, the nodes have no rank to name their part by; use path"
         if spec.gang:
             return "spec.gang: Slurm starts all ranks of a job together by itself; remove it"
         if spec.priority:
             return "spec.priority: Slurm has no priority classes; use spec.slurm.qos"
         if spec.array and any(rule.action == "restart" for rule in spec.policy.rules):
             return "spec.policy.rules: restart cannot keep each element of a job array on its node; use resubmit"
-        if spec.report and spec.nodes > 1 and not spec.array and spec.slurm and spec.slurm.launcher == "none":
+        if spec.report and runs_once:
             return "spec.slurm.launcher: with none, only one of the ranks could report; use srun, or one node"
         if (spec.array or spec.report) and any(a.enforcer == "backend" for a in spec.policy.accept_unverified):
             return "spec.policy.acceptUnverified: Slurm cannot requeue a batch's job by itself; name the supervisor"

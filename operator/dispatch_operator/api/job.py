@@ -8,7 +8,7 @@ from dispatch_operator.api.kubeflow import Kubeflow
 from dispatch_operator.api.model import Input
 from dispatch_operator.api.policy import Policy
 from dispatch_operator.api.slurm import Slurm
-from dispatch_operator.api.text import EnvName, ObjectName, Path, Text, Uid, Word
+from dispatch_operator.api.text import BucketUrl, EnvName, ObjectName, Path, Text, Uid, Word
 from dispatch_operator.api.units import Cpu, Duration, Limit, Memory
 from dispatch_operator.api.vocabulary import AnswerAction
 
@@ -38,10 +38,14 @@ class Checkpoint(Input):
     """Instead of claimName: the name of a volume in pod.spec.volumes."""
     path: Path | None = None
     """Instead of a volume, on a scheduler outside Kubernetes: a folder on its shared file system."""
+    url: BucketUrl | None = None
+    """Instead of a volume: a folder in a bucket, as s3://, gs:// or az://. The job's Python needs obstore."""
+    framework: Literal["transformers", "lightning"] | None = None
+    """Makes that framework's Trainer resume and publish, with no change to the script or the image."""
     keep: int = Field(3, ge=1, le=10_000)
     """How many published checkpoints to keep."""
     resume_from: Uid | None = None
-    """The UID of another job, whose last checkpoint on the same volume this one starts from."""
+    """The UID of another job, whose last checkpoint on the same volume or url this one starts from."""
 
 
 class Output(Input):

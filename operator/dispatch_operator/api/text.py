@@ -54,6 +54,17 @@ def _matching(pattern: str, shape: str) -> AfterValidator:
 Text = Annotated[str, Field(max_length=_LONGEST_ARGUMENT), AfterValidator(_argument)]
 Word = Annotated[str, Field(max_length=512), _matching(r"[!-~]+", "one word of printable ASCII, with no space")]
 Path = Annotated[str, Field(max_length=4096), _matching(r"/[^\0]*", "an absolute path, starting with /")]
+_KEY_PART = r"[A-Za-z0-9_][-A-Za-z0-9_.=+]*"
+BucketUrl = Annotated[
+    str,
+    # S3's keys end at 1,024 bytes, and a checkpoint's own file names need room.
+    Field(max_length=512),
+    _matching(
+        rf"(s3|gs|az)://[a-z0-9][-a-z0-9_.]*(/{_KEY_PART})*/?",
+        "like s3://bucket/folder, or gs:// or az://, with only letters, digits and -_.=+ in each name; "
+        "credentials and the endpoint go in variables",
+    ),
+]
 EnvName = Annotated[
     str, _matching(r"[A-Za-z_][A-Za-z0-9_]*", "letters, digits and underscores, not starting with a digit")
 ]

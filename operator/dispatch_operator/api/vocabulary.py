@@ -43,6 +43,8 @@ Capability = Literal[
     "OutputFollow",
     "OutputRetained",
     "Gang",
+    "CheckpointUrl",
+    "CheckpointFramework",
 ]
 Phase = Literal[
     "Refused",

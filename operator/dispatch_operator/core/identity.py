@@ -8,6 +8,7 @@ from functools import lru_cache
 
 from dispatch_operator.api.job import JobSpec
 from dispatch_operator.api.names import short_hash
+from dispatch_operator.core import checkpoints as checkpoint_settings
 from dispatch_operator.core.port import JobRef, Request
 
 EPOCHS_PER_SUBMISSION = 1_000_000
@@ -52,14 +53,7 @@ def environment(request: Request, *, rank: str, leader: str, checkpoints: str) -
     }
     if spec.report:
         env["DISPATCH_REPORTED"] = " ".join(request.reports or [NO_REPORT] * spec.nodes)
-    if checkpoint := spec.checkpoint:
-        folder = f"{checkpoints}/{request.job.uid}"
-        env["DISPATCH_CHECKPOINT_MODE"] = checkpoint.mode
-        env["DISPATCH_CHECKPOINT_DIR"] = folder if checkpoint.mode == "shared" else f"{folder}/exec/{attempt}"
-        env["DISPATCH_CHECKPOINT_KEEP"] = str(checkpoint.keep)
-        if checkpoint.resume_from:
-            env["DISPATCH_CHECKPOINT_FROM"] = f"{checkpoints}/{checkpoint.resume_from}"
-    return env
+    return env | checkpoint_settings.environment(request, attempt, checkpoints)
 
 
 def torchrun_environment(request: Request, *, rank: str, leader: str) -> dict[str, str]:
@@ -77,9 +71,10 @@ def torchrun_environment(request: Request, *, rank: str, leader: str) -> dict[st
 
 def argv(spec: JobSpec, prelude: Sequence[str] = ()) -> list[str]:
     """The command as arguments of the shell that runs `setup`, so that the shell never reads it."""
-    setup = [*prelude, *(['mkdir -p "$DISPATCH_CHECKPOINT_DIR"'] if spec.checkpoint else ()), *spec.setup]
+    setup = [*prelude, *checkpoint_settings.before_setup(spec), *spec.setup]
     if not setup:
         return list(spec.command)
     # A function has its own arguments, so no setup line can shift or replace the command.
-    script = "\n".join(["set -e", "dispatch_setup() {", ":", *setup, "}", "dispatch_setup", 'exec "$@"'])
+    lines = ["set -e", "dispatch_setup() {", ":", *setup, "}", "dispatch_setup"]
+    script = "\n".join([*lines, *checkpoint_settings.after_setup(spec), 'exec "$@"'])
     return ["sh", "-c", script, "setup", *spec.command]

@@ -7,18 +7,16 @@ from dataclasses import dataclass, field
 
 from dispatch_adapters.kubernetes.kueue.metadata import ADMISSION_GATES, other_admission_gates
 from dispatch_adapters.kubernetes.manifests.barrier import WAIT_AT_BARRIER, add_barrier
+from dispatch_adapters.kubernetes.manifests.checkpoints import CHECKPOINTS, HELPERS, mount_checkpoints
 from dispatch_adapters.kubernetes.manifests.merge import merge
 from dispatch_adapters.kubernetes.metadata import JOB_NAME, MAIN, REPORTS, attempt_labels
 from dispatch_operator.api import names
-from dispatch_operator.api.job import Checkpoint, Resources
+from dispatch_operator.api.job import Resources
 from dispatch_operator.api.units import span
 from dispatch_operator.core import identity
 from dispatch_operator.core.port import Request
 from dispatch_operator.kube.resources import Document
-from dispatch_operator.runner import helper_files
 
-CHECKPOINTS = "/dispatch/checkpoints"
-HELPERS = "/dispatch/helpers"
 REPORT_FILE = "/dev/termination-log"
 # Heartbeats go to the container's log through descriptor 8, which still works if the command redirects its output.
 _HEARTBEAT = ("exec 8>&1", 'export DISPATCH_HEARTBEAT="/proc/$$/fd/8"')
@@ -105,7 +103,7 @@ def _operator_fields(request: Request, options: RankOptions) -> Document:
     metadata = {"labels": attempt_labels(request), "annotations": {JOB_NAME: request.job.name}}
     pod: Document = {"metadata": metadata, "spec": _without_unset(pod_spec)}
     if spec.checkpoint:
-        _mount_checkpoints(pod, spec.checkpoint, options)
+        mount_checkpoints(pod, spec.checkpoint, mounted=options.checkpoint_mount is not None)
     if spec.report:
         # With FallbackToLogsOnError, the end of a failed rank's log would be mistaken for its report.
         pod["spec"]["containers"][0] |= {"terminationMessagePath": REPORT_FILE, "terminationMessagePolicy": "File"}
@@ -140,21 +138,6 @@ def _without_unset(mapping: Document) -> Document:
 def _resources(resources: Resources) -> Document:
     limits = _without_unset({"memory": resources.memory, str(resources.gpu_resource): resources.gpus})
     return _without_unset({"requests": _without_unset({"cpu": resources.cpu}) | limits, "limits": limits})
-
-
-def _mount_checkpoints(pod: Document, checkpoint: Checkpoint, options: RankOptions) -> None:
-    # The helper scripts are stored in annotations, so that they need no ConfigMap and no change to the image.
-    keys = {file: f"{names.GROUP}/{file}" for file in helper_files()}
-    pod["metadata"]["annotations"] |= {keys[file]: text for file, text in helper_files().items()}
-    items = [{"path": file, "fieldRef": {"fieldPath": f"metadata.annotations['{key}']"}} for file, key in keys.items()]
-    volumes: list[Document] = [{"name": "dispatch-helpers", "downwardAPI": {"defaultMode": 0o555, "items": items}}]
-    if checkpoint.claim_name:
-        volumes.append({"name": "dispatch-checkpoints", "persistentVolumeClaim": {"claimName": checkpoint.claim_name}})
-    pod["spec"]["volumes"] = volumes
-    mounts: list[Document] = [{"name": "dispatch-helpers", "mountPath": HELPERS, "readOnly": True}]
-    if options.checkpoint_mount is None:
-        mounts.append({"name": checkpoint.volume or "dispatch-checkpoints", "mountPath": CHECKPOINTS})
-    pod["spec"]["containers"][0]["volumeMounts"] = mounts
 
 
 def restrict_nodes(spec: Document, *, avoid: Sequence[str] = (), pin: Sequence[str] = ()) -> None:

@@ -20,6 +20,7 @@ from dispatch_operator.runner import helper_files
 # Placeholders for values that are known only on the node. A user's value cannot contain a NUL, so cannot match them.
 _RANK, _LEADER = "\0rank", "\0leader"
 _AT_RUN_TIME = {_RANK: '"$dispatch_rank"', _LEADER: '"$dispatch_leader"'}
+_SCRATCH = '"${TMPDIR:-/tmp}/dispatch-$dispatch_id.$dispatch_run.$dispatch_rank"'
 _RANK_START = """\
 dispatch_folder=$1 dispatch_id=$2 dispatch_run=$3 dispatch_leader=$4
 dispatch_rank=${SLURM_ARRAY_TASK_ID:-${SLURM_PROCID:-0}}
@@ -43,7 +44,7 @@ def submit_script(request: Request, settings: Settings) -> str:
     programs = {f"helpers/{name}": text for name, text in helper_files().items()} if request.spec.checkpoint else {}
     if not _may_requeue(request):
         programs["bin/scontrol"] = notes.read_script("sbatch/scontrol.sh")
-    subfolders = dict.fromkeys(["notes", *(name.partition("/")[0] for name in programs)])
+    subfolders = dict.fromkeys(["notes", *(name.rpartition("/")[0] for name in programs)])
     wait_seconds = math.ceil(span(request.resolved.launch_limit).total_seconds())
     shell = settings.setup_shell if request.spec.setup else ["/bin/sh"]
     signal = options.warning_of(request.spec)
@@ -130,6 +131,8 @@ def _rank_script(request: Request, folder: str) -> Iterator[str]:
     words["DISPATCH_EPOCH"] = f"$(({request.epoch} + dispatch_run))"
     if checkpoint:
         words["DISPATCH_HELPERS"] = quote(f"{folder}/helpers")
+        if checkpoint.url:
+            words["DISPATCH_CHECKPOINT_DIR"] = _SCRATCH + words["DISPATCH_CHECKPOINT_DIR"]
         if checkpoint.mode == "isolated":
             words["DISPATCH_CHECKPOINT_DIR"] += '"$dispatch_rerun"'
     if spec.hang_timeout:

@@ -8,6 +8,7 @@ from dispatch_operator.api.plan import Plan, PlannedRule, Refusal, Resolved
 from dispatch_operator.api.policy import Policy, Rule
 from dispatch_operator.api.text import printable
 from dispatch_operator.api.vocabulary import Capability, Enforcer, RefusalClass, Support
+from dispatch_operator.core import checkpoints
 from dispatch_operator.core.plan import rules, validation
 from dispatch_operator.core.plan.limits import DEFAULT_LIMITS, Limits
 from dispatch_operator.core.plan.site import Site
@@ -55,7 +56,7 @@ def plan(
         identity_weakened=weakened,
         resolved=resolved,
     )
-    made.summary = [*summarise(made), *site.profile.notes(spec, resolved)]
+    made.summary = [*summarise(made), *checkpoints.notes(spec), *site.profile.notes(spec, resolved)]
     return made
 
 
@@ -188,7 +189,9 @@ def _needs(spec: JobSpec, resolved: Resolved) -> Iterator[tuple[Capability, str,
         ("Priority", "spec.priority", spec.priority),
         ("TimeLimit", "spec.timeLimit", resolved.time_limit),
         ("HangDetection", "spec.hangTimeout", spec.hang_timeout),
-        ("Checkpoint", "spec.checkpoint", spec.checkpoint),
+        ("Checkpoint", "spec.checkpoint", spec.checkpoint and not spec.checkpoint.url),
+        ("CheckpointUrl", "spec.checkpoint.url", spec.checkpoint and spec.checkpoint.url),
+        ("CheckpointFramework", "spec.checkpoint.framework", spec.checkpoint and spec.checkpoint.framework),
         (
             "AvoidNodes",
             "avoidNodes in spec.policy.rules",

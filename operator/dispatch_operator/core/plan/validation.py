@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
-from dispatch_operator.api.job import Checkpoint, JobSpec
+from dispatch_operator.api.job import JobSpec
 from dispatch_operator.api.plan import Resolved
 from dispatch_operator.api.policy import Growth, Rule
 from dispatch_operator.api.units import amount, span
 from dispatch_operator.api.vocabulary import RERUNS
+from dispatch_operator.core import checkpoints
 
 # A restart records the node of every rank, and status has to stay small.
 MAX_RESTARTED_NODES = 128
@@ -23,7 +24,7 @@ def problems(spec: JobSpec, cycle: Sequence[str]) -> Iterator[str]:
     if spec.gang and spec.array:
         yield "spec.gang: the ranks of an array are independent, and never wait for each other; remove it"
     if spec.checkpoint:
-        yield from _checkpoint_problems(spec.checkpoint)
+        yield from checkpoints.problems(spec.checkpoint)
     rules = spec.policy.rules
     for index, rule in enumerate(rules):
         for problem in (*_rule_problems(rule, spec.nodes), *_clashes(rule, rules[:index])):
@@ -35,13 +36,6 @@ def growth_problems(spec: JobSpec, resolved: Resolved) -> Iterator[str]:
     for index, rule in enumerate(spec.policy.rules):
         for problem in _growth_problems(rule.grow, resolved) if rule.grow else ():
             yield f"spec.policy.rules[{index}].grow{problem}"
-
-
-def _checkpoint_problems(checkpoint: Checkpoint) -> Iterator[str]:
-    if [checkpoint.claim_name, checkpoint.volume, checkpoint.path].count(None) != 2:
-        yield "spec.checkpoint: say where it is kept, with exactly one of claimName, volume and path"
-    if checkpoint.mode == "shared" and checkpoint.resume_from:
-        yield "spec.checkpoint.resumeFrom: needs published checkpoints; use mode: isolated, or remove it"
 
 
 def _rule_problems(rule: Rule, nodes: int) -> Iterator[str]:
