@@ -44,14 +44,15 @@ def cached(name: str, recipe: str, build: Callable[[Path], None]) -> Path:
 
 
 def from_conda_forge(name: str, *specs: str) -> Path:
-    def build(prefix: Path) -> None:
-        rattler, script = from_pypi("py-rattler", RATTLER_VERSION), Path(__file__).with_name("conda_install.py")
-        try:
-            run(sys.executable, "-I", script, rattler, prefix, *specs, timeout=3 * 3600)
-        except SandboxError as error:
-            raise SandboxError(f"cannot install {', '.join(specs)} from conda-forge: {error}") from error
+    return cached(name, " ".join(specs), lambda prefix: install_from_conda_forge(prefix, *specs))
 
-    return cached(name, " ".join(specs), build)
+
+def install_from_conda_forge(prefix: Path, *specs: str) -> None:
+    rattler, script = from_pypi("py-rattler", RATTLER_VERSION), Path(__file__).with_name("conda_install.py")
+    try:
+        run(sys.executable, "-I", script, rattler, prefix, *specs, timeout=3 * 3600)
+    except SandboxError as error:
+        raise SandboxError(f"cannot install {', '.join(specs)} from conda-forge: {error}") from error
 
 
 def from_pypi(name: str, version: str) -> Path:
