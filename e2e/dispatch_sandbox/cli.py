@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from dispatch_sandbox.commands import SandboxError
-from dispatch_sandbox.sandbox import Sandbox
+from dispatch_sandbox.sandbox import Sandbox, require_namespaces
 from dispatch_sandbox.slurm.site import SlurmSite
 
 app = typer.Typer(
@@ -44,17 +44,32 @@ def up(
         bool, typer.Option("--default-timings", help="Keep the stock 50 s to a lost node, and the stock rate limit.")
     ] = False,
     slurm: Annotated[bool, typer.Option("--slurm", help="Also start Slurm, as the DispatchBackend slurm.")] = False,
+    torch: Annotated[bool, typer.Option("--torch", help="Also add the image torch:sandbox, with CPU PyTorch.")] = False,
+    s3: Annotated[bool, typer.Option("--s3", help="Also start an S3 store, with the bucket checkpoints.")] = False,
 ) -> None:
     """Start the cluster, and wait until it can run pods."""
     with _opened(dir) as sandbox:
         if slurm:
             SlurmSite.check_machine()
+        if torch or s3:
+            require_namespaces(sandbox.provider, "--torch" if torch else "--s3")
         started = sandbox.up(nodes, default_timings=default_timings)
         programs = shlex.quote(str(sandbox.kubectl.parent))
         if slurm:
             sandbox.add_slurm()
             programs += f":{shlex.quote(str(sandbox.slurm_programs))}"
             typer.echo("Slurm is up, as the DispatchBackend slurm, open to the namespace default.")
+        if torch:
+            sandbox.add_torch()
+            typer.echo("Every node has the image torch:sandbox.")
+            if slurm:
+                typer.echo(f'  In a Slurm job: export PATH={sandbox.slurm_torch}:"$PATH"')
+        if s3:
+            sandbox.add_s3()
+            typer.echo("The bucket s3://checkpoints is up. Its AWS_* variables are in the Secret default/sandbox-s3.")
+            typer.echo(f"  On this machine: . {shlex.quote(str(sandbox.s3_file))}")
+            if slurm:
+                typer.echo(f"  In a Slurm job: . {sandbox.slurm_s3_file}")
         state = "is up" if started else "was already up"
         typer.echo(f"The sandbox {state}, with {', '.join(sandbox.nodes)}. To use it:")
         typer.echo(f'  export KUBECONFIG={shlex.quote(str(sandbox.kubeconfig))} PATH={programs}:"$PATH"')

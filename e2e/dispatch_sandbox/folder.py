@@ -17,6 +17,8 @@ from pydantic import BaseModel, Field, ValidationError
 from dispatch_sandbox.commands import SandboxError
 
 ProviderName = Literal["kind", "namespaces"]
+# Where Slurm's machines see `Folder.exported`.
+EXPORTED_TO_SLURM = Path("/mnt/sandbox")
 
 
 class ProcessId(BaseModel):
@@ -39,6 +41,12 @@ class SlurmInventory(MachineGroup):
     address: str = ""
 
 
+class S3Inventory(MachineGroup):
+    address: str = ""
+    # The machines that have a link to the store. One that was rebooted is another process, and needs a new link.
+    linked: dict[str, ProcessId] = {}
+
+
 class Inventory(MachineGroup):
     """All that `up` has made. Each thing is saved here first, so `down` finds it even if `up` was killed."""
 
@@ -46,6 +54,8 @@ class Inventory(MachineGroup):
     nodes: list[str]
     default_timings: bool = False
     slurm: SlurmInventory | None = None
+    s3: S3Inventory | None = None
+    torch: bool = False
 
 
 class Folder:
@@ -57,6 +67,11 @@ class Folder:
         self.state = path / "sandbox-state"
         self.logs = self.state / "logs"
         self.slurm = self.state / "slurm"
+        self.s3 = self.state / "s3"
+        self.images = self.state / "images"
+        self.exported = self.state / "exported"
+        self.torch = self.exported / "torch"
+        self.s3_file = self.exported / "s3.env"
         self.audit_log = self.logs / "audit.log"
         self._inventory_file = self.state / "record.json"
         self._draft = self.state / "record.json.new"
@@ -92,9 +107,10 @@ class Folder:
             raise SandboxError(f"{taken[0]} exists and is not a sandbox's: move it, or choose another --dir")
         self.state.mkdir(mode=0o700, exist_ok=True)
         self.save(inventory)
-        for path in (self.logs, self.shared, self.kubectl.parent):
+        for path in (self.logs, self.shared, self.exported, self.kubectl.parent):
             path.mkdir(exist_ok=True)
-        # Pods may run as any user.
+        # Pods and Slurm jobs may run as any user.
+        self.exported.chmod(0o755)
         if not any(self.shared.iterdir()):
             self.shared.chmod(0o1777)
 

@@ -8,12 +8,15 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
+from dispatch_sandbox import pytorch
 from dispatch_sandbox.cluster import Cluster
 from dispatch_sandbox.commands import SandboxError, wait_until
-from dispatch_sandbox.folder import Folder, Inventory, ProviderName
+from dispatch_sandbox.folder import EXPORTED_TO_SLURM, Folder, Inventory, ProviderName
 from dispatch_sandbox.kind import Kind
+from dispatch_sandbox.namespaces import torch_image
 from dispatch_sandbox.namespaces.provider import Namespaces
 from dispatch_sandbox.provider import Provider
+from dispatch_sandbox.s3.store import S3Store
 from dispatch_sandbox.slurm.configuration import NODES as SLURM_NODES
 from dispatch_sandbox.slurm.site import SlurmSite
 
@@ -38,6 +41,14 @@ def choose_provider() -> ProviderName:
     raise SandboxError("no provider can start a cluster here." + "".join(reasons))
 
 
+def require_namespaces(provider: ProviderName, option: str) -> None:
+    if provider != "namespaces":
+        raise SandboxError(
+            f"{option} does not work with the provider {provider}; "
+            "start the sandbox as root, with DISPATCH_SANDBOX_PROVIDER=namespaces"
+        )
+
+
 class Sandbox:
     def __init__(self, dir: str | os.PathLike[str] = ".sandbox") -> None:
         self._folder = Folder(Path(dir).resolve())
@@ -50,6 +61,10 @@ class Sandbox:
         self.audit_log = self._folder.audit_log
         self.slurm_programs = self._folder.slurm / "bin"
         self.slurm_home = self._folder.slurm / "home"
+        self.s3_file = self._folder.s3_file
+        # These two are paths as Slurm jobs see them.
+        self.slurm_torch = EXPORTED_TO_SLURM / self._folder.torch.name / "bin"
+        self.slurm_s3_file = EXPORTED_TO_SLURM / self.s3_file.name
 
     @property
     def running(self) -> bool:
@@ -60,6 +75,19 @@ class Sandbox:
     def nodes(self) -> list[str]:
         inventory = self._folder.load()
         return inventory.nodes if inventory else []
+
+    @property
+    def provider(self) -> ProviderName:
+        """That of the running cluster, or else the one that `up` would use."""
+        return self._running_inventory().provider if self.running else choose_provider()
+
+    @property
+    def s3_environment(self) -> dict[str, str]:
+        """The variables with which pods, Slurm jobs and the host reach the S3 store."""
+        store = S3Store(self._folder, self._running_inventory())
+        if not store.alive():
+            raise SandboxError(f"the sandbox in {self.dir} has no S3 store; add one with `dispatch-sandbox up --s3`")
+        return store.environment()
 
     def up(self, nodes: int = 2, *, default_timings: bool = False) -> bool:
         """Starts the cluster. If it already runs as asked, only applies the CRDs again and returns False."""
@@ -84,11 +112,41 @@ class Sandbox:
         """Starts Slurm beside the running cluster, and registers it. Returns False if it was running already."""
         self._running_inventory()
         with self._folder.locked():
-            site = SlurmSite(self._folder, self._running_inventory())
+            inventory = self._running_inventory()
+            site = SlurmSite(self._folder, inventory)
             if not (was_alive := site.alive()):
                 site.check_machine()
                 site.start()
+            S3Store(self._folder, inventory).link_machines()
             site.register(self._cluster)
+            return not was_alive
+
+    def add_torch(self) -> bool:
+        """Gives every node the image `torch:sandbox`, and Slurm `slurm_torch`. Returns False if they had them."""
+        inventory = self._running_inventory()
+        require_namespaces(inventory.provider, "--torch")
+        if inventory.torch:
+            return False
+        # The first build takes minutes, so it does not hold the folder's lock.
+        environment = pytorch.environment()
+        with self._folder.locked():
+            inventory = self._running_inventory()
+            if inventory.torch:
+                return False
+            torch_image.install(self._folder, inventory, environment)
+            inventory.torch = True
+            self._folder.save(inventory)
+            return True
+
+    def add_s3(self) -> bool:
+        """Starts the S3 store, and writes the Secret `default/sandbox-s3`. Returns False if it was running already."""
+        require_namespaces(self._running_inventory().provider, "--s3")
+        with self._folder.locked():
+            store = S3Store(self._folder, self._running_inventory())
+            if not (was_alive := store.alive()):
+                store.start()
+            store.link_machines()
+            store.register(self._cluster)
             return not was_alive
 
     def down(self) -> bool:
@@ -114,6 +172,7 @@ class Sandbox:
             if node not in inventory.nodes:
                 raise SandboxError(f"there is no node {node!r}; the nodes are {', '.join(inventory.nodes)}")
             self._provider(inventory).reboot(node)
+            S3Store(self._folder, inventory).link_machines()
 
     def restart_api_server(self) -> None:
         """Kills the API server, and returns when a new one answers."""
@@ -158,6 +217,7 @@ class Sandbox:
         inventory = self._folder.load()
         if inventory is None:
             return False
+        S3Store(self._folder, inventory).stop()
         SlurmSite(self._folder, inventory).stop()
         self._provider(inventory).stop()
         self._folder.clear()

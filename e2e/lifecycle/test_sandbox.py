@@ -113,16 +113,33 @@ def test_slurm_changes_nothing_on_the_host_and_goes_with_the_sandbox(sandbox: Sa
     assert list(sandbox.dir.iterdir()) == []
 
 
-@pytest.mark.parametrize("reached", ["control-plane.log", "node-1.log", "node-1.kubelet.log"])
+def test_the_s3_store_outlasts_a_reboot_and_goes_with_the_sandbox(sandbox: Sandbox) -> None:
+    settings, resources = host_settings(), host_resources()
+
+    run(COMMAND, "up", "--nodes=1", "--s3", "--dir", sandbox.dir, timeout=280)
+    assert not sandbox.add_s3()
+    sandbox.reboot("node-1")
+    start_pod(sandbox, "client", "node-1", "sleep 600")
+    health = f"{sandbox.s3_environment['AWS_ENDPOINT_URL']}/minio/health/live"
+    kubectl(sandbox, "exec", "client", "--", "wget", "-qO-", health)
+    sandbox.down()
+
+    assert host_resources() - resources == set()
+    assert host_settings() == settings
+    assert list(sandbox.dir.iterdir()) == []
+
+
+@pytest.mark.parametrize("reached", ["control-plane.log", "node-1.log", "node-1.kubelet.log", "s3.minio.log"])
 def test_down_cleans_up_after_an_up_that_was_killed(sandbox: Sandbox, reached: str) -> None:
     resources = host_resources()
-    with subprocess.Popen([COMMAND, "up", "--dir", sandbox.dir]) as up:
+    with subprocess.Popen([COMMAND, "up", "--s3", "--dir", sandbox.dir]) as up:
         try:
             wait_until((sandbox.logs / reached).exists, reached, timeout=240, every=0.002)
         finally:
             up.kill()
     assert host_resources() > resources
-    assert not sandbox.running
+    # The store starts last, when the cluster already runs.
+    assert sandbox.running == (reached == "s3.minio.log")
 
     run(COMMAND, "down", "--dir", sandbox.dir)
 

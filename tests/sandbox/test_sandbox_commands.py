@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner, Result
 
-from dispatch_sandbox import Sandbox
+from dispatch_sandbox import Sandbox, SandboxError
 from dispatch_sandbox.cli import app
 from dispatch_sandbox.folder import Folder, Inventory
 from dispatch_sandbox.sandbox import choose_provider
@@ -106,3 +106,26 @@ def test_up_with_other_options_leaves_a_running_sandbox_alone(tmp_path, programs
 
     assert "with --nodes 2; take it down first" in command(tmp_path, "up", "--nodes", "3").stderr
     assert Sandbox(tmp_path).running
+
+
+@pytest.mark.parametrize("option", ["--torch", "--s3"])
+def test_an_option_that_kind_lacks_is_refused_before_anything_starts(tmp_path, programs, option):
+    install(programs, "docker")
+
+    assert f"{option} does not work with the provider kind" in command(tmp_path, "up", option).stderr
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("add", [Sandbox.add_torch, Sandbox.add_s3])
+def test_a_running_kind_cluster_refuses_torch_and_s3(tmp_path, programs, add):
+    pretend_running(tmp_path, programs)
+
+    with pytest.raises(SandboxError, match="does not work with the provider kind"):
+        add(Sandbox(tmp_path))
+
+
+def test_asking_for_the_variables_of_a_missing_store_says_how_to_add_one(tmp_path, programs):
+    pretend_running(tmp_path, programs)
+
+    with pytest.raises(SandboxError, match="up --s3"):
+        _ = Sandbox(tmp_path).s3_environment

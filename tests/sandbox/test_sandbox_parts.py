@@ -8,6 +8,7 @@ import threading
 import pytest
 import yaml
 
+from dispatch_sandbox import pytorch
 from dispatch_sandbox.folder import Folder, Inventory, ProcessId
 from dispatch_sandbox.kind import Kind
 from dispatch_sandbox.namespaces import machines
@@ -36,7 +37,7 @@ def test_the_registry_serves_its_store_and_nothing_else(tmp_path, path, status):
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    with Registry(tmp_path, "127.0.0.1", 0) as registry:
+    with Registry([tmp_path / "empty", tmp_path], "127.0.0.1", 0) as registry:
         threading.Thread(target=registry.handle_request).start()
         client = http.client.HTTPConnection(*registry.server_address, timeout=10)
         client.request("GET", path)
@@ -54,3 +55,24 @@ def test_kinds_workers_have_the_sandboxs_names_and_shared_folder(tmp_path):
     assert [patch["nodeRegistration"]["name"] for patch in patches] == ["node-1", "node-2"]
     shared = {"hostPath": str(tmp_path / "shared"), "containerPath": "/mnt/shared"}
     assert all(shared in worker["extraMounts"] for worker in workers)
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "#!{python}",
+        "#!/bin/sh\n'''exec' \"{python}\" \"$0\" \"$@\" #'''",
+        "#!/bin/sh\n'''exec' \"{python}\" \"$0\" \"$@\"\n' '''",
+    ],
+    ids=["plain", "conda's launcher", "pip's launcher"],
+)
+def test_a_script_of_the_torch_environment_runs_after_a_move(tmp_path, header):
+    built = tmp_path / "built" / "bin"
+    built.mkdir(parents=True)
+    (built / "python").symlink_to(sys.executable)
+    (built / "tool").write_text(header.format(python=built / "python") + "\nimport sys\nprint(sys.argv[1:])\n")
+
+    pytorch.make_scripts_relocatable(built.parent)
+    moved = built.parent.rename(tmp_path / "moved away")
+
+    assert subprocess.check_output([moved / "bin" / "tool", "a b"], text=True) == "['a b']\n"

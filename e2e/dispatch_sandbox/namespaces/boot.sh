@@ -18,7 +18,7 @@ mkdir /run/{state,shared,kubernetes-programs,debian-programs}
 mount --no-canonicalize --bind . /run/state
 mount --no-canonicalize --bind ../shared /run/shared
 [ -z "${KUBERNETES_PROGRAMS-}" ] || mount --bind "$KUBERNETES_PROGRAMS" /run/kubernetes-programs
-mount --bind "$DEBIAN_PROGRAMS" /run/debian-programs
+[ -z "${DEBIAN_PROGRAMS-}" ] || mount --bind "$DEBIAN_PROGRAMS" /run/debian-programs
 cd /run/state
 export PATH=/run/kubernetes-programs/bin:/run/debian-programs/usr/bin:$PATH HOME=/run
 

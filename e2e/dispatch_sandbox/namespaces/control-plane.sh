@@ -1,6 +1,6 @@
 # The control plane's processes. Run by boot.sh; the machine ends when any of them does.
 
-daemon registry "$PYTHON" -I "$(dirname "$0")/registry.py" "$IMAGES" "$CONTROL_PLANE" "$REGISTRY_PORT"
+daemon registry "$PYTHON" -I "$(dirname "$0")/registry.py" "$CONTROL_PLANE" "$REGISTRY_PORT" "$IMAGES" /run/state/images
 
 # With one member, the election timeout only delays the start.
 daemon etcd etcd --data-dir=etcd --unsafe-no-fsync --logger=zap --log-level=warn \

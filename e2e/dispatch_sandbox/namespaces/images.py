@@ -16,7 +16,10 @@ from dispatch_sandbox import programs
 from dispatch_sandbox.commands import SandboxError, run
 
 PAUSE = "sandbox/pause:latest"
+TORCH = "library/torch:sandbox"
+TORCH_MARKER = "opt/torch/.placeholder"
 PYTHON = "3.12"
+PATH = "/usr/local/bin:/usr/bin:/bin"
 OCI = "application/vnd.oci.image"
 
 ETC = {
@@ -43,6 +46,21 @@ def store(debian: Path) -> Path:
 
     # The images are built again whenever this file changes.
     return programs.cached("images", Path(__file__).read_text() + debian.name, build)
+
+
+def add_torch_placeholder(path: Path, debian: Path) -> None:
+    """Adds `torch:sandbox` to the store at `path`, with an empty /opt/torch that `torch_image.py` fills."""
+
+    def fill(tar: tarfile.TarFile) -> None:
+        for folder in ("opt", "opt/torch", "etc", "etc/ssl", "etc/ssl/certs"):
+            _add(tar, folder, tarfile.DIRTYPE, 0o755)
+        _add(tar, TORCH_MARKER, tarfile.REGTYPE, 0o644)
+        # obstore fails on a system with no certificates, even for plain HTTP.
+        _add(tar, "etc/ssl/certs/ca-certificates.crt", tarfile.SYMTYPE, 0o777, target="/opt/torch/ssl/cacert.pem")
+
+    (path / "blobs").mkdir(parents=True, exist_ok=True)
+    busybox = _layer(path, lambda tar: _add_busybox(tar, _find(debian, "busybox")))
+    _image(path, TORCH, [busybox, _layer(path, fill)], ["python"], f"/opt/torch/bin:{PATH}")
 
 
 def _find(debian: Path, program: str) -> Path:
@@ -95,11 +113,11 @@ def _layer(path: Path, fill: Callable[[tarfile.TarFile], None]) -> dict[str, obj
     return _blob(path, f"{OCI}.layer.v1.tar", content.getvalue())
 
 
-def _image(path: Path, name: str, layers: list[dict[str, object]], command: list[str]) -> None:
+def _image(path: Path, name: str, layers: list[dict[str, object]], command: list[str], search_path: str = PATH) -> None:
     config = {
         "os": "linux",
         "architecture": {"x86_64": "amd64", "aarch64": "arm64"}.get(platform.machine(), platform.machine()),
-        "config": {"Cmd": command, "Env": ["PATH=/usr/local/bin:/usr/bin:/bin"]},
+        "config": {"Cmd": command, "Env": [f"PATH={search_path}"]},
         "rootfs": {"type": "layers", "diff_ids": [layer["digest"] for layer in layers]},
     }
     media_type = f"{OCI}.manifest.v1+json"

@@ -1,6 +1,6 @@
 """The cluster's network: a bridge in the control plane's namespace, with no route out.
 
-Only one /30 link appears on the host. Every other address is private to the sandbox's namespaces,
+Only /30 links appear on the host. Every other address is private to the sandbox's namespaces,
 so all sandboxes use the same ones.
 """
 
@@ -78,6 +78,29 @@ def remove_link(control: ProcessId, node: str) -> None:
     """The kernel removes a dead node's link too, but only after a while. So it may be gone already."""
     with suppress(SandboxError):
         _ip(control, f"link delete {node}")
+
+
+def wire_store(store: ProcessId) -> None:
+    _ip(store, "link set lo up")
+    # A new namespace may inherit forwarding from the host. Nodes must not reach each other through the store.
+    run("nsenter", f"--net=/proc/{store.pid}/ns/net", "tee", "/proc/sys/net/ipv4/ip_forward", stdin="0")
+
+
+def link_to_store(
+    store: ProcessId, store_address: str, machine: ProcessId, name: str, address: str, pods: str | None = None
+) -> None:
+    """Gives a machine, and the subnet of its pods, a link to the S3 store that a partition does not cut."""
+    # An earlier link, of which one end has died, may not be gone yet.
+    remove_link(store, name)
+    remove_link(machine, "s3")
+    _ip(
+        store,
+        f"link add {name} type veth peer name s3 netns {machine.pid}",
+        f"address add {store_address} peer {address} dev {name}",
+        f"link set {name} up",
+        *([f"route add {pods} via {address} dev {name}"] if pods else []),
+    )
+    _ip(machine, f"address add {address} peer {store_address} dev s3", "link set s3 up")
 
 
 def link_to_host(control: ProcessId, sandbox_id: str) -> str:

@@ -92,9 +92,13 @@ class Namespaces:
             network.wire_node(inventory.processes[CONTROL_PLANE], node, name, number, len(inventory.nodes))
 
 
+def debian_programs() -> Path:
+    return programs.from_debian("debian", *DEBIAN_PACKAGES)
+
+
 def _programs() -> tuple[Path, Path]:
     """The folders with Kubernetes' programs and with Debian's."""
-    return programs.from_conda_forge("kubernetes", *CONDA_PACKAGES), programs.from_debian("debian", *DEBIAN_PACKAGES)
+    return programs.from_conda_forge("kubernetes", *CONDA_PACKAGES), debian_programs()
 
 
 def _environment(kubernetes: Path, debian: Path) -> dict[str, str]:
@@ -117,7 +121,7 @@ def _cgroups_of(group: MachineGroup, machine: str) -> list[Path]:
 def booting(
     folder: Folder, inventory: Inventory, group: MachineGroup, name: str, script: Path, environment: dict[str, str]
 ) -> Iterator[ProcessId]:
-    """Adds a machine to `group`, which is the inventory itself or its `slurm` part."""
+    """Adds a machine to `group`, which is the inventory itself or its `slurm` or `s3` part."""
     own = _cgroups_of(group, name)
     group.cgroups += [path for path in own if path not in group.cgroups]
     folder.save(inventory)

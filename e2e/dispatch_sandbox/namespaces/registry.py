@@ -1,4 +1,4 @@
-"""A read-only image registry over the store that `images.py` builds.
+"""A read-only image registry over the stores that `images.py` builds.
 
 Importing images into each node would not do: `kubectl run --image=busybox` defaults to pulling always.
 It runs as a script in the control plane's namespace, and needs only the standard library.
@@ -7,6 +7,7 @@ It runs as a script in the control plane's namespace, and needs only the standar
 import re
 import shutil
 import sys
+from collections.abc import Sequence
 from functools import partial
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -18,8 +19,8 @@ MEDIA_TYPES = {"manifests": "application/vnd.oci.image.manifest.v1+json", "blobs
 
 
 class Pull(BaseHTTPRequestHandler):
-    def __init__(self, store: Path, *args: Any) -> None:
-        self._store = store
+    def __init__(self, stores: Sequence[Path], *args: Any) -> None:
+        self._stores = stores
         super().__init__(*args)
 
     def do_GET(self) -> None:
@@ -40,16 +41,19 @@ class Pull(BaseHTTPRequestHandler):
     do_HEAD = do_GET
 
     def _blob(self, repository: str, reference: str) -> Path | None:
-        tag = self._store / "tags" / f"{repository}:{reference}"
-        blob = self._store / "blobs" / (tag.read_text() if tag.is_file() else reference)
-        return blob if blob.is_file() else None
+        for store in self._stores:
+            tag = store / "tags" / f"{repository}:{reference}"
+            blob = store / "blobs" / (tag.read_text() if tag.is_file() else reference)
+            if blob.is_file():
+                return blob
+        return None
 
 
 class Registry(ThreadingHTTPServer):
     request_queue_size = 256
 
-    def __init__(self, store: Path, address: str, port: int) -> None:
-        super().__init__((address, port), partial(Pull, store))
+    def __init__(self, stores: Sequence[Path], address: str, port: int) -> None:
+        super().__init__((address, port), partial(Pull, stores))
 
     def server_bind(self) -> None:
         # HTTPServer's version would look up the host's name, and there is no resolver to ask.
@@ -58,4 +62,4 @@ class Registry(ThreadingHTTPServer):
 
 
 if __name__ == "__main__":
-    Registry(Path(sys.argv[1]), sys.argv[2], int(sys.argv[3])).serve_forever()
+    Registry([Path(store) for store in sys.argv[3:]], sys.argv[1], int(sys.argv[2])).serve_forever()

@@ -4,9 +4,10 @@
 mount -t overlay -o ro,lowerdir=/run/debian-programs/usr:/usr overlay /usr
 mount -t overlay -o ro,lowerdir=/run/state/slurm/etc:/etc overlay /etc
 mount -t tmpfs -o mode=755 tmpfs /mnt
-mkdir /mnt/{shared,home} /run/{munge,sshd,slurmctld,slurmd}
+mkdir /mnt/{shared,home,sandbox} /run/{munge,sshd,slurmctld,slurmd}
 mount --bind /run/shared /mnt/shared
 mount --bind /run/state/slurm/home /mnt/home
+mount --bind -o ro /run/state/exported /mnt/sandbox
 export PATH=/usr/sbin:/usr/bin:/sbin:/bin
 cd /run
 
