@@ -95,6 +95,14 @@ spec:
                 x-kubernetes-list-map-keys:
                 - id
                 x-kubernetes-list-type: map
+              args:
+                description: Arguments that follow command. Without a command they go to the image's ENTRYPOINT,
+                  in place of its CMD, and an empty list runs the image as it is.
+                items:
+                  maxLength: 131000
+                  type: string
+                maxItems: 4096
+                type: array
               array:
                 description: 'The ranks are independent: each starts when it can, has its own timeLimit, and has
                   no leader.'
@@ -1393,12 +1401,14 @@ spec:
             change'' : !((has(self.spec.policy) ? has(oldSelf.spec.policy) && self.spec.policy == oldSelf.spec.policy
             : !has(oldSelf.spec.policy))) ? ''spec.policy cannot change'' : !((has(self.spec.command) ? has(oldSelf.spec.command)
             && self.spec.command == oldSelf.spec.command : !has(oldSelf.spec.command))) ? ''spec.command cannot
-            change'' : !((has(self.spec.report) ? has(oldSelf.spec.report) && self.spec.report == oldSelf.spec.report
-            : !has(oldSelf.spec.report))) ? ''spec.report cannot change'' : !((has(self.spec.array) ? has(oldSelf.spec.array)
-            && self.spec.array == oldSelf.spec.array : !has(oldSelf.spec.array))) ? ''spec.array cannot change''
-            : !((has(self.spec.planOnly) ? has(oldSelf.spec.planOnly) && self.spec.planOnly == oldSelf.spec.planOnly
-            : !has(oldSelf.spec.planOnly))) ? ''spec.planOnly cannot change'' : ''only cancel and answers can be
-            set'') + '' once the job is submitted; `kubectl dispatch rerun NAME` prints a new job that you can edit'''
+            change'' : !((has(self.spec.args) ? has(oldSelf.spec.args) && self.spec.args == oldSelf.spec.args :
+            !has(oldSelf.spec.args))) ? ''spec.args cannot change'' : !((has(self.spec.report) ? has(oldSelf.spec.report)
+            && self.spec.report == oldSelf.spec.report : !has(oldSelf.spec.report))) ? ''spec.report cannot change''
+            : !((has(self.spec.array) ? has(oldSelf.spec.array) && self.spec.array == oldSelf.spec.array : !has(oldSelf.spec.array)))
+            ? ''spec.array cannot change'' : !((has(self.spec.planOnly) ? has(oldSelf.spec.planOnly) && self.spec.planOnly
+            == oldSelf.spec.planOnly : !has(oldSelf.spec.planOnly))) ? ''spec.planOnly cannot change'' : ''only
+            cancel and answers can be set'') + '' once the job is submitted; `kubectl dispatch rerun NAME` prints
+            a new job that you can edit'''
           rule: '!has(oldSelf.status) || !has(oldSelf.status.submissions) || self.spec == oldSelf.spec || ((has(self.spec.backend)
             ? has(oldSelf.spec.backend) && self.spec.backend == oldSelf.spec.backend : !has(oldSelf.spec.backend)))
             && ((has(self.spec.image) ? has(oldSelf.spec.image) && self.spec.image == oldSelf.spec.image : !has(oldSelf.spec.image)))
@@ -1431,10 +1441,11 @@ spec:
             == oldSelf.spec.cleanupDeadline : !has(oldSelf.spec.cleanupDeadline))) && ((has(self.spec.policy) ?
             has(oldSelf.spec.policy) && self.spec.policy == oldSelf.spec.policy : !has(oldSelf.spec.policy))) &&
             ((has(self.spec.command) ? has(oldSelf.spec.command) && self.spec.command == oldSelf.spec.command :
-            !has(oldSelf.spec.command))) && ((has(self.spec.report) ? has(oldSelf.spec.report) && self.spec.report
-            == oldSelf.spec.report : !has(oldSelf.spec.report))) && ((has(self.spec.array) ? has(oldSelf.spec.array)
-            && self.spec.array == oldSelf.spec.array : !has(oldSelf.spec.array))) && ((has(self.spec.planOnly) ?
-            has(oldSelf.spec.planOnly) && self.spec.planOnly == oldSelf.spec.planOnly : !has(oldSelf.spec.planOnly)))
+            !has(oldSelf.spec.command))) && ((has(self.spec.args) ? has(oldSelf.spec.args) && self.spec.args ==
+            oldSelf.spec.args : !has(oldSelf.spec.args))) && ((has(self.spec.report) ? has(oldSelf.spec.report)
+            && self.spec.report == oldSelf.spec.report : !has(oldSelf.spec.report))) && ((has(self.spec.array) ?
+            has(oldSelf.spec.array) && self.spec.array == oldSelf.spec.array : !has(oldSelf.spec.array))) && ((has(self.spec.planOnly)
+            ? has(oldSelf.spec.planOnly) && self.spec.planOnly == oldSelf.spec.planOnly : !has(oldSelf.spec.planOnly)))
             && (size(dyn(self.spec)) - (has(self.spec.cancel) ? 1 : 0) - (has(self.spec.answers) ? 1 : 0) == size(dyn(oldSelf.spec))
             - (has(oldSelf.spec.cancel) ? 1 : 0) - (has(oldSelf.spec.answers) ? 1 : 0))'
     served: true

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from dispatch_operator.kube.api import ApiError
 from dispatch_operator.kube.cache import name_of
-from dispatch_operator.kube.resources import EVENTS, SERVICES, Resource
+from dispatch_operator.kube.resources import EVENTS, SERVICES, Resource, only
 from standin.world import (
     BATCH_JOBS,
     PYTORCH_JOBS,
@@ -55,7 +55,7 @@ async def _job_spec(world, train_job):
         torchrun |= {"MASTER_ADDR": f"{name}-node-0-0.{name}", "MASTER_PORT": 29500}
         env = [*env, {"name": "PET_NODE_RANK", "valueFrom": index}]
         env += [{"name": f"PET_{key}", "value": str(value)} for key, value in torchrun.items()]
-    node = {"name": "node", "image": trainer["image"], "command": trainer["command"], "env": env}
+    node = {"name": "node", "env": env} | only(trainer, "image", "command", "args")
     node["resources"] = trainer.get("resourcesPerNode", {})
     pod = {"metadata": {"labels": {_SET_LABEL: name}}, "spec": {"subdomain": name, "containers": [node]}}
     defaults = {"completionMode": "Indexed", "template": {"spec": {"restartPolicy": "OnFailure"}}}

@@ -20,6 +20,7 @@ _NEEDED_BY: dict[Capability, str] = {
     "Checkpoint": "`checkpoint`, on a volume or a path",
     "CheckpointUrl": "`checkpoint.url`",
     "CheckpointFramework": "`checkpoint.framework`",
+    "Entrypoint": "`args` without `command`",
     "AvoidNodes": "`avoidNodes` in a rule",
     "Report": "`report`, and so every batch",
     "Array": "`array`, and a batch's `asArray`",

@@ -5,7 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from dispatch_adapters.kubeflow.kinds import RUNTIME_WATCHES, TRAIN_JOB
-from dispatch_adapters.kubernetes.manifests.template import REPORT_FILE, falls_back_to_node_dns
+from dispatch_adapters.kubernetes.manifests.template import (
+    DEFAULT_GRACE_SECONDS,
+    GRACE,
+    REPORT_FILE,
+    falls_back_to_node_dns,
+)
 from dispatch_adapters.kubernetes.profile import OWN_DNS_POLICIES
 from dispatch_operator.api.job import JobSpec
 from dispatch_operator.kube.cache import name_of
@@ -18,8 +23,6 @@ REPLICATED_JOB = "node"
 
 _STEP_LABEL = "trainer.kubeflow.org/trainjob-ancestor-step"
 _DEFAULT_BACKOFF_LIMIT = 6
-DEFAULT_GRACE_SECONDS = 30
-GRACE = "terminationGracePeriodSeconds"
 
 
 def runtime_name(spec: JobSpec) -> str:
@@ -62,6 +65,16 @@ class Runtime:
         return int(self._pod.get(GRACE, DEFAULT_GRACE_SECONDS))
 
     @property
+    def variables(self) -> set[str]:
+        return {entry["name"] for entry in self._main.get("env", ())}
+
+    @property
+    def pod_spec(self) -> Document:
+        """With the main container first."""
+        others = (c for c in self._pod.get("containers", ()) if c["name"] != TRAIN_JOB.main)
+        return self._pod | {"containers": [self._main, *others]}
+
+    @property
     def bypasses_cluster_dns(self) -> bool:
         return falls_back_to_node_dns(self._pod) or self._pod.get("dnsPolicy") in OWN_DNS_POLICIES
 
@@ -82,6 +95,8 @@ class Runtime:
             yield f"has no container named {TRAIN_JOB.main}"
         if self._main.get("args"):
             yield "has args, which would be added to the command"
+        if spec.runs_entrypoint and self._main.get("command"):
+            yield "has a command, which would get spec.args in place of the image's entrypoint"
         if self._job.get("completionMode", "Indexed") != "Indexed":
             yield "is not Indexed, so its pods have no rank"
         network = _nested(self._jobset, "network")

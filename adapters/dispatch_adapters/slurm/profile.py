@@ -44,6 +44,7 @@ class SlurmProfile:
             "Report": "Yes",
             "Array": _ANSWERS[site.arrays],
             "Gang": "No",
+            "Entrypoint": "No",
         }
 
     def invalid(self, spec: JobSpec, resolved: Resolved) -> str | None:
@@ -51,6 +52,8 @@ class SlurmProfile:
 
     def unsupported(self, spec: JobSpec, resolved: Resolved) -> str | None:
         runs_once = spec.nodes > 1 and not spec.array and spec.slurm and spec.slurm.launcher == "none"
+        if spec.runs_entrypoint:
+            return "spec.args: Slurm runs no image, so there is no entrypoint; name the program in spec.command"
         if spec.checkpoint and not (spec.checkpoint.path or spec.checkpoint.url):
             return "spec.checkpoint: Slurm mounts no volumes; give path, a folder on its shared file system, or url"
         if spec.checkpoint and spec.checkpoint.url and runs_once:

@@ -97,6 +97,11 @@ class Controls(Input):
 
 class BatchSpec(Controls):
     EDITABLE: ClassVar[tuple[str, ...]] = ("only", "maxActiveJobs", "tolerate", "cancel", "answers")
+    LEFT_OUT: ClassVar[dict[str, str]] = {
+        "args": "a batch starts its tasks from sh, which cannot know the image's entrypoint; "
+        "put the program and its arguments in the command of each task, or of the sweep"
+    }
+    """Fields of a job that no part of a batch has, and what to tell someone who writes one."""
 
     template: JobTemplate = JobTemplate()
     """What each job is made from: a DispatchJob's spec without a command."""

@@ -1,8 +1,8 @@
 """`DispatchJob.spec`. The models check each field alone; the planner checks how fields fit together."""
 
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from dispatch_operator.api.kubeflow import Kubeflow
 from dispatch_operator.api.model import Input
@@ -14,6 +14,7 @@ from dispatch_operator.api.vocabulary import AnswerAction
 
 MAX_NODES = 1024
 MAX_ANSWERS = 100
+MAX_ARGUMENTS = 4096
 ANSWER_LIST: dict[str, Any] = {"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["id"]}
 
 
@@ -145,8 +146,11 @@ class JobTemplate(Input):
 class JobSpec(JobTemplate):
     EDITABLE: ClassVar[tuple[str, ...]] = ("cancel", "answers")
 
-    command: list[Text] = Field(default_factory=list, max_length=4096)
+    command: list[Text] = Field(default_factory=list, max_length=MAX_ARGUMENTS)
     """The program and its arguments. They reach the process byte for byte; no shell reads them."""
+    args: list[Text] | None = Field(None, max_length=MAX_ARGUMENTS)
+    """Arguments that follow command. Without a command they go to the image's ENTRYPOINT, in place of its CMD, and an
+    empty list runs the image as it is."""
     report: bool = False
     """Gives each rank the file DISPATCH_REPORT, to leave a one-word report in. Reports are kept in status, and later
     executions get those of all ranks in DISPATCH_REPORTED. Batches use it to skip finished tasks."""
@@ -158,3 +162,15 @@ class JobSpec(JobTemplate):
     """Stops the job. Final once it is recorded in status."""
     answers: list[Answer] = Field(default_factory=list, max_length=MAX_ANSWERS, json_schema_extra=ANSWER_LIST)
     """Answers to holds and escalations. Each is final once it is recorded in status."""
+
+    @model_validator(mode="after")
+    def _join_args_to_command(self) -> Self:
+        """So that an adapter which knows only `command` still runs all of it."""
+        if self.command and self.args:
+            # The model is frozen against assignment.
+            self.__dict__.update(command=[*self.command, *self.args], args=[])
+        return self
+
+    @property
+    def runs_entrypoint(self) -> bool:
+        return not self.command and self.args is not None

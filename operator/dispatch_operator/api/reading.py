@@ -74,6 +74,8 @@ def field_path(root: str, problem: ErrorDetails) -> str:
 def _advice(model: type[BaseModel], problem: ErrorDetails) -> str:
     given, context = problem["input"], problem.get("ctx", {})
     match problem["type"]:
+        case "extra_forbidden" if reason := getattr(model, "LEFT_OUT", {}).get(problem["loc"][-1]):
+            return str(reason)
         case "extra_forbidden":
             return f"no such field; {nearest(str(problem['loc'][-1]), _keys_at(model, problem['loc'][:-1]))}"
         case "literal_error":

@@ -45,6 +45,7 @@ Capability = Literal[
     "Gang",
     "CheckpointUrl",
     "CheckpointFramework",
+    "Entrypoint",
 ]
 Phase = Literal[
     "Refused",

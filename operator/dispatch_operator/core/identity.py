@@ -15,6 +15,10 @@ EPOCHS_PER_SUBMISSION = 1_000_000
 FINGERPRINT_LENGTH = 6
 NO_REPORT = "-"
 TORCHRUN_PORT = 29500
+TORCHRUN_TIMEOUT = "TORCH_ELASTIC_SHUTDOWN_TIMEOUT"
+_TORCHRUN_OWN_TIMEOUT_SECONDS = 30
+# Longer than Slurm allows for KillWait or a --signal warning, and than any likely GraceTime.
+_UNKNOWN_GRACE_SECONDS = 24 * 3600
 
 
 def execution_id(job: JobRef, submission: int, attempt: int, rerun: int = 0) -> str:
@@ -56,21 +60,31 @@ def environment(request: Request, *, rank: str, leader: str, checkpoints: str) -
     return env | checkpoint_settings.environment(request, attempt, checkpoints)
 
 
-def torchrun_environment(request: Request, *, rank: str, leader: str) -> dict[str, str]:
-    """Defaults that the job's own variables override."""
+def torchrun_environment(
+    request: Request, *, rank: str, leader: str, grace_seconds: int = _UNKNOWN_GRACE_SECONDS
+) -> dict[str, str]:
+    """Defaults that the job's own variables override. Without `grace_seconds`, the scheduler decides when to kill."""
+    env, gpus = torchrun_timeout(grace_seconds), request.resolved.resources.gpus
     if request.spec.nodes == 1 or request.spec.array:
-        return {}
-    return {
+        return env | ({"PET_NPROC_PER_NODE": str(gpus)} if gpus else {})
+    return env | {
         "PET_NNODES": str(request.spec.nodes),
         "PET_NODE_RANK": rank,
-        "PET_NPROC_PER_NODE": str(request.resolved.resources.gpus or 1),
+        "PET_NPROC_PER_NODE": str(gpus or 1),
         "PET_MASTER_ADDR": leader,
         "PET_MASTER_PORT": str(TORCHRUN_PORT),
     }
 
 
+def torchrun_timeout(grace_seconds: int) -> dict[str, str]:
+    """Keeps torchrun from killing its workers after TERM while the rank still has time to save."""
+    return {TORCHRUN_TIMEOUT: str(grace_seconds)} if grace_seconds > _TORCHRUN_OWN_TIMEOUT_SECONDS else {}
+
+
 def argv(spec: JobSpec, prelude: Sequence[str] = ()) -> list[str]:
     """The command as arguments of the shell that runs `setup`, so that the shell never reads it."""
+    if spec.runs_entrypoint:
+        raise ValueError("the job runs its image's entrypoint, so it has no argv; pass on spec.args")
     setup = [*prelude, *checkpoint_settings.before_setup(spec), *spec.setup]
     if not setup:
         return list(spec.command)

@@ -8,8 +8,9 @@ from collections.abc import Iterator
 
 from dispatch_adapters.kubeflow.kinds import PYTORCH_JOB
 from dispatch_adapters.kubeflow.manifests import common
-from dispatch_adapters.kubernetes.manifests.template import RankOptions
+from dispatch_adapters.kubernetes.manifests.template import RankOptions, grace_seconds
 from dispatch_operator.api.job import JobSpec
+from dispatch_operator.core import identity
 from dispatch_operator.core.port import Request
 from dispatch_operator.kube.resources import Document
 
@@ -25,6 +26,7 @@ def manifest(request: Request) -> Document:
     defaults = rendezvous | {f"PET_{name}": value for name, value in rendezvous.items()}
     defaults |= {"RANK": common.RANK_PLACEHOLDER, "PET_NODE_RANK": common.RANK_PLACEHOLDER}
     defaults["WORLD_SIZE"] = str(nodes * (int(processes) if processes.isdecimal() else 1))
+    defaults |= identity.torchrun_timeout(grace_seconds(request.spec))
     parent, pod = common.parent_and_template(
         request, PYTORCH_JOB, RankOptions(common.RANK_PLACEHOLDER, leader, defaults)
     )

@@ -6,13 +6,14 @@ from collections.abc import Iterator
 
 from dispatch_adapters.kubeflow.kinds import TRAIN_JOB
 from dispatch_adapters.kubeflow.manifests import common
-from dispatch_adapters.kubeflow.runtime import DEFAULT_GRACE_SECONDS, GRACE, REPLICATED_JOB, Runtime
-from dispatch_adapters.kubernetes.manifests.template import RankOptions
+from dispatch_adapters.kubeflow.runtime import REPLICATED_JOB, Runtime
+from dispatch_adapters.kubernetes.manifests.template import DEFAULT_GRACE_SECONDS, GRACE, RankOptions, grace_seconds
 from dispatch_adapters.kubernetes.metadata import MAIN
 from dispatch_operator.api.job import JobSpec
 from dispatch_operator.api.names import GROUP
 from dispatch_operator.api.plan import Resolved
 from dispatch_operator.core import identity
+from dispatch_operator.core.plan.validation import needs_shell
 from dispatch_operator.core.port import JobRef, Request
 from dispatch_operator.kube.resources import Document, only
 
@@ -34,20 +35,23 @@ _OTHER_KIND = "or set spec.kubeflow.kind: PyTorchJob"
 
 
 def manifest(request: Request, runtime: Runtime) -> Document:
-    parent, pod = _parent_and_template(request, torchrun=runtime.sets_up_torchrun)
+    parent, pod = _parent_and_template(request, runtime)
     spec = pod["spec"]
     main = spec["containers"][0]
     if request.resolved.queue:
         # Kueue 0.19 drops this field as it admits a TrainJob, after which JobSet refuses ever to resume it.
         spec.pop(GRACE, None)
-    trainer = only(main, "image", "command", "env") | {"numNodes": request.spec.nodes}
+    trainer = only(main, "image", "command", "args", "env") | {"numNodes": request.spec.nodes}
     if main.get("resources"):
         trainer["resourcesPerNode"] = main["resources"]
     if runtime.sets_up_torchrun:
         trainer["numProcPerNode"] = int(common.processes(request))
         trainer["env"] = [entry for entry in main["env"] if entry["name"] != common.PROCESSES]
-    containers = [only(main, "name", "securityContext", "volumeMounts")]
-    patch = {"metadata": pod["metadata"], "spec": only(spec, *_POD_FIELDS) | {"containers": containers}}
+    containers = [only(main, "name", "securityContext", "volumeMounts"), *spec["containers"][1:]]
+    patch = {
+        "metadata": pod["metadata"],
+        "spec": only(spec, *_POD_FIELDS, "initContainers") | {"containers": containers},
+    }
     replicated_job = {"name": REPLICATED_JOB, "template": {"spec": {"template": patch}}}
     patches = [
         {
@@ -64,6 +68,8 @@ def unsupported_reasons(spec: JobSpec, resolved: Resolved, runtime: Runtime | No
     if spec.priority and not resolved.queue:
         yield f"spec.priority: a TrainJob has a priority only in a queue; set spec.queue, {_OTHER_KIND}"
     yield from _unpatchable_fields(spec.pod or {})
+    if spec.runs_entrypoint:
+        yield from _fields_that_need_a_shell(spec, resolved)
     asked, given = grace_periods(spec, resolved, runtime)
     if asked > given:
         limit = f"in a queue, a TrainJob's ranks get their runtime's {given} seconds"
@@ -77,13 +83,13 @@ def unsupported_reasons(spec: JobSpec, resolved: Resolved, runtime: Runtime | No
         elif torchrun and name in _RESERVED:
             yield f"{field}: Kubeflow sets it on a TrainJob; remove it"
     sample = Request(JobRef("namespace", "job", "uid"), spec, resolved, submission=1, attempt=1, epoch=1)
-    main = _parent_and_template(sample, torchrun=torchrun)[1]["spec"]["containers"][0]
+    main = _parent_and_template(sample, runtime)[1]["spec"]["containers"][0]
     for volume, mounts in Counter(mount["name"] for mount in main.get("volumeMounts", ())).items():
         if mounts > 1:
             limit = f"a TrainJob can mount {volume} only once, and with any checkpoint this makes {mounts}"
             yield f"spec.pod.spec.containers[{MAIN}].volumeMounts: {limit}; mount it whole, {_OTHER_KIND}"
-    for field in ("command", "env"):
-        if (entries := len(main[field])) > _MAX_ENTRIES:
+    for field in ("command", "args", "env"):
+        if (entries := len(main.get(field, ()))) > _MAX_ENTRIES:
             limit = f"a TrainJob takes {_MAX_ENTRIES} entries, and with the operator's own this has {entries}"
             yield f"spec.{field}: {limit}; use fewer, {_OTHER_KIND}"
 
@@ -91,26 +97,37 @@ def unsupported_reasons(spec: JobSpec, resolved: Resolved, runtime: Runtime | No
 def grace_periods(spec: JobSpec, resolved: Resolved, runtime: Runtime | None) -> tuple[int, int]:
     """The grace period in seconds that the job asks for, and the one that its ranks get."""
     usual = runtime.grace_seconds if runtime else DEFAULT_GRACE_SECONDS
-    asked = (spec.pod or {}).get("spec", {}).get(GRACE, usual)
+    asked = grace_seconds(spec, usual)
     return asked, usual if resolved.queue else asked
 
 
-def _parent_and_template(request: Request, *, torchrun: bool) -> tuple[Document, Document]:
+def _parent_and_template(request: Request, runtime: Runtime | None) -> tuple[Document, Document]:
     name, spec = common.name_of(request), request.spec
     leader = f"{name}-{REPLICATED_JOB}-0-0.{name}.{request.job.namespace}.svc" if spec.nodes > 1 else "localhost"
-    defaults = {} if torchrun else identity.torchrun_environment(request, rank=common.RANK_PLACEHOLDER, leader=leader)
     folder = spec.working_dir or common.user_main_container(spec).get("workingDir")
     # A patch cannot set workingDir, so the shell changes folder. It creates the folder, as a container runtime would.
     prelude = [f"{verb} -- {shlex.quote(folder)}" for verb in ("mkdir -p", "cd")] if folder else []
     options = RankOptions(
         common.RANK_PLACEHOLDER,
         leader,
-        defaults,
+        _default_env(request, runtime, leader),
         prelude=tuple(prelude),
         checkpoint_mount=_own_checkpoint_mount(spec),
         barrier_in_main=True,
+        base=runtime.pod_spec if runtime else {},
     )
     return common.parent_and_template(request, TRAIN_JOB, options)
+
+
+def _default_env(request: Request, runtime: Runtime | None, leader: str) -> dict[str, str]:
+    _, grace = grace_periods(request.spec, request.resolved, runtime)
+    if runtime is None or runtime.sets_up_torchrun:
+        env = identity.torchrun_timeout(grace)
+    else:
+        env = identity.torchrun_environment(request, rank=common.RANK_PLACEHOLDER, leader=leader, grace_seconds=grace)
+    if runtime and identity.TORCHRUN_TIMEOUT in runtime.variables:
+        env.pop(identity.TORCHRUN_TIMEOUT, None)
+    return env
 
 
 def _own_checkpoint_mount(spec: JobSpec) -> str | None:
@@ -120,6 +137,16 @@ def _own_checkpoint_mount(spec: JobSpec) -> str | None:
         if whole and spec.checkpoint and mount["name"] == spec.checkpoint.volume:
             return str(mount["mountPath"]).rstrip("/")
     return None
+
+
+def _fields_that_need_a_shell(spec: JobSpec, resolved: Resolved) -> Iterator[str]:
+    by_cd = "on a TrainJob is set with cd"
+    if spec.working_dir:
+        yield needs_shell("spec.workingDir", by_cd, _OTHER_KIND)
+    if common.user_main_container(spec).get("workingDir"):
+        yield needs_shell(f"spec.pod.spec.containers[{MAIN}].workingDir", by_cd, _OTHER_KIND)
+    if resolved.gang:
+        yield needs_shell("spec.gang", "on a TrainJob waits in the main container", _OTHER_KIND)
 
 
 def _unpatchable_fields(template: Document) -> Iterator[str]:

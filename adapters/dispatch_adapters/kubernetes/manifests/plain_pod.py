@@ -2,7 +2,7 @@
 
 from dispatch_adapters.kubernetes.kueue.metadata import group_metadata, queue_labels
 from dispatch_adapters.kubernetes.manifests.merge import merge
-from dispatch_adapters.kubernetes.manifests.template import RankOptions, pod_template, restrict_nodes
+from dispatch_adapters.kubernetes.manifests.template import RankOptions, grace_seconds, pod_template, restrict_nodes
 from dispatch_adapters.kubernetes.metadata import MAIN, owned_by
 from dispatch_operator.api import names
 from dispatch_operator.api.job import JobSpec
@@ -39,10 +39,15 @@ def _rank_options(request: Request, rank: int) -> RankOptions:
         "finalizers": [names.FINALIZER],
         "ownerReferences": owned_by(job),
     }
-    if not has_peers(request.spec):
-        return RankOptions(str(rank), "localhost", extra_fields={"metadata": metadata})
-    leader = f"{pod_name(job, request.submission, request.attempt, 0)}.{stem}.{job.namespace}.svc"
+    peers = has_peers(request.spec)
+    first = pod_name(job, request.submission, request.attempt, 0)
+    leader = f"{first}.{stem}.{job.namespace}.svc" if peers else "localhost"
+    env = identity.torchrun_environment(
+        request, rank=str(rank), leader=leader, grace_seconds=grace_seconds(request.spec)
+    )
+    if not peers:
+        return RankOptions(str(rank), leader, env, {"metadata": metadata})
     # Each attempt has its own pod group. Otherwise Kueue would delete its pods as surplus members of an earlier group.
     group = group_metadata(request, f"{stem}-{request.submission}-{request.attempt}")
     extra = {"metadata": merge(metadata, group, "", []), "spec": {"hostname": name, "subdomain": stem}}
-    return RankOptions(str(rank), leader, identity.torchrun_environment(request, rank=str(rank), leader=leader), extra)
+    return RankOptions(str(rank), leader, env, extra)

@@ -9,14 +9,17 @@ from dispatch_adapters.kubernetes.kueue.metadata import ADMISSION_GATES, other_a
 from dispatch_adapters.kubernetes.manifests.barrier import WAIT_AT_BARRIER, add_barrier
 from dispatch_adapters.kubernetes.manifests.checkpoints import CHECKPOINTS, HELPERS, mount_checkpoints
 from dispatch_adapters.kubernetes.manifests.merge import merge
+from dispatch_adapters.kubernetes.manifests.shared_memory import mount_shared_memory
 from dispatch_adapters.kubernetes.metadata import JOB_NAME, MAIN, REPORTS, attempt_labels
 from dispatch_operator.api import names
-from dispatch_operator.api.job import Resources
+from dispatch_operator.api.job import JobSpec, Resources
 from dispatch_operator.api.units import span
 from dispatch_operator.core import identity
 from dispatch_operator.core.port import Request
 from dispatch_operator.kube.resources import Document
 
+GRACE = "terminationGracePeriodSeconds"
+DEFAULT_GRACE_SECONDS = 30
 REPORT_FILE = "/dev/termination-log"
 # Heartbeats go to the container's log through descriptor 8, which still works if the command redirects its output.
 _HEARTBEAT = ("exec 8>&1", 'export DISPATCH_HEARTBEAT="/proc/$$/fd/8"')
@@ -40,6 +43,8 @@ class RankOptions:
     """The path at which the job itself mounts the checkpoint volume. If it is set, we do not mount it again."""
     barrier_in_main: bool = False
     """Whether a gang waits in its main container, because no init container can be added."""
+    base: Document = field(default_factory=dict)
+    """The pod spec that the template will be a patch to, with its main container first."""
 
 
 def pod_template(request: Request, options: RankOptions, conflicts: list[str] | None = None) -> Document:
@@ -52,6 +57,7 @@ def pod_template(request: Request, options: RankOptions, conflicts: list[str] | 
     main = pod["spec"]["containers"][0]
     given = {entry["name"] for entry in main["env"]}
     main["env"] += _env({name: value for name, value in options.default_env.items() if name not in given})
+    mount_shared_memory(pod["spec"], options.base)
     restrict_nodes(pod["spec"], avoid=request.avoid_nodes)
     _tolerate_unready_node(pod["spec"], request)
     if options.leader != "localhost" and falls_back_to_node_dns(pod["spec"]):
@@ -59,6 +65,11 @@ def pod_template(request: Request, options: RankOptions, conflicts: list[str] | 
     if request.resolved.gang:
         add_barrier(pod, in_main=options.barrier_in_main, deadline_seconds=_seconds_to_run(request))
     return pod
+
+
+def grace_seconds(spec: JobSpec, default: int = DEFAULT_GRACE_SECONDS) -> int:
+    """The grace period that the job asks for."""
+    return int((spec.pod or {}).get("spec", {}).get(GRACE, default))
 
 
 def falls_back_to_node_dns(spec: Document) -> bool:
@@ -83,11 +94,12 @@ def _seconds_to_run(request: Request) -> int | None:
 def _operator_fields(request: Request, options: RankOptions) -> Document:
     spec, resolved = request.spec, request.resolved
     barrier = WAIT_AT_BARRIER if resolved.gang and options.barrier_in_main else ()
-    command = identity.argv(spec, (*barrier, *options.prelude, *(_HEARTBEAT if spec.hang_timeout else ())))
+    prelude = (*barrier, *options.prelude, *(_HEARTBEAT if spec.hang_timeout else ()))
+    key, words = ("args", spec.args or []) if spec.runs_entrypoint else ("command", identity.argv(spec, prelude))
     main = {
         "name": MAIN,
         "image": spec.image,
-        "command": [_escape_dollars(argument) for argument in command],
+        key: [_escape_dollars(word) for word in words],
         "env": _env(_environment(request, options) | spec.env),
         "workingDir": spec.working_dir,
         "resources": _resources(resolved.resources),

@@ -20,7 +20,7 @@ def invalid_reasons(spec: JobSpec, resolved: Resolved) -> Iterator[str]:
     """Callers take only the first reason, so each check may assume that the earlier ones passed."""
     if spec.pod:
         yield from schema_errors(spec.pod)
-        yield from _reserved_fields(spec.pod)
+        yield from _reserved_fields(spec.pod, runs_entrypoint=spec.runs_entrypoint)
     if spec.pod and resolved.gang:
         yield from _against_barrier(spec.pod.get("spec", {}))
     conflicts: list[str] = []
@@ -52,7 +52,7 @@ def _against_barrier(pod_spec: Document) -> Iterator[str]:
             yield f"spec.pod.spec.{field}[{BARRIER_NAME}]: is the name of the gang's barrier; choose another"
 
 
-def _reserved_fields(template: Document) -> Iterator[str]:
+def _reserved_fields(template: Document, *, runs_entrypoint: bool) -> Iterator[str]:
     """Fields that the user may not set, and that merging would not catch because we do not always set them."""
     metadata, spec = template.get("metadata", {}), template.get("spec", {})
     for field in sorted(metadata.keys() - {"labels", "annotations", "finalizers"}):
@@ -71,7 +71,9 @@ def _reserved_fields(template: Document) -> Iterator[str]:
     for main in (container for container in spec.get("containers", ()) if container["name"] == MAIN):
         path = f"spec.pod.spec.containers[{MAIN}]"
         if "args" in main:
-            yield f"{path}.args: would be added to the command; move them to spec.command"
+            yield f"{path}.args: would be added to the command; move them to spec.args"
+        if runs_entrypoint and "command" in main:
+            yield f"{path}.command: would replace the image's entrypoint; move it to spec.command"
         for field in sorted(main.keys() & {"restartPolicy", "restartPolicyRules"}):
             yield f"{path}.{field}: would rerun a rank under its old identity; use a rule in spec.policy"
         for name in (entry["name"] for entry in main.get("env", ()) if entry["name"].startswith("DISPATCH_")):

@@ -199,7 +199,7 @@ def _largest_field(value: object, path: str, measure: Callable[[object], int]) -
 
 
 def _largest_in_pod(spec: JobSpec) -> str:
-    parts = {"command": spec.command, "env": spec.env, "setup": spec.setup, "pod": spec.pod}
+    parts = {"command": spec.command, "args": spec.args, "env": spec.env, "setup": spec.setup, "pod": spec.pod}
     name = max(parts, key=lambda name: stored_size(parts[name]))
     return _largest_field(parts[name], f"spec.{name}", stored_size) if name == "pod" else f"spec.{name}"
 

@@ -56,7 +56,12 @@ def plan(
         identity_weakened=weakened,
         resolved=resolved,
     )
-    made.summary = [*summarise(made), *checkpoints.notes(spec), *site.profile.notes(spec, resolved)]
+    made.summary = [
+        *summarise(made),
+        *_entrypoint_notes(spec),
+        *checkpoints.notes(spec),
+        *site.profile.notes(spec, resolved),
+    ]
     return made
 
 
@@ -179,6 +184,8 @@ def _choose_enforcers(
 
 def _needs(spec: JobSpec, resolved: Resolved) -> Iterator[tuple[Capability, str, str]]:
     yield "AttemptInjection", "every job", "use another backend"
+    if spec.runs_entrypoint:
+        yield "Entrypoint", "spec.args without a command", "name the program in spec.command, or use another backend"
     wanted: list[tuple[Capability, str, object]] = [
         ("MultiNode", "spec.nodes", spec.nodes > 1 and not spec.array),
         ("Gang", "spec.gang", spec.gang),
@@ -205,6 +212,11 @@ def _needs(spec: JobSpec, resolved: Resolved) -> Iterator[tuple[Capability, str,
         if value:
             undo = "set it to false" if capability in _MAY_BE_UNKNOWN else "remove it"
             yield capability, field, f"{undo}, or use another backend"
+
+
+def _entrypoint_notes(spec: JobSpec) -> Iterator[str]:
+    if spec.runs_entrypoint:
+        yield f"The image's ENTRYPOINT runs, with {'args in place of its CMD' if spec.args else 'its CMD'}."
 
 
 def _has(site: Site, capability: Capability) -> Support:

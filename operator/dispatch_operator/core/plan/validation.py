@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from dispatch_operator.api.job import JobSpec
+from dispatch_operator.api.job import MAX_ARGUMENTS, JobSpec
 from dispatch_operator.api.plan import Resolved
 from dispatch_operator.api.policy import Growth, Rule
 from dispatch_operator.api.units import amount, span
@@ -14,8 +14,7 @@ MAX_RESTARTED_NODES = 128
 
 
 def problems(spec: JobSpec, cycle: Sequence[str]) -> Iterator[str]:
-    if not spec.command or not spec.command[0]:
-        yield "spec.command: is required; give the program and its arguments, such as [python, train.py]"
+    yield from _command_problems(spec)
     for key in spec.env:
         if key.startswith("DISPATCH_"):
             yield f"spec.env.{key[:80]}: names starting DISPATCH_ are set by the operator; choose another"
@@ -36,6 +35,29 @@ def growth_problems(spec: JobSpec, resolved: Resolved) -> Iterator[str]:
     for index, rule in enumerate(spec.policy.rules):
         for problem in _growth_problems(rule.grow, resolved) if rule.grow else ():
             yield f"spec.policy.rules[{index}].grow{problem}"
+
+
+def needs_shell(field: str, why: str, otherwise: str = "") -> str:
+    """The refusal of a field that works by starting the program from sh, in a job that runs its image's entrypoint."""
+    problem = f"{why}, so sh has to start the program, and with args alone only the image knows which that is"
+    return f"{field}: {problem}; name it in spec.command, {otherwise or f'or remove {field}'}"
+
+
+def _command_problems(spec: JobSpec) -> Iterator[str]:
+    if spec.runs_entrypoint:
+        if spec.setup:
+            yield needs_shell("spec.setup", "runs in the program's own shell")
+        if spec.checkpoint:
+            yield needs_shell("spec.checkpoint", "needs its folder made first")
+        if spec.hang_timeout:
+            yield needs_shell("spec.hangTimeout", "needs DISPATCH_HEARTBEAT opened first")
+    elif not spec.command or not spec.command[0]:
+        yield (
+            "spec.command: is required; give the program and its arguments, such as [python, train.py], "
+            "or only args, which may be [], to run the image's entrypoint"
+        )
+    elif (count := len(spec.command)) > MAX_ARGUMENTS:
+        yield f"spec.args: with command makes {count:,} arguments, past the limit of {MAX_ARGUMENTS:,}; use fewer"
 
 
 def _rule_problems(rule: Rule, nodes: int) -> Iterator[str]:
