@@ -18,7 +18,7 @@ EXAMPLES = {
     "kueue-job.yaml": (None, ()),
     "kueue-job-partial-admission.yaml": ("containers[0].command", ("--entrypoint", "/agnhost")),
     "pytorchjob-elastic-echo.yaml": (None, ()),
-    "pytorchjob-mnist-nccl.yaml": ("containers[0].command", ("--entrypoint", "python mnist.py")),
+    "pytorchjob-mnist-nccl.yaml": (None, ()),
     "pytorchjob-simple.yaml": (None, ()),
     "trainjob-01-multi-node.yaml": ("spec.trainer.image", RUNTIME),
     "trainjob-02-runtime-patches.yaml": ("spec.trainer.image", RUNTIME),

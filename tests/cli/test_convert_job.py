@@ -72,14 +72,32 @@ def test_a_job_read_back_from_a_cluster_loses_the_old_objects_identity():
     assert (manifest["metadata"], manifest["spec"]["pod"]) == ({"name": "j"}, {"metadata": {"labels": {"app": "a"}}})
 
 
-def test_a_container_with_no_command_needs_its_entrypoint_named():
-    source = job({"command": None, "args": ["--fast"]})
+@pytest.mark.parametrize(("given", "args"), [(None, []), (["--lr=$(LR)", "$$", ""], ["--lr=0.1", "$", ""])])
+def test_a_container_with_no_command_keeps_its_images_entrypoint(given, args):
+    result = convert(job({"command": None, "args": given, "env": [{"name": "LR", "value": "0.1"}]}))
 
-    bare, told = convert(source), convert(source, "--entrypoint", "python 'my app.py' $$")
+    assert (result.code, result.spec["args"], "command" in result.spec) == (0, args, False)
+
+
+def test_an_entrypoint_that_is_named_becomes_the_command():
+    spec = convert(job({"command": None, "args": ["--fast"]}), "--entrypoint", "python 'my app.py' $$").spec
+
+    assert (spec["command"], "args" in spec) == (["python", "my app.py", "$$", "--fast"], False)
+
+
+@pytest.mark.parametrize(
+    ("container", "fields", "why"),
+    [({"args": ["$(POD)"], "env": [POD_NAME]}, {}, "$(NAME) in args"), ({}, {"completions": 2}, "a batch")],
+)
+def test_the_entrypoint_must_be_named_where_a_shell_starts_it(container, fields, why):
+    source = job({"command": None} | container, **fields)
+
+    bare = convert(source)
 
     assert (bare.code, bare.text) == (1, "")
+    assert why in bare.notes
     assert "--entrypoint" in bare.notes
-    assert told.spec["command"] == ["python", "my app.py", "$$", "--fast"]
+    assert convert(source, "--entrypoint", "app").code == 0
 
 
 def test_references_to_literal_variables_are_expanded_as_the_kubelet_would():

@@ -65,6 +65,27 @@ def test_exit_code_retries_only_the_codes_of_signals():
     assert [code for rule in rules for code in rule["exitCodes"]] == list(range(128, 256))
 
 
+def test_a_job_with_no_command_needs_its_entrypoint_named_only_if_it_is_elastic():
+    job = sample("pytorchjob.yaml")
+    for role in ("Master", "Worker"):
+        main_of(job, role).update(command=None, args=["--fast"])
+    assert convert(job).spec["args"] == ["--fast"]
+
+    job["spec"]["elasticPolicy"] = {}
+    result = convert(job)
+
+    assert (result.code, result.text) == (1, "")
+    assert "--entrypoint" in result.notes
+
+
+def test_a_trainjob_with_only_args_gives_them_to_its_runtimes_command_or_else_to_the_image():
+    job = sample("trainjob.yaml")
+    job["spec"] |= {"runtimeRef": {"name": "ours"}, "trainer": {"args": ["--fast"]}}
+
+    assert convert(stream(job, runtime("ours", command=["tune"]))).spec["command"] == ["tune", "--fast"]
+    assert convert(stream(job, runtime("ours"))).spec["args"] == ["--fast"]
+
+
 def test_an_elastic_job_keeps_its_rendezvous_at_a_fixed_size():
     job = sample("pytorchjob.yaml")
     job["spec"]["elasticPolicy"] = {"minReplicas": 1, "maxRestarts": 5}

@@ -22,7 +22,7 @@ def convert(
         str | None, typer.Option("--image", metavar="IMAGE", help="The image, where the source names none.")
     ] = None,
     entrypoint: Annotated[
-        str, typer.Option(metavar="WORDS", help="The image's ENTRYPOINT, for a container that has no command.")
+        str, typer.Option(metavar="WORDS", help="The image's ENTRYPOINT, to write out as the command.")
     ] = "",
     backend: Annotated[
         str | None, typer.Option(metavar="NAME", help="The DispatchBackend for what runs on Slurm. Default: slurm.")

@@ -75,13 +75,19 @@ def carry_process(
     variables, program = Variables(container, injected=injected, indexed=indexed), container["command"]
     # Kubernetes does not expand $(NAME) in an image's ENTRYPOINT, so each $ in it is escaped.
     words = program.texts() or [word.replace("$", "$$") for word in hints.entrypoint]
-    if not words:
-        program.block("is not given, and a job cannot run its image's ENTRYPOINT unnamed; pass it as --entrypoint")
     arguments = container["args"]
+    if not words and target.batch:
+        require_entrypoint(program, "a batch starts its tasks from sh")
+    elif not words and variables.need_shell(arguments.texts()):
+        require_entrypoint(program, "the $(NAME) in args is filled in by sh")
     source = arguments if any("$" in word for word in arguments.texts()) else program
-    target.job["command"] = variables.command(source, [*words, *arguments.texts()])
+    target.job["command" if words or target.batch else "args"] = variables.command(source, [*words, *arguments.texts()])
     target.section("env").update(variables.literal)
     return {"env": list(variables.in_pod.values()), "resources": _resources(resources, target.section("resources"))}
+
+
+def require_entrypoint(command: Field, why: str) -> None:
+    command.block(f"is not given, and {why}, which must be told the image's ENTRYPOINT; pass it as --entrypoint")
 
 
 def _resources(source: Field, ours: Document) -> Document:

@@ -27,7 +27,8 @@ def convert(source: Field, hints: Hints) -> Target:
     _carry_retries(common["restartPolicy"], spec, target)
     template = common["template"]
     template.at("spec.restartPolicy").drop("Kubeflow ignores it too, for the replica's own")
-    pod.carry(template, pod.main_container(template, _MAIN), target, hints, injected=_INJECTED)
+    main = pod.main_container(template, _MAIN)
+    pod.carry(template, main, target, hints, injected=_INJECTED)
     for name, role in roles.items():
         if not ranks[name]:
             role.drop("has no replicas")
@@ -36,6 +37,8 @@ def convert(source: Field, hints: Hints) -> Target:
             for key in ("restartPolicy", "template"):
                 _compare(role[key], common[key].value, essential=False)
     _carry_torchrun(spec, target)
+    if "args" in target.job and "setup" in target.job:
+        pod.require_entrypoint(main["command"], "the address of the elastic rendezvous is set by sh")
     return target
 
 

@@ -21,6 +21,7 @@ _LEADING_KEYS = (
     "slurm",
     "image",
     "command",
+    "args",
     "nodes",
     "resources",
     "queue",
@@ -71,7 +72,9 @@ class Target:
         self.batch |= {"sweep": {"command": self.job.pop("command"), **tasks}, "shuffle": False}
 
     def document(self) -> Document:
-        job = without_empty({key: self.job[key] for key in _LEADING_KEYS if key in self.job} | self.job)
+        job = {key: self.job[key] for key in _LEADING_KEYS if key in self.job} | self.job
+        # Even with no entries, args says that the image's entrypoint is to run.
+        job = {key: value for key, value in job.items() if key == "args" or without_empty({key: value})}
         spec = {"template": job, **self.batch} if self.batch else job
         return {
             "apiVersion": API_VERSION,

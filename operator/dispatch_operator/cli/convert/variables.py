@@ -45,6 +45,10 @@ class Variables:
         if indexed and INDEX not in self.literal | self.in_pod:
             self._exports[INDEX] = '"$DISPATCH_TASK_INDEX"'
 
+    def need_shell(self, words: Sequence[str]) -> bool:
+        parts = (part for word in words for part in self._parse(word))
+        return bool(self._exports) or any(isinstance(part, _RuntimeVariable) for part in parts)
+
     def command(self, source: Field, words: Sequence[str]) -> list[str]:
         parsed = [self._parse(word) for word in words]
         at_runtime = list(
