@@ -1,4 +1,4 @@
-"""The operator's image, built with no Docker engine: the sandbox's Python image, the dependencies and this checkout."""
+"""Images for tests, built with no Docker engine on the sandbox's Python image."""
 
 import contextlib
 import json
@@ -20,10 +20,9 @@ REPOSITORY = "dispatch-operator"
 
 @contextlib.contextmanager
 def published():
-    """Puts it in the sandbox's registry, and gives the chart's `image` values."""
-    store = images.store(programs.from_debian("debian", *provider.DEBIAN_PACKAGES))
-    digest = (store / "tags/library/python:sandbox").read_text()
-    base = json.loads((store / "blobs" / digest).read_text())["layers"]
+    """Puts the operator's image, of this checkout, in the sandbox's registry, and gives the chart's `image` values."""
+    store, manifest = _python_image()
+    base = manifest["layers"]
     dependencies, tag = _dependencies(), unique("test")
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as context:
         _copy_build_context(Path(context))
@@ -43,6 +42,27 @@ def published():
     finally:
         (store / "tags/library" / f"{REPOSITORY}:{tag}").unlink()
         (store / "blobs" / layer["digest"]).unlink()
+
+
+@contextlib.contextmanager
+def with_entrypoint(entrypoint, cmd):
+    """Gives the name of an image that has this ENTRYPOINT and CMD."""
+    store, manifest = _python_image()
+    config = json.loads((store / "blobs" / manifest["config"]["digest"]).read_text())
+    config["config"] |= {"Entrypoint": entrypoint, "Cmd": cmd}
+    manifest["config"] = images._blob(store, manifest["config"]["mediaType"], json.dumps(config).encode())
+    tag = store / "tags/library" / f"entrypoint:{unique('test')}"
+    tag.write_text(images._blob(store, manifest["mediaType"], json.dumps(manifest).encode())["digest"])
+    try:
+        yield tag.name
+    finally:
+        tag.unlink()
+
+
+def _python_image():
+    store = images.store(programs.from_debian("debian", *provider.DEBIAN_PACKAGES))
+    digest = (store / "tags/library/python:sandbox").read_text()
+    return store, json.loads((store / "blobs" / digest).read_text())
 
 
 def _copy_build_context(to):
