@@ -742,6 +742,27 @@ spec:
               failedIndexesCut:
                 description: Whether more have failed than are listed. `kubectl dispatch status` lists them all.
                 type: boolean
+              failedJobs:
+                description: 'With an isolated checkpoint: the latest 100 jobs that left failed tasks, so that a
+                  retry finds their checkpoints even if they are deleted.'
+                items:
+                  properties:
+                    group:
+                      description: The group's number.
+                      type: integer
+                    passNumber:
+                      description: The pass that made it.
+                      type: integer
+                    uid:
+                      description: The job's UID, which names the folder of its tasks' checkpoints.
+                      type: string
+                  required:
+                  - group
+                  - passNumber
+                  - uid
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
               message:
                 description: What it is doing or waiting for, and until when.
                 type: string

@@ -254,3 +254,46 @@ def test_e14_each_task_has_a_checkpoint_folder_of_its_own(group, mode, given, ow
     group.start(['echo $DISPATCH_TASK_INDEX > "$DISPATCH_CHECKPOINT_DIR/state"'] * 2, env=env).finish()
 
     assert [group.lines(f"{own.format(index)}/state") for index in range(2)] == [["0"], ["1"]]
+
+
+def test_each_task_has_a_folder_of_its_own_in_the_bucket(group):
+    env = {"DISPATCH_CHECKPOINT_DIR": str(group.folder / "uid/exec/a"), "DISPATCH_CHECKPOINT_URL": "s3://b/uid"}
+
+    group.start(["printenv DISPATCH_CHECKPOINT_URL >> seen"] * 2, env=env).finish()
+
+    assert group.lines("seen") == ["s3://b/uid/task-0", "s3://b/uid/task-1"]
+
+
+@pytest.mark.parametrize(
+    ("framework", "seen"),
+    [("lightning", ["/h/inject:/job", "/h/inject:/own", "/h/inject"]), ("", ["/h/inject:/job", "/own", ""])],
+)
+def test_a_tasks_own_pythonpath_keeps_the_frameworks_hook_first(group, framework, seen):
+    env = {"DISPATCH_CHECKPOINT_FRAMEWORK": framework, "DISPATCH_HELPERS": "/h", "PYTHONPATH": "/h/inject:/job"}
+    command = ["sh", "-c", "printenv PYTHONPATH >> seen"]
+
+    group.start([{"command": command, "env": own} for own in ({}, {"PYTHONPATH": "/own"}, {"PYTHONPATH": ""})], env=env)
+
+    assert (group.finish(), group.lines("seen")) == ("SSS", seen)
+
+
+IN_THE_POD = {"spec": {"containers": [{"name": "main", "env": [{"name": "PET_NPROC_PER_NODE", "value": "4"}]}]}}
+
+
+@pytest.mark.parametrize(
+    ("fields", "of_the_job", "seen"),
+    [
+        ({}, "4", ["1", "4"]),
+        ({"gpuRoundRobin": False}, "4", ["4", "4"]),
+        ({"template": {"env": {"PET_NPROC_PER_NODE": "4"}}}, "4", ["4", "4"]),
+        ({"template": {"pod": IN_THE_POD}}, "4", ["4", "4"]),
+        ({"template": {"setup": ["export PET_NPROC_PER_NODE=2"]}}, "2", ["2", "4"]),
+    ],
+)
+def test_a_task_that_sees_one_gpu_gets_one_process_unless_the_user_says_otherwise(group, fields, of_the_job, seen):
+    command = ["sh", "-c", "printenv PET_NPROC_PER_NODE > seen-$DISPATCH_TASK_INDEX"]
+    tasks = [{"command": command}, {"command": command, "env": {"PET_NPROC_PER_NODE": "4"}}]
+
+    group.start(tasks, gpus=4, env={"PET_NPROC_PER_NODE": of_the_job}, **{"gpuRoundRobin": True} | fields).finish()
+
+    assert group.lines("seen-0") + group.lines("seen-1") == seen

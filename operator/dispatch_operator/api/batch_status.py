@@ -76,6 +76,15 @@ class Submitting(GroupJob):
     """The number of its last attempt that was copied to submitLog."""
 
 
+class FailedJob(Model):
+    group: int
+    """The group's number."""
+    pass_number: int
+    """The pass that made it."""
+    uid: str
+    """The job's UID, which names the folder of its tasks' checkpoints."""
+
+
 class SubmitLogEntry(Model):
     at: AwareDatetime
     """When it was noted."""
@@ -96,6 +105,9 @@ class BatchStatus(Record):
     """The failed tasks, as ranges."""
     failed_indexes_cut: bool = False
     """Whether more have failed than are listed. `kubectl dispatch status` lists them all."""
+    failed_jobs: list[FailedJob] = Field(default_factory=list)
+    """With an isolated checkpoint: the latest 100 jobs that left failed tasks, so that a retry finds their checkpoints
+    even if they are deleted."""
     started_at: AwareDatetime | None = None
     """When submitting began, and grouping was fixed."""
     pass_number: int = 0

@@ -41,18 +41,26 @@ _d_exec() {
     for _d_word in ${CUDA_VISIBLE_DEVICES-}; do [ $_d_at != "$2" ] || _d_gpu=$_d_word; _d_at=$((_d_at + 1)); done
     unset IFS
     export CUDA_VISIBLE_DEVICES="$_d_gpu"
+    # The job's default is a process for each of the node's GPUs. Any other value is the user's.
+    [ "${PET_NPROC_PER_NODE-}" != "${_d_default_processes:-none}" ] || export PET_NPROC_PER_NODE=1
   fi
   if [ -n "${DISPATCH_CHECKPOINT_DIR-}" ]; then
     case $DISPATCH_CHECKPOINT_MODE in
       shared) DISPATCH_CHECKPOINT_DIR=$DISPATCH_CHECKPOINT_DIR/task-$1 ;;
       *) DISPATCH_CHECKPOINT_DIR=${DISPATCH_CHECKPOINT_DIR%/exec/*}/task-$1/exec/$DISPATCH_ATTEMPT ;;
     esac
+    [ -z "${DISPATCH_CHECKPOINT_URL-}" ] || DISPATCH_CHECKPOINT_URL=$DISPATCH_CHECKPOINT_URL/task-$1
     mkdir -p "$DISPATCH_CHECKPOINT_DIR" || exit
   fi
   case $3 in '') ;; /*) cd "$3" || exit ;; *) cd "./$3" || exit ;; esac
   shift 3
   while [ "$1" != -- ]; do export "$1"; shift; done
   shift
+  # The framework's hook has to stay first, even if the task has a PYTHONPATH of its own.
+  [ -z "${DISPATCH_CHECKPOINT_FRAMEWORK-}" ] || case ${PYTHONPATH-}: in
+    "$DISPATCH_HELPERS/inject:"*) ;;
+    *) export PYTHONPATH="$DISPATCH_HELPERS/inject${PYTHONPATH:+:$PYTHONPATH}" ;;
+  esac
   unset DISPATCH_REPORT DISPATCH_REPORTED
   # One task of a wave cannot say that the others have finished.
   [ $_d_wave = 1 ] || unset DISPATCH_UNFINISHED

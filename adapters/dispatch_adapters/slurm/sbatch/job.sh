@@ -69,9 +69,12 @@ signalled= sent_term= began=$(date +%s)
 if [ "$launcher" = srun ]; then
     trap 'signalled=yes interrupted=yes' TERM
     trap 'interrupted=yes' USR1 USR2 HUP INT
-    srun --export=ALL --nodes="$SLURM_JOB_NUM_NODES" --ntasks="$SLURM_JOB_NUM_NODES" --ntasks-per-node=1 \
+    # Slurm runs a task epilog on each rank's node even if the job was cancelled, and gives it a few seconds.
+    [ -x clean.sh ] && epilog=$PWD/clean.sh || epilog=
+    srun ${epilog:+"--task-epilog=$epilog"} --export=ALL --nodes="$SLURM_JOB_NUM_NODES" --ntasks="$SLURM_JOB_NUM_NODES" --ntasks-per-node=1 \
         ${SLURM_CPUS_PER_TASK:+"--cpus-per-task=$SLURM_CPUS_PER_TASK"} --kill-on-bad-exit=1 --wait=0 "$@" &
 else
+    [ ! -x clean.sh ] || trap 'timeout -s KILL 5 "$PWD/clean.sh" || :' EXIT
     for signal in TERM INT QUIT; do trap "signalled=yes interrupted=yes; kill -s $signal \"\$child\"" "$signal"; done
     for signal in USR1 USR2 HUP; do trap "interrupted=yes; kill -s $signal \"\$child\"" "$signal"; done
     # A shell makes its background commands ignore INT and QUIT, and a script cannot trap what it was started ignoring.
@@ -141,6 +144,14 @@ if [ $# -eq 0 ] || [ "$1" = non-zero-exit ] || [ "$1" = unknown ]; then
         set -- non-zero-exit "$status"
     fi
 fi
+
+# Each rank's mark is read, since a network file system may have cached its size.
+helper=
+for mark in "$id.$run".*.unused; do
+    [ -e "$mark" ] || continue
+    read -r _ <"$mark" && helper=${helper:-unused} || helper=called
+done
+[ -z "$helper" ] || note "$run" helper "$helper"
 
 # If someone else has noted an end, this run was declared lost, and must not requeue the run that replaced it.
 note "$run" end "$1" "${2:--}" "${3:--}" "${4:--}" ${answered:+checks-grace} || exit 1

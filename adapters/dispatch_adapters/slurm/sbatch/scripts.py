@@ -14,13 +14,19 @@ from dispatch_adapters.slurm.settings import Settings
 from dispatch_operator.api.slurm import Slurm
 from dispatch_operator.api.units import MEBIBYTE, amount, span
 from dispatch_operator.core import identity
+from dispatch_operator.core.checkpoints import use_is_watched
 from dispatch_operator.core.port import Request
 from dispatch_operator.runner import helper_files
 
 # Placeholders for values that are known only on the node. A user's value cannot contain a NUL, so cannot match them.
 _RANK, _LEADER = "\0rank", "\0leader"
 _AT_RUN_TIME = {_RANK: '"$dispatch_rank"', _LEADER: '"$dispatch_leader"'}
-_SCRATCH = '"${TMPDIR:-/tmp}/dispatch-$dispatch_id.$dispatch_run.$dispatch_rank"'
+# The path is written down for clean.sh, which may not have this shell's TMPDIR. A step that the rank starts must not
+# inherit clean.sh as its epilog.
+_SCRATCH = """\
+dispatch_scratch=$(mktemp -d "${TMPDIR:-/tmp}/dispatch-${dispatch_files##*/}.XXXXXX") || dispatch_unlaunched
+printf '%s\\n' "$dispatch_scratch" >"$dispatch_files.scratch"
+unset SLURM_TASK_EPILOG"""
 _RANK_START = """\
 dispatch_folder=$1 dispatch_id=$2 dispatch_run=$3 dispatch_leader=$4
 dispatch_rank=${SLURM_ARRAY_TASK_ID:-${SLURM_PROCID:-0}}
@@ -45,6 +51,8 @@ def submit_script(request: Request, settings: Settings) -> str:
     if not _may_requeue(request):
         programs["bin/scontrol"] = notes.read_script("sbatch/scontrol.sh")
     subfolders = dict.fromkeys(["notes", *(name.rpartition("/")[0] for name in programs)])
+    if request.spec.checkpoint and request.spec.checkpoint.url:
+        programs["clean.sh"] = notes.read_script("sbatch/clean.sh")
     wait_seconds = math.ceil(span(request.resolved.launch_limit).total_seconds())
     shell = settings.setup_shell if request.spec.setup else ["/bin/sh"]
     signal = options.warning_of(request.spec)
@@ -132,9 +140,12 @@ def _rank_script(request: Request, folder: str) -> Iterator[str]:
     if checkpoint:
         words["DISPATCH_HELPERS"] = quote(f"{folder}/helpers")
         if checkpoint.url:
-            words["DISPATCH_CHECKPOINT_DIR"] = _SCRATCH + words["DISPATCH_CHECKPOINT_DIR"]
+            words["DISPATCH_CHECKPOINT_DIR"] = '"$dispatch_scratch"' + words["DISPATCH_CHECKPOINT_DIR"]
         if checkpoint.mode == "isolated":
             words["DISPATCH_CHECKPOINT_DIR"] += '"$dispatch_rerun"'
+    if use_is_watched(spec):
+        words["DISPATCH_CHECKPOINT_UNUSED"] = '"$dispatch_files.unused"'
+        words.setdefault("DISPATCH_CHECKPOINT_RERUN", "$((dispatch_run > 0))")
     if spec.hang_timeout:
         words["DISPATCH_HEARTBEAT"] = '"$dispatch_files.beat"'
     if spec.report:
@@ -142,6 +153,8 @@ def _rank_script(request: Request, folder: str) -> Iterator[str]:
     if signal := options.warning_of(spec):
         words["DISPATCH_WARNING"] = str(signal.number)
     yield _RANK_START
+    if checkpoint and checkpoint.url:
+        yield _SCRATCH
     yield f"cd {quote(spec.working_dir or folder.rpartition('/')[0])} || dispatch_unlaunched"
     # In one command, so that a user's variable cannot change the value of a later one.
     yield "export " + " ".join(f"{name}={word}" for name, word in words.items())

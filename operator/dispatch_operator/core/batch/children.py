@@ -41,6 +41,8 @@ class NewJob:
     pass_number: int
     suffix: int | None
     tasks: Sequence[int]
+    earlier: Sequence[str] = ()
+    """The UIDs of the jobs that may have checkpoints of its tasks, newest first."""
 
     @property
     def name(self) -> str:
@@ -49,7 +51,8 @@ class NewJob:
     def manifest(self, task_script: str) -> dict[str, Any]:
         """`planOnly` is its gate: it runs nothing until the batch has recorded its UID."""
         batch, resolved = self.batch, self.plan.resolved
-        command = ["sh", "-c", task_script, "tasks", script.listing(self.spec, resolved.resources.gpus, self.tasks)]
+        listing = script.earlier_line(self.earlier) + script.listing(self.spec, resolved.resources.gpus, self.tasks)
+        command = ["sh", "-c", task_script, "tasks", listing]
         # These come from the plan, since the backend's defaults may have changed since then.
         pinned = {"resources": resolved.resources, "queue": resolved.queue, "time_limit": resolved.time_limit}
         spec = job_spec(self.spec, command, len(self.tasks)).model_copy(update=pinned | {"plan_only": True})

@@ -18,6 +18,8 @@ _PREVIEWED_GROUPS = 5
 _PREVIEWED_TASKS = 10
 _SCRIPT_ROOM = 8 * 1024
 """What the task script takes in a job's command."""
+_EARLIER_ROOM = 4 * 1024
+"""What the UIDs of earlier jobs take in the command of a retry."""
 _PINNED = ("resources", "queue", "timeLimit")
 _NOT_FROM_THE_TEMPLATE = ("command", "nodes", "report", "array", "planOnly", *JobSpec.EDITABLE)
 
@@ -43,7 +45,7 @@ def job_spec(spec: BatchSpec, command: list[str], size: int) -> JobSpec:
 
 def command_room(spec: BatchSpec, gpus: int | None) -> int:
     """The most that the command of one of the batch's jobs takes in a pod."""
-    return _SCRIPT_ROOM + size_in_pod(validation.longest_listing(spec, gpus)[0])
+    return _script_room(spec) + size_in_pod(validation.longest_listing(spec, gpus)[0])
 
 
 def could_have_made(spec: BatchSpec, resolved: Mapping[str, Any], room: int, job: Mapping[str, Any]) -> bool:
@@ -72,7 +74,7 @@ def plan(
     listing, size = validation.longest_listing(spec, gpus)
     if refused := _first(no_gpu) or _first(validation.listing_problems(spec, size)):
         return refused
-    largest = job_spec(spec, ["#" * _SCRIPT_ROOM, listing], made.resolved.nodes)
+    largest = job_spec(spec, ["#" * _script_room(spec), listing], made.resolved.nodes)
     jobs_at_once, slowed = None, []
     if limits and isinstance(site, Site):
         if problem := limits.pod_problem(largest, made.resolved, site.profile):
@@ -98,6 +100,10 @@ def plan(
             for group in range(min(len(groups), _PREVIEWED_GROUPS))
         ],
     )
+
+
+def _script_room(spec: BatchSpec) -> int:
+    return _SCRIPT_ROOM + (_EARLIER_ROOM if spec.template.checkpoint else 0)
 
 
 def _copied(spec: BatchSpec, gpus: int | None) -> dict[str, object]:

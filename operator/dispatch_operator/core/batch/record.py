@@ -23,3 +23,5 @@ def shrink_to_fit(record: BatchStatus) -> None:
             escalation.detail = ""
         for answer in record.answers[:-4]:
             answer.note = answer.detail = None
+    if record.failed_jobs and not fits(record):
+        record.failed_jobs = []

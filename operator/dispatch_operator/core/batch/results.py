@@ -10,7 +10,7 @@ from dispatch_operator.api.batch_status import GroupJob
 from dispatch_operator.api.status import Outcome
 from dispatch_operator.api.vocabulary import Result
 from dispatch_operator.core import commands
-from dispatch_operator.core.batch import selections
+from dispatch_operator.core.batch import earlier_jobs, selections
 from dispatch_operator.core.batch.children import ChildJob
 from dispatch_operator.core.batch.context import BatchContext
 from dispatch_operator.core.batch.effects import BatchEffect, DeleteJob, EditJob, ReleaseJob
@@ -36,6 +36,8 @@ def collect(ctx: BatchContext) -> None:
         elif unsuccessful_count:
             counts.failed += unsuccessful_count
             ctx.list_failures(ctx.listed_failures.adding(unsuccessful))
+        if child and child.group == entry.group:
+            earlier_jobs.remember(ctx, child)
 
 
 def clean_up(ctx: BatchContext) -> None:

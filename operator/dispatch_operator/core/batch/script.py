@@ -5,12 +5,15 @@ import shlex
 from collections.abc import Sequence
 
 from dispatch_operator.api.batch import BatchSpec
+from dispatch_operator.api.job import JobTemplate
 from dispatch_operator.api.units import span
 
 MAX_TASKS_IN_A_JOB = 4000
 """A job's report has one letter for each task, and a pod's termination message holds 4 KiB."""
 MAX_LISTING_BYTES = 120 * 1024
 """The list of tasks is passed as one argument, which Linux limits to 128 KiB."""
+MAX_EARLIER_JOBS = 100
+"""Their UIDs take under 4 KiB, and go in the same argument."""
 
 
 def wave_size(spec: BatchSpec, gpus: int | None) -> int:
@@ -45,11 +48,19 @@ def listing(spec: BatchSpec, gpus: int | None, tasks: Sequence[int]) -> str:
     limit = math.ceil(span(spec.task_time_limit).total_seconds()) if spec.task_time_limit else ""
     element = "$DISPATCH_RANK" if spec.as_array else ""
     lines = (task_line(spec, t, gpu_position(spec, gpus, at), task_env(spec, t)) for at, t in enumerate(tasks))
+    settings = f"_d_wave={wave_size(spec, gpus)} _d_retries={spec.task_retries} _d_limit={limit} _d_element={element}"
+    if spec.gpu_round_robin and not _sets_process_count(spec.template):
+        settings += f" _d_default_processes={gpus}"
     return (
-        f"_d_wave={wave_size(spec, gpus)} _d_retries={spec.task_retries} _d_limit={limit} _d_element={element}\n"
+        f"{settings}\n"
         f't() {{ _d_task "$@" {shlex.join(spec.sweep.command if spec.sweep else ())}; }}\n'
         f"_d_tasks() {{\n{''.join(lines)}:\n}}\n"
     )
+
+
+def earlier_line(uids: Sequence[str]) -> str:
+    """Goes before the listing of a retry, and tells the checkpoint helper where else to look."""
+    return f"export DISPATCH_CHECKPOINT_EARLIER={shlex.quote(' '.join(uids))}\n" if uids else ""
 
 
 def succeeded(reports: Sequence[str], count: int, *, array: bool) -> list[bool]:
@@ -57,3 +68,8 @@ def succeeded(reports: Sequence[str], count: int, *, array: bool) -> list[bool]:
     if array:
         return [position < len(reports) and reports[position] == "S" for position in range(count)]
     return [bool(reports) and all(report[at : at + 1] == "S" for report in reports) for at in range(count)]
+
+
+def _sets_process_count(template: JobTemplate) -> bool:
+    """The pod is searched as text, because nothing has checked its shape yet."""
+    return "PET_NPROC_PER_NODE" in template.env or "'PET_NPROC_PER_NODE'" in repr(template.pod)

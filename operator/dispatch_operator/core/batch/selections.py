@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dispatch_operator.api.batch import BatchSpec, Controls
 from dispatch_operator.api.batch_status import BatchStatus, Retry, Selection
 from dispatch_operator.api.ranges import Ranges
+from dispatch_operator.core.batch import earlier_jobs
 from dispatch_operator.core.batch.children import NewJob
 from dispatch_operator.core.batch.context import BatchContext
 from dispatch_operator.core.batch.grouping import Grouping
@@ -71,7 +72,8 @@ def next_job(ctx: BatchContext, spec: BatchSpec, groups: Grouping) -> NewJob | N
             return None
         if wanted:
             suffix = record.pass_number if had_a_job else None
-            return NewJob(ctx.ref, spec, ctx.plan, group, record.pass_number, suffix, wanted)
+            earlier = earlier_jobs.uids(ctx, group, wanted)
+            return NewJob(ctx.ref, spec, ctx.plan, group, record.pass_number, suffix, wanted, earlier)
         place.next_group, looked_at = group + 1, looked_at + len(tasks) + 2
     return None
 
