@@ -558,6 +558,10 @@ spec:
                 description: When the cancel was recorded.
                 format: date-time
                 type: string
+              checkpointWarning:
+                description: Present if the job has an isolated checkpoint and was seen not to call the helper,
+                  so that reruns start from zero. It names the fix, and goes if the job turns out to call the helper.
+                type: string
               conditions:
                 description: Planned, Held, Escalated, Complete, Failed and Settled; and one of Ready, Reconciling
                   and Stalled.

@@ -134,6 +134,9 @@ class BackendPort:
     async def output(self, ref, target):
         return await self._operator.call("scheduler", str, "loss 0.25\n" * 3)
 
+    async def first_output(self, ref, target):
+        return await self._scheduler.memory.first_output(ref, target)
+
     def retaining(self, key):
         entries = self._cache.get(key, (0, ()))[1]
         return list({owner.uid: owner for owner, state in entries if state.retained}.values())

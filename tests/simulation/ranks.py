@@ -162,6 +162,7 @@ class Process:
         self._change(started_at=self.rank.started, waiting=None)
         self._world.referee.starting(run)
         volume, length = self._world.volume(run.job), timeline.between(2, self._world.longest_run)
+        self._entry.output = volume.first_output(run) if volume else ""
         if volume and not volume.resume(run):
             self._exit(run, "non-zero-exit", 1)
             return
@@ -300,7 +301,9 @@ class Process:
             if self.present and end is not self.state.end and end.cause != "none":
                 self.rank.ends.append((end, self._timeline.now()))
             stays = not (self.state.stopping or self._world.scheduler.one_object)
-            self._change(end=end, alive=False, deletable=stays)
+            volume = self._world.volume(self.run.job)
+            called = not volume.ignored if volume and self.rank.started != NEVER else None
+            self._change(end=end, alive=False, deletable=stays, helper_called=called)
             self._remove_if_done()
 
     def _cut_off(self):

@@ -32,6 +32,15 @@ def check_record(job, status, timeline):
     return true
 
 
+def check_checkpoint_warning(job, status, volume, timeline):
+    """A job that calls the helper does so as it starts, so here no warning ever has to be taken back."""
+    if warning := status.get("checkpointWarning"):
+        require(volume and volume.ignored, "P7", "a job that calls the checkpoint helper is warned that it does not")
+        timeline.coverage["checkpoint", "warned-at-success" if "would have" in warning else "warned-at-rerun"] += 1
+    else:
+        require("checkpointWarning" not in job.status, "P7", "the warning of an unused checkpoint was lost")
+
+
 def _check_answers(before, status, timeline):
     old, new = ([(a["id"], a["result"]) for a in record.get("answers", ())] for record in (before, status))
     require(new[: len(old)] == old and len(dict(new)) == len(new), "P9", "an answer was lost, or taken twice")

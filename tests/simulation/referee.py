@@ -10,7 +10,7 @@ from simulation import gang_checks, recovery_checks
 from simulation.end_checks import check_end
 from simulation.later_release import check_later_release
 from simulation.outages import check_trouble
-from simulation.record_checks import check_record, new_escalations
+from simulation.record_checks import check_checkpoint_warning, check_record, new_escalations
 from simulation.runs import last_executions
 from simulation.timeline import NEVER, SLACK, require
 
@@ -144,6 +144,7 @@ class Referee:
             require(started or job.chosen[-1].provisional_end, "P7", "the job is Running, and a rank has not started")
         gang_checks.check_partly_placed(write)
         true = check_record(job, status, self._timeline)
+        check_checkpoint_warning(job, status, self._world.volume(job), self._timeline)
         check_trouble(write)
         require("Settled" not in true or not self._running(job), "P7", "the job is Settled while it still runs")
         if "hold" in status and "hold" not in job.status:

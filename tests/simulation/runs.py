@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from dispatch_operator.api.units import span
+from dispatch_operator.core.checkpoints import _CALLED, _NOT_CALLED
 from dispatch_operator.core.identity import environment
 from simulation.rules import gang_timeout
 from simulation.timeline import NEVER, require
@@ -219,13 +220,23 @@ def last_executions(job):
 class Volume:
     """One job's isolated checkpoints: `start/<epoch>` and `pub/<epoch>-<step>`, as the helper keeps them."""
 
-    def __init__(self, timeline):
+    def __init__(self, timeline, *, ignored):
         self._timeline = timeline
+        self.ignored = ignored
+        """Whether the job never calls the helper."""
         self._starts = {}
         self._published = {}
 
+    def first_output(self, run):
+        """What rank 0 prints as it starts."""
+        if self._starts or not (run.request.ran_before or run.rerun):
+            return ""
+        return _NOT_CALLED if self.ignored else f"{_NOT_CALLED}\n{_CALLED}"
+
     def resume(self, run):
         """False if the helper refuses, because a later execution has started."""
+        if self.ignored:
+            return True
         if run.epoch not in self._starts:
             latest = max(self._starts, default=None)
             if latest and latest > run.epoch:
@@ -240,6 +251,8 @@ class Volume:
         return True
 
     def publish(self, run):
+        if self.ignored:
+            return
         now = self._timeline.number()
         self._published[run.epoch] = run, now
         if _superseded(run, now):

@@ -32,7 +32,7 @@ CASES = {
     "fault": FAULTS,
     "applied": get_args(AnswerAction),
     "ignored": get_args(AnswerAction),
-    "checkpoint": ("resumed", "published-late"),
+    "checkpoint": ("resumed", "published-late", "warned-at-rerun", "warned-at-success"),
     "zombie": ("late-success", "late-start", "late-rerun"),
     "objects": ("listed", "digest", "deleted"),
     "record": ("folded",),

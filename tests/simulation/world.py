@@ -1,5 +1,7 @@
 """One seed from start to finish: a storm of faults, then calm, in which everything must come to a proper rest."""
 
+import zlib
+
 from simulation.operators import Operator
 from simulation.outages import Outages
 from simulation.people import People
@@ -66,7 +68,8 @@ class World:
 
     def volume(self, job):
         if job.spec.get("checkpoint", {}).get("mode") == "isolated":
-            return self._volumes.setdefault(job.ref.uid, Volume(self.timeline))
+            ignored = zlib.crc32(repr(job.spec["policy"]).encode()) % 5 == 0
+            return self._volumes.setdefault(job.ref.uid, Volume(self.timeline, ignored=ignored))
         return None
 
     def _storm(self):

@@ -25,7 +25,7 @@ REFUSAL = "echo Requested operation is presently disabled for job 7 >&2; exit 1"
 
 
 def planned(folder, **fields):
-    settings = {"local": True, "directory": str(folder)}
+    settings = {"local": True, "directory": str(folder), "site": {"checkpoints": True}}
     spec = JobSpec.model_validate(fields)
     return spec, Settings(**settings), plan(spec, site_of("hpc", BackendSpec(adapter="slurm", settings=settings), None))
 
@@ -35,7 +35,7 @@ class Run:
         self.shell, self.folder, self.process = shell, folder, None
         self.attempt = folder / "ns" / "uid" / "1-1"
 
-    def start(self, script, warned_with=None, rules=(), limit="2m", option="--signal", **programs):
+    def start(self, script, warned_with=None, rules=(), limit="2m", option="--signal", checkpoint=None, **programs):
         # This clock is fast, so that the script does not hold back a warning for a command that has just started.
         given = {"date": "echo >>$HERE/ticks; echo $(($(wc -l <$HERE/ticks) * 10))", "scontrol": "", "squeue": "echo 0"}
         given["sbatch"] = 'printf "%s\\n" "$@" >$HERE/arguments'
@@ -44,9 +44,10 @@ class Run:
             (self.folder / name).chmod(0o755)
         slurm = {"launcher": "none", "options": [f"{option}={warned_with}"] if warned_with else []}
         fields = {"slurm": slurm, "policy": {"rules": list(rules)}, "timeLimit": limit, "workingDir": str(self.folder)}
-        spec, settings, made = planned(self.folder, command=["bash", "-c", script], **fields)
+        spec, settings, made = planned(self.folder, command=["bash", "-c", script], checkpoint=checkpoint, **fields)
         request = Request(JobRef("ns", "job", "uid"), spec, made.resolved, 1, 1, 1_000_000)
         env = {"PATH": f"{self.folder}:{os.environ['PATH']}", "SLURM_JOB_ID": "7", "SLURM_JOB_NODELIST": "n1"}
+        env["TMPDIR"] = str(self.folder)
         subprocess.run(["sh", "-c", f'slurm() {{ "$@"; }}\n{submit_script(request, settings)}'], env=env, check=True)
         self.arguments = (self.folder / "arguments").read_text().splitlines()
         for name in "notes/7.0.opened", "7.slurm":
@@ -195,3 +196,28 @@ def test_a_warning_that_cannot_be_sent_is_refused(tmp_path, option, value):
     *_, refusal = planned(tmp_path, command=["true"], slurm={"options": ["--exclusive", f"{option}={value}"]})
 
     assert "spec.slurm.options[1]: write --signal=" in refusal.message
+
+
+@pytest.mark.parametrize(("code", "end"), [(0, "none 0"), (3, "non-zero-exit 3")])
+def test_a_rank_stages_for_a_bucket_in_a_private_folder_that_goes_when_it_ends(run, code, end):
+    script = 'cd "$DISPATCH_CHECKPOINT_DIR" && touch big && stat -c "%a" "$TMPDIR"/dispatch-7.0.0.*'
+    script = f"({script}; printenv DISPATCH_CHECKPOINT_{{URL,PARTS,FRAMEWORK}}) >seen; exit {code}"
+
+    run.start(script, checkpoint={"url": "s3://b/c", "framework": "lightning"})
+
+    assert (run.end(), run.process.returncode) == (end, code)
+    assert (run.folder / "seen").read_text().split() == ["700", "s3://b/c/uid", "1", "lightning"]
+    assert list(run.folder.glob("dispatch-*")) == []
+
+
+def test_a_removal_that_hangs_is_given_up_and_changes_no_verdict(run):
+    run.start("true", checkpoint={"url": "s3://b"}, rm='[ "$1" = -rf ] && exec sleep 600; exec /bin/rm "$@"')
+
+    assert (run.process.wait(60), run.end()) == (0, "none 0")
+
+
+@pytest.mark.parametrize(
+    ("script", "word"), [("true", "unused"), ("$DISPATCH_HELPERS/dispatch-checkpoint resume", "called")]
+)
+def test_the_script_notes_whether_the_checkpoint_helper_was_called(run, script, word):
+    assert run.start(script, checkpoint={"path": str(run.folder)}).noted("helper") == (word,)

@@ -123,6 +123,9 @@ class KubeflowBackend:
         started = next((rank for rank in ranks if rank.started_at or rank is target), None)
         return await PodControl(self._cluster, started).output() if started else ""
 
+    async def first_output(self, job: JobRef, target: Object) -> str:
+        return await PodControl(self._cluster, target).first_output()
+
     async def delete_orphans(self, job: JobRef) -> None:
         await self._orphans.delete(job)
 

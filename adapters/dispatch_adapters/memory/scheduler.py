@@ -81,6 +81,9 @@ class MemoryScheduler:
     async def output(self, job: JobRef, target: Object) -> str:
         return self.entries[target.uid].output if target.uid in self.entries else ""
 
+    async def first_output(self, job: JobRef, target: Object) -> str:
+        return await self.output(job, target)
+
     def retaining(self, key: JobKey) -> Sequence[JobRef]:
         return list(dict.fromkeys(e.job for e in self.entries.values() if e.state.retained and e.job.key == key))
 

@@ -106,6 +106,9 @@ class PodsBackend:
     async def output(self, job: JobRef, target: Object) -> str:
         return await PodControl(self._cluster, target).output()
 
+    async def first_output(self, job: JobRef, target: Object) -> str:
+        return await PodControl(self._cluster, target).first_output()
+
     async def delete_orphans(self, job: JobRef) -> None:
         await self._orphans.delete(job)
 

@@ -17,7 +17,17 @@ from dispatch_adapters.slurm.shell import NotSentError, Shell
 from dispatch_operator.api.units import span
 from dispatch_operator.backends import Wake
 from dispatch_operator.core.identity import parts_of
-from dispatch_operator.core.port import BackendError, Found, JobKey, JobRef, Object, Reply, Request, Search
+from dispatch_operator.core.port import (
+    FIRST_OUTPUT_BYTES,
+    BackendError,
+    Found,
+    JobKey,
+    JobRef,
+    Object,
+    Reply,
+    Request,
+    Search,
+)
 
 # Slurm reuses ids, so before changing a job we check that its comment is still this attempt's. This also sets $reason.
 _EXIT_UNLESS_OURS = """\
@@ -92,6 +102,11 @@ class SlurmBackend:
 
     async def output(self, job: JobRef, target: Object) -> str:
         return await rank_files.tail(self._shell, self._folder(job, target), target)
+
+    async def first_output(self, job: JobRef, target: Object) -> str:
+        folder, run = self._folder(job, target), len(target.reruns)
+        first = await rank_files.read(self._shell, folder, run, target.rank or 0, 0, FIRST_OUTPUT_BYTES)
+        return first.decode(errors="replace")
 
     async def read_output(self, job: JobRef, execution: str, rank: int, offset: int) -> bytes:
         submission, attempt, run = parts_of(execution)

@@ -14,7 +14,7 @@ from typing import Literal
 from dispatch_adapters.slurm.queries import parse_time
 from dispatch_adapters.slurm.shell import Shell
 
-NoteKind = Literal["opened", "stopped", "start", "end", "requeued"]
+NoteKind = Literal["opened", "stopped", "start", "helper", "end", "requeued"]
 """notes.sh says what each means. The names are fixed, since running jobs write and read them."""
 
 

@@ -4,6 +4,7 @@
 #   opened, stopped   the operator has opened, or stopped, the job (always under run 0)
 #   start             the run began, on these nodes
 #   unlaunched        a rank's command could not be started (an empty file, which rank.sh writes)
+#   helper            whether a rank called the checkpoint helper: `called` or `unused`
 #   end               how the run ended: CAUSE CODE RANK NODE, then `checks-grace` if the job script saw PreemptTime
 #   requeued          Slurm put the job back in the queue after this run
 

@@ -29,11 +29,11 @@ done"""
     return await shell.output("reading the job's output", script)
 
 
-async def read(shell: Shell, folder: str, run: int, rank: int, offset: int) -> bytes:
+async def read(shell: Shell, folder: str, run: int, rank: int, offset: int, size: int = _READ_BYTES) -> bytes:
     # As base64, because output need not be text.
     script = f"""cd {quote(folder)} || exit
 for file in *.{run}.{rank}.out; do
-    [ ! -f "$file" ] || {{ tail -c +{offset + 1} "$file" | head -c {_READ_BYTES} | base64; exit; }}
+    [ ! -f "$file" ] || {{ tail -c +{offset + 1} "$file" | head -c {size} | base64; exit; }}
 done"""
     return base64.b64decode(await shell.output("reading the job's output", script))
 

@@ -58,6 +58,7 @@ def as_object(row: Row, notes: Notes, listed_at: datetime) -> Object:
     assert row.tag is not None, "only our own jobs have notes"
     run, alive = current_run(row, notes), row.state not in FINAL
     opened, start = notes.get("opened"), notes.get("start", run)
+    helper = notes.get("helper", run)
     placed = alive and not row.waiting
     # After the hold is lifted, the job script still waits for the `opened` note before it starts the ranks.
     running = placed and opened and row.state not in ("CONFIGURING", "COMPLETING")
@@ -79,6 +80,7 @@ def as_object(row: Row, notes: Notes, listed_at: datetime) -> Object:
         stopping=row.state == "COMPLETING" and notes.get("stopped") is not None,
         suspended=row.state in ("SUSPENDED", "STOPPED"),
         suspended_for=row.idle + row.stopped if placed else timedelta(),
+        helper_called=None if helper is None else "unused" not in helper.words,
     )
 
 

@@ -152,6 +152,9 @@ class JobStatus(Record):
     """The rerun that is decided and not yet submitted."""
     hold: Hold | None = None
     """The hold in force."""
+    checkpoint_warning: str | None = None
+    """Present if the job has an isolated checkpoint and was seen not to call the helper, so that reruns start from
+    zero. It names the fix, and goes if the job turns out to call the helper."""
     reports: list[str] = Field(default_factory=list)
     """With spec.report: the latest report of each rank, or - for none."""
     reports_final: bool = False

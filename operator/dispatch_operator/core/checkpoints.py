@@ -7,6 +7,22 @@ from dispatch_operator.core.port import Request
 
 _INJECT = 'export PYTHONPATH="$DISPATCH_HELPERS/inject${PYTHONPATH:+:$PYTHONPATH}"'
 
+UNUSED_MARK = "dispatch-checkpoint: unused"
+"""Each rank starts by writing this to the file DISPATCH_CHECKPOINT_UNUSED. The helper empties that file."""
+_MARK = f'{{ echo "{UNUSED_MARK} by this rank" >"$DISPATCH_CHECKPOINT_UNUSED"; }} 2>/dev/null || :'
+_NOT_CALLED = "dispatch: this execution starts from zero, as no earlier one called the checkpoint helper"
+_CALLED = "dispatch: the checkpoint helper has been called now"
+_UNUSED = '"$DISPATCH_HELPERS/dispatch-checkpoint" unused >/dev/null 2>&1 </dev/null'
+# Earlier executions may only have ended too soon. So the check goes on for an hour, to take its words back.
+_CHECK = f"""\
+if [ "${{DISPATCH_CHECKPOINT_RERUN-}}/$DISPATCH_RANK" = 1/0 ] && {_UNUSED}; then
+echo "{_NOT_CALLED}"
+(for dispatch_wait in {" ".join(str(2**power) for power in range(12))}; do
+sleep $dispatch_wait && kill -0 $$ || exit
+{_UNUSED} || {{ echo "{_CALLED}"; exit; }}
+done 2>/dev/null &)
+fi"""
+
 
 def problems(checkpoint: Checkpoint) -> Iterator[str]:
     if [checkpoint.claim_name, checkpoint.volume, checkpoint.path, checkpoint.url].count(None) != 3:
@@ -47,16 +63,37 @@ def environment(request: Request, attempt: str, root: str) -> dict[str, str]:
         env["DISPATCH_CHECKPOINT_PARTS"] = str(_parts(request.spec))
     if checkpoint.framework:
         env["DISPATCH_CHECKPOINT_FRAMEWORK"] = checkpoint.framework
+    if request.ran_before and use_is_watched(request.spec):
+        env["DISPATCH_CHECKPOINT_RERUN"] = "1"
     return env
 
 
 def before_setup(spec: JobSpec) -> list[str]:
-    return ['mkdir -p "$DISPATCH_CHECKPOINT_DIR"'] if spec.checkpoint else []
+    lines = ['mkdir -p "$DISPATCH_CHECKPOINT_DIR"'] if spec.checkpoint else []
+    if use_is_watched(spec):
+        lines += [_MARK] if checks_after_setup(spec) else [_MARK, _CHECK]
+    return lines
 
 
 def after_setup(spec: JobSpec) -> list[str]:
     """The shell extends PYTHONPATH, and does so last, since the image and `setup` may set it too."""
-    return [_INJECT] if spec.checkpoint and spec.checkpoint.framework else []
+    lines = [_CHECK] if use_is_watched(spec) and checks_after_setup(spec) else []
+    return [*lines, _INJECT] if spec.checkpoint and spec.checkpoint.framework else lines
+
+
+def use_is_watched(spec: JobSpec) -> bool:
+    """Whether status warns if the job never calls the helper. A report takes the file that the mark would go in."""
+    return spec.checkpoint is not None and spec.checkpoint.mode == "isolated" and not spec.report
+
+
+def checks_after_setup(spec: JobSpec) -> bool:
+    """`setup` may be what supplies the library and the credentials for a bucket."""
+    return bool(spec.checkpoint and spec.checkpoint.url and spec.setup)
+
+
+def helper_called(first_output: str) -> bool | None:
+    """What rank 0 of a rerun has said about it. It says nothing if an earlier execution called the helper."""
+    return _CALLED in first_output if _NOT_CALLED in first_output else None
 
 
 def _parts(spec: JobSpec) -> int:

@@ -17,6 +17,8 @@ from dispatch_operator.api.vocabulary import Capability, Cause, Kind, Support
 JobKey = tuple[str, str]
 """A namespace and a job label: what any object says about its job, even one that is not ours."""
 
+FIRST_OUTPUT_BYTES = 256 * 1024
+
 
 class BackendError(Exception):
     """The scheduler could not be asked, or refused. Nothing is concluded from it; the call is repeated."""
@@ -94,6 +96,9 @@ class Object:
     """Whether it has ended, and stays until it is deleted. See `KeepsEnded`."""
     grace_period: timedelta | None = None
     """How long after a stop it is killed."""
+    helper_called: bool | None = None
+    """Once it has ended: False if each of its ranks left the mark in DISPATCH_CHECKPOINT_UNUSED, and True if one may
+    have erased it by calling the checkpoint helper."""
 
 
 @dataclass(frozen=True)
@@ -145,6 +150,8 @@ class Request:
     """Whether the plan said that identity is weakened."""
     budgets: Mapping[int, int] = field(default_factory=dict)
     """For each rule that the backend enforces, by its number: how often it may still act."""
+    ran_before: bool = False
+    """Whether an earlier execution of the job has started."""
 
 
 @dataclass(frozen=True)
@@ -246,3 +253,11 @@ class KeepsOutput(Protocol):
 
     async def read_output(self, job: JobRef, execution: str, rank: int, offset: int) -> bytes:
         """Some of what the rank has written from this byte on, or nothing if there is no more."""
+
+
+@runtime_checkable
+class ShowsFirstOutput(Protocol):
+    """A backend on which status can warn that a rerun found the checkpoint helper unused."""
+
+    async def first_output(self, job: JobRef, target: Object) -> str:
+        """The start of what the object's first rank has written in its current run: up to FIRST_OUTPUT_BYTES."""

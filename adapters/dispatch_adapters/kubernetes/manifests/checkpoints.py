@@ -1,5 +1,6 @@
 """The volumes of a pod that has a checkpoint: the helpers, and the folder that it writes to."""
 
+from dispatch_adapters.kubernetes.pod.watches import TERMINATION_LOG
 from dispatch_operator.api import names
 from dispatch_operator.api.job import Checkpoint
 from dispatch_operator.kube.resources import Document
@@ -25,3 +26,6 @@ def mount_checkpoints(pod: Document, checkpoint: Checkpoint, *, mounted: bool) -
         mounts.append({"name": checkpoint.volume or "dispatch-checkpoints", "mountPath": CHECKPOINTS})
     pod["spec"].setdefault("volumes", []).extend(volumes)
     pod["spec"]["containers"][0].setdefault("volumeMounts", []).extend(mounts)
+    if checkpoint.mode == "isolated":
+        unused = {"name": "DISPATCH_CHECKPOINT_UNUSED", "value": TERMINATION_LOG}
+        pod["spec"]["containers"][0].setdefault("env", []).append(unused)

@@ -12,7 +12,7 @@ from dispatch_adapters.kubernetes.metadata import BARRIER, BARRIER_CLOSED, DEADL
 from dispatch_adapters.kubernetes.pod.signals import STOP_DEADLINE, PodSignals, scheduling_gates
 from dispatch_adapters.kubernetes.pod.watches import POD_WATCH
 from dispatch_operator.api.names import FINALIZER, GATE
-from dispatch_operator.core.port import Object
+from dispatch_operator.core.port import FIRST_OUTPUT_BYTES, Object
 from dispatch_operator.kube.api import ApiError
 from dispatch_operator.kube.cluster import Cluster
 from dispatch_operator.kube.handle import Handle
@@ -73,6 +73,10 @@ class PodControl:
             return await self._log(pod, tailLines=str(_OUTPUT_LINES), limitBytes=str(_OUTPUT_BYTES))
         except ApiError:
             return PodSignals(pod, None).termination_message
+
+    async def first_output(self) -> str:
+        pod = await self._pod.current()
+        return await self._log(pod, limitBytes=str(FIRST_OUTPUT_BYTES)) if pod else ""
 
     async def last_line_at(self) -> datetime | None:
         """When it last wrote to its log, or when it started if the log is empty. None if the log cannot be read."""

@@ -9,9 +9,10 @@ from functools import cached_property
 from dispatch_adapters.kubernetes.conditions import condition_of, reason_and_message, time_of
 from dispatch_adapters.kubernetes.kueue.metadata import other_admission_gates
 from dispatch_adapters.kubernetes.metadata import BARRIER, BARRIER_CLOSED, MAIN, REPORTS, Place
-from dispatch_adapters.kubernetes.pod.watches import SANDBOX_READY, checks_of
+from dispatch_adapters.kubernetes.pod.watches import SANDBOX_READY, checks_of, moved_message
 from dispatch_operator.api.names import FINALIZER, GATE, MAIN_ANNOTATION
 from dispatch_operator.api.vocabulary import Cause
+from dispatch_operator.core.checkpoints import UNUSED_MARK
 from dispatch_operator.core.port import End, Object
 from dispatch_operator.kube.resources import Document
 
@@ -129,6 +130,7 @@ class PodSignals:
             retained=FINALIZER in metadata.get("finalizers", ()),
             deletable=self.terminal and "deletionTimestamp" not in metadata,
             grace_period=timedelta(seconds=spec.get("terminationGracePeriodSeconds", 0)) or None,
+            helper_called=self._helper_called,
         )
         return _with_barrier(found, metadata.get("annotations", {}).get(BARRIER))
 
@@ -158,7 +160,7 @@ class PodSignals:
 
     @property
     def checks(self) -> Document:
-        return checks_of(next((c for c in self.pod["spec"].get("containers", ()) if c["name"] == self.main), {}))
+        return checks_of(self._main_spec)
 
     @property
     def ended_unprompted(self) -> bool:
@@ -204,7 +206,21 @@ class PodSignals:
     @property
     def termination_message(self) -> str:
         """The end of a failed main container's output, which the kubelet keeps in the pod's status."""
-        return "" if self._reports else str(self._state.get("terminated", {}).get("message", ""))
+        message = str(self._state.get("terminated", {}).get("message", ""))
+        return "" if self._reports or message.startswith(UNUSED_MARK) else message
+
+    @property
+    def _helper_called(self) -> bool | None:
+        """The mark is main's termination message. If main erases it and fails, the kubelet may put its log there."""
+        if not (self.main_ended and self._started and self._ran) or self._reports or moved_message(self._main_spec):
+            return None
+        if self._report.startswith(UNUSED_MARK):
+            return False
+        return True if not self._report or self._state["terminated"]["exitCode"] else None
+
+    @property
+    def _main_spec(self) -> Document:
+        return next((c for c in self.pod["spec"].get("containers", ()) if c["name"] == self.main), {})
 
     @property
     def _reports(self) -> bool:
@@ -212,10 +228,13 @@ class PodSignals:
 
     @property
     def _report(self) -> str:
-        # If main never ran, or its status was lost, the message comes from the container runtime or the kubelet.
-        exit_ = self._state["terminated"]
-        ran = TERMINATIONS.get(exit_.get("reason", "")) in (None, "out-of-memory") and not self._lost
-        return str(exit_.get("message", "")).strip() if ran else ""
+        return str(self._state["terminated"].get("message", "")).strip() if self._ran else ""
+
+    @property
+    def _ran(self) -> bool:
+        """If main never ran, or its status was lost, its message comes from the container runtime or the kubelet."""
+        reason = self._state["terminated"].get("reason", "")
+        return TERMINATIONS.get(reason) in (None, "out-of-memory") and not self._lost
 
     @cached_property
     def _end(self) -> End | None:

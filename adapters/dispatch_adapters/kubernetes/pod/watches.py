@@ -9,6 +9,8 @@ from dispatch_operator.kube.resources import NODES, PODS, Document, only
 _POD_FIELDS = ("nodeName", "schedulingGates", "activeDeadlineSeconds", "restartPolicy", "terminationGracePeriodSeconds")
 _POD_ANNOTATIONS = (ADMISSION_GATES, BARRIER, DEADLINE_SECONDS, JOB_NAME, MAIN_ANNOTATION, REPORTS)
 SANDBOX_READY = "PodReadyToStartContainers"
+TERMINATION_LOG = "/dev/termination-log"
+"""Where a container leaves its termination message, by default."""
 _POD_CONDITIONS = ("PodScheduled", "DisruptionTarget", "TerminationTarget")
 _CONTAINER_STATUS = ("name", "state", "lastState", "started", "restartCount")
 
@@ -22,12 +24,18 @@ def checks_of(container: Document) -> Document:
     return checks | ({"lifecycle": {"postStart": {}}} if "postStart" in container.get("lifecycle", {}) else {})
 
 
+def moved_message(container: Document) -> Document:
+    """The field terminationMessagePath, if it is not the default."""
+    path = container.get("terminationMessagePath", TERMINATION_LOG)
+    return {} if path == TERMINATION_LOG else {"terminationMessagePath": path}
+
+
 def _trim_pod(pod: Document) -> Document:
     annotations = only(pod["metadata"].get("annotations", {}), *_POD_ANNOTATIONS)
     spec = only(pod["spec"], *_POD_FIELDS)
     spec["initContainers"] = [only(c, "name", "restartPolicy") for c in pod["spec"].get("initContainers", ())]
     spec["containers"] = [
-        only(c, "name") | checks for c in pod["spec"].get("containers", ()) if (checks := checks_of(c))
+        only(c, "name") | kept for c in pod["spec"].get("containers", ()) if (kept := checks_of(c) | moved_message(c))
     ]
     full_status = pod.get("status", {})
     status = only(full_status, "phase", "reason", "message", "startTime", "observedGeneration")

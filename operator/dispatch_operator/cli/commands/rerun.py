@@ -10,13 +10,13 @@ import typer
 
 from dispatch_operator.api.job import JobSpec
 from dispatch_operator.api.names import API_VERSION, GROUP
-from dispatch_operator.api.status import JobStatus
 from dispatch_operator.api.text import LONGEST_NAME
 from dispatch_operator.cli import options
 from dispatch_operator.cli.manifests import documents
 from dispatch_operator.cli.terminal import CommandError, print_document, print_json, print_stderr
 from dispatch_operator.client.connection import Connection
 from dispatch_operator.client.subjects import StoredJob, fetch_job, find_job
+from dispatch_operator.core.job.record import has_started
 from dispatch_operator.core.plan.limits import depth_problem
 from dispatch_operator.kube.api import Api
 from dispatch_operator.kube.resources import Document
@@ -83,8 +83,10 @@ def manifest(old: StoredJob, name: str, *, from_scratch: bool) -> Document:
         print_stderr(f"note: {old} kept no checkpoint, so the new job starts from the beginning")
     elif checkpoint.get("mode") == "shared":
         print_stderr(f"note: the new job gets an empty shared checkpoint folder; that of {old} is named {old.ref.uid}")
-    elif _started(old.record):
+    elif has_started(old.record):
         checkpoint["resumeFrom"] = old.ref.uid
+        if old.record.checkpoint_warning:
+            print_stderr(f"warning: {old} was not seen to use its checkpoint; if it has none, add --from-scratch")
     elif not old.can_read("executions", "folded"):
         # If this guess is wrong, the new job fails to resume. The other guess would silently lose the work done.
         checkpoint["resumeFrom"] = old.ref.uid
@@ -99,12 +101,6 @@ def rerun_names(name: str) -> Iterator[str]:
     stem, first = (earlier[1], int(earlier[2]) + 1) if earlier else (name, 1)
     for suffix in (f"-rerun-{number}" for number in count(first)):
         yield stem[: LONGEST_NAME - len(suffix)].rstrip("-.") + suffix
-
-
-def _started(record: JobStatus) -> bool:
-    """Of old executions the record keeps only the causes, so those have to show whether one started."""
-    folded = record.folded.executions.keys() if record.folded else set()
-    return any(e.started_at for e in record.executions) or bool(folded - {"launch-failed", "no-capacity"})
 
 
 async def _free_name(api: Api, old: StoredJob, chosen: str | None) -> str:

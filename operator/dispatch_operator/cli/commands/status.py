@@ -90,6 +90,8 @@ async def _print_list(api: Api, namespace: str | None, *, as_json: bool) -> None
 def _print_details(subject: Subject, failed: Ranges | None) -> None:
     record = subject.record
     print_text(f"{subject} is {subject.phase or 'not seen by an operator yet'}. {record.message or ''}")
+    if isinstance(record, JobStatus) and record.checkpoint_warning:
+        print_text(f"Warning: {record.checkpoint_warning}")
     if record.plan:
         print_text("Plan")
         print_text("\n".join(record.plan.summary), indent=2)

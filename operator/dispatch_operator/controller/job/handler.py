@@ -14,7 +14,9 @@ from dispatch_operator.api.plan import Address, Refusal
 from dispatch_operator.api.status import JobStatus
 from dispatch_operator.backends import unknown_setting
 from dispatch_operator.controller.interfaces import Store, Stored
+from dispatch_operator.core import checkpoints
 from dispatch_operator.core.effects import Decision
+from dispatch_operator.core.job import checkpoint_use
 from dispatch_operator.core.job.cleanup import stop_everything
 from dispatch_operator.core.job.decide import decide, search
 from dispatch_operator.core.job.effects import Create, Delete, JobEffect, Lift, Open, Protect, Release, Stop
@@ -32,8 +34,12 @@ from dispatch_operator.core.port import (
     KeepsEnded,
     Reply,
     Search,
+    ShowsFirstOutput,
 )
 from dispatch_operator.core.unreadable import Leftovers
+
+# A job that is deleted as it runs leaves its entry behind.
+_MAX_REMEMBERED_READINGS = 20_000
 
 
 class JobStore(Store[Job], Protocol):
@@ -55,6 +61,8 @@ class JobHandler:
     def __init__(self, store: JobStore, backends: Backends) -> None:
         self._store = store
         self._backends = backends
+        self._readings: dict[str, tuple[object, bool | None]] = {}
+        """By job UID: the turn of the latest read of a rerun's first output, and what that output said."""
 
     async def observe(
         self, job: Job, record: JobStatus, now: datetime, to_confirm: Decision[JobStatus, JobEffect] | None
@@ -74,7 +82,8 @@ class JobHandler:
         if lost and lost.started_at and not lost.unreachable_since:
             with suppress(BackendError):
                 output[lost.uid] = await backend.output(job.ref, lost)
-        return JobObservation(found=found, output=output, unknown_setting=unknown)
+        called = await self._helper_called(backend, job.ref, checkpoint_use.reading(job, record, found, now))
+        return JobObservation(found=found, output=output, unknown_setting=unknown, helper_called=called)
 
     async def act(self, stored: Stored[Job], effect: JobEffect) -> Mapping[tuple[int, int], Reply]:
         ref = stored.subject.ref
@@ -115,6 +124,20 @@ class JobHandler:
             for orphan in found.objects:
                 if orphan.retained and orphan.submission is not None:
                     await backend.release(owner, orphan)
+
+    async def _helper_called(self, backend: Backend, job: JobRef, due: checkpoint_use.Reading | None) -> bool | None:
+        turn, called = self._readings.pop(job.uid, (None, None))
+        if due is None or not isinstance(backend, ShowsFirstOutput):
+            return None
+        if turn != due.turn:
+            called = None
+            # This is only for a warning, so a failure is no trouble. The next turn reads again.
+            with suppress(BackendError):
+                called = checkpoints.helper_called(await backend.first_output(job, due.target))
+        self._readings[job.uid] = due.turn, called
+        if len(self._readings) > _MAX_REMEMBERED_READINGS:
+            del self._readings[next(iter(self._readings))]
+        return called
 
     def _backend(self, stored: Stored[Job]) -> Backend:
         """The backend in the stored plan. Only the address is read, so this works on an unreadable record too."""

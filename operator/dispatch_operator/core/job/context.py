@@ -9,7 +9,7 @@ from dispatch_operator.core.context import Context
 from dispatch_operator.core.job.effects import JobEffect
 from dispatch_operator.core.job.inputs import Job, JobObservation
 from dispatch_operator.core.job.objects import MatchedObjects, match_objects
-from dispatch_operator.core.job.record import attempts, live_execution
+from dispatch_operator.core.job.record import attempt_of, live_execution
 from dispatch_operator.core.port import Found
 from dispatch_operator.core.record import not_understood
 
@@ -56,8 +56,7 @@ class JobContext(Context[JobStatus, JobEffect]):
         return None if self.record.outcome or self.record.hold or self.record.recovery else self.open_submission
 
     def attempt_of(self, execution: Execution) -> tuple[Submission, Attempt]:
-        wanted = execution.submission, execution.attempt
-        return next((s, a) for s, a in attempts(self.record) if (s.number, a.number) == wanted)
+        return attempt_of(self.record, execution)
 
     def objects_of(self, execution: Execution) -> MatchedObjects:
         return match_objects(*self.attempt_of(execution), self.found)

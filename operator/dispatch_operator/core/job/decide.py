@@ -9,6 +9,7 @@ from dispatch_operator.core.effects import Decision
 from dispatch_operator.core.escalations import cleanup_abandoned, note_trouble
 from dispatch_operator.core.job import (
     answers,
+    checkpoint_use,
     cleanup,
     compaction,
     dependencies,
@@ -43,6 +44,7 @@ def search(record: JobStatus, now: datetime) -> Search:
 
 def decide(job: Job, record: JobStatus, seen: JobObservation, now: datetime) -> Decision[JobStatus, JobEffect]:
     ctx = JobContext(job, record, seen, now)
+    was_live = ctx.execution
     _plan(ctx)
     note_trouble(ctx)
     outcome.close_if_finished(ctx)
@@ -58,6 +60,7 @@ def decide(job: Job, record: JobStatus, seen: JobObservation, now: datetime) -> 
         placement.follow(ctx)
         policy.apply(ctx)
         reports.collect(ctx)
+        checkpoint_use.review(ctx, was_live)
         cleanup.stop_unwanted(ctx)
         cleanup.note_cleared(ctx)
         cleanup.delete_old(ctx)

@@ -88,3 +88,5 @@ class JobObservation(Observation):
     """The last lines of a lost object, by its UID."""
     unknown_setting: str | None = None
     """What the adapter does not understand in the plan's backend settings."""
+    helper_called: bool | None = None
+    """What the start of a rerun's output says about the checkpoint helper, if anything."""

@@ -22,6 +22,8 @@ def describe(ctx: JobContext) -> None:
             remarks.append(f"Nothing new is started: {ctx.not_understood}.")
         elif not ctx.not_understood and ctx.job.spec_hash != record.spec_hash:
             remarks.append("The spec was changed after it was submitted: change it back, or the job cannot rerun.")
+    if record.checkpoint_warning:
+        remarks.append("Warning: the job has not used its checkpoint; see status.checkpointWarning.")
     set_phase(ctx, phase, message, remarks, settled=cleanup.settled(ctx))
 
 

@@ -29,6 +29,18 @@ def attempts(record: JobStatus) -> Iterator[tuple[Submission, Attempt]]:
     return ((submission, attempt) for submission in record.submissions for attempt in submission.attempts)
 
 
+def attempt_of(record: JobStatus, execution: Execution) -> tuple[Submission, Attempt]:
+    wanted = execution.submission, execution.attempt
+    return next((s, a) for s, a in attempts(record) if (s.number, a.number) == wanted)
+
+
+def has_started(record: JobStatus, but: Execution | None = None) -> bool:
+    """Whether any execution has started. Of old ones the record keeps only the causes, so those have to show it."""
+    folded = record.folded.executions.keys() if record.folded else set()
+    listed = any(execution.started_at for execution in record.executions if execution is not but)
+    return listed or bool(folded - {"launch-failed", "no-capacity"})
+
+
 def _contradictions(record: JobStatus) -> Iterator[str]:
     if record.submissions and record.plan is None:
         yield "status.plan: is missing, although the job was submitted"

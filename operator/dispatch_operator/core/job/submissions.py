@@ -18,7 +18,7 @@ from dispatch_operator.core.job import losses, outcome, policy
 from dispatch_operator.core.job.context import JobContext
 from dispatch_operator.core.job.effects import Create
 from dispatch_operator.core.job.objects import record_objects
-from dispatch_operator.core.job.record import attempts
+from dispatch_operator.core.job.record import attempts, has_started
 from dispatch_operator.core.port import Object, Reply, Request
 from dispatch_operator.core.retries import jittered, retry_wait
 
@@ -59,6 +59,7 @@ def submit(ctx: JobContext, submission: Submission, cause: Cause = "launch-faile
         reports=tuple(ctx.record.reports),
         weakened=ctx.plan.identity_weakened is not None,
         budgets={rule.index: ctx.budget_left(rule) for rule in ctx.plan.rules if rule.enforcer == "backend"},
+        ran_before=has_started(ctx.record),
     )
     ctx.effects.append(Create(request))
 
