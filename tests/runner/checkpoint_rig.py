@@ -29,8 +29,10 @@ def pause(event, args):
     if verb == "ln" and os.getenv("NO_LINKS", "\\n") in target:
         raise PermissionError("Operation not permitted")
 sys.addaudithook(pause)
+words = sys.argv[2:]
+options = {"pin": [words[at + 1] for at, word in enumerate(words) if word == "--pin"]} if words[2:] else {}
 try:
-    found = getattr(helper, sys.argv[1])(*sys.argv[2:])
+    found = getattr(helper, sys.argv[1])(*words[:2], **options)
 except helper.CheckpointError as error:
     sys.exit(str(error))
 if found:
@@ -144,6 +146,13 @@ class Job:
 
     def publish(self, epoch: int, step: object, path: object, **env: str) -> Result:
         return self.call(epoch, "publish", step, path, **env).finish()
+
+    def pin(self, epoch: int, step: int, *names: str) -> Result:
+        options = [word for name in names for word in ("--pin", name)]
+        return self.call(epoch, "publish", step, self.write(epoch, step), *options).finish()
+
+    def pinned(self, epoch: int, name: str) -> str | None:
+        return self.call(epoch, "pinned", name).finish().text
 
     def write(self, epoch: int, step: int, name: str = "") -> Path:
         path = self.own(epoch) / (name or f"step-{step}")

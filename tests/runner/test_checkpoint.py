@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from dispatch_operator.runner import helper_files
-from runner.checkpoint_rig import Job
+from runner.checkpoint_rig import HELPERS, Job
 
 
 def test_the_highest_step_of_the_latest_execution_is_resumed_from_in_numeric_order(job):
@@ -167,10 +167,11 @@ def test_resume_from_starts_from_zero_only_if_the_other_job_did(job):
 
 
 def test_the_shipped_files_are_small_and_run_from_their_own_folder(tmp_path):
-    for name, text in helper_files().items():
-        assert len(text) < 12_000
-        (tmp_path / name).write_text(text)
-        (tmp_path / name).chmod(0o555)
-    assert set(helper_files()) == {"dispatch-checkpoint", "dispatch_checkpoint.py"}
+    # They travel in a pod's annotations, whose 256 KiB the user needs too.
+    assert sum(map(len, helper_files().values())) < 88 * 1024
+    on_disk = {str(file.relative_to(HELPERS)) for file in HELPERS.rglob("*.py")} - {"__init__.py"}
+    assert set(helper_files()) == on_disk | {"dispatch-checkpoint"}
+    (tmp_path / "dispatch-checkpoint").write_text(helper_files()["dispatch-checkpoint"])
+    (tmp_path / "dispatch-checkpoint").chmod(0o555)
     usage = subprocess.run([tmp_path / "dispatch-checkpoint", "publish"], capture_output=True, text=True)
     assert (usage.returncode, "publish STEP PATH" in usage.stderr) == (2, True)

@@ -37,7 +37,9 @@ async def install(records, prefix, show_progress):
 
 
 def imported_distributions(*folders):
-    sources = "\n".join(path.read_text() for folder in folders for path in (ROOT / folder).rglob("*.py"))
+    files = (path for folder in folders for path in (ROOT / folder).rglob("*.py"))
+    # The helpers run in the job's Python, which brings their libraries.
+    sources = "\n".join(path.read_text() for path in files if not path.match("runner/dispatch_*.py"))
     found = re.findall(r"^ *(?:import (\w+)[\w.]*(?: as \w+)?$|from (\w+)[\w.]* import )", sources, re.M)
     modules = {a or b for a, b in found} - sys.stdlib_module_names
     owners = packages_distributions()

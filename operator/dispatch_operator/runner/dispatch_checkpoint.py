@@ -1,20 +1,24 @@
-"""Isolated checkpoints: `resume()` and `publish(step, path)`. Python 3.8+, standard library only.
+"""Isolated checkpoints: `resume()`, `publish(step, path)` and `pinned(name)`. Python 3.8+.
 
-`dispatch-checkpoint` does the same in sh: change both or neither. The format is in docs/checkpoints.md.
+On a volume this file needs only the standard library. `dispatch-checkpoint` does the same in sh: change both or
+neither. The format is in docs/checkpoints.md.
 """
 
 from __future__ import annotations
 
+import json
 import os
 import re
 import shutil
 import sys
 import tempfile
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 _NUMBER = "(?:0|[1-9][0-9]{0,14})"
-_NO_CHECKPOINT = ("none", "-")
+_PIN = "[A-Za-z0-9][-A-Za-z0-9_.]{0,62}"
 
 
 class CheckpointError(Exception):
@@ -23,199 +27,344 @@ class CheckpointError(Exception):
 
 def resume() -> str | None:
     """The checkpoint that this execution starts from, the same for every rank and every call."""
-    job, own, epoch = _settings()
-    _, path = _start(job, own, epoch)
-    return None if path == "-" else str(_existing(job, path))
+    execution = Execution()
+    start = execution.start()
+    return None if start.path == "-" else str(execution.storage.resume(start))
 
 
-def publish(step: int | str, path: str | os.PathLike[str]) -> None:
-    """Offer a finished file or folder to later executions, then prune. Never change it afterwards."""
-    job, own, epoch = _settings()
-    name = f"{epoch}-{_number('STEP', step)}"
-    keep = _number("DISPATCH_CHECKPOINT_KEEP", os.getenv("DISPATCH_CHECKPOINT_KEEP") or 3)
-    if keep < 1:
-        raise CheckpointError("DISPATCH_CHECKPOINT_KEEP must be 1 or more")
-    data = Path(path).resolve()
-    if not os.fspath(path) or not data.exists():
-        raise CheckpointError(f"{path} does not exist")
-    if job / own not in data.parents or "\n" in str(data):
-        raise CheckpointError(f"{path} must lie under {job / own} and hold no newline")
-    start = _start(job, own, epoch)
-    marker, entry = job / "pub" / name, (name, str(data.relative_to(job)))
-    if not marker.exists():
-        _sync_tree(data)
-        _write_once(marker, entry)
-    if _read(marker) not in (entry, None):
-        _warn(f"step {step} was already published with another path, which stands")
-    _prune(job, own, epoch, keep, start)
+def publish(
+    step: int | str, path: str | os.PathLike[str], *, pin: str | Iterable[str] = (), whole: bool = False
+) -> None:
+    """Offer a finished file or folder to later executions, then prune. Never change it afterwards.
+
+    It is kept until a higher step takes each name in `pin`. In a bucket every node must publish its part of the step,
+    unless one says that it has the `whole`.
+    """
+    Execution().publish(step, path, [pin] if isinstance(pin, str) else list(pin), whole)
 
 
-def _settings() -> tuple[Path, str, int]:
-    if os.getenv("DISPATCH_CHECKPOINT_MODE") == "shared":
-        raise CheckpointError("this helper serves isolated checkpoints only; spec.checkpoint.mode is shared")
-    folder = os.getenv("DISPATCH_CHECKPOINT_DIR")
-    if not folder:
-        raise CheckpointError("this job has no checkpoint: set spec.checkpoint")
-    epoch = _number("DISPATCH_EPOCH", os.getenv("DISPATCH_EPOCH", ""))
-    own = "exec/" + os.getenv("DISPATCH_ATTEMPT", "")
-    if "/".join(Path(folder).parts[-2:]) != own:
-        raise CheckpointError("DISPATCH_CHECKPOINT_DIR must end in /exec/$DISPATCH_ATTEMPT")
-    return Path(folder).parent.parent.resolve(), own, epoch
+def pinned(name: str) -> str | None:
+    """The checkpoint that holds this pin, whichever execution published it."""
+    execution = Execution()
+    path = execution.latest().pins.get(name)
+    return None if path is None else str(execution.storage.fetch(path))
 
 
-def _start(job: Path, own: str, epoch: int) -> tuple[str, str]:
-    for folder in (own, "fence", "pub", "start"):
-        (job / folder).mkdir(parents=True, exist_ok=True)
-    # Write the fence before choosing, so that older executions do not prune what we choose.
-    fence, start = job / f"fence/{epoch}", job / f"start/{epoch}"
-    _write_once(fence, (str(epoch), own))
-    if _read(fence) != (str(epoch), own):
-        raise CheckpointError(f"{fence} is damaged or belongs to another execution")
-    if not start.exists():
+class Record(NamedTuple):
+    """A fence, a start file or a marker."""
+
+    label: str
+    path: str
+    pins: dict[str, str]
+
+    def encode(self) -> bytes:
+        lines = [f"v1 {self.label} {self.path}", *(f"pin {name} {path}" for name, path in self.pins.items())]
+        return os.fsencode("\n".join(lines) + "\n")
+
+    @classmethod
+    def decode(cls, content: bytes) -> Record | None:
+        text = os.fsdecode(content)
+        if text.startswith("v1 none -\n"):
+            return _NO_CHECKPOINT
+        first = re.match("v1 ([^ \n]+) (exec/.+)\n", text)
+        pins = {name: path for name, path in re.findall(f"\npin ({_PIN}) (exec/.+)(?=\n)", text) if is_plain(path)}
+        return cls(first[1], first[2], pins) if first and is_plain(first[2]) else None
+
+
+_NO_CHECKPOINT = Record("none", "-", {})
+
+
+class Execution:
+    """The protocol, as this execution takes part in it. It is the same on a volume and in a bucket."""
+
+    def __init__(self) -> None:
+        if os.getenv("DISPATCH_CHECKPOINT_MODE") == "shared":
+            raise CheckpointError("this helper serves isolated checkpoints only; spec.checkpoint.mode is shared")
+        folder = os.getenv("DISPATCH_CHECKPOINT_DIR")
+        if not folder:
+            raise CheckpointError("this job has no checkpoint: set spec.checkpoint")
+        self.epoch = number("DISPATCH_EPOCH", os.getenv("DISPATCH_EPOCH", ""))
+        self.own = "exec/" + os.getenv("DISPATCH_ATTEMPT", "")
+        if "/".join(Path(folder).parts[-2:]) != self.own:
+            raise CheckpointError("DISPATCH_CHECKPOINT_DIR must end in /exec/$DISPATCH_ATTEMPT")
+        self.job = Path(folder).parent.parent.resolve()
+        self.storage = self._open(os.getenv("DISPATCH_CHECKPOINT_URL") or str(self.job))
+
+    def start(self) -> Record:
+        _note_use()
+        storage, fence, start = self.storage, f"fence/{self.epoch}", f"start/{self.epoch}"
+        storage.prepare(self.own)
+        # Write the fence before choosing, so that older executions do not prune what we choose.
+        record = Record(str(self.epoch), self.own, {})
+        storage.write_once(fence, record)
+        if storage.read(fence) != record:
+            raise CheckpointError(f"{storage}/{fence} is damaged or belongs to another execution")
+        if not storage.has(start):
+            storage.check_write_once(fence, record)
+            try:
+                chosen = _choose(storage, self.epoch)
+                if not chosen and (other := self._other_job()):
+                    self._import_checkpoint(other, start)
+                else:
+                    storage.write_once(start, chosen or _NO_CHECKPOINT)
+            except (CheckpointError, OSError):
+                if not storage.has(start):  # Otherwise another rank has chosen the start.
+                    raise
+        return _read_start(storage, start)
+
+    def latest(self) -> Record:
+        """What a successor would now resume from."""
+        start = self.start()
+        return _newest(_markers(self.storage, _list(self.storage, "pub"), self.epoch), start)
+
+    def superseded(self) -> bool:
+        later = (name for name in _list(self.storage, "fence") if int(name) > self.epoch)
+        return any(_valid(self.storage, "fence", name) for name in later)
+
+    def publish(self, step: int | str, path: str | os.PathLike[str], pins: Sequence[str], whole: bool) -> None:
+        label = f"{self.epoch}-{number('STEP', step)}"
+        keep = number("DISPATCH_CHECKPOINT_KEEP", os.getenv("DISPATCH_CHECKPOINT_KEEP") or 3)
+        if keep < 1:
+            raise CheckpointError("DISPATCH_CHECKPOINT_KEEP must be 1 or more")
+        for name in (name for name in pins if not re.fullmatch(_PIN, name)):
+            raise CheckpointError(f"a pin's name must be up to 63 letters, digits and -_., not '{name}'")
+        data, storage, marker = Path(path).resolve(), self.storage, f"pub/{label}"
+        if not os.fspath(path) or not (data.exists() or (storage.parts > 1 and not whole)):
+            raise CheckpointError(f"{path} does not exist")
+        if self.job / self.own not in data.parents or "\n" in str(data):
+            raise CheckpointError(f"{path} must lie under {self.job / self.own} and hold no newline")
+        start = self.start()
+        if not storage.has(marker):
+            offer = Record(label, str(data.relative_to(self.job)), dict.fromkeys([*pins, *_best_pin(data)], ""))
+            if (stored := storage.store(offer, keep, whole)) is None:
+                return  # The node that stores the last part goes on from here.
+            storage.write_once(marker, stored._replace(pins=dict.fromkeys(stored.pins, stored.path)))
+        if published := storage.read(marker):
+            if set(pins) - published.pins.keys():
+                raise CheckpointError(f"step {step} was already published without this pin; pin it as you publish")
+            if storage.local(published.path) not in (data, None):
+                warn(f"step {step} was already published with another path, which stands")
+        self._prune(keep, start)
+
+    def _open(self, place: str) -> Volume:
+        if not os.getenv("DISPATCH_CHECKPOINT_URL"):
+            return Volume(place)
+        from dispatch_bucket import Bucket
+
+        return Bucket(place, self.job)
+
+    def _other_job(self) -> Volume | None:
+        if place := os.getenv("DISPATCH_CHECKPOINT_FROM"):
+            return self._open(place)
+        # A batch's task may have run in earlier jobs.
+        for uid in os.getenv("DISPATCH_CHECKPOINT_EARLIER", "").split():
+            root, _, task = str(self.storage).rsplit("/", 2)
+            if _list(other := self._open(f"{root}/{uid}/{task}"), "start"):
+                return other
+        return None
+
+    def _import_checkpoint(self, other: Volume, start: str) -> None:
+        """Copy another job's checkpoint and pins into our folder, out of reach of that job's pruning."""
+        storage = self.storage
+        for _ in range(20):
+            before, copy = _list(other, "pub"), f"{self.own}/.from.{os.urandom(6).hex()}"
+            try:
+                chosen = _choose(other)
+                if not chosen:
+                    raise CheckpointError(f"resumeFrom: no job has started in {other}")
+                if chosen != _NO_CHECKPOINT:
+                    folders = {path: f"{copy}/.pin.{name}" for name, path in chosen.pins.items()}
+                    folders[chosen.path] = copy
+                    copies = {path: storage.copy(other, _existing(other, path), to) for path, to in folders.items()}
+                    chosen = Record("from", copies[chosen.path], {n: copies[path] for n, path in chosen.pins.items()})
+                # That job prunes only after adding a marker, so an unchanged list means that our copy is complete.
+                if _list(other, "pub") == before:
+                    if chosen == _NO_CHECKPOINT and os.getenv("DISPATCH_CHECKPOINT_FROM"):
+                        warn(f"resumeFrom: nothing was published in {other}")
+                    storage.write_once(start, chosen)
+                    return
+            except (CheckpointError, OSError):
+                if not before or _list(other, "pub") == before:
+                    raise
+            finally:
+                if not (storage.read(start) or _NO_CHECKPOINT).path.startswith(copy):
+                    storage.remove(copy)
+        raise CheckpointError(f"resumeFrom: {other} keeps changing; stop that job first")
+
+    def _prune(self, keep: int, start: Record) -> None:
+        # List markers before fences: an execution whose fence we miss will see the newest of these markers.
+        storage = self.storage
+        names = _list(storage, "pub")
+        fences = [fence for name in _list(storage, "fence") if (fence := _valid(storage, "fence", name))]
+        if any(int(fence.label) > self.epoch for fence in fences):
+            warn("superseded: a later execution has started, so this checkpoint may be void")
+            return
+        kept, unneeded = [start.path, *start.pins.values()], []
+        held: set[str] = set()
+        for name in names:
+            owner, marker = int(name.split("-")[0]), _valid(storage, "pub", name)
+            if owner == self.epoch and marker and (keep > 0 or marker.pins.keys() - held):
+                keep -= 1
+                kept.append(marker.path)
+                held.update(marker.pins)
+            elif owner <= self.epoch and name != start.label:
+                storage.remove(f"pub/{name}")
+                unneeded += [marker.path] if marker else []
+        for path in unneeded + [fence.path for fence in fences if fence.path != self.own]:
+            if not overlaps(path, kept):
+                storage.remove(path)
+
+
+class Volume:
+    """A job's folder on a shared file system. Paths are relative to it. `Bucket` overrides every method."""
+
+    parts = 1
+    """How many nodes must each store their part of a checkpoint."""
+
+    def __init__(self, place: str) -> None:
+        self._place, self._root = place, Path(place)
+
+    def __str__(self) -> str:
+        return self._place
+
+    def prepare(self, own: str) -> None:
+        for folder in (own, "fence", "pub", "start"):
+            (self._root / folder).mkdir(parents=True, exist_ok=True)
+
+    def names(self, folder: str) -> list[str]:
         try:
-            entry, other = _choose(job, epoch), os.getenv("DISPATCH_CHECKPOINT_FROM")
-            if other and not entry:
-                _import_checkpoint(Path(other), job, own, start)
-            else:
-                _write_once(start, entry or _NO_CHECKPOINT)
-        except (CheckpointError, OSError):
-            if not start.exists():  # Otherwise another rank has chosen the start.
-                raise
-    return _read_start(start)
+            return [file.name for file in (self._root / folder).iterdir()]
+        except FileNotFoundError:
+            return []
+
+    def has(self, name: str) -> bool:
+        return (self._root / name).exists()
+
+    def has_checkpoint(self, path: str) -> bool:
+        return self.has(path)
+
+    def read(self, name: str) -> Record | None:
+        file = self._root / name
+        try:
+            return Record.decode(file.read_bytes()) if file.is_file() else None
+        except FileNotFoundError:
+            return None
+
+    def write_once(self, name: str, record: Record) -> None:
+        """Write a complete temporary file, then link it into place, so that the first writer wins."""
+        file = self._root / name
+        if file.exists():
+            return
+        with tempfile.NamedTemporaryFile(prefix=".tmp.", dir=file.parent) as draft:
+            draft.write(record.encode())
+            draft.flush()
+            Path(draft.name).chmod(0o644)
+            os.fsync(draft.fileno())
+            try:
+                os.link(draft.name, file)
+            except FileExistsError:
+                pass
+            except OSError as error:
+                raise CheckpointError(f"cannot link {file}; the volume needs hard links: {error}") from error
+        _sync(file.parent)
+
+    def check_write_once(self, name: str, record: Record) -> None:
+        """A link never replaces a file, so there is nothing to check."""
+
+    def store(self, offer: Record, keep: int, whole: bool) -> Record | None:
+        """Make the data durable. Gives the marker to write, or None while other nodes' parts are missing."""
+        _sync_tree(self._root / offer.path)
+        return offer
+
+    def local(self, path: str) -> Path | None:
+        """Where a checkpoint is, if that needs no download."""
+        return self._root / path
+
+    def fetch(self, path: str) -> Path:
+        return self._root / _existing(self, path)
+
+    def resume(self, start: Record) -> Path:
+        return self.fetch(start.path)
+
+    def copy(self, other: Volume, path: str, folder: str) -> str:
+        source = other._root / path
+        link_tree(source, self._root / folder / source.name)
+        (self._root / folder).chmod(0o755)
+        _sync_tree(self._root / folder)
+        return f"{folder}/{source.name}"
+
+    def remove(self, path: str) -> None:
+        remove_tree(self._root / path)
 
 
-def _choose(job: Path, epoch: int | None = None) -> tuple[str, str] | None:
+def _choose(storage: Volume, epoch: int | None = None) -> Record | None:
     # List markers before starts: then no listed marker is newer than a start file that we miss.
-    markers = _list(job / "pub")
-    for last in _list(job / "start"):
-        start = job / "start" / last
-        if not (_read(start) or _valid_path(job, "fence", last)):
+    names = _list(storage, "pub")
+    for last in _list(storage, "start"):
+        start = storage.read(f"start/{last}")
+        if not (start or _valid(storage, "fence", last)):
             continue  # A stray file: no execution had this epoch.
         if epoch is not None and int(last) >= epoch:
             raise CheckpointError(f"superseded: epoch {last} has already started")
-        for name in markers:
-            if name.startswith(last + "-") and (path := _valid_path(job, "pub", name)):
-                return name, path
-        entry = _read_start(start)
-        if entry != _NO_CHECKPOINT:
-            _existing(job, entry[1])
-        return entry
+        if markers := _markers(storage, names, int(last)):
+            return _newest(markers, start or _NO_CHECKPOINT)
+        start = _read_start(storage, f"start/{last}")
+        if start != _NO_CHECKPOINT:
+            _existing(storage, start.path)
+        return start
     return None
 
 
-def _import_checkpoint(other: Path, job: Path, own: str, start: Path) -> None:
-    """Link the checkpoint of `resumeFrom` into our folder, out of reach of that job's pruning."""
-    for _ in range(20):
-        before = _list(other / "pub") if (other / "pub").is_dir() else []
-        copy = Path(tempfile.mkdtemp(prefix=".from.", dir=job / own))
-        try:
-            entry = _choose(other) if (other / "start").is_dir() else None
-            if not entry:
-                raise CheckpointError(f"resumeFrom: no job has started in {other}")
-            if entry != _NO_CHECKPOINT:
-                data = other / entry[1]
-                copy.chmod(0o755)
-                if data.is_dir():
-                    shutil.copytree(data, copy / data.name, symlinks=True, copy_function=_link_or_copy)
-                else:
-                    _link_or_copy(str(data), str(copy / data.name))
-                _sync_tree(copy)
-                entry = "from", f"{own}/{copy.name}/{data.name}"
-            # That job prunes only after adding a marker, so an unchanged list means that our copy is complete.
-            if _list(other / "pub") == before:
-                if entry == _NO_CHECKPOINT:
-                    _warn(f"resumeFrom: nothing was published in {other}")
-                _write_once(start, entry)
-                return
-        except (CheckpointError, OSError):
-            if not before or _list(other / "pub") == before:
-                raise
-        finally:
-            if copy.name not in (_read(start) or _NO_CHECKPOINT)[1]:
-                _remove(copy)
-    raise CheckpointError(f"resumeFrom: {other} keeps changing; stop that job first")
+def _markers(storage: Volume, names: list[str], epoch: int) -> list[Record]:
+    return [marker for name in names if name.startswith(f"{epoch}-") and (marker := _valid(storage, "pub", name))]
 
 
-def _prune(job: Path, own: str, epoch: int, keep: int, start: tuple[str, str]) -> None:
-    # List markers before fences: an execution whose fence we miss will see the newest of these markers.
-    markers = _list(job / "pub")
-    fences = {int(name): path for name in _list(job / "fence") if (path := _valid_path(job, "fence", name))}
-    if max(fences, default=0) > epoch:
-        _warn("superseded: a later execution has started, so this checkpoint may be void")
-        return
-    kept, unneeded = [start[1]], []
-    for name in markers:
-        owner, path = int(name.split("-")[0]), _valid_path(job, "pub", name)
-        if owner == epoch and path and len(kept) <= keep:
-            kept.append(path)
-        elif owner <= epoch and name != start[0]:
-            _remove(job / "pub" / name)
-            unneeded.append(path)
-    for path in unneeded + [path for path in fences.values() if path != own]:
-        if path and not any(f"{path}/".startswith(f"{k}/") or k.startswith(f"{path}/") for k in kept):
-            _remove(job / path)
+def _newest(markers: list[Record], start: Record) -> Record:
+    """An execution's highest step. Each pin belongs to the highest step that took it."""
+    records = [*markers, start]
+    return records[0]._replace(pins={name: path for one in reversed(records) for name, path in one.pins.items()})
 
 
-def _list(folder: Path) -> list[str]:
+def _list(storage: Volume, folder: str) -> list[str]:
     """Well-formed names, newest first."""
-    pattern = f"{_NUMBER}-{_NUMBER}" if folder.name == "pub" else _NUMBER
-    names = [file.name for file in folder.iterdir() if re.fullmatch(pattern, file.name)]
+    pattern = f"{_NUMBER}-{_NUMBER}" if folder == "pub" else _NUMBER
+    names = [name for name in storage.names(folder) if re.fullmatch(pattern, name)]
     return sorted(names, key=lambda name: [-int(part) for part in name.split("-")])
 
 
-def _read(file: Path) -> tuple[str, str] | None:
-    try:
-        text = os.fsdecode(file.read_bytes()) if file.is_file() else ""
-    except FileNotFoundError:
-        return None
-    if text.startswith("v1 none -\n"):
-        return _NO_CHECKPOINT
-    match = re.match("v1 ([^ \n]+) (exec/.+)\n", text)
-    return (match[1], match[2]) if match and not {"", ".", ".."} & set(match[2].split("/")) else None
+def _valid(storage: Volume, kind: str, name: str) -> Record | None:
+    """An undamaged fence, or an undamaged marker whose data is still there."""
+    record = storage.read(f"{kind}/{name}")
+    intact = record and record.label == name and (kind == "fence" or storage.has_checkpoint(record.path))
+    return record if intact else None
 
 
-def _valid_path(job: Path, kind: str, name: str) -> str | None:
-    """The path in an undamaged fence, or in an undamaged marker whose data is still there."""
-    label, path = _read(job / kind / name) or _NO_CHECKPOINT
-    return path if label == name and (kind == "fence" or (job / path).exists()) else None
+def _read_start(storage: Volume, name: str) -> Record:
+    record = storage.read(name)
+    if not record:
+        raise CheckpointError(f"{storage}/{name} is damaged")
+    return record
 
 
-def _read_start(file: Path) -> tuple[str, str]:
-    entry = _read(file)
-    if not entry:
-        raise CheckpointError(f"{file} is damaged")
-    return entry
+def _existing(storage: Volume, path: str) -> str:
+    if not storage.has_checkpoint(path):
+        raise CheckpointError(f"the checkpoint to resume from is gone: {storage}/{path}")
+    return path
 
 
-def _existing(job: Path, path: str) -> Path:
-    if not (job / path).exists():
-        raise CheckpointError(f"the checkpoint to resume from is gone: {job / path}")
-    return job / path
+def _best_pin(data: Path) -> list[str]:
+    """Transformers notes its best checkpoint in each one, and goes on with the last model if that is gone."""
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        if Path(json.loads((data / "trainer_state.json").read_bytes())["best_model_checkpoint"]).name == data.name:
+            return ["best"]
+    return []
 
 
-def _write_once(file: Path, entry: tuple[str, str]) -> None:
-    """Write a complete temporary file, then link it into place, so that the first writer wins."""
-    if file.exists():
-        return
-    with tempfile.NamedTemporaryFile(prefix=".tmp.", dir=file.parent) as draft:
-        draft.write(os.fsencode(f"v1 {entry[0]} {entry[1]}\n"))
-        draft.flush()
-        Path(draft.name).chmod(0o644)
-        os.fsync(draft.fileno())
-        try:
-            os.link(draft.name, file)
-        except FileExistsError:
-            pass
-        except OSError as error:
-            raise CheckpointError(f"cannot link {file}; the volume needs hard links: {error}") from error
-    _sync(file.parent)
-
-
-def _link_or_copy(source: str, target: str) -> None:
-    try:
-        os.link(source, target)
-    except OSError:  # Another user's file, or another mount.
-        shutil.copy(source, target)
+def _note_use() -> None:
+    with suppress(OSError):
+        note = Path(os.getenv("DISPATCH_CHECKPOINT_UNUSED", ""))
+        if note.read_bytes().startswith(b"dispatch-checkpoint: unused"):
+            note.write_bytes(b"")
 
 
 def _sync_tree(top: Path) -> None:
@@ -235,18 +384,42 @@ def _sync(path: Path) -> None:
             os.close(handle)
 
 
-def _remove(path: Path) -> None:
+def link_tree(source: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    if source.is_dir():
+        shutil.copytree(source, target, symlinks=True, copy_function=_link_or_copy, dirs_exist_ok=True)
+    else:
+        _link_or_copy(str(source), str(target))
+
+
+def _link_or_copy(source: str, target: str) -> None:
+    try:
+        os.link(source, target)
+    except OSError:  # Another user's file, or another mount.
+        shutil.copy(source, target)
+
+
+def remove_tree(path: Path) -> None:
     try:
         path.unlink()
     except OSError:
         shutil.rmtree(path, ignore_errors=True)
 
 
-def _number(what: str, value: object) -> int:
+def overlaps(path: str, others: Iterable[str]) -> bool:
+    """Whether it is one of the others, contains one, or is inside one."""
+    return any(f"{path}/".startswith(f"{other}/") or other.startswith(f"{path}/") for other in others)
+
+
+def is_plain(path: str) -> bool:
+    return not {"", ".", ".."} & set(path.split("/"))
+
+
+def number(what: str, value: object) -> int:
     if not re.fullmatch("0*[0-9]{1,15}", str(value)):
         raise CheckpointError(f"{what} must be a whole number of up to 15 digits, not '{value}'")
     return int(str(value))
 
 
-def _warn(message: str) -> None:
-    print(f"dispatch-checkpoint: {message}", file=sys.stderr)
+def warn(message: str) -> None:
+    print(f"dispatch-checkpoint: {message}", file=sys.stderr, flush=True)

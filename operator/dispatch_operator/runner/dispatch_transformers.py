@@ -1,0 +1,200 @@
+"""Makes a Transformers Trainer resume and publish: `Trainer(..., callbacks=[DispatchCallback()])`.
+
+With `checkpoint.framework: transformers` every Trainer does, without the callback. A callback alone cannot choose what
+to resume from or where to save, so importing this module wraps `Trainer.train`.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import inspect
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import transformers
+from dispatch_training import Run, refuse, wrap
+from transformers.trainer_callback import TrainerCallback
+from transformers.trainer_utils import get_last_checkpoint
+
+_STOPPED_EARLY = "dispatch-stopped-early"
+
+
+class DispatchCallback(TrainerCallback):  # type: ignore[misc]
+    """Marks a Trainer whose checkpoints are the job's. Outside a job that has a checkpoint it does nothing."""
+
+
+class _Training:
+    """One call of `train`."""
+
+    def __init__(self, trainer: Any) -> None:
+        self._trainer, args = trainer, trainer.args
+        self._run = Run(args.device, args.process_index, args.local_process_index, args.world_size)
+        self._resumed = self._run.resume()
+        self._step_seen, self._was_complete = -1, False
+        self._unpublished: tuple[Path, float] | None = None
+
+    def train(self, train: Callable[[Any], Any], asked: Any) -> Any:
+        trainer, run = self._trainer, self._run
+        with ExitStack() as hooks:
+            for owner, name, wrapper in (
+                (trainer.callback_handler, "on_train_begin", self._begin),
+                (trainer, "get_batch_samples", self._batches),
+                (trainer, "_maybe_log_save_evaluate", self._after_step),
+                (trainer, "_save_checkpoint", self._save),
+                (trainer.callback_handler, "on_save", self._on_save),
+                (trainer, "_load_best_model", self._load_best),
+            ):
+                hooks.callback(wrap(owner, name, wrapper, f"transformers {transformers.__version__}"))
+            if self._resumed:
+                # Or early stopping would lose count.
+                hooks.enter_context(patch.object(trainer.args, "restore_callback_states_from_checkpoint", True))
+            hooks.callback(run.release_signals)
+            run.catch_signals()
+            result = train(str(self._resumed) if self._resumed else self._first_start(asked))
+            self._find_best()
+            run.finish()
+        return result
+
+    def _first_start(self, asked: Any) -> Any:
+        """The script's own choice counts until something is published. Finding nothing there is no error."""
+        folder = self._trainer.args.output_dir
+        if asked is True:
+            asked = get_last_checkpoint(folder) if Path(folder).is_dir() else None
+        # A killed execution may have left a link to a checkpoint that it never published.
+        return None if asked and Path(asked).is_symlink() and self._run.owns(asked) else asked
+
+    def _begin(self, original: Any, args: Any, state: Any, control: Any) -> Any:
+        control = original(args, state, control)
+        if self._resumed:
+            self._run.saved_step = state.global_step
+            self._was_complete = state.global_step >= state.max_steps or (self._resumed / _STOPPED_EARLY).exists()
+            control.should_training_stop |= self._was_complete
+            self._find_best()
+        return control
+
+    def _batches(self, original: Any, *args: Any, **kwargs: Any) -> Any:
+        # The Trainer looks whether it is done only after a step, so it would take one too many.
+        return ([], None) if self._was_complete else original(*args, **kwargs)
+
+    def _after_step(self, original: Any, *args: Any, **kwargs: Any) -> None:
+        """The Trainer calls this after each step, and once more at the end of an epoch."""
+        if self._was_complete:
+            return
+        original(*args, **kwargs)
+        self._publish()
+        state, ending = self._trainer.state, self._trainer.control.should_training_stop
+        epoch_over, self._step_seen = state.global_step == self._step_seen, state.global_step
+        # A resumed training would skip what the end of this epoch still has to do, such as its evaluation.
+        if epoch_over or not (ending or float(state.epoch or 0).is_integer()):
+            self._run.after_step(state.global_step, self._save_now, last=ending or state.global_step >= state.max_steps)
+
+    def _save_now(self) -> None:
+        trainer = self._trainer
+        trainer._save_checkpoint(trainer.model_wrapped, None)
+        trainer.control = trainer.callback_handler.on_save(trainer.args, trainer.state, trainer.control)
+        self._publish()
+
+    def _save(self, original: Any, *args: Any, **kwargs: Any) -> None:
+        trainer, run, began = self._trainer, self._run, time.monotonic()
+        if trainer.state.global_step <= run.saved_step:
+            return
+        # The Trainer must not delete what is published, nor leave out what a resume needs.
+        settings = patch.multiple(trainer.args, save_total_limit=None, save_only_model=False)
+        with settings, patch.object(trainer, "_get_output_dir", lambda trial: str(run.folder)):
+            original(*args, **kwargs)
+        self._unpublished = run.folder / f"checkpoint-{trainer.state.global_step}", began
+
+    def _on_save(self, original: Any, args: Any, state: Any, control: Any) -> Any:
+        """Other callbacks look for the checkpoint in output_dir, so it is linked there while they run."""
+        if self._unpublished is None:
+            return original(args, state, control)
+        with _linked(Path(args.output_dir), self._unpublished[0], args.should_save):
+            self._run.any(False)
+            control = original(args, state, control)
+            self._run.any(False)
+        return control
+
+    def _publish(self) -> None:
+        if self._unpublished is None:
+            return
+        (path, began), state, run = self._unpublished, self._trainer.state, self._run
+        self._unpublished = None
+        if run.leads and self._trainer.control.should_training_stop and state.global_step < state.max_steps:
+            (path / _STOPPED_EARLY).touch()
+        # Without a shared disk, only some ranks have seen the folder.
+        (best,) = run.any(state.best_model_checkpoint == str(path))
+        if best:
+            state.best_model_checkpoint = str(path)
+        run.publish(state.global_step, path, ["best"] if best else [], began)
+
+    def _load_best(self, original: Any) -> None:
+        self._find_best()
+        original()
+
+    def _find_best(self) -> None:
+        if best := self._run.pinned("best"):
+            self._trainer.state.best_model_checkpoint = str(best)
+
+
+@contextmanager
+def _linked(folder: Path, checkpoint: Path, by_us: bool) -> Iterator[None]:
+    link = folder / checkpoint.name
+    with suppress(OSError):
+        if by_us and link.is_symlink():
+            link.unlink()
+        if by_us:
+            link.symlink_to(checkpoint)
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            if by_us and link.is_symlink():
+                link.unlink()
+
+
+_every_trainer = False
+
+
+def hook(trainer_module: Any, *, every_trainer: bool = False) -> None:
+    global _every_trainer
+    _every_trainer |= every_trainer
+    train, begin = trainer_module.Trainer.train, trainer_module.CallbackHandler.on_train_begin
+    if hasattr(train, "dispatch_hook"):
+        return
+
+    def is_ours(handler: Any) -> bool:
+        marked = any(isinstance(callback, DispatchCallback) for callback in handler.callbacks)
+        return _every_trainer or (marked and bool(os.getenv("DISPATCH_CHECKPOINT_DIR")))
+
+    @functools.wraps(train)
+    def hooked_train(trainer: Any, *args: Any, **kwargs: Any) -> Any:
+        if not is_ours(trainer.callback_handler):
+            return train(trainer, *args, **kwargs)
+        call = inspect.signature(train).bind(trainer, *args, **kwargs)
+        if call.arguments.get("trial") is not None:
+            refuse("hyperparameter_search cannot be resumed; run each trial as a task of a DispatchBatch")
+
+        def train_from(checkpoint: Any) -> Any:
+            call.arguments["resume_from_checkpoint"] = checkpoint
+            return train(*call.args, **call.kwargs)
+
+        return _Training(trainer).train(train_from, call.arguments.get("resume_from_checkpoint"))
+
+    @functools.wraps(begin)
+    def checked_begin(handler: Any, *args: Any) -> Any:
+        if is_ours(handler) and "on_train_begin" not in vars(handler):
+            refuse("this Trainer trains without calling Trainer.train of transformers, so it cannot be hooked")
+        return begin(handler, *args)
+
+    hooked_train.dispatch_hook = True  # type: ignore[attr-defined]
+    trainer_module.Trainer.train, trainer_module.CallbackHandler.on_train_begin = hooked_train, checked_begin
+
+
+hook(sys.modules.get("transformers.trainer") or importlib.import_module("transformers.trainer"))
