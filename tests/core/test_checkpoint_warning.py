@@ -101,6 +101,14 @@ def test_a_job_that_has_never_started_is_no_rerun():
     assert (job.scheduler.requests[-1].ran_before, job.reads) == (False, 0)
 
 
+def test_an_execution_whose_start_shows_only_after_its_loss_has_run():
+    job = Job(AGAIN | {"backoff": "10s"}).end("preempted")
+
+    job.change(started_at=job.now).wait("10s")
+
+    assert job.scheduler.requests[-1].ran_before
+
+
 def test_a_line_that_follows_a_long_setup_is_still_read():
     job = Job(checkpoint={"url": "s3://b"}, setup=["pip install obstore"]).lose("preempted").start().wait("20m")
 

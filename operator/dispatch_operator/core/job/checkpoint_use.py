@@ -54,7 +54,8 @@ def review(ctx: JobContext, execution: Execution | None) -> None:
     if spec is None or not record.executions:
         return
     last = record.executions[-1]
-    own = (obj for obj in ctx.found.objects if (obj.submission, obj.attempt) == (last.submission, last.attempt))
+    own = [obj for obj in ctx.found.objects if (obj.submission, obj.attempt) == (last.submission, last.attempt)]
+    _note_late_start(ctx, last)
     if ctx.seen.helper_called or any(obj.helper_called for obj in own):
         # The earlier executions had only ended before they got that far.
         record.checkpoint_warning = None
@@ -68,6 +69,14 @@ def review(ctx: JobContext, execution: Execution | None) -> None:
 
 def _watched_spec(job: Job) -> JobSpec | None:
     return job.spec if isinstance(job.spec, JobSpec) and checkpoints.use_is_watched(job.spec) else None
+
+
+def _note_late_start(ctx: JobContext, last: Execution) -> None:
+    """A pod that is evicted in its first seconds shows that it had started only after its loss was recorded."""
+    if last.started_at is None and last.ended_at and last.cause != "launch-failed":
+        same_run = (obj for obj in ctx.objects_of(last).runners if not obj.reruns and not obj.delegates)
+        if starts := [obj.started_at for obj in same_run if obj.started_at]:
+            last.started_at = min(*starts, last.ended_at)
 
 
 def _first_success_without_helper(ctx: JobContext, execution: Execution) -> bool:
