@@ -6,7 +6,7 @@ MUTANTS ?= 200
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest -q -ra
 
-.PHONY: install dev test lint test-unit test-cluster demo bench soak simulate mutate generate
+.PHONY: install dev test lint test-unit test-cluster demo demo-training bench soak simulate mutate generate
 .NOTPARALLEL:
 
 install: .venv/installed
@@ -45,8 +45,11 @@ test-cluster: dev
 demo: install
 	$(BIN)/python e2e/demo.py
 
+demo-training: install
+	$(BIN)/python e2e/demo_training.py
+
 bench: dev
-	PYTHONPATH=e2e $(BIN)/python -m bench $(ONLY)
+	PYTHONPATH=e2e:tests $(BIN)/python -m bench $(ONLY)
 
 soak: dev
 	PYTHONPATH=e2e $(BIN)/python -m soak $(FAULTS) $(or $(SEED),1)

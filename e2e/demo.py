@@ -12,7 +12,8 @@ from pathlib import Path
 
 from dispatch_sandbox import Sandbox, SandboxError
 
-EXAMPLE = Path(__file__).parents[1] / "examples" / "two-ranks.yaml"
+EXAMPLES = Path(__file__).parents[1] / "examples"
+EXAMPLE = EXAMPLES / "two-ranks.yaml"
 JOB = "dj/two-ranks"
 
 
@@ -20,42 +21,46 @@ def say(text):
     print(f"\n==> {text}", flush=True)
 
 
-def kubectl(*arguments):
-    return subprocess.run(["kubectl", *arguments], check=True, stdout=subprocess.PIPE, text=True).stdout
+def kubectl(*arguments, stdin=None):
+    return subprocess.run(["kubectl", *arguments], input=stdin, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
-def follow(done):
+def follow(job, done):
     """Prints each new message until `done(status)` is true."""
-    shown, deadline = None, time.monotonic() + 300
-    while not done(status := json.loads(kubectl("get", JOB, "-o", "json"))["status"]):
+    shown, deadline = None, time.monotonic() + 600
+    while not done(status := json.loads(kubectl("get", job, "-o", "json"))["status"]):
         if status.get("phase") in ("Refused", "Failed") or time.monotonic() > deadline:
-            sys.exit(kubectl("describe", JOB))
+            sys.exit(kubectl("describe", job))
         if "phase" in status and shown != (line := f"{status['phase']:<11} {status['message']}"):
             print(shown := line, flush=True)
         time.sleep(0.2)
     return status
 
 
-def demonstrate(sandbox):
-    say(f"kubectl apply -f examples/{EXAMPLE.name}, and its plan")
-    kubectl("apply", "-f", EXAMPLE)
-    print("\n".join(follow(lambda status: "plan" in status)["plan"]["summary"]), end="\n\n")
-    follow(lambda status: "is running" in status["message"] and any(sandbox.shared.glob("*/pub/*")))
-
-    node = kubectl("get", "pods", "-l", "dispatch-operator.dev/rank=1", "-o", "jsonpath={..nodeName}")
-    say(f"Cutting off {node}, which runs rank 1")
-    sandbox.partition(node)
-    status = follow(lambda status: status["phase"] == "Succeeded")
-
+def show_record(status):
     say("The record")
     for execution in status["executions"]:
         ending = "succeeded" if execution["cause"] == "none" else f"{execution['cause']} on {execution['node']}"
         print(f"execution {execution['id']}  epoch {execution['epoch']}  {ending}")
+
+
+def demonstrate(sandbox):
+    say(f"kubectl apply -f examples/{EXAMPLE.name}, and its plan")
+    kubectl("apply", "-f", EXAMPLE)
+    print("\n".join(follow(JOB, lambda status: "plan" in status)["plan"]["summary"]), end="\n\n")
+    follow(JOB, lambda status: "is running" in status["message"] and any(sandbox.shared.glob("*/pub/*")))
+
+    node = kubectl("get", "pods", "-l", "dispatch-operator.dev/rank=1", "-o", "jsonpath={..nodeName}")
+    say(f"Cutting off {node}, which runs rank 1")
+    sandbox.partition(node)
+    status = follow(JOB, lambda status: status["phase"] == "Succeeded")
+
+    show_record(status)
     print(kubectl("logs", "-l", "dispatch-operator.dev/submission=2,dispatch-operator.dev/rank=0"))
     print(kubectl("get", JOB))
 
 
-def main():
+def in_sandbox(demonstrate):
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with ExitStack() as cleanup:
         sandbox = Sandbox(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="dispatch-demo-")))
@@ -70,8 +75,12 @@ def main():
         demonstrate(sandbox)
 
 
-if __name__ == "__main__":
+def main(demonstrate):
     try:
-        main()
+        in_sandbox(demonstrate)
     except SandboxError as error:
         sys.exit(f"error: {error}")
+
+
+if __name__ == "__main__":
+    main(demonstrate)

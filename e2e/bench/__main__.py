@@ -2,7 +2,7 @@
 
 import sys
 
-from bench import batches, large, node_loss, opening, scale
+from bench import batches, bucket, large, node_loss, opening, scale
 
 BENCHMARKS = {
     "throughput": opening.throughput,
@@ -16,6 +16,7 @@ BENCHMARKS = {
     "large-specs": large.large_specs,
     "large-pods": large.large_pods,
     "inline-tasks": large.inline_tasks,
+    "bucket": bucket.bucket,
 }
 
 if unknown := set(sys.argv[1:]) - BENCHMARKS.keys():

@@ -115,18 +115,19 @@ def test_the_warning_follows_an_eviction_and_goes_while_the_job_runs_once_it_cal
 
 
 @pytest.mark.usefixtures("s3", "torch_image")
-def test_slurm_removes_each_ranks_scratch_folder_however_the_run_ends(hpc, site):
+def test_slurm_removes_each_ranks_scratch_folder_however_the_run_ends(hpc):
     # The shared folder stands in for each node's own, so that the test can see it.
     scratch = hpc.space.shared / unique("scratch")
     scratch.mkdir()
     scratch.chmod(0o777)
-    fields = bucket(hpc.space.kube) | {"nodes": 2}
-    hpc = site.backend(hpc.space, setupShell=["/usr/bin/env", f"TMPDIR={hpc.folder}/{scratch.name}", "/bin/sh"])
-    script = f'touch "$DISPATCH_CHECKPOINT_DIR/part"; {AWAIT_GO}; [ $DISPATCH_RANK = 0 ] && exec sleep 600; exit 3'
+    fields = bucket(hpc.space.kube) | {"nodes": 2, "env": {"TMPDIR": f"{hpc.folder}/{scratch.name}"}}
+    stage = 'touch "$DISPATCH_CHECKPOINT_DIR/part-$DISPATCH_RANK"'
+    script = f"{stage}; {AWAIT_GO}; [ $DISPATCH_RANK = 0 ] && exec sleep 600; exit 3"
 
     for cause in "non-zero-exit", "cancelled":
         job = hpc.run(script, **fields)
-        until(lambda: len(list(scratch.rglob("part"))) == 2, "both ranks to stage a file")
+        until(lambda: len(list(scratch.rglob("part-*"))) == 2, "both ranks to stage a file")
+        assert len({file.parent for file in scratch.rglob("part-*")}) == 1, "the path is the same on every node"
         job.patch(cancel=True) if cause == "cancelled" else job.go()
         job.ends(cause)
         until(lambda: not list(scratch.iterdir()), "the scratch folders to go", timeout=30)

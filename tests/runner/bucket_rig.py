@@ -5,7 +5,7 @@ import secrets
 import socket
 import subprocess
 import sys
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.request import urlopen
@@ -26,10 +26,16 @@ def free_port():
 
 @pytest.fixture(scope="session")
 def minio(tmp_path_factory):
-    """The variables that lead to its bucket `checkpoints`."""
-    data, address, secret = tmp_path_factory.mktemp("minio"), f"127.0.0.1:{free_port()}", secrets.token_hex()
-    (data / "checkpoints").mkdir()
-    env = {"MINIO_ROOT_USER": "tests", "MINIO_ROOT_PASSWORD": secret, "HOME": str(tmp_path_factory.mktemp("home"))}
+    with running_minio(tmp_path_factory.mktemp("minio")) as variables:
+        yield variables
+
+
+@contextmanager
+def running_minio(folder):
+    """Gives the variables that lead to its bucket `checkpoints`."""
+    data, address, secret = folder / "data", f"127.0.0.1:{free_port()}", secrets.token_hex()
+    (data / "checkpoints").mkdir(parents=True)
+    env = {"MINIO_ROOT_USER": "tests", "MINIO_ROOT_PASSWORD": secret, "HOME": str(folder)}
     env |= {"MINIO_BROWSER": "off", "MINIO_UPDATE": "off", "MINIO_CALLHOME_ENABLE": "off", "PATH": os.environ["PATH"]}
 
     def answers():

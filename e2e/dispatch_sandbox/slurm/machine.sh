@@ -5,6 +5,8 @@ mount -t overlay -o ro,lowerdir=/run/debian-programs/usr:/usr overlay /usr
 mount -t overlay -o ro,lowerdir=/run/state/slurm/etc:/etc overlay /etc
 mount -t tmpfs -o mode=755 tmpfs /mnt
 mkdir /mnt/{shared,home,sandbox} /run/{munge,sshd,slurmctld,slurmd}
+# Unlike /tmp, which is the host's, no other machine sees this.
+mkdir -m 1777 /mnt/local
 mount --bind /run/shared /mnt/shared
 mount --bind /run/state/slurm/home /mnt/home
 mount --bind -o ro /run/state/exported /mnt/sandbox

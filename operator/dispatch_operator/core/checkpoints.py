@@ -1,9 +1,10 @@
 """What `spec.checkpoint` means on any backend: its checks, its sentences in the plan, and what a rank is told."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from dispatch_operator.api.job import Checkpoint, JobSpec
 from dispatch_operator.core.port import Request
+from dispatch_operator.runner import helper_files
 
 _INJECT = 'export PYTHONPATH="$DISPATCH_HELPERS/inject${PYTHONPATH:+:$PYTHONPATH}"'
 
@@ -66,6 +67,11 @@ def environment(request: Request, attempt: str, root: str) -> dict[str, str]:
     if request.ran_before and use_is_watched(request.spec):
         env["DISPATCH_CHECKPOINT_RERUN"] = "1"
     return env
+
+
+def helpers(checkpoint: Checkpoint | None) -> Mapping[str, str]:
+    """The files in DISPATCH_HELPERS, by path."""
+    return helper_files(bucket=bool(checkpoint.url), framework=checkpoint.framework) if checkpoint else {}
 
 
 def before_setup(spec: JobSpec) -> list[str]:

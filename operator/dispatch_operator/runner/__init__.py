@@ -3,17 +3,12 @@
 from collections.abc import Mapping
 from functools import cache
 from importlib.resources import files
+from itertools import chain
 
-_HELPERS = (
-    "dispatch-checkpoint",
-    "dispatch_checkpoint.py",
-    "dispatch_bucket.py",
-    "dispatch_training.py",
-    "dispatch_transformers.py",
-    "dispatch_lightning.py",
-    "dispatch_lightning_models.py",
-    "inject/sitecustomize.py",
-)
+_INTEGRATIONS = {
+    "transformers": ["dispatch_transformers.py"],
+    "lightning": ["dispatch_lightning.py", "dispatch_lightning_models.py"],
+}
 
 
 @cache
@@ -24,6 +19,10 @@ def task_script() -> str:
 
 
 @cache
-def helper_files() -> Mapping[str, str]:
-    """The contents of `$DISPATCH_HELPERS`, by path."""
-    return {name: files(__name__).joinpath(name).read_text(encoding="utf-8") for name in _HELPERS}
+def helper_files(*, bucket: bool = False, framework: str | None = None) -> Mapping[str, str]:
+    """The contents of `$DISPATCH_HELPERS`, by path. Every pod carries a copy, so it gets only what it can use."""
+    names = ["dispatch-checkpoint", "dispatch_checkpoint.py", "dispatch_training.py"]
+    names += ["dispatch_bucket.py"] if bucket else []
+    # Without a framework, a script may import either integration as a callback.
+    names += ["inject/sitecustomize.py", *_INTEGRATIONS[framework]] if framework else chain(*_INTEGRATIONS.values())
+    return {name: files(__name__).joinpath(name).read_text(encoding="utf-8") for name in names}

@@ -52,7 +52,7 @@ inputs = torch.randn(OPTIONS.get("samples", 16), 4)
 data, model = Noisy(inputs, inputs.sum(1)), Net()
 generator = torch.Generator().manual_seed(1) if OPTIONS.get("generator") else None
 loader = DataLoader(data, 4, shuffle=True, num_workers=OPTIONS.get("workers", 0), generator=generator)
-for stage in range(OPTIONS.get("stages", 1)):  # noqa: B007
+for stage in range(OPTIONS.get("stages", 1)):
     saver = ModelCheckpoint(f"{OPTIONS.get('output', 'output')}/{stage}", **OPTIONS.get("saver", {}))
     callbacks = [saver, *([EarlyStopping("error", patience=OPTIONS["patience"])] if "patience" in OPTIONS else [])]
     if OPTIONS.get("callback"):

@@ -37,7 +37,7 @@ if OPTIONS.get("patience"):
     callbacks.append(EarlyStoppingCallback(OPTIONS["patience"]))
 settings = {"max_steps": 12, "save_steps": 4, "per_device_train_batch_size": 4, "learning_rate": 0.05}
 settings |= {"use_cpu": True, "report_to": [], "disable_tqdm": True, "ddp_find_unused_parameters": False}
-for stage in range(OPTIONS.get("stages", 1)):
+for stage in range(OPTIONS.get("stages", 1)):  # noqa: B007
     args = TrainingArguments(OPTIONS.get("output", "output"), **settings | OPTIONS.get("arguments", {}))
     trainer = Trainer(
         model,

@@ -3,8 +3,8 @@
 from dispatch_adapters.kubernetes.pod.watches import TERMINATION_LOG
 from dispatch_operator.api import names
 from dispatch_operator.api.job import Checkpoint
+from dispatch_operator.core.checkpoints import helpers
 from dispatch_operator.kube.resources import Document
-from dispatch_operator.runner import helper_files
 
 CHECKPOINTS = "/dispatch/checkpoints"
 HELPERS = "/dispatch/helpers"
@@ -13,8 +13,9 @@ HELPERS = "/dispatch/helpers"
 def mount_checkpoints(pod: Document, checkpoint: Checkpoint, *, mounted: bool) -> None:
     """`mounted` says that the job itself mounts the checkpoint volume."""
     # The helpers are stored in annotations, so that they need no ConfigMap and no change to the image.
-    keys = {file: f"{names.GROUP}/{file.replace('/', '.')}" for file in helper_files()}
-    pod["metadata"]["annotations"] |= {keys[file]: text for file, text in helper_files().items()}
+    files = helpers(checkpoint)
+    keys = {file: f"{names.GROUP}/{file.replace('/', '.')}" for file in files}
+    pod["metadata"]["annotations"] |= {keys[file]: text for file, text in files.items()}
     items = [{"path": file, "fieldRef": {"fieldPath": f"metadata.annotations['{key}']"}} for file, key in keys.items()]
     volumes: list[Document] = [{"name": "dispatch-helpers", "downwardAPI": {"defaultMode": 0o555, "items": items}}]
     if checkpoint.claim_name:

@@ -1,8 +1,10 @@
 #!/bin/sh
-# Removes the scratch folder in which one rank staged files for a bucket. It runs on the rank's node, after the rank.
+# Removes the scratch folder in which files were staged for a bucket. It runs on each rank's node, after the rank.
 
-id=${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}
-name=$id.${SLURM_RESTART_COUNT:-0}.${SLURM_ARRAY_TASK_ID:-${SLURM_PROCID:-0}}
-{ IFS= read -r scratch <"${0%/*}/$name.scratch"; } 2>/dev/null
-case $scratch in /*/"dispatch-$name".??????) rm -rf "$scratch" 2>/dev/null ;; esac
+run=${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}.${SLURM_RESTART_COUNT:-0}
+rank=${SLURM_ARRAY_TASK_ID:-${SLURM_PROCID:-0}}
+exec 2>/dev/null
+IFS= read -r scratch <"${0%/*}/$run.$rank.scratch"
+# If nodes share the folder, the last rank to end removes it.
+case $scratch in /*"dispatch-$run.scratch") rmdir "$scratch/ranks/$rank" "$scratch/ranks" && rm -rf "$scratch" ;; esac
 exit 0

@@ -14,17 +14,19 @@ from dispatch_adapters.slurm.settings import Settings
 from dispatch_operator.api.slurm import Slurm
 from dispatch_operator.api.units import MEBIBYTE, amount, span
 from dispatch_operator.core import identity
-from dispatch_operator.core.checkpoints import use_is_watched
+from dispatch_operator.core.checkpoints import helpers, use_is_watched
 from dispatch_operator.core.port import Request
-from dispatch_operator.runner import helper_files
 
 # Placeholders for values that are known only on the node. A user's value cannot contain a NUL, so cannot match them.
 _RANK, _LEADER = "\0rank", "\0leader"
 _AT_RUN_TIME = {_RANK: '"$dispatch_rank"', _LEADER: '"$dispatch_leader"'}
-# The path is written down for clean.sh, which may not have this shell's TMPDIR. A step that the rank starts must not
-# inherit clean.sh as its epilog.
+# The path is the same on every node, since sharded saves send rank 0's to the others. Nodes may share the folder, so
+# each rank signs in. The path is written down for clean.sh, which a step that the rank starts must not inherit.
 _SCRATCH = """\
-dispatch_scratch=$(mktemp -d "${TMPDIR:-/tmp}/dispatch-${dispatch_files##*/}.XXXXXX") || dispatch_unlaunched
+dispatch_scratch=$dispatch_scratch/dispatch-$dispatch_id.$dispatch_run.scratch
+mkdir -m 700 "$dispatch_scratch" 2>/dev/null || :
+[ -O "$dispatch_scratch" ] && [ ! -L "$dispatch_scratch" ] && mkdir -p "$dispatch_scratch/ranks/$dispatch_rank" ||
+    { printf 'cannot make %s; set TMPDIR in spec.env\\n' "$dispatch_scratch"; dispatch_unlaunched; }
 printf '%s\\n' "$dispatch_scratch" >"$dispatch_files.scratch"
 unset SLURM_TASK_EPILOG"""
 _RANK_START = """\
@@ -47,7 +49,7 @@ def submit_script(request: Request, settings: Settings) -> str:
         "rank.sh": "\n".join(_rank_script(request, folder)) + "\n",
         "rules": "".join(f"{line}\n" for line in _rules(request)),
     }
-    programs = {f"helpers/{name}": text for name, text in helper_files().items()} if request.spec.checkpoint else {}
+    programs = {f"helpers/{name}": text for name, text in helpers(request.spec.checkpoint).items()}
     if not _may_requeue(request):
         programs["bin/scontrol"] = notes.read_script("sbatch/scontrol.sh")
     subfolders = dict.fromkeys(["notes", *(name.rpartition("/")[0] for name in programs)])
@@ -154,6 +156,7 @@ def _rank_script(request: Request, folder: str) -> Iterator[str]:
         words["DISPATCH_WARNING"] = str(signal.number)
     yield _RANK_START
     if checkpoint and checkpoint.url:
+        yield "dispatch_scratch=" + (quote(spec.env["TMPDIR"]) if spec.env.get("TMPDIR") else "${TMPDIR:-/tmp}")
         yield _SCRATCH
     yield f"cd {quote(spec.working_dir or folder.rpartition('/')[0])} || dispatch_unlaunched"
     # In one command, so that a user's variable cannot change the value of a later one.

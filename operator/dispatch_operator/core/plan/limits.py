@@ -8,6 +8,7 @@ from typing import Any, Protocol, Self, runtime_checkable
 from pydantic.alias_generators import to_camel
 
 from dispatch_operator.api.job import JobSpec
+from dispatch_operator.api.names import GROUP
 from dispatch_operator.api.plan import Resolved
 from dispatch_operator.api.reading import MAX_LEVELS, nearest
 from dispatch_operator.api.units import MEBIBYTE, amount
@@ -85,7 +86,13 @@ class Limits:
         if not isinstance(profile, RunsPods):
             return None
         pod, ranks = profile.sample_pod(spec, resolved), spec.nodes
-        size, fewer_ranks = stored_size(pod), "or use fewer ranks"
+        # The checkpoint helpers do not count, so that a job is not refused because they have grown.
+        ours = {
+            key: text
+            for key, text in pod.get("metadata", {}).get("annotations", {}).items()
+            if key.startswith(f"{GROUP}/")
+        }
+        size, fewer_ranks = stored_size(pod) - stored_size(ours), "or use fewer ranks"
         if size > self.object_size:
             what = f"makes a pod take {_bytes(size)}, where each $ of a command or a variable is stored as $$"
             return _past(_largest_in_pod(spec), what, _bytes(self.object_size), _MOVE_OUT, "objectSize")

@@ -1,0 +1,66 @@
+"""Publishing and resuming 1 GB in a real MinIO, against copying the same files with the same library."""
+
+import os
+import shutil
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from unittest.mock import patch
+
+from bench.figures import ROUNDS, show, timed
+from runner.bucket_rig import client, running_minio
+from runner.checkpoint_rig import HELPERS
+
+GB = 1000**3
+
+
+def bucket():
+    sys.path.insert(0, str(HELPERS))
+    with tempfile.TemporaryDirectory() as folder, running_minio(Path(folder)) as store:
+        for files in (1, 100):
+            pairs = [_round(store, Path(folder), files, number) for number in range(2 * ROUNDS + 1)]
+            for verb, speeds in zip(("Publishing", "Resuming"), zip(*pairs, strict=True), strict=True):
+                show(f"{verb} 1 GB in {files} files", "MB/s", "a plain copy", speeds)
+
+
+def _round(store, folder, files, number):
+    """Which side goes first alternates, since the one that follows finds more data waiting for the disk."""
+    import dispatch_checkpoint
+
+    scratch, url = folder / "scratch", f"s3://checkpoints/{files}-{number}"
+    data, plain = scratch / "1/exec/a1/step", client(store, f"{url}/plain")
+    data.mkdir(parents=True)
+    for name in range(files):
+        (data / str(name)).write_bytes(os.urandom(GB // files))
+
+    def execution(epoch):
+        env = {"DISPATCH_EPOCH": str(epoch), "DISPATCH_ATTEMPT": f"a{epoch}", "DISPATCH_CHECKPOINT_URL": f"{url}/uid"}
+        return patch.dict(os.environ, store | env | {"DISPATCH_CHECKPOINT_DIR": f"{scratch}/{epoch}/exec/a{epoch}"})
+
+    def publish():
+        with execution(1):
+            dispatch_checkpoint.publish(1, data)
+
+    def resume():
+        with execution(2):
+            assert sum(file.stat().st_size for file in Path(dispatch_checkpoint.resume()).iterdir()) == GB
+
+    def get(name):
+        with (scratch / name).open("wb") as file:
+            file.writelines(plain.get(name).stream())
+
+    def each(copy):
+        with ThreadPoolExecutor(8) as pool:
+            list(pool.map(copy, map(str, range(files))))
+
+    def speeds(ours, theirs):
+        seconds = {work: os.sync() or timed(work) for work in (ours, theirs)[:: 1 if number % 2 else -1]}
+        return GB / 1e6 / seconds[ours], GB / 1e6 / seconds[theirs]
+
+    up = speeds(publish, lambda: each(lambda name: plain.put(name, data / name)))
+    down = speeds(resume, lambda: each(get))
+    everything = client(store, url)
+    everything.delete([one["path"] for one in everything.list().collect()])
+    shutil.rmtree(scratch)
+    return up, down

@@ -1,0 +1,214 @@
+"""Two-node training under torchrun, disturbed on real schedulers, ends as it does undisturbed."""
+
+import json
+import re
+import shutil
+
+import pytest
+
+from dispatch_operator.api.names import UID_LABEL
+from harness.jobs import Space, causes, resubmit, unique
+from harness.operator import Operator
+from harness.training import s3, torch_image  # noqa: F401
+from harness.waiting import until
+from runner.bucket_rig import client
+from slurm.fixtures import hpc, site  # noqa: F401
+from standin.fixtures import PARENTS, log_of, on, pod_of
+from training.rig import SCRIPTS
+
+pytest_plugins = ["standin.fixtures"]
+pytestmark = [pytest.mark.usefixtures("torch_image"), pytest.mark.timeout(1800)]
+
+WAIT = 600
+BEST = {"eval_strategy": "steps", "eval_steps": 50, "metric_for_best_model": "score"}
+# Until the test lets it hurry, a step takes a second.
+OPTIONS = {
+    "transformers": {"best": 50, "arguments": BEST | {"max_steps": 400, "save_steps": 5}},
+    "lightning": {"best": 5, "samples": 40, "saver": {"monitor": "error"}, "arguments": {"max_epochs": 80}},
+    "sharded": {"steps": 400},
+}
+CASES = [
+    (script, place) for script in OPTIONS for place in ("volume", "bucket") if (script, place) != ("sharded", "volume")
+]
+
+
+def spec_of(script, place, store, **options):
+    checkpoint = {"volume": "shared"} if place == "volume" else {"url": f"s3://checkpoints/{unique('training')}"}
+    options = OPTIONS[script] | {"output": unique("output")} | options
+    return {
+        "command": ["torchrun", f"train_{script}.py"],
+        "nodes": 2,
+        "env": store | {"OPTIONS": json.dumps(options), "OMP_NUM_THREADS": "1"},
+        "checkpoint": checkpoint | ({} if script == "sharded" else {"framework": script}),
+    }
+
+
+def run_in_pods(space, spec, **more):
+    shutil.copytree(SCRIPTS, space.shared, dirs_exist_ok=True)
+    peers = {"topologyKey": "kubernetes.io/hostname", "labelSelector": {}, "matchLabelKeys": [UID_LABEL]}
+    apart = {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "podAffinityTerm": peers}]}
+    pod = {"terminationGracePeriodSeconds": 120, "affinity": {"podAntiAffinity": apart}}
+    return space.run(image="torch:sandbox", workingDir="/mnt/shared", pod_spec=pod, **spec, **more)
+
+
+def records(job, store, kind):
+    """The markers or start files of a job, by name."""
+    if url := job.kube.get(job.path)["spec"]["checkpoint"].get("url"):
+        return {one["path"].partition("/")[2] for one in client(store, f"{url}/{job.uid}").list(kind).collect()}
+    return {file.name for file in job.space.shared.glob(f"{job.uid}/{kind}/[0-9]*")}
+
+
+def last_step(job, store, epoch):
+    names = (name.split("-") for name in records(job, store, "pub"))
+    return max((int(step) for owner, step in names if owner == str(epoch)), default=0)
+
+
+def publishes(job, store, epoch, after=0):
+    def show():
+        return f"{json.dumps(job.status, indent=1)}\n{node_log(job, epoch // 1_000_000)}"
+
+    until(lambda: last_step(job, store, epoch) > after, f"{job.name} to publish in epoch {epoch}", WAIT, show)
+
+
+def node_log(job, submission):
+    """Rank 0's output as its node has it, which can be read while the node is cut off."""
+    files = job.kube.sandbox.logs.parent.glob(f"node-*/log/pods/*_{job.name}-*-{submission}-1-0_*/main/0.log")
+    return "".join(re.sub(r"(?m)^(\S+ ){3}", "", file.read_text()) for file in files)
+
+
+def steps(log):
+    return [int(step) for step in re.findall(r"^STEP (\d+)", log, re.M)]
+
+
+def final(log):
+    (line,) = re.findall("^FINAL .*", log, re.M)
+    return line
+
+
+def signal(job, epoch, word):
+    (job.space.shared / f"{job.name}.{epoch}.{word}").touch()
+
+
+def evict(job, pod):
+    name = pod["metadata"]["name"]
+    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
+    job.kube.call("POST", f"{job.space.core}/pods/{name}/eviction", eviction)
+
+
+@pytest.fixture(scope="module")
+def disturbed(kube, s3, torch_image, tmp_path_factory):  # noqa: F811
+    """All cases are evicted and cut off together, since each wait for a lost node is long."""
+    space, sandbox = Space(kube), kube.sandbox
+    operator = Operator(kube, space.name, tmp_path_factory.mktemp("operator") / "log").start()
+    rules = [resubmit("preempted", "node-lost", budget=2)]
+    try:
+        calm = {name: spec_of(name, "volume", {}) for name in OPTIONS}
+        for framework in ("transformers", "lightning"):
+            del calm[framework]["checkpoint"]
+        calm = {name: run_in_pods(space, spec) for name, spec in calm.items()}
+        expected = {name: job.ends("none", WAIT) and final(job.log()) for name, job in calm.items()}
+        jobs = {
+            case: run_in_pods(space, spec_of(*case, s3, slow=True), rules=rules, nodeLostAfter="10s") for case in CASES
+        }
+        for job in jobs.values():
+            publishes(job, s3, 1_000_000)
+            assert len({pod["spec"]["nodeName"] for pod in job.pods()}) == 2
+
+        # With both ranks behind the same cut, they can go on training and writing.
+        for node in sandbox.nodes[1:]:
+            kube.kubectl("cordon", node)
+        for job in jobs.values():
+            evict(job, job.pods()[1])
+        for job in jobs.values():
+            publishes(job, s3, 2_000_000)
+        evicted_at = {case: steps(node_log(job, 2))[0] - 1 for case, job in jobs.items()}
+
+        for node in sandbox.nodes[1:]:
+            kube.kubectl("uncordon", node)
+        sandbox.partition(sandbox.nodes[0])
+        cut_at = {case: last_step(job, s3, 2_000_000) for case, job in jobs.items()}
+        for job in jobs.values():
+            until(lambda job=job: "3000000" in records(job, s3, "start"), "the third execution to start", WAIT)
+            signal(job, 2_000_000, "spoil")
+        # The sharded one now publishes wrong weights at higher steps than its successor's, to the end.
+        for job in jobs.values():
+            until(lambda job=job: "superseded" in node_log(job, 2), f"{job.name} to notice its successor", WAIT)
+        sharded = jobs["sharded", "bucket"]
+        seen = steps(node_log(sharded, 2))[-1]
+        until(lambda: steps(node_log(sharded, 2))[-1] > seen + 5, "a spoilt checkpoint", WAIT)
+        for job in jobs.values():
+            signal(job, 3_000_000, "go")
+        for job in jobs.values():
+            job.until(lambda status: "outcome" in status, "an outcome", WAIT)
+        yield {
+            case: {
+                "status": job.status,
+                "expected": expected[case[0]],
+                "evicted_at": evicted_at[case],
+                "cut_at": cut_at[case],
+                "cut_off": node_log(job, 2),
+                "last": job.log(),
+            }
+            for case, job in jobs.items()
+        }
+    finally:
+        for node in sandbox.nodes:
+            sandbox.heal(node)
+            kube.kubectl("uncordon", node)
+            kube.await_node(node, ready=True)
+        operator.kill()
+        space.clear()
+
+
+@pytest.mark.disruptive
+@pytest.mark.parametrize(("script", "place"), CASES)
+def test_evicted_once_and_cut_off_once_it_ends_with_the_same_weights(disturbed, script, place):
+    seen = disturbed[script, place]
+
+    assert causes(seen["status"]) == ["preempted", "node-lost", "none"]
+    assert final(seen["last"]) == seen["expected"]
+    assert seen["evicted_at"] >= 5
+    assert steps(seen["last"])[0] - 1 > seen["cut_at"], "what it published while cut off counts, until the next starts"
+    assert "FINAL" not in seen["cut_off"]
+    assert "checkpointWarning" not in seen["status"]
+
+
+@pytest.mark.disruptive
+def test_on_slurm_a_preempted_training_goes_on_from_that_very_step(hpc, site, s3, space):  # noqa: F811
+    shutil.copytree(SCRIPTS, space.shared, dirs_exist_ok=True)
+    space.shared.chmod(0o777)
+    arguments = {"max_steps": 400, "save_steps": 1000, "dataloader_num_workers": 1}
+    spec = spec_of("transformers", "bucket", s3, slow=True, arguments=arguments)
+    spec["env"] |= {"TMPDIR": "/mnt/local"}
+    spec |= {"queue": "grace", "resources": {"memory": "40Gi"}, "setup": [f"PATH={site.sandbox.slurm_torch}:$PATH"]}
+    job = hpc.run("", rules=[resubmit("preempted")], **spec)
+    signal(job, 2_000_000, "go")
+
+    def output(submission):
+        files = site.sandbox.slurm_home.glob(f"jobs/**/*{job.name}*/{submission}-1/*.0.out")
+        return "".join(file.read_text() for file in files)
+
+    until(lambda: steps(output(1)), "the first step", WAIT, lambda: f"{job.status}\n{output(1)}")
+    site.run("sbatch", "-purgent", "-wslurm-2", "--mem=40G", "--chdir=/", "--output=/dev/null", "--wrap=true")
+
+    assert causes(job.ends("none", WAIT)) == ["preempted", "none"]
+    assert steps(output(1)) + steps(output(2)) == list(range(1, 401))
+
+
+@pytest.mark.parametrize("kind", PARENTS)
+def test_on_kubeflow_the_nodes_parts_meet_in_a_bucket_and_python_is_hooked(served, kind, s3):  # noqa: F811
+    script = """
+        helper=$DISPATCH_HELPERS/dispatch-checkpoint; from=$("$helper" resume)
+        [ -z "$from" ] || { cd "$from"; echo *; exec python -c 'import dispatch_checkpoint'; }
+        mkdir "$DISPATCH_CHECKPOINT_DIR/7"; touch "$DISPATCH_CHECKPOINT_DIR/7/part-$DISPATCH_RANK"
+        "$helper" publish 7 "$DISPATCH_CHECKPOINT_DIR/7"; exec sleep 1000
+    """
+    checkpoint = {"url": f"s3://checkpoints/{unique('kubeflow')}", "framework": "lightning"}
+    spec = {"image": "torch:sandbox", "nodes": 2, "env": s3, "checkpoint": checkpoint, **on(kind)}
+    job = served.run(["sh", "-ec", script], rules=[resubmit("preempted")], **spec)
+    publishes(job, s3, 1_000_000)
+
+    evict(job, pod_of(job, 1))
+
+    assert causes(job.ends("none")) == ["preempted", "none"]
+    assert [log_of(job, rank) for rank in (0, 1)] == ["part-0 part-1\n"] * 2
