@@ -185,7 +185,7 @@ def test_on_slurm_a_preempted_training_goes_on_from_that_very_step(hpc, site, s3
     signal(job, 2_000_000, "go")
 
     def output(submission):
-        files = site.sandbox.slurm_home.glob(f"jobs/**/*{job.name}*/{submission}-1/*.0.out")
+        files = site.sandbox.slurm_home.glob(f"jobs/*/{job.uid}/{submission}-1/*.0.out")
         return "".join(file.read_text() for file in files)
 
     until(lambda: steps(output(1)), "the first step", WAIT, lambda: f"{job.status}\n{output(1)}")

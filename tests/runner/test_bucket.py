@@ -61,7 +61,7 @@ def test_pruning_keeps_the_pins_and_clears_the_scratch_folder_too(job):
     job.save(1, 1, "--pin", "best")
     job.save(1, 2)
     job.save(1, 3)
-    assert [path.name for path in job.own(1, 1).iterdir()] == ["step-3"]
+    assert {path.name for path in job.own(1, 1).iterdir()} == {"step-1", "step-3"}
     assert job.resumed(1, 1, "pinned", "best") == ["1-1-0", "1-1-1"]
     job.save(2, 4)
     job.save(3, 5)

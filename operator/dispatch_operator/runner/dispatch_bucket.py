@@ -81,7 +81,7 @@ class Bucket(Volume):
         with self._locked():
             if not self.has(f"{path}/parts/{self._node}"):
                 self._upload(offer, path)
-                self._prune_scratch(own, step, offer.path, keep)
+                self._prune_scratch(own, step, offer, keep)
         nodes = [self._node] if whole else self.names(f"{path}/parts")
         if not whole and len(nodes) < self.parts:
             return None
@@ -194,17 +194,24 @@ class Bucket(Volume):
             draft[name].chmod(mode)
             draft[name].replace(self._scratch / name)
 
-    def _prune_scratch(self, own: str, step: str, path: str, keep: int) -> None:
-        """The node keeps as many of its own uploads as a volume would."""
+    def _prune_scratch(self, own: str, step: str, offer: Record, keep: int) -> None:
+        """The node keeps those of its own uploads that a volume would."""
         notes = self._scratch / "uploaded" / own
         notes.mkdir(parents=True, exist_ok=True)
-        (notes / step).write_bytes(os.fsencode(path))
+        (notes / step).write_text(json.dumps([offer.path, list(offer.pins)]))
         steps = sorted((note.name for note in notes.iterdir()), key=int, reverse=True)
-        paths = [os.fsdecode((notes / one).read_bytes()) for one in steps]
-        for one, old in list(zip(steps, paths))[keep:]:
-            (notes / one).unlink()
-            if not overlaps(old, paths[:keep]):
-                remove_tree(self._scratch / old)
+        kept, unneeded = [], []
+        held: set[str] = set()
+        for position, one in enumerate(steps):
+            path, pins = json.loads((notes / one).read_text())
+            if position < keep or set(pins) - held:
+                kept.append(path)
+                held.update(pins)
+            else:
+                (notes / one).unlink()
+                unneeded.append(path)
+        for path in (path for path in unneeded if not overlaps(path, kept)):
+            remove_tree(self._scratch / path)
         if self.parts > 1 and steps[1:]:
             self._warn_if_alone(f"{own}/{steps[1]}", steps[1])
 

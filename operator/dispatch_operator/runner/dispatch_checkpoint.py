@@ -40,6 +40,9 @@ def publish(
     It is kept until a higher step takes each name in `pin`. In a bucket every node must publish its part of the step,
     unless one says that it has the `whole`.
     """
+    if Execution.trainer_publishes:
+        warn("the Trainer publishes by itself, so this call of publish does nothing")
+        return
     Execution().publish(step, path, [pin] if isinstance(pin, str) else list(pin), whole)
 
 
@@ -76,6 +79,8 @@ _NO_CHECKPOINT = Record("none", "-", {})
 
 class Execution:
     """The protocol, as this execution takes part in it. It is the same on a volume and in a bucket."""
+
+    trainer_publishes = False
 
     def __init__(self) -> None:
         if os.getenv("DISPATCH_CHECKPOINT_MODE") == "shared":

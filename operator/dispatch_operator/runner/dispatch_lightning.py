@@ -62,15 +62,18 @@ class _Fit:
         if getattr(trainer.strategy.launcher, "_start_method", None):
             refuse("the ranks that ddp_spawn and ddp_fork start are never told to stop; use strategy='ddp'")
         self._trainer, self._loop, epoch = trainer, trainer.fit_loop, trainer.fit_loop.epoch_loop
-        self._run = Run(trainer.strategy.root_device, trainer.global_rank, trainer.local_rank, trainer.world_size)
+        output = "".join(str(getattr(saver, "dirpath", None) or "") for saver in trainer.checkpoint_callbacks)
+        ranks = trainer.global_rank, trainer.local_rank, trainer.world_size
+        self._run = Run(trainer.strategy.root_device, *ranks, output)
         self._resumed = self._run.resume()
         self._pending = self._read_place()
         """Where the resumed rank was, until it is there again."""
         self._epoch_random: dict[str, Any] = {}
         self._due = self._ran = False
+        self._step = 0
         self.models = Models(trainer, self._run, self._pending.get("models"))
         self.hooks = ExitStack()
-        self.hooks.callback(self._run.release_signals)
+        self.hooks.callback(self._run.release)
         self._wrap(trainer._checkpoint_connector, "resume_start", self._load)
         # Lightning's handlers exit with 0 on TERM, and on Slurm requeue the job behind the operator's back.
         self._wrap(trainer._signal_connector, "register_signal_handlers", self._arm)
@@ -82,6 +85,7 @@ class _Fit:
             (epoch, "on_run_start", self._before_batches),
             (epoch, "on_advance_end", self._after_batch),
             *((saver, "_save_topk_checkpoint", self._script_saves) for saver in self.models.savers),
+            *((saver, "_save_checkpoint", self.models.write) for saver in self.models.savers),
         ]
 
     def _wrap(self, owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
@@ -106,7 +110,7 @@ class _Fit:
 
     def _arm(self, original: Any) -> None:
         """This is the last call before training, so a learning rate finder has had its own run of the loop."""
-        self._run.catch_signals()
+        self._run.take_over()
         for owner, name, wrapper in self._loop_hooks:
             self._wrap(owner, name, wrapper)
 
@@ -122,6 +126,9 @@ class _Fit:
             # The training was complete, but what the script does at its end may not have been.
             self._loop.on_run_start()
             self._set_random(self._pending["random"])
+            for callback in trainer.callbacks:
+                if getattr(callback, "_model_contains_batch_norm", False):
+                    callback._model_contains_batch_norm = False  # Weight averaging has no last epoch to undo.
             self._loop.on_run_end()
         self._run.finish()
         self.models.hand_over()
@@ -135,6 +142,11 @@ class _Fit:
             self._set_random(self._pending["random"])
             self._pending = {}
         original()
+        if self._pending:
+            # Lightning leaves these hooks out in the middle of an epoch, and what they set up would be missing.
+            self._package.trainer.call._call_callback_hooks(self._trainer, "on_train_epoch_start")
+            self._package.trainer.call._call_lightning_module_hook(self._trainer, "on_train_epoch_start")
+        self._step = self._trainer.global_step
 
     def _before_first_iterator(self, original: Any) -> None:
         original()
@@ -178,17 +190,21 @@ class _Fit:
     def _after_batch(self, original: Any, *args: Any) -> None:
         original(*args)
         epoch = self._loop.epoch_loop
-        if not (epoch._should_accumulate() or epoch.done):
-            self._run.after_step(self._trainer.global_step, lambda: self._save(False), wanted=self._due)
+        # Without an optimizer step there are gradients waiting, which a checkpoint does not hold.
+        stepped, self._step = self._trainer.global_step > self._step, self._trainer.global_step
+        if stepped and not epoch.done:
+            self._run.after_step(self._step, lambda: self._save(epoch_over=False, last=False), wanted=self._due)
 
     def _after_epoch(self, original: Any) -> None:
         original()
         trainer = self._trainer
-        last = trainer.should_stop or trainer.global_step == trainer.max_steps
+        last = (trainer.should_stop and self._loop._can_stop_early) or trainer.global_step == trainer.max_steps
         last = last or trainer.current_epoch == trainer.max_epochs
-        self._run.after_step(trainer.global_step, lambda: self._save(True), wanted=self._due, last=last)
+        self._run.after_step(
+            trainer.global_step, lambda: self._save(epoch_over=True, last=last), wanted=self._due, last=last
+        )
 
-    def _save(self, epoch_over: bool) -> None:
+    def _save(self, *, epoch_over: bool, last: bool) -> None:
         trainer, began, random = self._trainer, time.monotonic(), self._random()
         folder = self._run.folder / f"step-{trainer.global_step}"
         folder.mkdir(parents=True, exist_ok=True)
@@ -205,7 +221,7 @@ class _Fit:
             "models": self.models.state(),
         }
         torch.save(place, folder / f"rank-{trainer.global_rank}.pt")
-        self._run.publish(trainer.global_step, folder, pins, began)
+        self._run.publish(trainer.global_step, folder, pins, began, complete=last)
         # An extra save must not change the result.
         self._set_random(random)
         self._due = False
@@ -238,7 +254,8 @@ def hook(package: Any) -> None:
     @functools.wraps(fit)
     def hooked_fit(trainer: Any, *args: Any, **kwargs: Any) -> Any:
         if not any(isinstance(callback, DispatchCallback) for callback in trainer.callbacks):
-            trainer.callbacks.append(DispatchCallback())
+            # First, to see which folders the script has named before a ModelCheckpoint makes one up.
+            trainer.callbacks.insert(0, DispatchCallback())
         return fit(trainer, *args, **kwargs)
 
     package.Trainer.fit = hooked_fit

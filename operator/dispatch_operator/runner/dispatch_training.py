@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import functools
 import multiprocessing
 import os
+import re
 import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
+import zlib
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
@@ -23,12 +24,15 @@ _STEPS_PER_RUN = 10**9
 # However rarely the script saves, we do after this long, unless that would take over a twentieth of the time.
 SAVE_SECONDS, _SAVE_SHARE = 900, 20
 _FENCE_SECONDS = 10
+# A date, a time or the like in the name of an output folder.
+_VARYING = re.compile("[0-9][-0-9_:.T]{4,}[0-9]")
 
 
 class Run:
     """One call of a Trainer, on one rank. Every rank must call the same methods in the same order."""
 
-    def __init__(self, device: Any, rank: int, local_rank: int, world_size: int) -> None:
+    def __init__(self, device: Any, rank: int, local_rank: int, world_size: int, output: str) -> None:
+        """`output` is the folder that the script names, by which its trainings are told apart."""
         self._execution, self._device, self._world_size = Execution(), device, world_size
         self.leads = rank == 0
         self._publishes = local_rank == 0 if self._execution.storage.parts > 1 else self.leads
@@ -38,8 +42,11 @@ class Run:
         self.has_own_disk = self._publishes and _claim(own / ".keeper", str(rank))
         """Whether this process looks after the files of its disk. Nodes may or may not share their scratch folder."""
         # In a file, since the runs may be processes of their own.
-        self._counter = own / ".finished-runs"
-        (self._number,) = self._sums(int(self._counter.read_text()) if self.leads and self._counter.exists() else 0)
+        self._counter = own / f".finished-runs-{os.getenv('TORCHELASTIC_RESTART_COUNT', '0')}"
+        self._job = _digest(str(self._execution.storage).rpartition("/")[2])
+        output = output.replace(f"{Path.cwd()}/", "").replace(os.environ["DISPATCH_ATTEMPT"], "")
+        self._output = _digest(_VARYING.sub("", output))
+        (self._number,) = self._sums(self._next_number(latest.pins) if self.leads else 0)
         self.folder = own / f"run-{self._number}" if self._number else own
         self._pins = dict(latest.pins)
         if latest.path != "-" and "run-0" not in self._pins:
@@ -63,15 +70,17 @@ class Run:
     def owns(self, path: str | os.PathLike[str]) -> bool:
         return self._execution.job in Path(path).resolve().parents
 
-    def catch_signals(self) -> None:
-        """Replaces the framework's handlers and the script's, which would end training as if it were complete."""
+    def take_over(self) -> None:
+        """Sets aside the script's own publishing, and TERM handlers that would end training as if it were complete."""
+        Execution.trainer_publishes = True
         if threading.current_thread() is not threading.main_thread():
             warn("training runs outside the main thread, so it cannot save on TERM")
             return
         for number in _stop_signals():
             self._handlers.setdefault(number, signal.signal(number, self._note_signal))
 
-    def release_signals(self) -> None:
+    def release(self) -> None:
+        Execution.trainer_publishes = False
         while self._handlers:
             number, handler = self._handlers.popitem()
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
@@ -93,10 +102,11 @@ class Run:
         if stopping:
             self._exit(128 + (self._signal or signal.SIGTERM), f"told to stop; step {step} is published")
 
-    def publish(self, step: int, path: Path, pins: Sequence[str], began: float) -> None:
+    def publish(self, step: int, path: Path, pins: Sequence[str], began: float, *, complete: bool) -> None:
         self.any(False)  # Every rank has finished its files.
         if self._publishes:
-            names = [self._pin(name) for name in ("run", *pins)]
+            done = [f"done-{self._job}-{self._output}"] if complete else []
+            names = [self._pin(name) for name in ("run", *pins, *done)]
             self._execution.publish(self._number * _STEPS_PER_RUN + step, path, names, whole=False)
         self.any(False)  # A rank that exited now would have its launcher kill the one that publishes.
         if pins:
@@ -119,6 +129,16 @@ class Run:
         totals = torch.tensor(numbers, dtype=torch.int32, device=self._device)
         torch.distributed.all_reduce(totals)
         return list(totals.tolist())
+
+    def _next_number(self, pins: Collection[str]) -> int:
+        """A script may skip the trainings that it has results of, and the next must not resume from one of those."""
+        number = int(self._counter.read_text()) if self._counter.exists() else 0
+        while outputs := {pin.split("-")[2] for pin in pins if re.fullmatch(f"done-{self._job}-.+-{number}", pin)}:
+            if self._output in outputs:
+                break
+            warn(f"training {number + 1} of this job is complete, and had another output folder; this is a new one")
+            number += 1
+        return number
 
     def _pin(self, name: str) -> str:
         return f"{name}-{self._number}"
@@ -148,13 +168,29 @@ def refuse(why: str) -> NoReturn:
     raise SystemExit(f"dispatch-checkpoint: spec.checkpoint.framework: {why}")
 
 
+class _Wrapper:
+    def __init__(self, wrapper: Callable[..., Any], original: Any) -> None:
+        self._wrapper, self._original = wrapper, original
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._wrapper(self._original, *args, **kwargs)
+
+    def __reduce__(self) -> Any:
+        """A copy of the object, or a pickle, gets the original method."""
+        return self._original.__reduce__()
+
+
 def wrap(owner: Any, name: str, wrapper: Callable[..., Any], framework: str) -> Callable[[], None]:
     """Routes an object's method through `wrapper`, which gets the original first. Returns what undoes that."""
     if not hasattr(owner, name):
         refuse(f"cannot hook {framework}, whose {type(owner).__name__} has no {name}; use another version")
     original, before = getattr(owner, name), vars(owner).get(name)
-    setattr(owner, name, functools.partial(wrapper, original))
+    setattr(owner, name, _Wrapper(wrapper, original))
     return lambda: setattr(owner, name, before) if before else delattr(owner, name)
+
+
+def _digest(text: str) -> str:
+    return f"{zlib.crc32(os.fsencode(text)):x}"
 
 
 def _claim(file: Path, rank: str) -> bool:

@@ -35,7 +35,7 @@ class _Training:
 
     def __init__(self, trainer: Any) -> None:
         self._trainer, args = trainer, trainer.args
-        self._run = Run(args.device, args.process_index, args.local_process_index, args.world_size)
+        self._run = Run(args.device, args.process_index, args.local_process_index, args.world_size, args.output_dir)
         self._resumed = self._run.resume()
         self._step_seen, self._was_complete = -1, False
         self._unpublished: tuple[Path, float] | None = None
@@ -52,11 +52,10 @@ class _Training:
                 (trainer, "_load_best_model", self._load_best),
             ):
                 hooks.callback(wrap(owner, name, wrapper, f"transformers {transformers.__version__}"))
-            if self._resumed:
-                # Or early stopping would lose count.
-                hooks.enter_context(patch.object(trainer.args, "restore_callback_states_from_checkpoint", True))
-            hooks.callback(run.release_signals)
-            run.catch_signals()
+            # The Trainer must not delete what is published, nor leave out what a resume needs.
+            hooks.enter_context(patch.multiple(trainer.args, save_total_limit=None, save_only_model=False))
+            hooks.callback(run.release)
+            run.take_over()
             result = train(str(self._resumed) if self._resumed else self._first_start(asked))
             self._find_best()
             run.finish()
@@ -77,6 +76,11 @@ class _Training:
             self._was_complete = state.global_step >= state.max_steps or (self._resumed / _STOPPED_EARLY).exists()
             control.should_training_stop |= self._was_complete
             self._find_best()
+            # Or early stopping would lose count. The Trainer's own option for this cannot rebuild a subclass.
+            for callback in self._trainer.callback_handler.callbacks:
+                saved = state.stateful_callbacks.get(type(callback).__name__)
+                for name, value in saved.get("attributes", {}).items() if isinstance(saved, dict) else ():
+                    setattr(callback, name, value)
         return control
 
     def _batches(self, original: Any, *args: Any, **kwargs: Any) -> Any:
@@ -105,11 +109,20 @@ class _Training:
         trainer, run, began = self._trainer, self._run, time.monotonic()
         if trainer.state.global_step <= run.saved_step:
             return
-        # The Trainer must not delete what is published, nor leave out what a resume needs.
-        settings = patch.multiple(trainer.args, save_total_limit=None, save_only_model=False)
-        with settings, patch.object(trainer, "_get_output_dir", lambda trial: str(run.folder)):
+        save_model = functools.partial(self._save_model, trainer._save)
+        with patch.multiple(trainer, _get_output_dir=lambda trial: str(run.folder), _save=save_model):
             original(*args, **kwargs)
         self._unpublished = run.folder / f"checkpoint-{trainer.state.global_step}", began
+
+    def _save_model(self, original: Any, output_dir: str, state_dict: Any = None) -> None:
+        try:
+            original(output_dir, state_dict=state_dict)
+        except RuntimeError as error:
+            # The Trainer cannot save a plain module with tied weights, which a script that never saves may have.
+            if "share memory" not in str(error):
+                raise
+            tensors = state_dict or self._trainer.model.state_dict()
+            original(output_dir, state_dict={name: tensor.to("cpu", copy=True) for name, tensor in tensors.items()})
 
     def _on_save(self, original: Any, args: Any, state: Any, control: Any) -> Any:
         """Other callbacks look for the checkpoint in output_dir, so it is linked there while they run."""
@@ -126,13 +139,14 @@ class _Training:
             return
         (path, began), state, run = self._unpublished, self._trainer.state, self._run
         self._unpublished = None
-        if run.leads and self._trainer.control.should_training_stop and state.global_step < state.max_steps:
+        complete = self._trainer.control.should_training_stop or state.global_step >= state.max_steps
+        if run.leads and complete and state.global_step < state.max_steps:
             (path / _STOPPED_EARLY).touch()
         # Without a shared disk, only some ranks have seen the folder.
         (best,) = run.any(state.best_model_checkpoint == str(path))
         if best:
             state.best_model_checkpoint = str(path)
-        run.publish(state.global_step, path, ["best"] if best else [], began)
+        run.publish(state.global_step, path, ["best"] if best else [], began, complete=complete)
 
     def _load_best(self, original: Any) -> None:
         self._find_best()
@@ -166,6 +180,7 @@ def hook(trainer_module: Any, *, every_trainer: bool = False) -> None:
     global _every_trainer
     _every_trainer |= every_trainer
     train, begin = trainer_module.Trainer.train, trainer_module.CallbackHandler.on_train_begin
+    check_arguments = trainer_module.TrainingArguments.__post_init__
     if hasattr(train, "dispatch_hook"):
         return
 
@@ -193,6 +208,15 @@ def hook(trainer_module: Any, *, every_trainer: bool = False) -> None:
             refuse("this Trainer trains without calling Trainer.train of transformers, so it cannot be hooked")
         return begin(handler, *args)
 
+    @functools.wraps(check_arguments)
+    def checked_arguments(args: Any) -> None:
+        check_arguments(args)
+        # The example scripts of version 4 refuse a folder that holds an earlier execution's logs and no checkpoint.
+        refusing = getattr(args, "overwrite_output_dir", None) is False and Path(args.output_dir).is_dir()
+        if _every_trainer and refusing and os.getenv("DISPATCH_CHECKPOINT_RERUN") == "1":
+            args.overwrite_output_dir = get_last_checkpoint(args.output_dir) is None
+
+    trainer_module.TrainingArguments.__post_init__ = checked_arguments
     hooked_train.dispatch_hook = True  # type: ignore[attr-defined]
     trainer_module.Trainer.train, trainer_module.CallbackHandler.on_train_begin = hooked_train, checked_begin
 

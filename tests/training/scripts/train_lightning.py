@@ -1,11 +1,18 @@
 """A Lightning script that knows nothing of the operator. OPTIONS varies it."""
 
+import copy
 import os
+import tempfile
 from pathlib import Path
 
 import lightning
 import torch
-from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
+from lightning.pytorch.callbacks import (
+    EarlyStopping,
+    GradientAccumulationScheduler,
+    ModelCheckpoint,
+    StochasticWeightAveraging,
+)
 from lightning.pytorch.plugins.io import AsyncCheckpointIO
 from pace import OPTIONS, after_step, digest
 from torch.utils.data import DataLoader, IterableDataset, TensorDataset
@@ -15,9 +22,22 @@ class Net(lightning.LightningModule):
     def __init__(self):
         super().__init__()
         self.layers = torch.nn.Sequential(torch.nn.Linear(4, 8), torch.nn.Dropout(0.3), torch.nn.Linear(8, 1))
+        self.automatic_optimization = not OPTIONS.get("manual")
+        if OPTIONS.get("averaging"):
+            self.layers.insert(1, torch.nn.BatchNorm1d(8))
 
     def training_step(self, batch, index):
-        return (self.layers(batch[0]).squeeze(1) - batch[1]).square().mean()
+        loss = (self.layers(batch[0]).squeeze(1) - batch[1]).square().mean()
+        if OPTIONS.get("manual"):
+            self.manual_backward(loss)
+            if index % 2:
+                self.optimizers().step()
+                self.optimizers().zero_grad()
+        return loss
+
+    def on_train_epoch_start(self):
+        if OPTIONS.get("copies"):
+            copy.deepcopy(self.trainer.checkpoint_callback)
 
     def validation_step(self, batch, index):
         self.log("error", float(abs(self.global_step - OPTIONS.get("best", 0))), sync_dist=True)
@@ -47,14 +67,19 @@ class Noisy(TensorDataset):
         return x + torch.rand(4), y
 
 
+tempfile.tempdir = OPTIONS.get("temporary")
 lightning.seed_everything(0)
 inputs = torch.randn(OPTIONS.get("samples", 16), 4)
 data, model = Noisy(inputs, inputs.sum(1)), Net()
 generator = torch.Generator().manual_seed(1) if OPTIONS.get("generator") else None
 loader = DataLoader(data, 4, shuffle=True, num_workers=OPTIONS.get("workers", 0), generator=generator)
 for stage in range(OPTIONS.get("stages", 1)):
-    saver = ModelCheckpoint(f"{OPTIONS.get('output', 'output')}/{stage}", **OPTIONS.get("saver", {}))
+    saver = ModelCheckpoint(OPTIONS.get("output", "output").format(stage=stage), **OPTIONS.get("saver", {}))
     callbacks = [saver, *([EarlyStopping("error", patience=OPTIONS["patience"])] if "patience" in OPTIONS else [])]
+    if OPTIONS.get("averaging"):
+        callbacks.append(StochasticWeightAveraging(0.01, swa_epoch_start=2, annealing_epochs=1, device=None))
+    if OPTIONS.get("accumulation"):
+        callbacks.append(GradientAccumulationScheduler({1: 2}))
     if OPTIONS.get("callback"):
         from dispatch_lightning import DispatchCallback
 
@@ -69,6 +94,6 @@ for stage in range(OPTIONS.get("stages", 1)):
         Path(f"{OPTIONS.get('output', 'output')}.final").touch()
 if trainer.is_global_zero:
     best = Net.load_from_checkpoint(saver.best_model_path)
-    kept = sorted(file.name for file in Path(saver.dirpath).iterdir())
+    kept = sorted(file.name for file in Path(saver.dirpath).rglob("*.ckpt"))
     where = Path(saver.best_model_path).parent.name
     print("FINAL", trainer.global_step, digest(model), digest(best), where, *kept, model.ended, flush=True)

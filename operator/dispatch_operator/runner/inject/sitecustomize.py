@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 _HERE = os.path.dirname(os.path.abspath(__file__))
 # For each framework: the first version that we can hook, and the first that we cannot vouch for.
-_VERSIONS = {"transformers": ((4, 46), (6, 0)), "lightning": ((2, 5), (3, 0))}
+_VERSIONS = {"transformers": ((4, 52), (6, 0)), "lightning": ((2, 5), (3, 0))}
 
 
 class _AfterImport:
