@@ -19,13 +19,13 @@ def bucket():
     sys.path.insert(0, str(HELPERS))
     with tempfile.TemporaryDirectory() as folder, running_minio(Path(folder)) as store:
         for files in (1, 100):
-            pairs = [_round(store, Path(folder), files, number) for number in range(2 * ROUNDS + 1)]
+            pairs = [_round(store, Path(folder), files, number) for number in range(2 * ROUNDS)]
             for verb, speeds in zip(("Publishing", "Resuming"), zip(*pairs, strict=True), strict=True):
                 show(f"{verb} 1 GB in {files} files", "MB/s", "a plain copy", speeds)
 
 
 def _round(store, folder, files, number):
-    """Which side goes first alternates, since the one that follows finds more data waiting for the disk."""
+    """The two sides take turns to go first."""
     import dispatch_checkpoint
 
     scratch, url = folder / "scratch", f"s3://checkpoints/{files}-{number}"
@@ -46,21 +46,27 @@ def _round(store, folder, files, number):
         with execution(2):
             assert sum(file.stat().st_size for file in Path(dispatch_checkpoint.resume()).iterdir()) == GB
 
+    def put(name):
+        plain.put(name, data / name)
+
     def get(name):
-        with (scratch / name).open("wb") as file:
+        (scratch / "2").mkdir(exist_ok=True)
+        with (scratch / "2" / name).open("wb") as file:
             file.writelines(plain.get(name).stream())
 
     def each(copy):
         with ThreadPoolExecutor(8) as pool:
             list(pool.map(copy, map(str, range(files))))
 
-    def speeds(ours, theirs):
-        seconds = {work: os.sync() or timed(work) for work in (ours, theirs)[:: 1 if number % 2 else -1]}
-        return GB / 1e6 / seconds[ours], GB / 1e6 / seconds[theirs]
+    def speeds(up, down, prefix):
+        """Each side starts with the same data on disk and in the page cache, and removes what it adds."""
+        seconds = [os.sync() or timed(work) for work in (up, down)]
+        stored = client(store, f"{url}/{prefix}")
+        stored.delete([one["path"] for one in stored.list().collect()])
+        shutil.rmtree(scratch / "2")
+        return [GB / 1e6 / one for one in seconds]
 
-    up = speeds(publish, lambda: each(lambda name: plain.put(name, data / name)))
-    down = speeds(resume, lambda: each(get))
-    everything = client(store, url)
-    everything.delete([one["path"] for one in everything.list().collect()])
+    sides = {"uid": (publish, resume), "plain": (lambda: each(put), lambda: each(get))}
+    measured = {prefix: speeds(*sides[prefix], prefix) for prefix in sorted(sides, reverse=number % 2 == 1)}
     shutil.rmtree(scratch)
-    return up, down
+    return list(zip(measured["uid"], measured["plain"], strict=True))
