@@ -6,7 +6,7 @@ MUTANTS ?= 200
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest -q -ra
 
-.PHONY: install dev test lint test-unit test-cluster demo demo-training bench soak simulate mutate generate
+.PHONY: install dev pytorch test lint test-unit test-cluster demo demo-training bench soak simulate mutate generate
 .NOTPARALLEL:
 
 install: .venv/installed
@@ -33,11 +33,15 @@ lint: dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test-unit: dev
+# Installed beforehand, so that the download does not count against a test's time limit.
+pytorch: dev
+	$(BIN)/python -c 'from dispatch_sandbox import pytorch; pytorch.environment()'
+
+test-unit: pytorch
 	$(PYTEST) tests -n 2
 
 # One cluster at a time. Most cluster tests mostly wait, so they run four at once.
-test-cluster: dev
+test-cluster: pytorch
 	$(PYTEST) e2e/tests -n 4 -m 'not disruptive'
 	$(PYTEST) e2e/tests -m disruptive
 	$(PYTEST) e2e/lifecycle
