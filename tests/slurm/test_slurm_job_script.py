@@ -200,7 +200,7 @@ def test_a_warning_that_cannot_be_sent_is_refused(tmp_path, option, value):
 
 @pytest.mark.parametrize(("code", "end"), [(0, "none 0"), (3, "non-zero-exit 3")])
 def test_a_rank_stages_for_a_bucket_in_a_private_folder_that_goes_when_it_ends(run, code, end):
-    script = 'cd "$DISPATCH_CHECKPOINT_DIR" && touch big && stat -c "%a" "$TMPDIR"/dispatch-7.0.0.*'
+    script = 'cd "$DISPATCH_CHECKPOINT_DIR" && touch big && stat -c "%a" "$TMPDIR"/dispatch-7.0.scratch'
     script = f"({script}; printenv DISPATCH_CHECKPOINT_{{URL,PARTS,FRAMEWORK}}) >seen; exit {code}"
 
     run.start(script, checkpoint={"url": "s3://b/c", "framework": "lightning"})
