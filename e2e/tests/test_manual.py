@@ -5,7 +5,7 @@ import subprocess
 
 import yaml
 
-from harness.manual import examples
+from harness.manual import CHECKOUT, examples
 
 
 def test_the_tutorial_prints_what_it_says(own_space, operator, tmp_path):
@@ -27,7 +27,8 @@ def test_the_tutorial_prints_what_it_says(own_space, operator, tmp_path):
 def test_the_manuals_manifests_for_busybox_succeed(own_space, operator):
     operator.start()
     own_space.claim("ckpt")
-    names = []
+    hello = CHECKOUT / "examples/hello.yaml"
+    names = [own_space.kube.kubectl("create", "-n", own_space.name, "-o=name", "-f", hello).stdout]
     for example in examples("yaml"):
         if "image: busybox" in example.text and "backend:" not in example.text:
             whole = {"apiVersion": "dispatch-operator.dev/v1alpha1", "kind": "DispatchJob"} | yaml.safe_load(
