@@ -34,7 +34,8 @@ def test_e12_a_drained_node_is_a_preemption(space, nodes):
     job = space.run(sh(f"trap 'exit 0' TERM; {AWAIT_GO}"), rules=[resubmit("preempted")])
     job.has_run(1)
 
-    space.kube.kubectl("drain", node_of(job, 0), "--pod-selector", f"dispatch-operator.dev/uid={job.uid}")
+    ours = f"--pod-selector=dispatch-operator.dev/uid={job.uid}"
+    space.kube.kubectl("drain", node_of(job, 0), ours, "--delete-emptydir-data")  # That is /dev/shm.
     job.go()
 
     assert causes(job.ends("none")) == ["preempted", "none"]

@@ -34,7 +34,7 @@ CASES = [
 
 def spec_of(script, place, store, **options):
     checkpoint = {"volume": "shared"} if place == "volume" else {"url": f"s3://checkpoints/{unique('training')}"}
-    options = OPTIONS[script] | {"output": unique("output")} | options
+    options = OPTIONS[script] | {"output": f"{unique('output')}/model"} | options
     return {
         "command": ["torchrun", f"train_{script}.py"],
         "nodes": 2,
