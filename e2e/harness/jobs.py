@@ -79,6 +79,10 @@ class Space:
             self.kube.call("POST", path, {"metadata": {"name": "quota"}, "spec": {"hard": hard}})
         until(lambda: self.kube.get(f"{path}/quota")["status"].get("hard") == hard, "the quota")
 
+    def evict(self, name):
+        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
+        self.kube.call("POST", f"{self.core}/pods/{name}/eviction", eviction)
+
     def pods(self, selector=""):
         return self.kube.items(f"{self.core}/pods", labelSelector=selector)
 
@@ -171,6 +175,9 @@ class Job:
         """That of the rank's latest pod."""
         names = [p["metadata"]["name"] for p in self.pods() if p["metadata"]["name"].endswith(f"-{rank}")]
         return f"{self.space.core}/pods/{names[-1]}"
+
+    def evict(self, rank=0):
+        self.space.evict(self.pod_path(rank).rpartition("/")[2])
 
     def log(self, rank=0):
         return self.kube.request("GET", f"{self.pod_path(rank)}/log", container="main").content.decode()

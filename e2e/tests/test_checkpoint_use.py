@@ -104,9 +104,8 @@ def test_the_warning_follows_an_eviction_and_goes_while_the_job_runs_once_it_cal
     script = f"{FIRST_RUN} && exec sleep 600; {AWAIT_GO}; {HELPER} resume; exec sleep 600"
     job = space.run(sh(script), rules=[resubmit("preempted")], **ON_A_VOLUME)
     job.has_run(1)
-    pod = job.pod_path()
 
-    space.kube.call("POST", f"{pod}/eviction", {"kind": "Eviction", "metadata": {"name": pod.rpartition("/")[2]}})
+    job.evict()
     warns(job)
     job.go()
 

@@ -78,9 +78,7 @@ def test_an_evicted_job_of_two_ranks_is_resubmitted(space):
     manifest = space.manifest(sh(script), nodes=2, rules=[resubmit("preempted", budget=3)])
     job = space.create(manifest)
     job.has_run(2)
-    name = job.pods()[1]["metadata"]["name"]
 
-    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
-    space.kube.call("POST", f"{space.core}/pods/{name}/eviction", eviction)
+    job.evict(1)
 
     assert_agrees(foretell(space, manifest, "preempted none"), job, job.settles())

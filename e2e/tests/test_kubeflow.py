@@ -95,9 +95,7 @@ def test_e3_an_evicted_rank_that_exits_0_is_preempted_and_resumes_from_its_check
     job = served.run(sh(script), rules=[resubmit("preempted")], **fields, **on(kind))
     until((served.shared / f"{job.name}.ready").exists, "the trap")
 
-    name = pod_of(job)["metadata"]["name"]
-    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
-    served.kube.call("POST", f"{served.core}/pods/{name}/eviction", eviction)
+    served.evict(pod_of(job)["metadata"]["name"])
 
     assert causes(job.ends("none")) == ["preempted", "none"]
     assert job.runs() == [(1_000_000, 0), (2_000_000, 0)]

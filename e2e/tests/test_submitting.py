@@ -125,8 +125,7 @@ def test_s6_what_happened_to_pods_while_the_operator_was_down_is_read_rightly(ow
         ended(job)
     for job in (finished, failed, deleted):
         own_space.kube.call("DELETE", job.pod_path())
-    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": evicted.pod_path().split("/")[-1]}}
-    own_space.kube.call("POST", f"{evicted.pod_path()}/eviction", eviction)
+    evicted.evict()
     until(lambda: all(p["metadata"]["deletionGracePeriodSeconds"] == 0 for p in own_space.pods()), "the kubelet")
     operator.start()
 

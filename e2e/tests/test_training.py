@@ -89,12 +89,6 @@ def signal(job, epoch, word):
     (job.space.shared / f"{job.name}.{epoch}.{word}").touch()
 
 
-def evict(job, pod):
-    name = pod["metadata"]["name"]
-    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
-    job.kube.call("POST", f"{job.space.core}/pods/{name}/eviction", eviction)
-
-
 @pytest.fixture(scope="module")
 def disturbed(kube, s3, torch_image, tmp_path_factory):  # noqa: F811
     """All cases are evicted and cut off together, since each wait for a lost node is long."""
@@ -118,7 +112,7 @@ def disturbed(kube, s3, torch_image, tmp_path_factory):  # noqa: F811
         for node in sandbox.nodes[1:]:
             kube.kubectl("cordon", node)
         for job in jobs.values():
-            evict(job, job.pods()[1])
+            job.evict(1)
         for job in jobs.values():
             publishes(job, s3, 2_000_000)
         evicted_at = {case: steps(node_log(job, 2))[0] - 1 for case, job in jobs.items()}
@@ -208,7 +202,7 @@ def test_on_kubeflow_the_nodes_parts_meet_in_a_bucket_and_python_is_hooked(serve
     job = served.run(["sh", "-ec", script], rules=[resubmit("preempted")], **spec)
     publishes(job, s3, 1_000_000)
 
-    evict(job, pod_of(job, 1))
+    served.evict(pod_of(job, 1)["metadata"]["name"])
 
     assert causes(job.ends("none")) == ["preempted", "none"]
     assert [log_of(job, rank) for rank in (0, 1)] == ["part-0 part-1\n"] * 2

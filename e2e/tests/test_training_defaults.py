@@ -116,9 +116,7 @@ def test_a_save_that_outlasts_torchruns_own_patience_counts(kube, space, torch_i
     )
     until((space.shared / f"{job.name}.training").exists, "the worker to start", 300)
 
-    pod = job.pod_path()
-    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.rpartition("/")[2]}}
-    kube.call("POST", f"{pod}/eviction", eviction)
+    job.evict()
 
     assert causes(job.ends("none", timeout=300)) == ["preempted", "none"]
     assert "resumed: slow save" in job.log()

@@ -2,10 +2,9 @@
 
 import os
 import secrets
-import socket
 import subprocess
 import sys
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.request import urlopen
@@ -15,13 +14,7 @@ import pytest
 
 from dispatch_sandbox.s3 import minio_program
 from harness.waiting import until
-from runner.checkpoint_rig import HELPERS, Result
-
-
-def free_port():
-    with closing(socket.socket()) as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+from runner.checkpoint_rig import HELPERS, Result, free_port
 
 
 @pytest.fixture(scope="session")

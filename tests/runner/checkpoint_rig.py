@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import socket
 import subprocess
 import sys
 from dataclasses import dataclass, field
@@ -50,6 +51,11 @@ ls() { pause ls "$1"; command ls "$@"; }
 rm() { pause rm "$2"; command rm "$@"; }
 . "$0"
 """
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
 
 
 @dataclass

@@ -1,19 +1,13 @@
 """examples/train.py, two ranks on loopback."""
 
-import socket
 import subprocess
 from pathlib import Path
 
 import pytest
 
-from runner.checkpoint_rig import HELPERS, PYTHON
+from runner.checkpoint_rig import HELPERS, PYTHON, free_port
 
 TRAIN = Path(__file__).parents[2] / "examples" / "train.py"
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
 
 
 @pytest.fixture

@@ -9,8 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from dispatch_sandbox import pytorch
-from runner.bucket_rig import free_port
-from runner.checkpoint_rig import HELPERS
+from runner.checkpoint_rig import HELPERS, free_port
 
 SCRIPTS = Path(__file__).with_name("scripts")
 IMPORTS = {"transformers": ["transformers.trainer", "torch._dynamo"], "lightning": ["lightning", "torch._dynamo"]}

@@ -58,12 +58,7 @@ class Namespaces:
             self._boot_node(name, environment)
 
     def stop(self) -> None:
-        inventory = self._inventory
-        for process in inventory.processes.values():
-            machines.kill(process)
-        cgroups.remove(inventory.cgroups)
-        if inventory.processes:
-            wait_until(lambda: network.remove_host_link(inventory.id), "the link to the host to go")
+        shut_down(self._inventory, "the link to the host")
 
     def alive(self) -> bool:
         processes = self._inventory.processes.values()
@@ -115,6 +110,15 @@ def _cgroups_of(group: MachineGroup, machine: str) -> list[Path]:
     """A machine that is rebooted keeps its paths, whichever cgroup the caller is in."""
     name = f"dispatch-{group.id}-{machine}"
     return [path for path in group.cgroups if path.name == name] or cgroups.paths(name)
+
+
+def shut_down(group: MachineGroup, link: str) -> None:
+    """Ends the group's machines. `link` is what an error calls their link to the host."""
+    for process in group.processes.values():
+        machines.kill(process)
+    cgroups.remove(group.cgroups)
+    if group.processes:
+        wait_until(lambda: network.remove_host_link(group.id), f"{link} to go")
 
 
 @contextlib.contextmanager

@@ -8,15 +8,17 @@ import json
 import secrets
 import shutil
 from collections.abc import Iterator
+from contextlib import closing
+from http import HTTPStatus
+from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 
 from dispatch_sandbox import programs
 from dispatch_sandbox.cluster import Cluster
 from dispatch_sandbox.commands import SandboxError, wait_until
 from dispatch_sandbox.folder import Folder, Inventory, ProcessId, S3Inventory
-from dispatch_sandbox.namespaces import cgroups, machines, network
-from dispatch_sandbox.namespaces.provider import booting
-from dispatch_sandbox.s3 import bucket
+from dispatch_sandbox.namespaces import machines, network
+from dispatch_sandbox.namespaces.provider import booting, shut_down
 from dispatch_sandbox.slurm.configuration import ADDRESSES as SLURM_ADDRESSES
 
 MINIO = "2025.01.20.14.49.07"
@@ -48,7 +50,7 @@ class S3Store:
         s3 = self._inventory.s3 = S3Inventory()
         try:
             self._boot(s3)
-            wait_until(lambda: self._create_bucket(s3), "the S3 store", every=0.1)
+            wait_until(lambda: self._answers(s3), "the S3 store", every=0.1)
         except BaseException as error:
             self.stop()
             if isinstance(error, SandboxError):
@@ -60,11 +62,7 @@ class S3Store:
     def stop(self) -> None:
         if (s3 := self._inventory.s3) is None:
             return
-        for process in s3.processes.values():
-            machines.kill(process)
-        cgroups.remove(s3.cgroups)
-        if s3.processes:
-            wait_until(lambda: network.remove_host_link(s3.id), "the S3 store's link to the host to go")
+        shut_down(s3, "the S3 store's link to the host")
         shutil.rmtree(self._folder.s3, ignore_errors=True)
         self._folder.s3_file.unlink(missing_ok=True)
         self._inventory.s3 = None
@@ -100,16 +98,22 @@ class S3Store:
         with booting(folder, self._inventory, s3, MACHINE, script, environment) as machine:
             network.wire_store(machine)
             s3.address = network.link_to_host(machine, s3.id)
-            (folder.s3 / "data").mkdir(parents=True)
+            # MinIO takes a folder that it finds at its first start as a bucket.
+            (folder.s3 / "data" / BUCKET).mkdir(parents=True)
             variables = _new_variables(s3.address)
             folder.s3_file.write_text("".join(f"export {name}={value}\n" for name, value in variables.items()))
             # For Slurm's user. The state folder keeps the host's other users out.
             folder.s3_file.chmod(0o644)
 
-    def _create_bucket(self, s3: S3Inventory) -> bool:
+    def _answers(self, s3: S3Inventory) -> bool:
         if not machines.alive(s3.processes[MACHINE]):
             raise SandboxError("the S3 store stopped as it started")
-        return bucket.create(BUCKET, self.environment())
+        try:
+            with closing(HTTPConnection(s3.address, PORT, timeout=10)) as connection:
+                connection.request("GET", "/minio/health/cluster")
+                return connection.getresponse().status == HTTPStatus.OK
+        except (OSError, HTTPException):
+            return False
 
 
 def _new_variables(address: str) -> dict[str, str]:

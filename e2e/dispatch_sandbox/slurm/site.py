@@ -11,8 +11,8 @@ from dispatch_sandbox import programs
 from dispatch_sandbox.cluster import Cluster
 from dispatch_sandbox.commands import SandboxError, run, wait_until
 from dispatch_sandbox.folder import Folder, Inventory, SlurmInventory
-from dispatch_sandbox.namespaces import cgroups, machines, network
-from dispatch_sandbox.namespaces.provider import Namespaces, booting
+from dispatch_sandbox.namespaces import machines, network
+from dispatch_sandbox.namespaces.provider import Namespaces, booting, shut_down
 from dispatch_sandbox.slurm import configuration
 from dispatch_sandbox.slurm.configuration import ADDRESSES, LOGIN, NODES
 
@@ -51,11 +51,7 @@ class SlurmSite:
     def stop(self) -> None:
         if (slurm := self._inventory.slurm) is None:
             return
-        for process in slurm.processes.values():
-            machines.kill(process)
-        cgroups.remove(slurm.cgroups)
-        if slurm.processes:
-            wait_until(lambda: network.remove_host_link(slurm.id), "Slurm's link to the host to go")
+        shut_down(slurm, "Slurm's link to the host")
         shutil.rmtree(self._folder.slurm, ignore_errors=True)
         self._inventory.slurm = None
         self._folder.save(self._inventory)

@@ -140,10 +140,11 @@ class Execution:
             raise CheckpointError(f"{path} must lie under {self.job / self.own} and hold no newline")
         start = self.start()
         if not storage.has(marker):
-            offer = Record(label, str(data.relative_to(self.job)), dict.fromkeys([*pins, *_best_pin(data)], ""))
+            inside = str(data.relative_to(self.job))
+            offer = Record(label, inside, dict.fromkeys([*pins, *_best_pin(data)], inside))
             if (stored := storage.store(offer, keep, whole)) is None:
                 return  # The node that stores the last part goes on from here.
-            storage.write_once(marker, stored._replace(pins=dict.fromkeys(stored.pins, stored.path)))
+            storage.write_once(marker, stored)
         if published := storage.read(marker):
             if set(pins) - published.pins.keys():
                 raise CheckpointError(f"step {step} was already published without this pin; pin it as you publish")

@@ -260,7 +260,7 @@ def hook(package: Any) -> None:
 
     package.Trainer.fit = hooked_fit
     # Started by plain `python`, Lightning finds its peers under these names.
-    if os.getenv("PET_NNODES", "1") != "1":
+    if os.getenv("PET_NNODES", "1") != "1" and "TORCHELASTIC_RUN_ID" not in os.environ:
         for name in ("MASTER_ADDR", "MASTER_PORT", "NODE_RANK"):
-            if "TORCHELASTIC_RUN_ID" not in os.environ and f"PET_{name}" in os.environ:
+            if f"PET_{name}" in os.environ:
                 os.environ.setdefault(name, os.environ[f"PET_{name}"])

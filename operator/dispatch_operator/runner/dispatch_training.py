@@ -22,7 +22,7 @@ from torch.utils.data._utils import signal_handling
 # A script may train several times. Each run publishes steps above those of the one before.
 _STEPS_PER_RUN = 10**9
 # However rarely the script saves, we do after this long, unless that would take over a twentieth of the time.
-SAVE_SECONDS, _SAVE_SHARE = 900, 20
+_SAVE_SECONDS, _SAVE_SHARE = 900, 20
 _FENCE_SECONDS = 10
 # A date, a time or the like in the name of an output folder.
 _VARYING = re.compile("[0-9][-0-9_:.T]{4,}[0-9]")
@@ -48,9 +48,6 @@ class Run:
         self._output = _digest(_VARYING.sub("", output))
         (self._number,) = self._sums(self._next_number(latest.pins) if self.leads else 0)
         self.folder = own / f"run-{self._number}" if self._number else own
-        self._pins = dict(latest.pins)
-        if latest.path != "-" and "run-0" not in self._pins:
-            self._pins["run-0"] = latest.path  # From a job that called the helper itself.
         self.saved_step = -1
         self._signal = 0
         self._handlers: dict[int, Any] = {}
@@ -64,7 +61,10 @@ class Run:
         return found
 
     def pinned(self, name: str) -> Path | None:
-        path = self._pins.get(self._pin(name))
+        latest = self._execution.latest()
+        # A job that called the helper itself has left no pin for its run.
+        pins = latest.pins if latest.path == "-" else {"run-0": latest.path, **latest.pins}
+        path = pins.get(self._pin(name))
         return self._execution.storage.fetch(path) if path else None
 
     def owns(self, path: str | os.PathLike[str]) -> bool:
@@ -88,7 +88,7 @@ class Run:
     def after_step(self, step: int, save: Callable[[], None], *, wanted: bool = False, last: bool = False) -> None:
         """Calls `save` on all ranks if any has a reason to. If one was told to stop, this does not return."""
         now = time.monotonic()
-        overdue = now - self._saved_at > max(SAVE_SECONDS, _SAVE_SHARE * self._save_seconds)
+        overdue = now - self._saved_at > max(_SAVE_SECONDS, _SAVE_SHARE * self._save_seconds)
         superseded = False
         if self.leads and (last or now - self._fences_read > _FENCE_SECONDS):
             self._fences_read = now
@@ -109,8 +109,6 @@ class Run:
             names = [self._pin(name) for name in ("run", *pins, *done)]
             self._execution.publish(self._number * _STEPS_PER_RUN + step, path, names, whole=False)
         self.any(False)  # A rank that exited now would have its launcher kill the one that publishes.
-        if pins:
-            self._pins = dict(self._execution.latest().pins)
         self.saved_step, self._saved_at = step, time.monotonic()
         # A publish is when a lost execution can find out.
         self._save_seconds, self._fences_read = self._saved_at - began, 0.0

@@ -13,7 +13,7 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -128,7 +128,7 @@ class _Training:
         """Other callbacks look for the checkpoint in output_dir, so it is linked there while they run."""
         if self._unpublished is None:
             return original(args, state, control)
-        with _linked(Path(args.output_dir), self._unpublished[0], args.should_save):
+        with _linked(Path(args.output_dir), self._unpublished[0]) if args.should_save else nullcontext():
             self._run.any(False)
             control = original(args, state, control)
             self._run.any(False)
@@ -158,18 +158,17 @@ class _Training:
 
 
 @contextmanager
-def _linked(folder: Path, checkpoint: Path, by_us: bool) -> Iterator[None]:
+def _linked(folder: Path, checkpoint: Path) -> Iterator[None]:
     link = folder / checkpoint.name
     with suppress(OSError):
-        if by_us and link.is_symlink():
+        if link.is_symlink():
             link.unlink()
-        if by_us:
-            link.symlink_to(checkpoint)
+        link.symlink_to(checkpoint)
     try:
         yield
     finally:
         with suppress(OSError):
-            if by_us and link.is_symlink():
+            if link.is_symlink():
                 link.unlink()
 
 

@@ -11,6 +11,7 @@ from dispatch_adapters.kubernetes.manifests.checkpoints import CHECKPOINTS, HELP
 from dispatch_adapters.kubernetes.manifests.merge import merge
 from dispatch_adapters.kubernetes.manifests.shared_memory import mount_shared_memory
 from dispatch_adapters.kubernetes.metadata import JOB_NAME, MAIN, REPORTS, attempt_labels
+from dispatch_adapters.kubernetes.pod.watches import TERMINATION_LOG
 from dispatch_operator.api import names
 from dispatch_operator.api.job import JobSpec, Resources
 from dispatch_operator.api.units import span
@@ -20,7 +21,7 @@ from dispatch_operator.kube.resources import Document
 
 GRACE = "terminationGracePeriodSeconds"
 DEFAULT_GRACE_SECONDS = 30
-REPORT_FILE = "/dev/termination-log"
+REPORT_FILE = TERMINATION_LOG
 # Heartbeats go to the container's log through descriptor 8, which still works if the command redirects its output.
 _HEARTBEAT = ("exec 8>&1", 'export DISPATCH_HEARTBEAT="/proc/$$/fd/8"')
 

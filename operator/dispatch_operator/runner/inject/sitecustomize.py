@@ -6,7 +6,6 @@ syntax that old Pythons read.
 
 import importlib
 import os
-import re
 import sys
 
 TYPE_CHECKING = False
@@ -49,6 +48,8 @@ class _HookedLoader:
 
 
 def _check_version(package: "Any") -> None:
+    import re  # Not at the top, where it would slow the start of every Python.
+
     first, past = _VERSIONS[_FRAMEWORK]
     version = str(getattr(package, "__version__", "of an unknown version"))
     if not first <= tuple(map(int, re.findall("[0-9]+", version)[:2])) < past:
