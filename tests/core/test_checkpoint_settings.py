@@ -120,6 +120,13 @@ def test_a_pod_stages_in_a_folder_of_its_own_and_is_told_the_bucket(array, parts
     assert told["DIR"].startswith(f"/dispatch/checkpoints/{UID}/exec/")
 
 
+@pytest.mark.parametrize("report", [False, True])
+def test_a_later_execution_is_told_so_even_in_a_batchs_job(report):
+    pods = [plain_pod(request(submission, checkpoint=BOTH, report=report), 0) for submission in (1, 2)]
+
+    assert [variables(pod).get("DISPATCH_CHECKPOINT_RERUN") for pod in pods] == [None, "1"]
+
+
 def test_rerun_keeps_the_bucket_and_the_framework_and_resumes():
     made = rerun.manifest(stored({"executions": [EXECUTION]}, checkpoint=BOTH), "new", from_scratch=False)
 

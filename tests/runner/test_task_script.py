@@ -256,6 +256,14 @@ def test_e14_each_task_has_a_checkpoint_folder_of_its_own(group, mode, given, ow
     assert [group.lines(f"{own.format(index)}/state") for index in range(2)] == [["0"], ["1"]]
 
 
+def test_a_tasks_own_retry_is_told_that_it_ran_before(group):
+    env = {"DISPATCH_CHECKPOINT_MODE": "isolated", "DISPATCH_CHECKPOINT_DIR": str(group.folder / "uid/exec/a")}
+
+    group.start(['echo "${DISPATCH_CHECKPOINT_RERUN-0}" >> seen; false'] * 2, env=env, taskRetries=1).finish()
+
+    assert group.lines("seen") == ["0", "1", "0", "1"]
+
+
 def test_each_task_has_a_folder_of_its_own_in_the_bucket(group):
     env = {"DISPATCH_CHECKPOINT_DIR": str(group.folder / "uid/exec/a"), "DISPATCH_CHECKPOINT_URL": "s3://b/uid"}
 

@@ -191,12 +191,13 @@ def test_a_finished_training_is_not_repeated_for_a_new_date_or_a_restart_by_torc
 
 
 @pytest.mark.parametrize("framework", ["transformers"])
-def test_the_check_for_an_empty_output_folder_lets_a_rerun_through(training, tmp_path):
+@pytest.mark.parametrize(("name", "value"), [("RERUN", "1"), ("FROM", "/other-job"), ("EARLIER", "other-job")])
+def test_the_check_for_an_empty_output_folder_lets_a_rerun_through(training, tmp_path, name, value):
     job = training({"guard": True, "output": str(tmp_path / "output")})
     job.stopped_at(2)
     (tmp_path / "output/runs").mkdir()
     assert "not empty" in job.execute().log
-    job.env["DISPATCH_CHECKPOINT_RERUN"] = "1"
+    job.env[f"DISPATCH_CHECKPOINT_{name}"] = value
     assert job.execute().steps[0] == 3
 
 

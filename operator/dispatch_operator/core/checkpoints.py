@@ -64,7 +64,7 @@ def environment(request: Request, attempt: str, root: str) -> dict[str, str]:
         env["DISPATCH_CHECKPOINT_PARTS"] = str(_parts(request.spec))
     if checkpoint.framework:
         env["DISPATCH_CHECKPOINT_FRAMEWORK"] = checkpoint.framework
-    if request.ran_before and use_is_watched(request.spec):
+    if request.ran_before and checkpoint.mode == "isolated":
         env["DISPATCH_CHECKPOINT_RERUN"] = "1"
     return env
 

@@ -172,6 +172,12 @@ def _linked(folder: Path, checkpoint: Path) -> Iterator[None]:
                 link.unlink()
 
 
+def _ran_before() -> bool:
+    """In this job, in the one that it resumes from, or in the one whose failed task it retries."""
+    earlier_job = os.getenv("DISPATCH_CHECKPOINT_FROM") or os.getenv("DISPATCH_CHECKPOINT_EARLIER")
+    return bool(earlier_job) or os.getenv("DISPATCH_CHECKPOINT_RERUN") == "1"
+
+
 _every_trainer = False
 
 
@@ -212,7 +218,7 @@ def hook(trainer_module: Any, *, every_trainer: bool = False) -> None:
         check_arguments(args)
         # The example scripts of version 4 refuse a folder that holds an earlier execution's logs and no checkpoint.
         refusing = getattr(args, "overwrite_output_dir", None) is False and Path(args.output_dir).is_dir()
-        if _every_trainer and refusing and os.getenv("DISPATCH_CHECKPOINT_RERUN") == "1":
+        if _every_trainer and refusing and _ran_before():
             args.overwrite_output_dir = get_last_checkpoint(args.output_dir) is None
 
     trainer_module.TrainingArguments.__post_init__ = checked_arguments

@@ -50,6 +50,7 @@ _d_exec() {
       *) DISPATCH_CHECKPOINT_DIR=${DISPATCH_CHECKPOINT_DIR%/exec/*}/task-$1/exec/$DISPATCH_ATTEMPT ;;
     esac
     [ -z "${DISPATCH_CHECKPOINT_URL-}" ] || DISPATCH_CHECKPOINT_URL=$DISPATCH_CHECKPOINT_URL/task-$1
+    [ "$_d_left" = "$_d_retries" ] || export DISPATCH_CHECKPOINT_RERUN=1
     mkdir -p "$DISPATCH_CHECKPOINT_DIR" || exit
   fi
   case $3 in '') ;; /*) cd "$3" || exit ;; *) cd "./$3" || exit ;; esac

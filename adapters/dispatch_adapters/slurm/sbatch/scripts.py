@@ -145,9 +145,9 @@ def _rank_script(request: Request, folder: str) -> Iterator[str]:
             words["DISPATCH_CHECKPOINT_DIR"] = '"$dispatch_scratch"' + words["DISPATCH_CHECKPOINT_DIR"]
         if checkpoint.mode == "isolated":
             words["DISPATCH_CHECKPOINT_DIR"] += '"$dispatch_rerun"'
+            words.setdefault("DISPATCH_CHECKPOINT_RERUN", "$((dispatch_run > 0))")
     if use_is_watched(spec):
         words["DISPATCH_CHECKPOINT_UNUSED"] = '"$dispatch_files.unused"'
-        words.setdefault("DISPATCH_CHECKPOINT_RERUN", "$((dispatch_run > 0))")
     if spec.hang_timeout:
         words["DISPATCH_HEARTBEAT"] = '"$dispatch_files.beat"'
     if spec.report:
