@@ -86,6 +86,30 @@ spec:
                   secret.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              signatures:
+                description: Error texts and the reasons that they give, for every job here. A job's own come first.
+                items:
+                  properties:
+                    contains:
+                      description: Text to look for in the lines with which a rank failed. It is plain text, not
+                        a pattern, and case counts.
+                      maxLength: 200
+                      type: string
+                    hint:
+                      description: What to do about it.
+                      maxLength: 300
+                      type: string
+                    reason:
+                      description: The reason that it gives, a new one or a built-in one.
+                      maxLength: 63
+                      type: string
+                  required:
+                  - reason
+                  - contains
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                maxItems: 50
+                type: array
             required:
             - adapter
             type: object

@@ -469,6 +469,14 @@ spec:
                               description: A name that the accept lists take in place of the rule's number.
                               maxLength: 63
                               type: string
+                            reasons:
+                              description: Narrows the rule to losses with one of these reasons. It then outranks
+                                a rule without reasons.
+                              items:
+                                maxLength: 63
+                                type: string
+                              maxItems: 16
+                              type: array
                             whenSpent:
                               description: 'What follows a loss once the budget is spent. Default: fail.'
                               enum:
@@ -481,6 +489,31 @@ spec:
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
                         maxItems: 20
+                        type: array
+                      signatures:
+                        description: Error texts and the reasons that they give. They are tried before the backend's
+                          and the built-in ones.
+                        items:
+                          properties:
+                            contains:
+                              description: Text to look for in the lines with which a rank failed. It is plain text,
+                                not a pattern, and case counts.
+                              maxLength: 200
+                              type: string
+                            hint:
+                              description: What to do about it.
+                              maxLength: 300
+                              type: string
+                            reason:
+                              description: The reason that it gives, a new one or a built-in one.
+                              maxLength: 63
+                              type: string
+                          required:
+                          - reason
+                          - contains
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        maxItems: 50
                         type: array
                       supervisor:
                         description: 'Whether the operator may carry out rules. If false, it still submits, records
@@ -932,6 +965,26 @@ spec:
                             x-kubernetes-preserve-unknown-fields: true
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
+                      signatures:
+                        description: The backend's signatures when the job was submitted.
+                        items:
+                          properties:
+                            contains:
+                              description: Text to look for in the lines with which a rank failed. It is plain text,
+                                not a pattern, and case counts.
+                              type: string
+                            hint:
+                              description: What to do about it.
+                              type: string
+                            reason:
+                              description: The reason that it gives, a new one or a built-in one.
+                              type: string
+                          required:
+                          - reason
+                          - contains
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        type: array
                       timeLimit:
                         description: The first submission's time limit.
                         type: string
@@ -1026,6 +1079,12 @@ spec:
                             name:
                               description: A name that the accept lists take in place of the rule's number.
                               type: string
+                            reasons:
+                              description: Narrows the rule to losses with one of these reasons. It then outranks
+                                a rule without reasons.
+                              items:
+                                type: string
+                              type: array
                             whenSpent:
                               description: 'What follows a loss once the budget is spent. Default: fail.'
                               type: string
@@ -1112,6 +1171,12 @@ spec:
                             name:
                               description: A name that the accept lists take in place of the rule's number.
                               type: string
+                            reasons:
+                              description: Narrows the rule to losses with one of these reasons. It then outranks
+                                a rule without reasons.
+                              items:
+                                type: string
+                              type: array
                             whenSpent:
                               description: 'What follows a loss once the budget is spent. Default: fail.'
                               type: string

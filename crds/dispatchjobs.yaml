@@ -371,6 +371,14 @@ spec:
                           description: A name that the accept lists take in place of the rule's number.
                           maxLength: 63
                           type: string
+                        reasons:
+                          description: Narrows the rule to losses with one of these reasons. It then outranks a
+                            rule without reasons.
+                          items:
+                            maxLength: 63
+                            type: string
+                          maxItems: 16
+                          type: array
                         whenSpent:
                           description: 'What follows a loss once the budget is spent. Default: fail.'
                           enum:
@@ -383,6 +391,31 @@ spec:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                     maxItems: 20
+                    type: array
+                  signatures:
+                    description: Error texts and the reasons that they give. They are tried before the backend's
+                      and the built-in ones.
+                    items:
+                      properties:
+                        contains:
+                          description: Text to look for in the lines with which a rank failed. It is plain text,
+                            not a pattern, and case counts.
+                          maxLength: 200
+                          type: string
+                        hint:
+                          description: What to do about it.
+                          maxLength: 300
+                          type: string
+                        reason:
+                          description: The reason that it gives, a new one or a built-in one.
+                          maxLength: 63
+                          type: string
+                      required:
+                      - reason
+                      - contains
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    maxItems: 50
                     type: array
                   supervisor:
                     description: 'Whether the operator may carry out rules. If false, it still submits, records
@@ -667,7 +700,7 @@ spec:
                       description: Why it ended; none means success. Absent while it has not ended.
                       type: string
                     detail:
-                      description: What happened, and the end of that rank's output.
+                      description: What happened, with the error or the end of that rank's output.
                       type: string
                     endedAt:
                       description: When it ended.
@@ -676,9 +709,15 @@ spec:
                     epoch:
                       description: Its DISPATCH_EPOCH.
                       type: integer
+                    evidence:
+                      description: The few lines that show the error.
+                      type: string
                     exitCode:
-                      description: The exit code of the rank that ended it.
+                      description: The exit code of the rank that exited first.
                       type: integer
+                    hint:
+                      description: What to do about the reason.
+                      type: string
                     id:
                       description: Its DISPATCH_ATTEMPT.
                       type: string
@@ -705,15 +744,21 @@ spec:
                           description: Why it ended; none means success. Absent while it has not ended.
                           type: string
                         detail:
-                          description: What happened, and the end of that rank's output.
+                          description: What happened, with the error or the end of that rank's output.
                           type: string
                         endedAt:
                           description: When it ended.
                           format: date-time
                           type: string
+                        evidence:
+                          description: The few lines that show the error.
+                          type: string
                         exitCode:
-                          description: The exit code of the rank that ended it.
+                          description: The exit code of the rank that exited first.
                           type: integer
+                        hint:
+                          description: What to do about the reason.
+                          type: string
                         node:
                           description: That rank's node.
                           type: string
@@ -721,16 +766,44 @@ spec:
                           description: That rank's object.
                           type: string
                         rank:
-                          description: That rank.
+                          description: The rank at fault. Absent if the evidence singles out none.
                           type: integer
+                        reason:
+                          description: What lies behind the cause, if a signature or the health of a node shows
+                            that.
+                          type: string
                         summary:
                           description: 'Where detail includes output: the sentence that it starts with.'
                           type: string
+                        suspects:
+                          description: 'After a hang: the ranks that it may have begun on, the one that fell silent
+                            first at the top. At most 8.'
+                          items:
+                            properties:
+                              lastOutputAt:
+                                description: When it last wrote anything.
+                                format: date-time
+                                type: string
+                              node:
+                                description: Its node.
+                                type: string
+                              rank:
+                                description: A rank that may have caused the hang.
+                                type: integer
+                            required:
+                            - rank
+                            - lastOutputAt
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          type: array
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                     rank:
-                      description: That rank.
+                      description: The rank at fault. Absent if the evidence singles out none.
                       type: integer
+                    reason:
+                      description: What lies behind the cause, if a signature or the health of a node shows that.
+                      type: string
                     startedAt:
                       description: When its first rank started.
                       format: date-time
@@ -741,6 +814,27 @@ spec:
                     summary:
                       description: 'Where detail includes output: the sentence that it starts with.'
                       type: string
+                    suspects:
+                      description: 'After a hang: the ranks that it may have begun on, the one that fell silent
+                        first at the top. At most 8.'
+                      items:
+                        properties:
+                          lastOutputAt:
+                            description: When it last wrote anything.
+                            format: date-time
+                            type: string
+                          node:
+                            description: Its node.
+                            type: string
+                          rank:
+                            description: A rank that may have caused the hang.
+                            type: integer
+                        required:
+                        - rank
+                        - lastOutputAt
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      type: array
                   required:
                   - id
                   - epoch
@@ -936,6 +1030,26 @@ spec:
                             x-kubernetes-preserve-unknown-fields: true
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
+                      signatures:
+                        description: The backend's signatures when the job was submitted.
+                        items:
+                          properties:
+                            contains:
+                              description: Text to look for in the lines with which a rank failed. It is plain text,
+                                not a pattern, and case counts.
+                              type: string
+                            hint:
+                              description: What to do about it.
+                              type: string
+                            reason:
+                              description: The reason that it gives, a new one or a built-in one.
+                              type: string
+                          required:
+                          - reason
+                          - contains
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        type: array
                       timeLimit:
                         description: The first submission's time limit.
                         type: string
@@ -1030,6 +1144,12 @@ spec:
                             name:
                               description: A name that the accept lists take in place of the rule's number.
                               type: string
+                            reasons:
+                              description: Narrows the rule to losses with one of these reasons. It then outranks
+                                a rule without reasons.
+                              items:
+                                type: string
+                              type: array
                             whenSpent:
                               description: 'What follows a loss once the budget is spent. Default: fail.'
                               type: string
@@ -1116,6 +1236,12 @@ spec:
                             name:
                               description: A name that the accept lists take in place of the rule's number.
                               type: string
+                            reasons:
+                              description: Narrows the rule to losses with one of these reasons. It then outranks
+                                a rule without reasons.
+                              items:
+                                type: string
+                              type: array
                             whenSpent:
                               description: 'What follows a loss once the budget is spent. Default: fail.'
                               type: string
@@ -1168,6 +1294,9 @@ spec:
                 description: How many executions in a row were lost within a minute. A rule without a backoff waits
                   longer after each.
                 type: integer
+              reason:
+                description: The reason of the loss that the job failed with, is held for or is recovering from.
+                type: string
               recovery:
                 description: The rerun that is decided and not yet submitted.
                 properties:

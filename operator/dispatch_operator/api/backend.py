@@ -6,6 +6,7 @@ from pydantic import Field
 
 from dispatch_operator.api.job import Resources
 from dispatch_operator.api.model import Input, Model
+from dispatch_operator.api.policy import MAX_SIGNATURES, Signature
 from dispatch_operator.api.status import Condition
 from dispatch_operator.api.text import ObjectName, Word
 from dispatch_operator.api.units import Limit
@@ -30,6 +31,8 @@ class BackendSpec(Input):
     """The adapter's own settings. A job copies them into its status, so they must hold no secret."""
     defaults: Defaults = Defaults()
     """What jobs get for the fields that they leave out."""
+    signatures: list[Signature] = Field(default_factory=list, max_length=MAX_SIGNATURES)
+    """Error texts and the reasons that they give, for every job here. A job's own come first."""
     namespaces: list[ObjectName] = Field(default_factory=list, max_length=1024)
     """The namespaces whose jobs may use this backend. Empty means none."""
 

@@ -76,19 +76,36 @@ class Submission(Model):
     """Present while the ranks of its latest execution have trouble getting nodes together."""
 
 
+class Suspect(Model):
+    rank: int
+    """A rank that may have caused the hang."""
+    node: str | None = None
+    """Its node."""
+    last_output_at: AwareDatetime
+    """When it last wrote anything."""
+
+
 class Loss(Model):
     cause: Cause | None = None
     """Why it ended; none means success. Absent while it has not ended."""
+    reason: str | None = None
+    """What lies behind the cause, if a signature or the health of a node shows that."""
+    evidence: str | None = None
+    """The few lines that show the error."""
+    hint: str | None = None
+    """What to do about the reason."""
     exit_code: int | None = None
-    """The exit code of the rank that ended it."""
+    """The exit code of the rank that exited first."""
     rank: int | None = None
-    """That rank."""
+    """The rank at fault. Absent if the evidence singles out none."""
     object: str | None = None
     """That rank's object."""
     node: str | None = None
     """That rank's node."""
     detail: str | None = None
-    """What happened, and the end of that rank's output."""
+    """What happened, with the error or the end of that rank's output."""
+    suspects: list[Suspect] = Field(default_factory=list)
+    """After a hang: the ranks that it may have begun on, the one that fell silent first at the top. At most 8."""
     ended_at: AwareDatetime | None = None
     """When it ended."""
     summary: str | None = None

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from dispatch_operator.api.job import Gang, Resources
 from dispatch_operator.api.model import Model
-from dispatch_operator.api.policy import Rule
+from dispatch_operator.api.policy import Rule, Signature
 from dispatch_operator.api.vocabulary import Capability, Cause, Enforcer, RefusalClass, Unmatched
 
 
@@ -78,6 +78,8 @@ class Resolved(Model):
     """How long the finished job may stay unsettled."""
     gang: Gang | None = None
     """Present if the ranks wait at a barrier until each has a node."""
+    signatures: list[Signature] = Field(default_factory=list)
+    """The backend's signatures when the job was submitted."""
 
 
 class Plan(Model):

@@ -5,11 +5,12 @@ from typing import Annotated, Literal
 from pydantic import Field, PlainValidator, WithJsonSchema
 
 from dispatch_operator.api.model import Input
-from dispatch_operator.api.text import RuleName
+from dispatch_operator.api.text import Reason, RuleName
 from dispatch_operator.api.units import Duration, Limit, Memory
 from dispatch_operator.api.vocabulary import Action, Cause, Enforcer, Unmatched
 
 MAX_RULES = 20
+MAX_SIGNATURES = 50
 
 
 def _number_or_name(value: object) -> int | str:
@@ -44,6 +45,15 @@ class Growth(Input):
     """Raises timeLimit."""
 
 
+class Signature(Input):
+    reason: Reason
+    """The reason that it gives, a new one or a built-in one."""
+    contains: str = Field(min_length=1, max_length=200)
+    """Text to look for in the lines with which a rank failed. It is plain text, not a pattern, and case counts."""
+    hint: str | None = Field(None, max_length=300)
+    """What to do about it."""
+
+
 class Rule(Input):
     name: RuleName | None = None
     """A name that the accept lists take in place of the rule's number."""
@@ -51,6 +61,8 @@ class Rule(Input):
     """The causes that the rule covers. Each may be covered once; none and cancelled never."""
     exit_codes: list[Annotated[int, Field(ge=1, le=255)]] | None = Field(None, min_length=1, max_length=64)
     """Narrows non-zero-exit to these codes. A rule without it takes the codes that no other rule names."""
+    reasons: list[Reason] | None = Field(None, min_length=1, max_length=16)
+    """Narrows the rule to losses with one of these reasons. It then outranks a rule without reasons."""
     action: Action
     """resubmit: submit anew. restart: run again on the same nodes. requeue: back to the scheduler's queue.
     hold: wait for a person. escalate: fail the job and call a person."""
@@ -83,6 +95,8 @@ class Policy(Input):
     """What becomes of an attempt that is still unresolved at unresolvedAge: presumed absent, or escalated."""
     rules: list[Rule] = Field(default_factory=list, max_length=MAX_RULES)
     """Rules, numbered from 0. An execution that ends with a cause that none covers fails the job."""
+    signatures: list[Signature] = Field(default_factory=list, max_length=MAX_SIGNATURES)
+    """Error texts and the reasons that they give. They are tried before the backend's and the built-in ones."""
     accept_unverified: list[AcceptedRule] = Field(default_factory=list, max_length=MAX_RULES)
     """Rules to take on trust where the backend cannot say whether it can perform their action."""
     accept_unenforced: list[RuleReference] = Field(default_factory=list, max_length=MAX_RULES)

@@ -136,6 +136,8 @@ class Record(Model):
 
 
 class JobStatus(Record):
+    reason: str | None = None
+    """The reason of the loss that the job failed with, is held for or is recovering from."""
     dependencies: list[Dependency] = Field(default_factory=list)
     """The jobs that must succeed first."""
     submissions: list[Submission] = Field(default_factory=list)

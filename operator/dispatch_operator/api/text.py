@@ -74,6 +74,11 @@ RuleName = Annotated[
     Field(max_length=63),
     _matching(r"[A-Za-z][-A-Za-z0-9_.]*", "a letter, and then letters, digits, -, _ and ."),
 ]
+Reason = Annotated[
+    str,
+    Field(max_length=63),
+    _matching(r"[a-z][a-z0-9]*(-[a-z0-9]+)*", "lower-case words joined by -, such as gpu-fault"),
+]
 Uid = Annotated[
     str,
     Field(max_length=36),

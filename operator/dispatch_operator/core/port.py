@@ -18,6 +18,7 @@ JobKey = tuple[str, str]
 """A namespace and a job label: what any object says about its job, even one that is not ours."""
 
 FIRST_OUTPUT_BYTES = 256 * 1024
+TAIL_BYTES = 64 * 1024
 
 
 class BackendError(Exception):
@@ -99,6 +100,23 @@ class Object:
     helper_called: bool | None = None
     """Once it has ended: False if each of its ranks left the mark in DISPATCH_CHECKPOINT_UNUSED, and True if one may
     have erased it by calling the checkpoint helper."""
+    unhealthy: tuple[tuple[str, str], ...] = ()
+    """Each of its nodes that a health agent has marked, and what the mark says."""
+
+
+@dataclass(frozen=True)
+class Tail:
+    """The end of what one rank wrote."""
+
+    rank: int
+    text: str
+    written_at: datetime | None = None
+    """When it last wrote. None if it never did, or if the scheduler cannot say."""
+    line_times: Sequence[datetime] = ()
+    """When each line of `text` was written, if the scheduler knows. Only a newline ends a line."""
+    node: str | None = None
+    exit_code: int | None = None
+    """With `node`: for a rank of an object that has several. A signal counts as 128 plus its number."""
 
 
 @dataclass(frozen=True)
@@ -261,3 +279,14 @@ class ShowsFirstOutput(Protocol):
 
     async def first_output(self, job: JobRef, target: Object) -> str:
         """The start of what the object's first rank has written in its current run: up to FIRST_OUTPUT_BYTES."""
+
+
+@runtime_checkable
+class ShowsTails(Protocol):
+    """A backend that gives the output of each rank, so that a failure can be traced to one of them."""
+
+    async def tails(self, job: JobRef, target: Object, run: int, size: int = TAIL_BYTES) -> Sequence[Tail]:
+        """The last `size` bytes of each rank that runs in the object itself. Runs count from 0, as `reruns` does.
+
+        It works for a while after a stop too. A rank whose output cannot be read is left out.
+        """

@@ -24,6 +24,7 @@ from dispatch_operator.core.job import (
     recovery,
     reports,
     submissions,
+    task_failures,
 )
 from dispatch_operator.core.job.context import JobContext
 from dispatch_operator.core.job.effects import JobEffect, Protect
@@ -60,6 +61,7 @@ def decide(job: Job, record: JobStatus, seen: JobObservation, now: datetime) -> 
         placement.follow(ctx)
         policy.apply(ctx)
         reports.collect(ctx)
+        task_failures.note(ctx)
         checkpoint_use.review(ctx, was_live)
         cleanup.stop_unwanted(ctx)
         cleanup.note_cleared(ctx)

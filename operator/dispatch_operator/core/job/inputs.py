@@ -21,7 +21,7 @@ from dispatch_operator.core.inputs import (
 from dispatch_operator.core.plan.limits import DEFAULT_LIMITS, Limits
 from dispatch_operator.core.plan.planner import plan, refusal
 from dispatch_operator.core.plan.site import Site
-from dispatch_operator.core.port import Found, JobRef
+from dispatch_operator.core.port import TAIL_BYTES, Found, JobRef, Object, Tail
 
 
 def read_spec(
@@ -77,6 +77,13 @@ class Prerequisite:
 
 
 @dataclass(frozen=True)
+class TailsWanted:
+    target: Object
+    run: int
+    size: int = TAIL_BYTES
+
+
+@dataclass(frozen=True)
 class JobObservation(Observation):
     site: Site | Refusal | None = None
     """Needed until the job is submitted."""
@@ -86,6 +93,8 @@ class JobObservation(Observation):
     """None if the backend was not asked, or did not answer."""
     output: Mapping[str, str] = field(default_factory=dict)
     """The last lines of a lost object, by its UID."""
+    tails: Mapping[tuple[str, int], Sequence[Tail]] = field(default_factory=dict)
+    """What was read for a diagnosis, by the object's UID and run."""
     unknown_setting: str | None = None
     """What the adapter does not understand in the plan's backend settings."""
     helper_called: bool | None = None

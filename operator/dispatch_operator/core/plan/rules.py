@@ -37,7 +37,7 @@ def uncovered(spec: JobSpec) -> list[Cause]:
     return [cause for cause in possible if not any(_wholly_covers(rule, cause) for rule in spec.policy.rules)]
 
 
-def covering(plan: Plan, cause: Cause, exit_code: int | None) -> PlannedRule | None:
+def covering(plan: Plan, cause: Cause, exit_code: int | None, reason: str | None = None) -> PlannedRule | None:
     if cause == "non-zero-exit":
         for planned in plan.rules:
             if exit_code in (planned.rule.exit_codes or ()):
