@@ -27,6 +27,7 @@ def effective(rule: Rule, checkpoint: Checkpoint | None) -> Rule:
         name=rule.name,
         causes=rule.causes,
         exit_codes=rule.exit_codes,
+        reasons=rule.reasons,
         action="hold",
         hold_for=SHARED_CHECKPOINT_HOLD,
     )
@@ -38,12 +39,20 @@ def uncovered(spec: JobSpec) -> list[Cause]:
 
 
 def covering(plan: Plan, cause: Cause, exit_code: int | None, reason: str | None = None) -> PlannedRule | None:
-    if cause == "non-zero-exit":
-        for planned in plan.rules:
-            if exit_code in (planned.rule.exit_codes or ()):
-                return planned
-    return next((planned for planned in plan.rules if _wholly_covers(planned.rule, cause)), None)
+    """The narrowest rule that matches. Reasons count for more than exit codes."""
+    matching = [planned for planned in plan.rules if _matches(planned.rule, cause, exit_code, reason)]
+    return max(matching, key=lambda it: (bool(it.rule.reasons), _needs_exit_code(it.rule, cause)), default=None)
+
+
+def _matches(rule: Rule, cause: Cause, exit_code: int | None, reason: str | None) -> bool:
+    if _needs_exit_code(rule, cause) and exit_code not in (rule.exit_codes or ()):
+        return False
+    return cause in rule.causes and (not rule.reasons or reason in rule.reasons)
 
 
 def _wholly_covers(rule: Rule, cause: Cause) -> bool:
-    return cause in rule.causes and not (cause == "non-zero-exit" and rule.exit_codes)
+    return cause in rule.causes and not rule.reasons and not _needs_exit_code(rule, cause)
+
+
+def _needs_exit_code(rule: Rule, cause: Cause) -> bool:
+    return cause == "non-zero-exit" and bool(rule.exit_codes)
