@@ -3,6 +3,7 @@ import pytest
 from dispatch_operator.api.backend import BackendSpec
 from dispatch_operator.backends import Connections, site_of
 from dispatch_operator.conformance import FAILS, SUCCEEDS, Conformance, Rig
+from dispatch_operator.conformance.rig import SPEAKS
 from dispatch_operator.core.port import JobRef
 from dispatch_operator.kube.cluster import Cluster
 
@@ -13,6 +14,9 @@ class MemoryRig(Rig):
         script = entry.request and entry.request.spec.command[-1]
         if target.started_at is None:
             self.backend.start(target.uid, "node")
+            if script == SPEAKS:
+                self.backend.write(target.uid, "\n".join([*map(str, range(1, 30001)), f"rank {target.rank}"]))
+                entry.last_words = "stopping"
         elif script == SUCCEEDS:
             self.backend.finish(target.uid, "none", 0)
         elif script == FAILS:

@@ -18,12 +18,25 @@ from dispatch_adapters.kubernetes.metadata import FOREIGN, Place
 from dispatch_adapters.kubernetes.orphans import Orphans, Unwanted
 from dispatch_adapters.kubernetes.pod.control import PodControl
 from dispatch_adapters.kubernetes.pod.finder import PodFinder, PodNaming
+from dispatch_adapters.kubernetes.pod.logs import PodLogs
 from dispatch_adapters.kubernetes.pod.signals import FoundPod
 from dispatch_adapters.kubernetes.pod.watches import POD_WATCH
 from dispatch_operator.api.names import GATE
 from dispatch_operator.backends import Wake
 from dispatch_operator.core.identity import fingerprint
-from dispatch_operator.core.port import BackendError, Found, JobKey, JobRef, Object, Recorded, Reply, Request, Search
+from dispatch_operator.core.port import (
+    TAIL_BYTES,
+    BackendError,
+    Found,
+    JobKey,
+    JobRef,
+    Object,
+    Recorded,
+    Reply,
+    Request,
+    Search,
+    Tail,
+)
 from dispatch_operator.kube.api import ApiError
 from dispatch_operator.kube.cache import Watch
 from dispatch_operator.kube.cluster import Cluster
@@ -37,6 +50,7 @@ class KubeflowBackend:
         self._cluster = cluster
         self._parents = ParentFinder(cluster, wake)
         self._pods = PodFinder(cluster, wake, PodNaming(place_of_pod, _recorded_name))
+        self._logs = PodLogs(cluster, place_of_pod)
         self._workloads = Workloads(cluster, wake, [cluster.cache(kind.watch) for kind in KINDS.values()])
         parents: dict[Watch, Unwanted] = {
             kind.watch: partial(_is_unfinished_parent_of, kind) for kind in KINDS.values()
@@ -106,9 +120,11 @@ class KubeflowBackend:
 
     async def stop(self, job: JobRef, target: Object) -> None:
         if target.rank is not None:
+            await self._logs.follow_attempt(job, target)
             await PodControl(self._cluster, target).stop()
         # Delete rather than suspend, which Kueue would undo. Deleting also frees the quota, even if a node is dead.
         elif (signals := await self._attempt_signals(job, target)) and not signals.will_finish_by_itself:
+            await self._logs.follow_attempt(job, target)
             await Handle(self._cluster, signals.kind.watch, target).delete()
 
     async def release(self, job: JobRef, target: Object) -> None:
@@ -125,6 +141,9 @@ class KubeflowBackend:
 
     async def first_output(self, job: JobRef, target: Object) -> str:
         return await PodControl(self._cluster, target).first_output()
+
+    async def tails(self, job: JobRef, target: Object, run: int, size: int = TAIL_BYTES) -> Sequence[Tail]:
+        return await self._logs.tails(target, size)
 
     async def delete_orphans(self, job: JobRef) -> None:
         await self._orphans.delete(job)

@@ -10,7 +10,7 @@ from typing import Any
 from dispatch_operator.api.vocabulary import Cause
 from dispatch_operator.backends import Wake
 from dispatch_operator.core.identity import fingerprint, job_stem
-from dispatch_operator.core.port import End, Found, JobKey, JobRef, Object, Reply, Request, Search
+from dispatch_operator.core.port import TAIL_BYTES, End, Found, JobKey, JobRef, Object, Reply, Request, Search, Tail
 
 
 @dataclass
@@ -20,6 +20,11 @@ class Entry:
     request: Request | None = None
     """None for an object that someone else made."""
     output: str = ""
+    written_at: datetime | None = None
+    line_times: Sequence[datetime] = ()
+    """When each line of `output` was written."""
+    last_words: str = ""
+    """What it writes when it is stopped."""
 
 
 class MemoryScheduler:
@@ -70,6 +75,8 @@ class MemoryScheduler:
 
     async def stop(self, job: JobRef, target: Object) -> None:
         if (entry := self.entries.get(target.uid)) and entry.state.alive:
+            if entry.last_words and not entry.state.stopping:
+                self.write(target.uid, entry.last_words)
             end = entry.state.end or End("unknown", self._clock(), "it was stopped")
             # An object on an unreachable node cannot be stopped, so it stays alive.
             self.change(target.uid, stopping=True, end=end, alive=entry.state.unreachable_since is not None)
@@ -83,6 +90,14 @@ class MemoryScheduler:
 
     async def first_output(self, job: JobRef, target: Object) -> str:
         return await self.output(job, target)
+
+    async def tails(self, job: JobRef, target: Object, run: int, size: int = TAIL_BYTES) -> Sequence[Tail]:
+        entry = self.entries.get(target.uid)
+        if entry is None or entry.state.unreachable_since or not (entry.state.started_at or entry.output):
+            return []
+        text = entry.output.encode()[-size:].decode(errors="ignore")
+        lines_cut = entry.output.count("\n") - text.count("\n")
+        return [Tail(target.rank or 0, text, entry.written_at, entry.line_times[lines_cut:])]
 
     def retaining(self, key: JobKey) -> Sequence[JobRef]:
         return list(dict.fromkeys(e.job for e in self.entries.values() if e.state.retained and e.job.key == key))
@@ -103,6 +118,13 @@ class MemoryScheduler:
         self.place(uid, node)
         if not self.entries[uid].state.at_barrier:
             self.change(uid, started_at=self._clock(), active_at=self._clock())
+
+    def write(self, uid: str, text: str, at: datetime | None = None) -> None:
+        """Adds whole lines to the rank's output."""
+        entry, at = self.entries[uid], at or self._clock()
+        entry.output += text.removesuffix("\n") + "\n"
+        entry.written_at = at
+        entry.line_times = [*entry.line_times, *[at] * (entry.output.count("\n") - len(entry.line_times))]
 
     def finish(self, uid: str, cause: Cause, exit_code: int | None = None) -> None:
         self.change(uid, end=End(cause, self._clock(), exit_code=exit_code), alive=False, deletable=True)

@@ -12,13 +12,25 @@ from dispatch_adapters.kubernetes.metadata import FOREIGN, Place, job_of, labell
 from dispatch_adapters.kubernetes.orphans import Orphans
 from dispatch_adapters.kubernetes.pod.control import PodControl
 from dispatch_adapters.kubernetes.pod.finder import PodFinder, PodNaming
+from dispatch_adapters.kubernetes.pod.logs import PodLogs
 from dispatch_adapters.kubernetes.pod.signals import FoundPod, PodSignals
 from dispatch_adapters.kubernetes.pod.watches import POD_WATCH
 from dispatch_adapters.pods.kueue import blocks_quota, bypasses_queue, with_kueue_status
 from dispatch_adapters.pods.service import SERVICE_WATCH, is_service_of, service_of
 from dispatch_operator.api import names
 from dispatch_operator.backends import Wake
-from dispatch_operator.core.port import Found, JobKey, JobRef, Object, Recorded, Reply, Request, Search
+from dispatch_operator.core.port import (
+    TAIL_BYTES,
+    Found,
+    JobKey,
+    JobRef,
+    Object,
+    Recorded,
+    Reply,
+    Request,
+    Search,
+    Tail,
+)
 from dispatch_operator.kube.api import ApiError
 from dispatch_operator.kube.cluster import Cluster
 from dispatch_operator.kube.handle import Handle
@@ -31,6 +43,7 @@ class PodsBackend:
         self._cluster = cluster
         self._pods = cluster.cache(POD_WATCH)
         self._finder = PodFinder(cluster, wake, PodNaming(_place, _name))
+        self._logs = PodLogs(cluster, _place)
         self._workloads = Workloads(cluster, wake, [self._pods])
         self._orphans = Orphans(
             cluster, wake, {POD_WATCH: self._finder.is_unfinished_pod_of, SERVICE_WATCH: is_service_of}
@@ -93,6 +106,7 @@ class PodsBackend:
         await PodControl(self._cluster, target).delete()
 
     async def stop(self, job: JobRef, target: Object) -> None:
+        await self._logs.follow_attempt(job, target)
         await PodControl(self._cluster, target).stop()
 
     async def release(self, job: JobRef, target: Object) -> None:
@@ -108,6 +122,9 @@ class PodsBackend:
 
     async def first_output(self, job: JobRef, target: Object) -> str:
         return await PodControl(self._cluster, target).first_output()
+
+    async def tails(self, job: JobRef, target: Object, run: int, size: int = TAIL_BYTES) -> Sequence[Tail]:
+        return await self._logs.tails(target, size)
 
     async def delete_orphans(self, job: JobRef) -> None:
         await self._orphans.delete(job)

@@ -13,6 +13,7 @@ from dispatch_operator.core.plan.site import Site
 from dispatch_operator.core.port import Backend, Found, JobRef, Object, Request, Search
 
 SUCCEEDS, FAILS, RUNS_ON = "exit 0", "echo last words; exit 3", "sleep 1000"
+SPEAKS = "trap 'echo stopping; exit 1' TERM; seq 30000; echo rank $DISPATCH_RANK; sleep 1000 & wait"
 
 
 class Rig:

@@ -1,13 +1,14 @@
 """What every adapter must do."""
 
+import asyncio
 from dataclasses import replace
 from datetime import datetime
 from typing import get_args
 
 from dispatch_operator.api.vocabulary import Capability, Support
-from dispatch_operator.conformance.rig import FAILS, RUNS_ON, SUCCEEDS, Rig, runners
+from dispatch_operator.conformance.rig import FAILS, RUNS_ON, SPEAKS, SUCCEEDS, Rig, runners
 from dispatch_operator.core.identity import fingerprint
-from dispatch_operator.core.port import End, HasBarrier, KeepsEnded, Object, Recorded
+from dispatch_operator.core.port import End, HasBarrier, KeepsEnded, Object, Recorded, ShowsTails, Tail
 
 
 def recorded(target: Object) -> Recorded:
@@ -27,6 +28,17 @@ def in_order(first: datetime | None, second: datetime | None) -> bool:
 def end_of(target: Object) -> End:
     assert target.end is not None, "an object that is no longer alive says how it ended"
     return target.end
+
+
+async def tails_with(rig: Rig, targets: list[Object], words: str, size: int) -> list[Tail]:
+    """The tails of both ranks, once each has the words."""
+    assert isinstance(rig.backend, ShowsTails)
+    async with asyncio.timeout(120):
+        while True:
+            tails = [tail for target in targets for tail in await rig.backend.tails(rig.job, target, 0, size)]
+            if sum(words in tail.text for tail in tails) == 2:
+                return sorted(tails, key=lambda tail: tail.rank)
+            await asyncio.sleep(0.2)
 
 
 class Conformance:
@@ -93,6 +105,23 @@ class Conformance:
 
         assert (end_of(target).cause, end_of(target).exit_code) == ("non-zero-exit", 3)
         assert "last words" in await rig.backend.output(rig.job, target)
+
+    async def test_tails_are_the_last_bytes_of_each_rank_and_outlast_a_stop(self, rig: Rig) -> None:
+        if not isinstance(rig.backend, ShowsTails):
+            return
+        ranks = await rig.run(SPEAKS, lambda target: target.started_at, nodes=2)
+        numbers = "".join(f"{number}\n" for number in range(1, 30001))
+
+        for rank, tail in enumerate(await tails_with(rig, ranks, "rank", 50_000)):
+            assert (tail.rank, tail.text) == (rank, f"{numbers}rank {rank}\n"[-50_000:])
+            assert tail.written_at
+            assert len(tail.line_times) in (0, tail.text.count("\n"))
+
+        for effect in (rig.backend.stop, rig.backend.release):
+            for target in (await rig.find()).objects:
+                await effect(rig.job, target)
+        await rig.until(lambda found: all(map(ended, found.objects)))
+        assert [len(tail.text) for tail in await tails_with(rig, ranks, "stopping", 50_000)] == [50_000, 50_000]
 
     async def test_a_running_object_shows_when_it_was_last_active(self, rig: Rig) -> None:
         await rig.run(RUNS_ON, lambda target: target.started_at)

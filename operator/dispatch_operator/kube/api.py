@@ -5,7 +5,7 @@ import copy
 import json
 import os
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
-from contextlib import aclosing, closing, contextmanager
+from contextlib import aclosing, asynccontextmanager, closing, contextmanager
 from http import HTTPStatus
 from importlib.metadata import version
 from pathlib import Path
@@ -167,6 +167,14 @@ class Api:
     def chunks(self, path: str, query: Mapping[str, str], lasts: int = _A_YEAR) -> AsyncIterator[bytes]:
         """An answer as it arrives."""
         return self._read(path, {}, query, pauses=lasts)
+
+    @asynccontextmanager
+    async def stream(self, path: str, query: Mapping[str, str]) -> AsyncIterator[AsyncIterator[bytes]]:
+        """Like `chunks`, for a caller that must know when the server has accepted the request, or may leave early."""
+        with _as_api_error():
+            response = await self._accepted("GET", path, None, {}, query, _A_YEAR)
+            with closing(response.response) as stream:
+                yield stream.content.iter_any()
 
     async def send(
         self, method: str, path: str, body: object, headers: Mapping[str, str], query: Mapping[str, str]

@@ -1,0 +1,170 @@
+"""The end of each pod's log.
+
+A deleted pod's log goes as soon as its container has ended, and ranks are stopped by deleting them. So the log is
+followed from just before the deletion, and its end is remembered for a while.
+"""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from dispatch_adapters.kubernetes.metadata import FOREIGN, Place, job_of
+from dispatch_adapters.kubernetes.pod.log_end import LogEnd
+from dispatch_adapters.kubernetes.pod.signals import PodSignals
+from dispatch_adapters.kubernetes.pod.watches import NODE_WATCH, POD_WATCH
+from dispatch_operator.api.names import FINALIZER
+from dispatch_operator.api.units import MEBIBYTE
+from dispatch_operator.core.port import TAIL_BYTES, JobRef, Object, Tail
+from dispatch_operator.kube.api import ApiError
+from dispatch_operator.kube.cache import name_of
+from dispatch_operator.kube.cluster import Cluster
+from dispatch_operator.kube.handle import Handle
+from dispatch_operator.kube.resources import JOBS, PODS, Document
+
+# The runtime splits lines at 16 KiB, and tailLines counts the parts. So the first read is at most 4 MiB.
+_FIRST_LINES = 256
+_READ_SECONDS = 4
+_STOP_DELAY_SECONDS = 1.5
+_REMEMBER_SECONDS = 120
+_MAX_FOLLOWED = 512
+_MAX_STARTING = 16
+_FLOOD_BYTES = 16 * MEBIBYTE
+
+
+@dataclass
+class _Followed:
+    stop_by: float
+    """The time on the event loop after which no stop waits for it."""
+    started: asyncio.Event = field(default_factory=asyncio.Event)
+    ends: list[LogEnd] = field(default_factory=list)
+    """What the last read gave, and what the stream after it has."""
+    task: asyncio.Task[None] = field(init=False)
+
+
+class PodLogs:
+    def __init__(self, cluster: Cluster, place_of: Callable[[JobRef, Document], Place]) -> None:
+        self._cluster = cluster
+        self._place_of = place_of
+        self._pods, self._nodes = cluster.cache(POD_WATCH), cluster.cache(NODE_WATCH)
+        self._followed: dict[str, _Followed] = {}
+        self._stopping: dict[object, list[Document]] = {}
+        """The pods of each attempt that has just had a stop."""
+        self._starting = asyncio.Semaphore(_MAX_STARTING)
+        self._pods.listen(self._pod_changed)
+
+    async def tails(self, target: Object, size: int) -> Sequence[Tail]:
+        if target.rank is None:
+            return []
+        followed, ends, pod = self._followed.get(target.uid), [], None
+        with suppress(ApiError):
+            pod = await Handle(self._cluster, POD_WATCH, target).current()
+        if pod and not target.unreachable_since and self._readable(pod):
+            ends, _ = await self._read(pod, size)
+        if followed and not ends and (pod is None or PodSignals(pod, None).main_ended):
+            await asyncio.wait([followed.task], timeout=1)
+        if tails := [end.tail(target.rank, size) for end in (*ends, *(followed.ends if followed else ()))]:
+            return [
+                max(tails, key=lambda tail: (tail.written_at.timestamp() if tail.written_at else 0, len(tail.text)))
+            ]
+        message = PodSignals(pod, None).termination_message if pod else ""
+        return [Tail(target.rank, message[-size:])] if message else []
+
+    async def follow_attempt(self, job: JobRef, target: Object) -> None:
+        """Call before stopping the target. All ranks are followed at once, so that their stops share one short wait."""
+        attempt = job.uid, target.submission, target.attempt
+        if target.rank is None or attempt not in self._stopping:
+            self._stopping[attempt] = pods = [
+                pod for pod in self._pods.where("job", job.key) if self._place_of(job, pod)[:2] == attempt[1:]
+            ]
+            asyncio.get_running_loop().call_later(_STOP_DELAY_SECONDS, self._stopping.pop, attempt, None)
+            for pod in pods:
+                self._follow(pod)
+        uids = [pod["metadata"]["uid"] for pod in self._stopping[attempt]] if target.rank is None else [target.uid]
+        for followed in filter(None, map(self._followed.get, uids)):
+            with suppress(TimeoutError):
+                async with asyncio.timeout_at(followed.stop_by):
+                    await followed.started.wait()
+
+    def _pod_changed(self, old: Document | None, new: Document | None) -> None:
+        if not new or "deletionTimestamp" not in new["metadata"] or (old and "deletionTimestamp" in old["metadata"]):
+            return
+        if PodSignals(new, None).main_ended and FINALIZER not in new["metadata"].get("finalizers", ()):
+            return  # Its end was recorded, and its log read, long ago.
+        job = job_of(new)
+        jobs = (cache for watch, cache in self._cluster.caches.items() if watch.resource == JOBS)
+        # Nobody asks for the output of a job that was deleted.
+        wanted = all(cache.get(job.namespace, job.name) for cache in jobs)
+        if wanted and self._place_of(job, new) != FOREIGN:
+            self._follow(new)
+
+    def _readable(self, pod: Document) -> bool:
+        found = PodSignals(pod, node := self._nodes.get("", pod["spec"].get("nodeName", ""))).as_object(*FOREIGN)
+        # Only a pod that is alive shows as unreachable, but the log of one that has ended is on the same node.
+        ready = (c["status"] == "True" for c in (node["status"]["conditions"] if node else ()) if c["type"] == "Ready")
+        return bool(found.started_at or found.end) and bool(found.nodes) and all(ready)
+
+    def _follow(self, pod: Document) -> None:
+        uid, loop = pod["metadata"]["uid"], asyncio.get_running_loop()
+        if uid in self._followed or not self._readable(pod):
+            return
+        if len(self._followed) >= _MAX_FOLLOWED:
+            if (oldest := next((one for one, other in self._followed.items() if other.task.done()), None)) is None:
+                return
+            del self._followed[oldest]
+        self._followed[uid] = followed = _Followed(loop.time() + _STOP_DELAY_SECONDS)
+        followed.task = loop.create_task(self._follow_to_end(pod, followed))
+        followed.task.add_done_callback(lambda _: loop.call_later(_REMEMBER_SECONDS, self._followed.pop, uid, None))
+
+    async def _follow_to_end(self, pod: Document, followed: _Followed) -> None:
+        with suppress(ApiError, TimeoutError):
+            async with asyncio.timeout(pod["spec"].get("terminationGracePeriodSeconds", 30) + _REMEMBER_SECONDS):
+                while not await self._follow_once(pod, followed):  # noqa: ASYNC110
+                    await asyncio.sleep(0.5)
+        followed.started.set()
+
+    async def _follow_once(self, pod: Document, followed: _Followed) -> bool:
+        """False if it has to start again: the kubelet failed, or the rank writes so much that we skip ahead."""
+        async with self._starting:
+            ends, lines = await self._read(pod, TAIL_BYTES)
+        followed.ends = ends or followed.ends
+        if not ends or PodSignals(pod, None).main_ended:
+            return True
+        end = LogEnd(TAIL_BYTES)
+        async with self._cluster.api.unlimited().stream(*_request(pod, lines, follow="true")) as chunks:
+            followed.ends.append(end)
+            followed.started.set()
+            async for chunk in chunks:
+                end.feed(chunk)
+                if end.bytes_seen > _FLOOD_BYTES:
+                    return False
+        return not end.broken()
+
+    async def _read(self, pod: Document, size: int) -> tuple[list[LogEnd], int]:
+        """The log's end, if it can be read, and how many lines had to be asked for.
+
+        The API can cut a log only by lines, so this asks for more of them until they make up `size`.
+        """
+        best: tuple[list[LogEnd], int] = [], 0
+        lines, most = _FIRST_LINES, max(size, TAIL_BYTES)
+        with suppress(ApiError, TimeoutError):
+            async with asyncio.timeout(_READ_SECONDS):
+                while True:
+                    end = LogEnd(size)
+                    # The limit on our requests is for etcd's sake, and recoveries must not queue behind logs.
+                    async with self._cluster.api.unlimited().stream(*_request(pod, lines)) as chunks:
+                        async for chunk in chunks:
+                            end.feed(chunk)
+                    length = end.length()
+                    if end.broken() and not length:
+                        break
+                    best = [end], lines
+                    if length >= size or end.lines_seen < lines // 2 or lines >= most:
+                        break
+                    lines = min(most, 16 * lines, lines * 3 * size // (2 * length + 1))
+        return best
+
+
+def _request(pod: Document, lines: int, **query: str) -> tuple[str, dict[str, str]]:
+    query |= {"container": PodSignals(pod, None).main, "timestamps": "true", "tailLines": str(lines)}
+    return f"{PODS.path(*name_of(pod))}/log", query
