@@ -1,0 +1,213 @@
+"""Sorts a rank's lines into exceptions, a launcher's reports, and what the job itself printed."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from dispatch_operator.core.diagnosis.lines import TRACEBACK, Frame, Line
+
+_MAX_MESSAGE_LINES = 12
+
+_FRAME = re.compile(r' *+File "([^"]{1,500}+)", line (\d{1,9}+)(?:, in (\S{1,100}+)|$)')
+_RICH_FRAME = re.compile(r"│ ([^\s:]{1,500}+):(\d{1,9}+) in (\S{1,100}+)")
+_NAME = re.compile(r"([A-Za-z_][\w.<>]{0,200}+)(?::|$)")
+_LAUNCHER_PATH = re.compile(r"torch/distributed/(?:launcher/|elastic/agent/|run\.py|launch\.py)|accelerate/commands/")
+_LIBRARY_LOG = re.compile(r"\[?+[IWEF]\d{4,8}+ |\[[IWEF] |[^\s:]{1,80}+:\d{1,9}+:\d{1,9}+ \[|wandb: ")
+_NOISE = re.compile(
+    r' *+File "|frame #\d|Exception raised from |terminate called |Extension modules: |srun: |slurmstepd: |[-=*+ ]{20}'
+    # CUDA's advice follows every error.
+    r"|CUDA kernel errors might be|For debugging consider passing|Compile with `TORCH_USE|Search for `cuda"
+    # The logs of torchrun, in its three formats, and of DeepSpeed's launcher.
+    r"|[IWEF]\d{4} [\d:.]{1,20}+ \d{1,20}+ \S{0,200}?torch/distributed/(?:elastic/|run\.py)"
+    r"|(?:WARNING|ERROR|INFO):torch\.distributed\.|\[[^\]]{1,40}+\] (?:torch\.distributed\.|\[\w{1,8}+\] \[launch\.py)"
+)
+_CLOSED = re.compile(r"Sending process (\d{1,9}+) closing signal")
+_EXIT = re.compile(
+    r"exitcode(?:: |  : )(?P<code>-?\d{1,3}+)\)?+ (?:local_rank: \d{1,5}+ )?+\(pid: (?P<pid>\d{1,9}+)\)"
+    r"|exits with return code = (?P<deepspeed>-?\d{1,3}+)"
+)
+_SIGNALS = {4: "SIGILL", 6: "SIGABRT", 7: "SIGBUS", 8: "SIGFPE", 9: "SIGKILL", 11: "SIGSEGV"}
+
+
+@dataclass(eq=False)
+class Printed:
+    text: str
+    at: datetime | None
+    number: int
+    position: int
+    """How many lines of ordinary output there were up to here."""
+
+
+@dataclass(eq=False)
+class Raised(Printed):
+    """An exception. Its text is the line that names it."""
+
+    writer: str = ""
+    frames: list[Frame] = field(default_factory=list)
+    """The innermost is last."""
+    source: str = ""
+    """The statement that raised it."""
+    message: list[str] = field(default_factory=list)
+    """The lines after the first. Without a prefix they cannot be told from what was printed next."""
+    earlier: "Raised | None" = None
+    """The exception before it in a chain."""
+    direct: bool = False
+    """Whether that one was its direct cause."""
+    last: bool = True
+    """Whether its chain ends with it."""
+    fatal: bool = False
+    """Whether it is certain that a process died of it."""
+    by_launcher: bool = False
+
+
+@dataclass
+class _Process:
+    """Where one writer has got to in a traceback."""
+
+    frames: list[Frame] = field(default_factory=list)
+    source: str = ""
+    open: int = 0
+    """Tracebacks that still lack their last line. Processes that write without a prefix may have several."""
+    quoting: bool = False
+    latest: Raised | None = None
+    chained: Raised | None = None
+    direct: bool = False
+    ignored: bool = False
+
+
+class Transcript:
+    def __init__(self, lines: Sequence[Line]) -> None:
+        self.raised: list[Raised] = []
+        self.printed: list[Printed] = []
+        """What the job and its libraries wrote, without the frames and source lines of tracebacks."""
+        self.deaths: list[Printed] = []
+        """A launcher's word that a signal ended a worker."""
+        self.exit: Printed | None = None
+        """A launcher's word that a worker failed."""
+        self.stop: Printed | None = None
+        """A launcher's or Slurm's word that the rank was told to stop."""
+        self.dumped = False
+        self.restarted = -1
+        """The number of the last line that belongs to a run which the launcher has started again."""
+        self.position = 0
+        self.ordinary_at: datetime | None = None
+        self._processes: defaultdict[str, _Process] = defaultdict(_Process)
+        self._closed: set[str] = set()
+        self._footer: dict[str, int] = {}
+        self._number = 0
+        for self._number, line in enumerate(lines):
+            self._read(line)
+
+    def _note(self, text: str, line: Line) -> Printed:
+        return Printed(text, line.at, self._number, self.position)
+
+    def _read(self, line: Line) -> None:
+        text = line.text
+        if "exit" in text and (found := _EXIT.search(text)):
+            self._worker_ended(line, int(found["code"] or found["deepspeed"]), found["pid"])
+        elif " closing signal" in text and (found := _CLOSED.search(text)):
+            self._closed.add(found[1])
+        elif " death signal, shutting down" in text or ("*** " in text and " CANCELLED AT " in text):
+            if self.stop is None or self.stop.position < self.position:
+                self.stop = self._note(text, line)
+        elif "(most recent call first)" in text:
+            self.dumped = self.dumped or "Current thread" in text
+        elif line.writer in self._footer and self._read_footer(line):
+            return
+        elif not self._read_traceback(line, self._processes[line.writer]) and not _NOISE.match(text):
+            self._read_printed(line, self._processes[line.writer])
+
+    def _worker_ended(self, line: Line, code: int, pid: str | None) -> None:
+        # torchrun ends the workers that outlive the first failure.
+        if pid in self._closed:
+            return
+        if "failed (exitcode" in line.text and self.exit and self.exit.position < self.position:
+            self.restarted = self.exit.number
+        self.exit = self._note(f"A worker exited with code {code}", line)
+        if -code in _SIGNALS:
+            self.deaths.append(self._note(f"A worker died of signal {-code} ({_SIGNALS[-code]})", line))
+
+    def _read_footer(self, line: Line) -> bool:
+        """With @record, torchrun's footer quotes each traceback. That is the only copy if the output is redirected."""
+        text = line.text
+        if "traceback : " in text:
+            self._footer[line.writer] = self._number
+        elif text.startswith("  error_file:") or not text.startswith(("  ", "=====", "-----")):
+            return text.startswith(("  ", "[", "Failures:", "Root Cause")) or text.endswith(" FAILED")
+        quoted = Line(f"footer {self._footer[line.writer]}", text[2:], line.at)
+        process = self._processes[quoted.writer]
+        if not text.startswith("  "):
+            self._footer[line.writer] = self._number
+        elif not self._read_traceback(quoted, process) and process.latest and not _NOISE.match(quoted.text):
+            process.latest.message.append(quoted.text)
+        return True
+
+    def _read_traceback(self, line: Line, process: _Process) -> bool:
+        """Takes the line if it is part of a traceback."""
+        text = line.text
+        if TRACEBACK in text:
+            if text.startswith("Original "):
+                process.chained, process.direct = process.latest, True
+            process.frames, process.source, process.latest = [], "", None
+            process.open, process.quoting = process.open + 1, True
+        elif frame := _FRAME.match(text) or _RICH_FRAME.match(text):
+            process.frames.append(Frame(frame[1], frame[2], frame[3] or "<module>"))
+            process.source, process.quoting = "", True
+        elif text.startswith(("During handling of the above exception", "The above exception was the direct cause")):
+            process.chained, process.direct = process.latest, text.startswith("The")
+        elif text.startswith(("Exception ignored ", "Error in atexit", "--- Logging error ---")):
+            process.ignored = True
+        elif text.startswith("  what():"):
+            said = text.removeprefix("  what():").strip()
+            self._add(Raised(said, line.at, self._number, self.position, f"C++ {self._number}", fatal=True), process)
+        elif (process.quoting and text.startswith((" ", "│", "╭", "╰"))) or (process.open and text.startswith("    ")):
+            process.source = process.source or text.strip()
+        elif (process.quoting or process.open) and _names_exception(text, process.quoting):
+            self._exception(line, process)
+        else:
+            process.quoting = False
+            return False
+        return True
+
+    def _exception(self, line: Line, process: _Process) -> None:
+        frames = process.frames[:6] + process.frames[6:][-100:]
+        raised = Raised(line.text, line.at, self._number, self.position, line.writer, frames, process.source)
+        # Only an uncaught exception passes through the hook that adds PyTorch's prefix.
+        raised.fatal = "[rank" in line.writer or line.writer.startswith("footer")
+        raised.by_launcher = any(_LAUNCHER_PATH.search(frame.path) for frame in frames[:6])
+        if process.chained and (process.chained.by_launcher or not raised.by_launcher):
+            raised.earlier, raised.direct, process.chained.last = process.chained, process.direct, False
+        if not process.ignored:
+            self._add(raised, process)
+        process.chained, process.ignored = None, False
+        process.open, process.quoting = max(0, process.open - 1), False
+        if not process.open:
+            process.frames = []
+        if "ChildFailedError" in line.text:
+            self._footer[line.writer] = self._number
+            raised.by_launcher = True
+
+    def _add(self, raised: Raised, process: _Process) -> None:
+        process.latest = raised
+        self.raised.append(raised)
+        self.printed.append(raised)
+
+    def _read_printed(self, line: Line, process: _Process) -> None:
+        latest = process.latest
+        if not _LIBRARY_LOG.match(line.text):
+            if latest and len(latest.message) < _MAX_MESSAGE_LINES:
+                latest.message.append(line.text)
+            if not line.text[0].isspace() and not (latest and "[rank" in line.writer):
+                self.position, self.ordinary_at = self.position + 1, line.at
+        self.printed.append(self._note(line.text, line))
+
+
+def _names_exception(text: str, after_frames: bool) -> bool:
+    if not (found := _NAME.match(text)):
+        return False
+    name = found[1]
+    if name.endswith(("Error", "Exception", "Interrupt")):
+        return True
+    return after_frames and ("." in name or (name[0].isupper() and not name.isupper()))
