@@ -10,6 +10,8 @@ from dispatch_operator.api.vocabulary import BatchAnswerAction
 from dispatch_operator.client.errors import UnreadableRecordError
 from dispatch_operator.client.subjects import StoredBatch, StoredJob, Subject, list_subjects
 from dispatch_operator.core.batch.escalations import answer_to_batch
+from dispatch_operator.core.job.wording import standing_output
+from dispatch_operator.core.notices import with_output
 from dispatch_operator.core.port import JobRef
 from dispatch_operator.kube.api import Api
 
@@ -44,13 +46,18 @@ async def list_open_notices(api: Api, namespace: str | None) -> tuple[list[OpenN
 
 def open_notices(subject: Subject) -> Iterator[OpenNotice]:
     ref = subject.ref
+    output = standing_output(subject.record) if isinstance(subject, StoredJob) else ""
     # A job that is cancelled while its record cannot be read keeps its hold, but nothing waits for a release.
     if isinstance(subject, StoredJob) and (hold := subject.hold) and not subject.result:
         since = subject.held_since(hold)
-        yield OpenNotice(ref, "hold", hold.instance, since, hold.description, "release", hold.instance)
+        yield OpenNotice(
+            ref, "hold", hold.instance, since, with_output(hold.description, output), "release", hold.instance
+        )
     for escalation in (escalation for escalation in subject.record.escalations if escalation.open):
         # For a later release's kind we can only offer ack, so the command that the operator gave is shown too.
         description = escalation.description if escalation.kind else escalation.detail
+        if escalation.kind == "failed":
+            description = with_output(description, output)
         answer = _answer(subject, escalation)
         yield OpenNotice(ref, "escalation", escalation.id, escalation.committed_at, description, *answer)
 

@@ -15,6 +15,8 @@ from dispatch_operator.controller import backend_status, metrics, watches
 from dispatch_operator.controller.batch.handler import BatchHandler
 from dispatch_operator.controller.batch.store import BATCH_WATCH, ClusterBatchStore
 from dispatch_operator.controller.job.handler import JobHandler
+from dispatch_operator.controller.job.output import in_time
+from dispatch_operator.controller.job.output_keeper import OutputKeeper
 from dispatch_operator.controller.job.store import JOB_WATCH, ClusterJobStore
 from dispatch_operator.controller.leadership import Election, LeaseSettings
 from dispatch_operator.controller.notifier import AppriseNotifier
@@ -32,6 +34,7 @@ log = logging.getLogger(__name__)
 _JOB_WORKERS = 32
 _BATCH_WORKERS = 8
 _BACKEND_WORKERS = 2
+_OUTPUT_WORKERS = 8
 _FIRST_RESYNC_SECONDS = 5
 _RESYNC_SECONDS = 120
 _REWIND_CHECK_SECONDS = 10
@@ -63,15 +66,18 @@ class Operator:
         self._jobs = Queue[JobKey]("jobs", leading, _JOB_WORKERS, _namespace_of)
         self._batches = Queue[JobKey]("batches", leading, _BATCH_WORKERS, _namespace_of)
         self._backends = Queue[str]("backends", leading, _BACKEND_WORKERS, str)
-        self._queues: list[Queue[Any]] = [self._jobs, self._batches, self._backends]
+        self._outputs = Queue[JobKey]("output", leading, _OUTPUT_WORKERS, _namespace_of)
+        self._queues: list[Queue[Any]] = [self._jobs, self._batches, self._backends, self._outputs]
         self._batch_store = ClusterBatchStore(cluster, self._batches.wake, options.limits)
         self._job_store = ClusterJobStore(cluster, self._jobs.wake, options.limits, self._batch_store.made)
         self._connections = Connections(cluster, self._jobs.wake)
+        self._keeper = OutputKeeper(cluster, self._connections, self._outputs.wake, self._job_store.announce)
         notifiers = [
             AppriseNotifier(api, cluster.cache(watch), options.delivery_secret, queue.wake)
             for watch, queue in ((JOB_WATCH, self._jobs), (BATCH_WATCH, self._batches))
         ]
-        job_handler, batch_handler = JobHandler(self._job_store, self._connections), BatchHandler(self._batch_store)
+        job_handler = JobHandler(self._job_store, self._connections, in_time)
+        batch_handler = BatchHandler(self._batch_store)
         self._job_reconciler = Reconciler(job_handler, self._job_store, notifiers[0], now)
         self._batch_reconciler = Reconciler(batch_handler, self._batch_store, notifiers[1], now)
         self._metrics = metrics.Metrics(cluster, leading, self._queues, notifiers)
@@ -99,6 +105,7 @@ class Operator:
                 group.create_task(self._serve(self._jobs, self._job_reconciler.reconcile)),
                 group.create_task(self._serve(self._batches, self._batch_reconciler.reconcile)),
                 group.create_task(self._serve(self._backends, review)),
+                group.create_task(self._serve(self._outputs, self._keeper.keep)),
                 group.create_task(self._resync()),
                 group.create_task(self._check_for_rewind()),
             ]

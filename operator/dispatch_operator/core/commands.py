@@ -1,4 +1,4 @@
-"""The plain kubectl commands that holds and escalations end with."""
+"""The kubectl commands that holds and escalations end with."""
 
 import json
 import shlex
@@ -26,6 +26,14 @@ def _answer(job: JobRef, answer_id: str, action: BatchAnswerAction, target: str)
 
 def cancel(job: JobRef) -> str:
     return _patch(job, {"cancel": True})
+
+
+def logs(job: JobRef, rank: int) -> str:
+    return shlex.join(["kubectl", "dispatch", "logs", job.name, "-n", job.namespace, "--rank", str(rank)])
+
+
+def rerun(job: JobRef) -> str:
+    return shlex.join(["kubectl", "dispatch", "rerun", job.name, "-n", job.namespace]) + " | kubectl apply -f -"
 
 
 def _patch(job: JobRef, spec: dict[str, object]) -> str:

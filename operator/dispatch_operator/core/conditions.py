@@ -16,20 +16,22 @@ _KSTATUS: dict[str, tuple[Phase, ...]] = {
 }
 
 
-def facts(record: Record, *, settled: bool) -> Iterator[Fact]:
+def facts(record: Record, *, settled: bool, brief: str = "") -> Iterator[Fact]:
+    """`brief` is the message without the error, which one condition is enough to repeat."""
     phase, message = str(record.phase), record.message or ""
+    brief = brief or message
     if record.refusal:
         yield "Planned", False, record.refusal.kind, record.refusal.message
     else:
         yield "Planned", record.plan is not None, "Planned" if record.plan else phase, ""
-    yield "Held", phase == "Held", phase, message if phase == "Held" else ""
+    yield "Held", phase == "Held", phase, brief if phase == "Held" else ""
     unanswered = ", ".join(escalation.id for escalation in record.escalations if escalation.open)
     yield "Escalated", bool(unanswered), "PersonNeeded" if unanswered else "NobodyNeeded", unanswered
     # From the outcome, so that both stay as they are if the record later becomes unreadable.
     ending = FINAL_PHASES[record.outcome.result] if record.outcome else phase
     yield "Complete", ending == "Succeeded", ending, ""
     failed = ending in ("Failed", "Cancelled")
-    yield "Failed", failed, ending, message if failed else ""
+    yield "Failed", failed, ending, brief if failed else ""
     yield "Settled", settled, "Settled" if settled else "Cleaning" if record.outcome else "Unfinished", ""
     for kind, phases in _KSTATUS.items():
         yield kind, phase in phases, phase, message if phase in phases else ""

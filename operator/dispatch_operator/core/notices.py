@@ -3,13 +3,14 @@
 Both are asked for until they are done.
 """
 
-from dispatch_operator.api.escalation import Notice
+from dispatch_operator.api.escalation import Notice, kind_of
 from dispatch_operator.api.status import Hold
 from dispatch_operator.core.context import Context
 from dispatch_operator.core.effects import Announce, Deliver, E, R
 
 
-def send(ctx: Context[R, E], hold: Hold | None = None) -> None:
+def send(ctx: Context[R, E], hold: Hold | None = None, output: str = "") -> None:
+    """`output` is that of the loss behind a hold or a failure. Only a delivery has it, as it is read without status."""
     if ctx.subject.in_batch:
         # Its batch sends one notice for all of its jobs.
         return
@@ -26,4 +27,10 @@ def send(ctx: Context[R, E], hold: Hold | None = None) -> None:
             if key in ctx.seen.delivered:
                 notice.delivered_at = ctx.now
             elif is_open:
-                ctx.effects.append(Deliver(key, notice.detail))
+                shown = output if notice is hold or kind_of(key) == "failed" else ""
+                ctx.effects.append(Deliver(key, with_output(notice.detail, shown)))
+
+
+def with_output(detail: str, output: str) -> str:
+    first, _, advice = detail.partition("\n")
+    return "\n".join(filter(None, [first, output, advice]))

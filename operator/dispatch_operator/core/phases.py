@@ -11,13 +11,18 @@ from dispatch_operator.core.effects import E, R
 PhaseAndMessage = tuple[Phase, str]
 
 
-def set_phase(ctx: Context[R, E], phase: Phase, message: str, remarks: Sequence[str] = (), *, settled: bool) -> None:
+def set_phase(
+    ctx: Context[R, E], phase: Phase, message: str, remarks: Sequence[str] = (), *, settled: bool, lead: str = ""
+) -> None:
+    """`lead` is the error that the message starts with."""
     record = ctx.record
     remarks = [*_trouble(record), *remarks]
     record.observed_generation, record.phase = ctx.subject.generation, phase
     # The message of a hold has to end with the command that answers it.
-    record.message = " ".join([*remarks, message] if phase == "Held" else [message, *remarks])
-    record.conditions = conditions.update(record.conditions, conditions.facts(record, settled=settled), ctx.now)
+    message = " ".join([*remarks, message] if phase == "Held" else [message, *remarks])
+    record.message = f"{lead} {message}" if lead else message
+    facts = conditions.facts(record, settled=settled, brief=message)
+    record.conditions = conditions.update(record.conditions, facts, ctx.now)
 
 
 def nothing_new(ctx: Context[R, E], problem: str) -> str:

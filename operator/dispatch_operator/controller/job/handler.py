@@ -14,9 +14,10 @@ from dispatch_operator.api.plan import Address, Refusal
 from dispatch_operator.api.status import JobStatus
 from dispatch_operator.backends import unknown_setting
 from dispatch_operator.controller.interfaces import Store, Stored
+from dispatch_operator.controller.job.output import Reader, in_turn, read_output
 from dispatch_operator.core import checkpoints
 from dispatch_operator.core.effects import Decision
-from dispatch_operator.core.job import checkpoint_use
+from dispatch_operator.core.job import checkpoint_use, diagnosis, task_failures
 from dispatch_operator.core.job.cleanup import stop_everything
 from dispatch_operator.core.job.decide import decide, search
 from dispatch_operator.core.job.effects import Create, Delete, JobEffect, Lift, Open, Protect, Release, Stop
@@ -58,7 +59,8 @@ class JobHandler:
     read_record = staticmethod(read_record)
     decide = staticmethod(decide)
 
-    def __init__(self, store: JobStore, backends: Backends) -> None:
+    def __init__(self, store: JobStore, backends: Backends, reader: Reader = in_turn) -> None:
+        self._reader = reader
         self._store = store
         self._backends = backends
         self._readings: dict[str, tuple[object, bool | None]] = {}
@@ -73,17 +75,20 @@ class JobHandler:
             return JobObservation()
         address = record.plan.resolved.backend
         unknown = unknown_setting(address)
+        asked = replace(search(record, now), fresh=to_confirm is not None)
         try:
             backend = self._backends.connect(address)
-            found = await backend.find(job.ref, replace(search(record, now), fresh=to_confirm is not None))
+            found = await backend.find(job.ref, asked)
         except BackendError as error:
             return JobObservation(error=str(error), unknown_setting=unknown)
-        output, lost = {}, to_confirm.lost if to_confirm else None
-        if lost and lost.started_at and not lost.unreachable_since:
-            with suppress(BackendError):
-                output[lost.uid] = await backend.output(job.ref, lost)
+        wanted = [
+            *(diagnosis.to_read(record, asked, found) if to_confirm else ()),
+            *task_failures.to_read(job, record, found),
+        ]
+        lost = to_confirm.lost if to_confirm else None
+        output, tails = await read_output(self._reader, backend, job.ref, lost, wanted)
         called = await self._helper_called(backend, job.ref, checkpoint_use.reading(job, record, found, now))
-        return JobObservation(found=found, output=output, unknown_setting=unknown, helper_called=called)
+        return JobObservation(found=found, output=output, tails=tails, unknown_setting=unknown, helper_called=called)
 
     async def act(self, stored: Stored[Job], effect: JobEffect) -> Mapping[tuple[int, int], Reply]:
         ref = stored.subject.ref

@@ -3,7 +3,9 @@
 from datetime import datetime
 
 from dispatch_operator.api.history import Attempt, Execution, Submission
+from dispatch_operator.api.job import JobSpec
 from dispatch_operator.api.plan import Plan, PlannedRule, Resolved
+from dispatch_operator.api.policy import Signature
 from dispatch_operator.api.status import JobStatus
 from dispatch_operator.core.context import Context
 from dispatch_operator.core.job.effects import JobEffect
@@ -33,6 +35,12 @@ class JobContext(Context[JobStatus, JobEffect]):
     @property
     def resolved(self) -> Resolved:
         return self.plan.resolved
+
+    @property
+    def signatures(self) -> list[Signature]:
+        """The job's own, and then its backend's."""
+        own = self.job.spec.policy.signatures if isinstance(self.job.spec, JobSpec) else []
+        return [*own, *self.resolved.signatures]
 
     @property
     def found(self) -> Found:

@@ -25,6 +25,7 @@ from dispatch_operator.core.job import (
     reports,
     submissions,
     task_failures,
+    wording,
 )
 from dispatch_operator.core.job.context import JobContext
 from dispatch_operator.core.job.effects import JobEffect, Protect
@@ -68,7 +69,7 @@ def decide(job: Job, record: JobStatus, seen: JobObservation, now: datetime) -> 
         cleanup.delete_old(ctx)
         recovery.carry_out(ctx)
     escalations.review(ctx)
-    notices.send(ctx, ctx.record.hold)
+    notices.send(ctx, ctx.record.hold, wording.standing_output(ctx.record))
     # Before old history is folded away, as the comparison needs it.
     needs_fresh_look, lost = freshness.needs_fresh_look(record, ctx.record), freshness.newly_lost(record, ctx)
     compaction.fold(ctx.record)

@@ -1,19 +1,22 @@
 """A live execution: opening its objects, and recording how it ends. Its first loss is final."""
 
 from collections.abc import Sequence
+from datetime import timedelta
 from functools import partial
 
 from dispatch_operator.api.history import Execution, Loss
-from dispatch_operator.api.text import printable
 from dispatch_operator.api.units import span
+from dispatch_operator.core.diagnosis.signatures import PEER_LOST
 from dispatch_operator.core.identity import execution_id
-from dispatch_operator.core.job import losses, outcome, policy
+from dispatch_operator.core.job import diagnosis, losses, outcome, policy, wording
 from dispatch_operator.core.job.context import JobContext
 from dispatch_operator.core.job.effects import Open, Stop
 from dispatch_operator.core.job.objects import MatchedObjects, record_objects
 from dispatch_operator.core.port import Object
 
 _OUTRANK_AN_EXIT = ("node-lost", "preempted", "out-of-memory")
+_TIME_FOR_THE_CULPRIT = timedelta(seconds=5)
+"""How long ranks are left alone after a victim exits. A stop could keep the culprit from printing its error."""
 
 
 def catch_up(ctx: JobContext) -> None:
@@ -43,6 +46,7 @@ def follow(ctx: JobContext) -> None:
         return
     matched = ctx.objects_of(execution)
     lost = list(losses.reported(ctx, matched.objects))
+    is_new = execution.provisional is None
     if execution.provisional is None:
         if not matched.unseen:
             lost += losses.past_limits(ctx, execution, matched.runners)
@@ -51,13 +55,13 @@ def follow(ctx: JobContext) -> None:
             return
         # On a tie, an exit is more likely the effect than the cause.
         first = min(lost, key=lambda one: (one[1].at or ctx.now, one[1].cause == "non-zero-exit"))
-        loss = _loss(ctx, losses.missing_peer(ctx, first, matched.runners) or first, output_of=first[0])
+        loss = _loss(ctx, execution, first, losses.missing_peer(ctx, first, matched.runners))
         ctx.record.submissions[-1].placement = None
         if not _may_be_an_effect(ctx, loss):
             _end(execution, loss)
             return
         execution.provisional = loss
-    _resolve_provisional(ctx, execution, execution.provisional, matched, lost)
+    _resolve_provisional(ctx, execution, execution.provisional, matched, lost, is_new=is_new)
 
 
 def held_objects(matched: MatchedObjects) -> list[Object]:
@@ -106,19 +110,26 @@ def _takes_its_place(lost: losses.Lost, loss: Loss) -> bool:
 
 
 def _resolve_provisional(
-    ctx: JobContext, execution: Execution, loss: Loss, matched: MatchedObjects, lost: Sequence[losses.Lost]
+    ctx: JobContext,
+    execution: Execution,
+    loss: Loss,
+    matched: MatchedObjects,
+    lost: Sequence[losses.Lost],
+    *,
+    is_new: bool,
 ) -> None:
     """Stops the ranks, and waits for how they end."""
     exited = loss.cause == "non-zero-exit"
     if stronger := [one for one in lost if _takes_its_place(one, loss)]:
-        _end(execution, _loss(ctx, min(stronger, key=lambda one: one[1].at or ctx.now)))
+        _end(execution, _loss(ctx, execution, min(stronger, key=lambda one: one[1].at or ctx.now)))
         return
     may_tell = losses.may_still_be_lost if exited else partial(losses.may_show_memory_kill, ctx)
     undecided = matched.unseen or any(map(may_tell, matched.runners))
-    if undecided and not ctx.reached((loss.ended_at or ctx.now) + span(ctx.resolved.cleanup_deadline)):
+    since = loss.ended_at or ctx.now
+    if not undecided or ctx.reached(since + span(ctx.resolved.cleanup_deadline)):
+        _end(execution, loss if is_new else diagnosis.review(ctx, execution, loss))
+    elif loss.reason != PEER_LOST or ctx.reached(since + _TIME_FOR_THE_CULPRIT):
         ctx.effects += (Stop(obj) for obj in matched.runners if losses.may_still_be_lost(obj) and not obj.stopping)
-    else:
-        _end(execution, loss)
 
 
 def _follow_reruns(ctx: JobContext, execution: Execution, objects: Sequence[Object]) -> Execution | None:
@@ -131,7 +142,7 @@ def _follow_reruns(ctx: JobContext, execution: Execution, objects: Sequence[Obje
                 _end(execution, execution.provisional)
                 return None
             attempt.reruns = max(attempt.reruns, execution.epoch - attempt.epoch + 1)
-            _end(execution, _loss(ctx, (obj, end)))
+            _end(execution, _loss(ctx, execution, (obj, end)))
             if not policy.accept_native_rerun(ctx, execution):
                 return None
             submission.epoch, submission.placement = submission.epoch + 1, None
@@ -146,22 +157,19 @@ def _follow_reruns(ctx: JobContext, execution: Execution, objects: Sequence[Obje
     return execution
 
 
-def _loss(ctx: JobContext, lost: losses.Lost, output_of: Object | None = None) -> Loss:
-    obj, end = lost
-    rank = obj.rank if end.rank is None else end.rank
-    who = obj.name if rank is None else f"Rank {rank}"
-    sentence = printable(f"{who}: {end.detail or end.cause}".rstrip(".") + ".", 500)
-    output = printable(ctx.seen.output.get((output_of or obj).uid, ""), 700, keep_end=True)
-    return Loss(
+def _loss(ctx: JobContext, execution: Execution, first: losses.Lost, missing: losses.Lost | None = None) -> Loss:
+    obj, end = lost = missing or first
+    loss = Loss(
         cause=end.cause,
         exit_code=end.exit_code,
-        rank=rank,
+        rank=losses.rank_of(lost),
         object=obj.name,
         node=end.node or (obj.nodes[0] if len(obj.nodes) == 1 else None),
-        detail=f"{sentence} Its output ended:\n{output}" if output else sentence,
-        summary=sentence if output else None,
         ended_at=end.at or ctx.now,
     )
+    output = wording.last_lines(ctx.seen.output.get(first[0].uid, ""))
+    loss = wording.with_output(loss, wording.sentence(lost), "Its output ended", output)
+    return diagnosis.diagnose(ctx, execution, loss, first)
 
 
 def _end(execution: Execution, loss: Loss) -> None:

@@ -35,6 +35,11 @@ def reported(ctx: JobContext, objects: Sequence[Object]) -> Iterator[Lost]:
             yield obj, obj.end
 
 
+def rank_of(lost: Lost) -> int | None:
+    obj, end = lost
+    return obj.rank if end.rank is None else end.rank
+
+
 def may_still_be_lost(obj: Object) -> bool:
     """Whether a rank that we are stopping may yet turn out to have been lost."""
     return obj.alive and not _has_result(obj)

@@ -1,11 +1,14 @@
 """Ending a job. An outcome and the escalation that goes with it are always one write."""
 
+from collections.abc import Iterator
+
 from dispatch_operator.api.escalation import escalation_id
 from dispatch_operator.api.status import Outcome
 from dispatch_operator.api.text import printable
 from dispatch_operator.api.vocabulary import Cause, Result
 from dispatch_operator.core import commands
 from dispatch_operator.core.job.context import JobContext
+from dispatch_operator.core.job.record import standing_loss
 
 MAX_DETAIL_BYTES = 1500
 
@@ -25,9 +28,21 @@ def close_if_finished(ctx: JobContext) -> None:
             execution.cause, execution.ended_at, execution.provisional = "cancelled", record.outcome.at, None
 
 
-def fail(ctx: JobContext, cause: Cause, detail: str, *, escalation: str = "", with_output: str = "") -> None:
-    """`with_output` is the detail followed by a rank's output, which the escalation shows and the outcome does not."""
+def fail(ctx: JobContext, cause: Cause, detail: str, *, escalation: str = "") -> None:
     escalation = escalation or escalation_id("failed", cause)
     finish(ctx, "failed", cause, detail)
-    ack = commands.answer(ctx, "ack", escalation)
-    ctx.escalate(escalation, f"{printable(with_output or detail, MAX_DETAIL_BYTES)}\nTo acknowledge: {ack}")
+    # A batch runs its failed tasks again itself.
+    rerun = [] if ctx.job.in_batch else [f"To run it again as a new job: {commands.rerun(ctx.ref)}"]
+    ack = f"To acknowledge: {commands.answer(ctx, 'ack', escalation)}"
+    ctx.escalate(escalation, "\n".join([printable(detail, MAX_DETAIL_BYTES), *advice(ctx), *rerun, ack]))
+
+
+def advice(ctx: JobContext) -> Iterator[str]:
+    """The lines that help a person with the standing loss."""
+    loss = standing_loss(ctx.record)
+    if loss and loss.hint:
+        yield f"Hint: {loss.hint}"
+    if loss and loss.started_at:
+        # A peer that never came has no output.
+        rank = None if loss.cause in ("no-capacity", "launch-failed") else loss.rank
+        yield f"To read its output: {commands.logs(ctx.ref, rank or 0)}"

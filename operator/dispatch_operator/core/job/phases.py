@@ -8,8 +8,10 @@ from dispatch_operator.api.units import span
 from dispatch_operator.api.vocabulary import FINAL_PHASES, Phase
 from dispatch_operator.core import commands
 from dispatch_operator.core.context import timestamp
-from dispatch_operator.core.job import cleanup, executions, losses, placement, recovery, submissions
+from dispatch_operator.core.effects import Announce
+from dispatch_operator.core.job import cleanup, executions, losses, placement, recovery, submissions, wording
 from dispatch_operator.core.job.context import JobContext
+from dispatch_operator.core.job.record import standing_loss
 from dispatch_operator.core.phases import PhaseAndMessage, nothing_new, set_phase, short_list
 from dispatch_operator.core.port import Object
 
@@ -24,7 +26,21 @@ def describe(ctx: JobContext) -> None:
             remarks.append("The spec was changed after it was submitted: change it back, or the job cannot rerun.")
     if record.checkpoint_warning:
         remarks.append("Warning: the job has not used its checkpoint; see status.checkpointWarning.")
-    set_phase(ctx, phase, message, remarks, settled=cleanup.settled(ctx))
+    loss, earlier = standing_loss(record), record.message
+    record.reason = loss.reason if loss else None
+    set_phase(ctx, phase, message, remarks, settled=cleanup.settled(ctx), lead=wording.lead(loss) if loss else "")
+    if record.message != earlier and (execution := ctx.execution):
+        _announce_obstacle(ctx, execution)
+
+
+def _announce_obstacle(ctx: JobContext, execution: Execution) -> None:
+    """A wait for an image or a volume seldom ends by itself, and `describe` does not show the Events of pods."""
+    for obj in ctx.objects_of(execution).runners:
+        waits = obj.waiting and obj.started_at is None and obj.end is None and not obj.delegates
+        if waits and (obj.placed_at or "volume" in (obj.waiting or "").lower()):
+            key = f"waiting:{execution.id}:{'start' if obj.placed_at else 'node'}"
+            ctx.effects.append(Announce(key, "Waiting", _unstarted(ctx, execution, obj)))
+            return
 
 
 def _blocked(ctx: JobContext) -> bool:
@@ -98,7 +114,8 @@ def _executing(ctx: JobContext, execution: Execution) -> PhaseAndMessage:
         if loss.cause != "non-zero-exit":
             what = f"{name} is being stopped for {loss.cause}"
             return "Running", f"{what}; waiting for its ranks to end, in case one of them ran out of memory first."
-        what = f"Rank {loss.rank} exited with code {loss.exit_code}"
+        what = (loss.summary or loss.detail or "").rstrip(".")
+        what = f"{wording.lead(loss)} {what}".lstrip()
         return "Running", f"{what}; waiting for the other ranks to stop, in case one of them was lost first."
     working = [obj for obj in matched.runners if obj.alive and obj.end is None]
     unstarted = [obj for obj in working if obj.started_at is None]

@@ -10,7 +10,7 @@ from dispatch_operator.api.units import span
 from dispatch_operator.api.vocabulary import Cause
 from dispatch_operator.core import commands
 from dispatch_operator.core.effects import Announce
-from dispatch_operator.core.job import outcome
+from dispatch_operator.core.job import outcome, wording
 from dispatch_operator.core.job.context import JobContext
 from dispatch_operator.core.plan import rules
 from dispatch_operator.core.port import Object
@@ -26,7 +26,7 @@ def apply(ctx: JobContext) -> None:
         return
     execution = ctx.record.executions[-1]
     _end_streak_unless_quick(ctx, execution)
-    planned = rules.covering(ctx.plan, cause_of(execution), execution.exit_code)
+    planned = rules.covering(ctx.plan, cause_of(execution), execution.exit_code, execution.reason)
     if planned is None:
         fail(ctx, execution, "no rule covers it")
         return
@@ -96,7 +96,7 @@ def holds_if_refused(ctx: JobContext) -> PlannedRule | None:
     lost = next((e for e in reversed(ctx.record.executions) if e.cause), None)
     if lost is None or lost.submission == ctx.record.submissions[-1].number:
         return None
-    planned = rules.covering(ctx.plan, cause_of(lost), lost.exit_code)
+    planned = rules.covering(ctx.plan, cause_of(lost), lost.exit_code, lost.reason)
     return planned if planned and planned.rule.grow and planned.rule.when_spent == "hold" else None
 
 
@@ -154,26 +154,20 @@ def _spend(ctx: JobContext, execution: Execution, planned: PlannedRule) -> None:
     _charge(ctx, planned)
     rule = planned.effective
     verdict = f"rule {planned.index} says to {rule.action} ({ctx.spent(planned.index)} of {rule.budget})"
-    ctx.effects.append(Announce(f"loss:{execution.id}", "Recovering", _describe(execution, verdict, output=False)))
-
-
-def _describe(execution: Execution, verdict: str, *, output: bool) -> str:
-    detail = execution.detail if output else execution.summary or execution.detail
-    return f"Execution {execution.id} ended with {execution.cause}, and {verdict}. {detail}"
+    ctx.effects.append(Announce(f"loss:{execution.id}", "Recovering", wording.ending(execution, verdict)))
 
 
 def fail(ctx: JobContext, execution: Execution, verdict: str) -> None:
-    short, long = (_describe(execution, verdict, output=output) for output in (False, True))
-    outcome.fail(ctx, cause_of(execution), short, with_output=long)
+    outcome.fail(ctx, cause_of(execution), wording.ending(execution, verdict))
 
 
 def _hold(ctx: JobContext, execution: Execution, planned: PlannedRule, verdict: str) -> None:
-    _record_hold(ctx, execution.epoch, cause_of(execution), planned, _describe(execution, verdict, output=True))
+    _record_hold(ctx, execution.epoch, cause_of(execution), planned, wording.ending(execution, verdict))
 
 
 def _record_hold(ctx: JobContext, epoch: int, cause: Cause, planned: PlannedRule, what: str) -> None:
     assert planned.effective.hold_for is not None, "the planner requires holdFor"
-    instance, lines = f"hold-{epoch}", [what]
+    instance, lines = f"hold-{epoch}", [what, *outcome.advice(ctx)]
     if ctx.plan.checkpoint == "shared":
         lines.append("The checkpoint is shared: first make sure that the lost execution no longer writes to it.")
     lines.append(f"To run it again: {commands.answer(ctx, 'release', instance)}")

@@ -25,6 +25,15 @@ def live_execution(record: JobStatus) -> Execution | None:
     return record.executions[-1] if record.executions and record.executions[-1].cause is None else None
 
 
+def standing_loss(record: JobStatus) -> Execution | None:
+    """The lost execution that the job failed with, is held for or is recovering from."""
+    if not (record.executions and record.submissions):
+        return None
+    last = record.executions[-1]
+    lost = last.cause not in (None, "none", "cancelled") and last.epoch == record.submissions[-1].epoch
+    return last if lost and (record.outcome is None or record.outcome.cause == last.cause) else None
+
+
 def attempts(record: JobStatus) -> Iterator[tuple[Submission, Attempt]]:
     return ((submission, attempt) for submission in record.submissions for attempt in submission.attempts)
 
