@@ -19,6 +19,12 @@ def task_script() -> str:
 
 
 @cache
+def stack_printer() -> str:
+    """The sitecustomize.py of a job with `hangTimeout`."""
+    return files(__name__).joinpath("inject/stacks.py").read_text(encoding="utf-8")
+
+
+@cache
 def helper_files(*, bucket: bool = False, framework: str | None = None) -> Mapping[str, str]:
     """The contents of `$DISPATCH_HELPERS`, by path. Every pod carries a copy, so it gets only what it can use."""
     names = ["dispatch-checkpoint", "dispatch_checkpoint.py", "dispatch_training.py"]

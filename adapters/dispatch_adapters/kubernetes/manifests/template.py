@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from dispatch_adapters.kubernetes.kueue.metadata import ADMISSION_GATES, other_admission_gates
 from dispatch_adapters.kubernetes.manifests.barrier import WAIT_AT_BARRIER, add_barrier
 from dispatch_adapters.kubernetes.manifests.checkpoints import CHECKPOINTS, HELPERS, mount_checkpoints
+from dispatch_adapters.kubernetes.manifests.hangs import hang_prelude, mount_stack_printer
 from dispatch_adapters.kubernetes.manifests.merge import merge
 from dispatch_adapters.kubernetes.manifests.shared_memory import mount_shared_memory
 from dispatch_adapters.kubernetes.metadata import JOB_NAME, MAIN, REPORTS, attempt_labels
@@ -22,9 +23,6 @@ from dispatch_operator.kube.resources import Document
 GRACE = "terminationGracePeriodSeconds"
 DEFAULT_GRACE_SECONDS = 30
 REPORT_FILE = TERMINATION_LOG
-# Heartbeats go to the container's log through descriptor 8, which still works if the command redirects its output.
-_HEARTBEAT = ("exec 8>&1", 'export DISPATCH_HEARTBEAT="/proc/$$/fd/8"')
-
 _DEFAULT_TOLERATION_SECONDS = 300
 
 
@@ -95,7 +93,7 @@ def _seconds_to_run(request: Request) -> int | None:
 def _operator_fields(request: Request, options: RankOptions) -> Document:
     spec, resolved = request.spec, request.resolved
     barrier = WAIT_AT_BARRIER if resolved.gang and options.barrier_in_main else ()
-    prelude = (*barrier, *options.prelude, *(_HEARTBEAT if spec.hang_timeout else ()))
+    prelude = (*barrier, *options.prelude, *hang_prelude(spec.hang_timeout))
     key, words = ("args", spec.args or []) if spec.runs_entrypoint else ("command", identity.argv(spec, prelude))
     main = {
         "name": MAIN,
@@ -117,6 +115,8 @@ def _operator_fields(request: Request, options: RankOptions) -> Document:
     pod: Document = {"metadata": metadata, "spec": _without_unset(pod_spec)}
     if spec.checkpoint:
         mount_checkpoints(pod, spec.checkpoint, mounted=options.checkpoint_mount is not None)
+    if spec.hang_timeout:
+        mount_stack_printer(pod)
     if spec.report:
         # With FallbackToLogsOnError, the end of a failed rank's log would be mistaken for its report.
         pod["spec"]["containers"][0] |= {"terminationMessagePath": REPORT_FILE, "terminationMessagePolicy": "File"}

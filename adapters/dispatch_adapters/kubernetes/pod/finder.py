@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from dispatch_adapters.kubernetes.events import Events
 from dispatch_adapters.kubernetes.metadata import FOREIGN, Place, belongs_to_other_job, job_key, job_of
-from dispatch_adapters.kubernetes.pod.control import PodControl
+from dispatch_adapters.kubernetes.pod.activity import last_output_at
 from dispatch_adapters.kubernetes.pod.history import Histories, events_of, obstacle
 from dispatch_adapters.kubernetes.pod.signals import FoundPod, PodSignals
 from dispatch_adapters.kubernetes.pod.watches import NODE_WATCH, POD_WATCH
@@ -146,7 +146,7 @@ class PodFinder:
         rank = found.object
         running = rank.started_at and not (rank.end or rank.unreachable_since)
         if search.activity and running and rank.submission is not None:
-            return replace(found, object=replace(rank, active_at=await PodControl(self._cluster, rank).last_line_at()))
+            return replace(found, object=replace(rank, active_at=await last_output_at(self._cluster.api, found)))
         return found
 
     def _pod_changed(self, old: Document | None, new: Document | None) -> None:

@@ -13,6 +13,7 @@ from dispatch_adapters.kubernetes.pod.watches import SANDBOX_READY, checks_of, m
 from dispatch_operator.api.names import FINALIZER, GATE, MAIN_ANNOTATION
 from dispatch_operator.api.vocabulary import Cause
 from dispatch_operator.core.checkpoints import UNUSED_MARK
+from dispatch_operator.core.hangs import LINE_BREAK
 from dispatch_operator.core.port import End, Object
 from dispatch_operator.kube.resources import Document
 
@@ -206,7 +207,7 @@ class PodSignals:
     @property
     def termination_message(self) -> str:
         """The end of a failed main container's output, which the kubelet keeps in the pod's status."""
-        message = str(self._state.get("terminated", {}).get("message", ""))
+        message = str(self._state.get("terminated", {}).get("message", "")).replace(LINE_BREAK, "")
         return "" if self._reports or message.startswith(UNUSED_MARK) else message
 
     @property

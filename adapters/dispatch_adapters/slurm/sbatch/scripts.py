@@ -13,9 +13,10 @@ from dispatch_adapters.slurm.sbatch import options
 from dispatch_adapters.slurm.settings import Settings
 from dispatch_operator.api.slurm import Slurm
 from dispatch_operator.api.units import MEBIBYTE, amount, span
-from dispatch_operator.core import identity
+from dispatch_operator.core import hangs, identity
 from dispatch_operator.core.checkpoints import helpers, use_is_watched
 from dispatch_operator.core.port import Request
+from dispatch_operator.runner import stack_printer
 
 # Placeholders for values that are known only on the node. A user's value cannot contain a NUL, so cannot match them.
 _RANK, _LEADER = "\0rank", "\0leader"
@@ -50,6 +51,8 @@ def submit_script(request: Request, settings: Settings) -> str:
         "rules": "".join(f"{line}\n" for line in _rules(request)),
     }
     programs = {f"helpers/{name}": text for name, text in helpers(request.spec.checkpoint).items()}
+    if request.spec.hang_timeout:
+        programs["stacks/sitecustomize.py"] = stack_printer()
     if not _may_requeue(request):
         programs["bin/scontrol"] = notes.read_script("sbatch/scontrol.sh")
     subfolders = dict.fromkeys(["notes", *(name.rpartition("/")[0] for name in programs)])
@@ -165,6 +168,6 @@ def _rank_script(request: Request, folder: str) -> Iterator[str]:
         program = quote(spec.command[0])
         yield f"command -v -- {program} >/dev/null || {{ printf '%s: not found\\n' {program}; dispatch_unlaunched; }}"
     yield f"set -- {shlex.join(spec.command)}"
-    argv = identity.argv(spec)
+    argv = identity.argv(spec, [hangs.print_stacks(f"{folder}/stacks")] if spec.hang_timeout else [])
     # This shell runs the setup itself, since a new shell would lack the login shell's functions, such as `module`.
     yield 'exec "$@"' if argv == spec.command else f"eval {quote(argv[2])}"
