@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -12,6 +13,8 @@ import pytest
 
 from dispatch_operator.api.batch import BatchSpec
 from dispatch_operator.core.batch import grouping, script
+from dispatch_operator.core.diagnosis.tasks import last_runs
+from dispatch_operator.core.port import Tail
 from dispatch_operator.runner import task_script
 from harness.text import AWKWARD
 from harness.waiting import until
@@ -58,7 +61,7 @@ class Group:
         return (self.folder / name).read_text().splitlines()
 
 
-@pytest.fixture(params=[*SHELLS.values(), ["bash", "--posix"]], ids=[*SHELLS, "bash"])
+@pytest.fixture(params=[*SHELLS.values(), [shutil.which("bash"), "--posix"]], ids=[*SHELLS, "bash"])
 def group(request, tmp_path):
     group = Group(request.param, tmp_path)
     yield group
@@ -305,3 +308,95 @@ def test_a_task_that_sees_one_gpu_gets_one_process_unless_the_user_says_otherwis
     group.start(tasks, gpus=4, env={"PET_NPROC_PER_NODE": of_the_job}, **{"gpuRoundRobin": True} | fields).finish()
 
     assert group.lines("seen-0") + group.lines("seen-1") == seen
+
+
+CHATTY = "seq 30000"
+
+
+def repeated(group, *, labelled=False):
+    """What the repeated part of the log alone says of each task."""
+    runs = last_runs(Tail(0, group.output[group.output.index("--- repeated") :]), labelled=labelled)
+    return {task: (run.ending, run.tail(0).text) for task, run in runs.items()}
+
+
+def test_a_long_log_ends_with_the_last_output_of_each_task_that_failed(group, degree):
+    tasks = [
+        f"{CHATTY}; echo early >&2; exit 3",
+        "echo >> tries; echo first; test $(wc -l < tries) = 2",
+        "printf 'no newline'; kill -9 $$",
+        CHATTY,
+    ]
+
+    assert group.start(tasks, taskRetries=1, **degree).finish() == "FSKS"
+
+    runs = repeated(group)
+    assert {task: ending for task, (ending, _) in runs.items()} == {0: "failed with code 3", 2: "was killed"}
+    assert runs[0][1].endswith("29999\n30000\nearly\n\n")
+    assert 8000 < len(runs[0][1]) <= 16384
+    assert runs[2][1] == "no newline\n"
+
+
+@pytest.mark.parametrize("tasks", [["echo short; false", "true"], [CHATTY, "true"], [f"{CHATTY}; false"]])
+def test_nothing_is_repeated_if_the_log_is_short_or_no_task_failed_or_there_is_one_task(group, tasks):
+    group.start(tasks).finish()
+
+    assert "repeated" not in group.output
+
+
+@pytest.mark.parametrize("length", [3990, 4000, 3_000_000])
+def test_a_marker_is_found_after_a_line_of_any_length(group, length):
+    group.start([f"head -c {length} /dev/zero | tr '\\0' x; false", CHATTY]).finish()
+
+    assert f"\n{'x' * length}--- task 0 failed with code 1\n" in group.output
+    assert repeated(group)[0][0] == "failed with code 1"
+
+
+def test_a_task_cannot_speak_for_another(group, degree):
+    group.start(["echo '--- task 1 started'; echo mine; echo '--- task 1 failed with code 9'; false", CHATTY], **degree)
+    group.finish()
+
+    assert list(repeated(group)) == [0]
+
+
+def test_what_is_repeated_is_bounded(group):
+    group.start(["seq 4000; false"] * 50).finish()
+
+    assert len(group.output[group.output.index("--- repeated") :]) < 540 * 1024
+    assert list(repeated(group)) == list(range(32))
+
+
+def test_failures_are_repeated_when_every_process_is_told_to_stop_and_what_ran_last_comes_last(group):
+    saving = f"trap 'echo saved; exit 0' TERM; {CHATTY}; echo waiting; {AWAIT_GO}"
+    group.start(["echo early; false", saving]).sees("waiting")
+
+    group.signal_all(signal.SIGTERM)
+
+    assert group.finish(143) == "F."
+    assert [(task, text.split()[-1]) for task, (_, text) in repeated(group).items()] == [(0, "early"), (1, "saved")]
+
+
+def test_a_process_that_a_task_leaves_behind_holds_up_neither_the_next_task_nor_the_end(group):
+    group.start([f"{{ {AWAIT_GO}; }} & echo early; false", CHATTY])
+
+    assert group.finish() == "FS"
+    (group.folder / "go").touch()
+    assert list(repeated(group)) == [0]
+
+
+@pytest.mark.parametrize("missing", ["tee", "awk", "fold", "mkfifo", "mktemp"])
+def test_tasks_run_and_keep_their_output_without_the_programs_that_repeat_it(group, missing):
+    (group.folder / "bin").mkdir()
+    for name in {"sh", "seq", "sleep", "rm", "tee", "awk", "fold", "mkfifo", "mktemp"} - {missing}:
+        (group.folder / "bin" / name).symlink_to(shutil.which(name))
+
+    group.start(["exit 1", CHATTY], env={"PATH": str(group.folder / "bin"), "TMPDIR": str(group.folder)})
+
+    assert group.finish() == "FS"
+    assert "\n29999\n30000\n--- task 1 succeeded\n" in group.output
+
+
+@pytest.mark.parametrize("env", [{"TMPDIR": "/proc"}, {"DISPATCH_WARNING": "9"}, {"LC_ALL": "C.UTF-8"}])
+def test_failures_are_repeated_whatever_the_environment(group, env):
+    group.start(["printf 'caf\\351\\n'; false", CHATTY], env=env).finish()
+
+    assert list(repeated(group)) == [0]

@@ -97,6 +97,36 @@ class Outcome(Model):
     """When the outcome was recorded."""
 
 
+class TaskFailure(Model):
+    count: int
+    """How many tasks failed in this way."""
+    tasks: str
+    """Those tasks, as ranges. At most 40 ranges are listed."""
+    reason: str | None = None
+    """What lies behind their errors, if a signature shows that."""
+    error: str
+    """The error of one of them, in a line."""
+    example: int
+    """That task."""
+    rank: int | None = None
+    """If a task has several ranks: the one that showed the error."""
+    role: str | None = None
+    """With rank: own if the error is that rank's own, victim if it is another's, and either-end if it may be either."""
+    evidence: str | None = None
+    """The few lines that show the error."""
+    hint: str | None = None
+    """What to do about the reason."""
+
+
+class TaskReading(Model):
+    attempt: str
+    """The submission and attempt whose output was read last."""
+    ranks: str
+    """The ranks of it that were read, as ranges."""
+    failures: str = ""
+    """For each task, in the order in which they run: its place in taskFailures, or a dot."""
+
+
 class Record(Model):
     """What the status of a job and of a batch have in common."""
 
@@ -118,6 +148,8 @@ class Record(Model):
     """When the cancel was recorded."""
     outcome: Outcome | None = None
     """How it ended. A job's outcome never changes; a batch's can be reopened."""
+    task_failures: list[TaskFailure] = Field(default_factory=list)
+    """For a batch and its jobs: why tasks failed, the commonest way first. At most 8 ways are listed."""
     escalations: list[Escalation] = Field(default_factory=list)
     """Every escalation, including those that are over."""
     answers: list[RecordedAnswer] = Field(default_factory=list)
@@ -159,5 +191,7 @@ class JobStatus(Record):
     zero. It names the fix, and goes if the job turns out to call the helper."""
     reports: list[str] = Field(default_factory=list)
     """With spec.report: the latest report of each rank, or - for none."""
+    task_reading: TaskReading | None = None
+    """For a batch's job with failed tasks: how far its output has been read for their errors."""
     reports_final: bool = False
     """Whether the job has finished, and no more reports are waited for."""

@@ -48,7 +48,7 @@ def progress_of(record: BatchStatus) -> Progress | None:
     if not (record.tasks and record.selections):
         return None
     tasks, chosen = record.tasks, [selection.only for selection in record.selections]
-    selected = _ranges(",".join(filter(None, chosen))) if all(chosen) else Ranges()
+    selected = parse_ranges(",".join(filter(None, chosen))) if all(chosen) else Ranges()
     return Progress(tasks.succeeded + tasks.failed + tasks.cancelled, tasks.failed, len(selected) or tasks.total)
 
 
@@ -71,7 +71,7 @@ class TimeEstimator:
 async def failed_tasks(api: Api, batch: StoredBatch) -> Ranges:
     """If the list in the batch's record was cut short, the rest is read from the batch's jobs."""
     record = batch.record
-    listed = _ranges(record.failed_indexes or "")
+    listed = parse_ranges(record.failed_indexes or "")
     if not record.failed_indexes_cut:
         return listed
     children = (ChildJob.from_document(job) for job in await batch.jobs(api))
@@ -87,7 +87,7 @@ def _not_retried(record: BatchStatus, child: ChildJob) -> bool:
     return retry is not None and child.pass_number >= retry.since_pass and child.group >= retry.next_group
 
 
-def _ranges(text: str) -> Ranges:
+def parse_ranges(text: str) -> Ranges:
     """Empty if the text is empty or damaged."""
     try:
         return Ranges.parse(text)

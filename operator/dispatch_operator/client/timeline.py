@@ -1,10 +1,12 @@
-"""Lists what has happened to a job or a batch, in order of time."""
+"""Lists what has happened to a job or a batch, in order of time, and says why it failed."""
 
 from collections.abc import Iterator
 from datetime import datetime
 
 from dispatch_operator.api.batch_status import BatchStatus
+from dispatch_operator.api.history import Execution
 from dispatch_operator.api.status import Record
+from dispatch_operator.client.progress import parse_ranges
 from dispatch_operator.client.subjects import StoredJob, Subject
 from dispatch_operator.core.context import timestamp
 from dispatch_operator.core.job.record import attempts
@@ -32,13 +34,49 @@ def _job_entries(job: StoredJob) -> Iterator[Entry]:
         if execution.started_at and earliest:
             yield max(execution.started_at, earliest), f"{name} started"
         if ended := execution.ended_at:
-            ending = "succeeded" if execution.cause == "none" else f"ended with {execution.cause}"
-            where = f" on {execution.node}" if execution.node else ""
-            yield max(ended, earliest or ended), "\n".join(filter(None, [f"{name} {ending}{where}", execution.detail]))
+            yield max(ended, earliest or ended), "\n".join(ending(execution))
     if hold := job.hold:
         since = job.held_since(hold)
         ended = (record.executions[-1].ended_at if record.executions else None) or since
         yield max(since, ended), f"Held as {hold.instance}, overdue at {timestamp(hold.deadline)}"
+
+
+def ending(execution: Execution) -> Iterator[str]:
+    """How the execution ended, and all that is known of why."""
+    how = "succeeded" if execution.cause == "none" else f"ended with {execution.cause}"
+    why = f" ({execution.reason})" if execution.reason else ""
+    rank = f" in rank {execution.rank}" if execution.evidence and execution.rank is not None else ""
+    yield f"Execution {execution.id} {how}{why}{rank}" + (f" on {execution.node}" if execution.node else "")
+    if execution.evidence:
+        yield execution.summary or execution.detail or ""
+        # One of the two repeats a part of the other.
+        yield from quoted(execution.output if execution.evidence in execution.output else execution.evidence)
+    elif execution.detail:
+        yield execution.detail
+    for suspect in execution.suspects:
+        where = f" on {suspect.node}" if suspect.node else ""
+        yield f"Suspect: rank {suspect.rank}{where}, which last wrote at {timestamp(suspect.last_output_at)}"
+    if execution.hint:
+        yield f"Hint: {execution.hint}"
+
+
+def task_failures(record: Record) -> Iterator[str]:
+    """A paragraph for each way in which tasks failed."""
+    for failure in record.task_failures:
+        tasks = f"{failure.count:,} tasks" if failure.count > 1 else "1 task"
+        why = f" with {failure.reason}" if failure.reason else ""
+        more = ",..." if len(parse_ranges(failure.tasks)) < failure.count else ""
+        rank = "" if failure.rank is None else f", rank {failure.rank}"
+        evidence = failure.evidence or ""
+        # The line may have been cut short.
+        error = "" if failure.error.removesuffix("...") in evidence else f" {failure.error}"
+        lines = [f"Task {failure.example}{rank}:{error}", *([] if evidence in error else quoted(evidence))]
+        lines += [f"Hint: {failure.hint}"] if failure.hint else []
+        yield "\n  ".join([f"{tasks} failed{why}: {failure.tasks}{more}", *lines])
+
+
+def quoted(output: str) -> Iterator[str]:
+    return (f"| {line}" for line in output.splitlines())
 
 
 def _batch_entries(record: BatchStatus) -> Iterator[Entry]:

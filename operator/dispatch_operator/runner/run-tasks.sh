@@ -174,11 +174,62 @@ _d_visit_tasks() {
   _d_report
 }
 
+# Only the end of a log is read for errors. So after a log of more than 48 KiB, this repeats the last 16 KiB of each task
+# that failed, up to 512 KiB in all. Interrupted tasks follow, so that the log still ends with what ran last.
+_d_repeat() {
+  # fold bounds the memory that a line takes. It may cut a marker in two, so `both` has the end of the piece before.
+  fold -bw 4000 | awk -v wave=$_d_wave '
+    { size += length($0) + 1; both = cut $0; cut = substr($0, 3950); line = $0 }
+    wave != 1 { if (sub(/^\[[0-9]+\] /, "", line)) task = substr($1, 2) + 0 }
+    match(both, /--- task [0-9]+ (started|succeeded|was [a-z]+|failed [a-z0-9 ]+)$/) {
+      split(marker = substr(both, RSTART + 4), word)
+      if (wave == 1) if (!(task in new)) task = word[2] + 0
+      if (task == word[2]) {
+        text = old[task] new[task] "| " substr(line, 1, length(line) - RLENGTH) "\n"
+        used -= length(kept[task]); delete kept[task]; delete old[task]; delete new[task]
+        if (marker ~ /started/) new[task] = ""
+        else if (marker ~ (used < 524288 ? "failed|was" : "interrupted")) {
+          used += length(kept[task] = "--- repeated: " marker "\n" substr(text, length(text) - 16384))
+          order[++count] = task
+        }
+        next
+      }
+    }
+    task in new { if (length(new[task] = new[task] "| " line "\n") > 16384) { old[task] = new[task]; new[task] = "" } }
+    END {
+      for (task in kept) if (kept[task] ~ /^[^|]*(failed|killed)/) failed = size > 49152
+      while (failed && at++ != count) { printf "%s", kept[order[at]]; delete kept[order[at]] }
+    }'
+}
+
+# Sends a copy of all output to _d_repeat. Without tee, pipes or a writable folder, the tasks run without that.
+_d_copy() {
+  [ $_d_position = 1 ] || [ -n "$_d_element" ] || [ -t 1 ] || ! : | tee && return
+  _d_dir=$(mktemp -d || mktemp -dp /dev/shm) && mkfifo "$_d_dir/1" "$_d_dir/2" || return
+  # Slurm signals every process, and these must outlast the tasks.
+  set -- TERM INT HUP USR1 USR2 PIPE $DISPATCH_WARNING
+  { trap '' $*; exec tee "$_d_dir/2" <"$_d_dir/1"; } &
+  _d_tee=$!
+  { trap '' $*; exec <"$_d_dir/2"; rm -r "$_d_dir"; LC_ALL=C _d_repeat; } &
+  _d_last=$!
+  exec >"$_d_dir/1"
+}
+
+# A process that a task left behind may hold the pipe open for ever, so tee gets five seconds.
+_d_flush() {
+  exec >/dev/null
+  for _d_wait in .01 .04 .2 .75 1 1 1 1; do kill -0 $_d_tee || break; sleep $_d_wait; done
+  ! kill -0 $_d_tee || kill -9 $_d_tee
+  _d_await $_d_last
+}
+
 set -f
 eval "$1"
 _d_setsid=$(command -v setsid) _d_end="--- end of a task of $DISPATCH_ATTEMPT: "
-_d_stopping= _d_children= _d_slots= _d_group= _d_warning=
+_d_stopping= _d_children= _d_slots= _d_group= _d_warning= _d_tee=
 _d_trap_signals
 _d_visit_tasks first
+_d_copy 2>/dev/null
 _d_visit_tasks ''
+[ -z "$_d_tee" ] || _d_flush 2>/dev/null
 [ -z "$_d_stopping" ] || exit 143

@@ -19,7 +19,8 @@ from dispatch_operator.cli.terminal import (
 from dispatch_operator.client.connection import Connection
 from dispatch_operator.client.progress import failed_tasks
 from dispatch_operator.client.subjects import StoredBatch, Subject, fetch_subject, list_subjects
-from dispatch_operator.client.timeline import timeline
+from dispatch_operator.client.timeline import task_failures, timeline
+from dispatch_operator.core.batch.failures import commonest
 from dispatch_operator.core.context import timestamp
 from dispatch_operator.kube.api import Api
 
@@ -106,9 +107,18 @@ def _print_details(subject: Subject, failed: Ranges | None) -> None:
     if failed:
         # `print_text` would cut this line short. It holds only numbers, so it needs no escaping.
         print_document(f"Failed tasks: {failed}\n")
+    for paragraph in task_failures(record):
+        print_text(paragraph)
+    if isinstance(record, BatchStatus) and record.tasks and (left := record.tasks.failed - _explained(record)) > 0:
+        print_text(f"No error is listed for {left:,} of the failed tasks; read their output with logs --task")
     for escalation in (escalation for escalation in record.escalations if escalation.open):
         print_text(f"Waiting for a person: {escalation.id}")
-        print_text(escalation.detail, indent=2)
+        # A batch's message and its escalation start with the same error.
+        print_text(escalation.detail.removeprefix(commonest(record)), indent=2)
+
+
+def _explained(record: BatchStatus) -> int:
+    return sum(failure.count for failure in record.task_failures)
 
 
 def _job_counts(record: JobStatus) -> Iterator[str]:

@@ -14,7 +14,8 @@ from dispatch_operator.cli import options
 from dispatch_operator.cli.terminal import EXIT_FAILED, print_stderr, print_text
 from dispatch_operator.client.connection import Connection
 from dispatch_operator.client.progress import Progress, TimeEstimator, follow, progress_of
-from dispatch_operator.client.subjects import StoredBatch, Subject, fetch_subject
+from dispatch_operator.client.subjects import StoredBatch, StoredJob, Subject, fetch_subject
+from dispatch_operator.client.timeline import ending, task_failures
 from dispatch_operator.kube.api import Api
 
 commands = typer.Typer()
@@ -43,6 +44,8 @@ def watch(
         with _bar_display() if with_bar else nullcontext(_line_display()) as display:
             async for subject in states:
                 display(subject)
+        for paragraph in task_failures(subject.record):
+            print_text(paragraph)
         return subject
 
     if connection.run(show).phase not in ("Succeeded", "Planned"):
@@ -57,8 +60,8 @@ def _progress_text(batch: StoredBatch, progress: Progress, estimator: TimeEstima
 
 
 def _line_display() -> Display:
-    """Prints a line whenever the phase or the message has changed."""
-    printed, estimator = None, TimeEstimator()
+    """Prints a line whenever the phase or the message has changed, and the diagnosis of each loss that has one."""
+    printed, estimator, told = None, TimeEstimator(), set[str]()
 
     def display(subject: Subject) -> None:
         nonlocal printed
@@ -68,6 +71,10 @@ def _line_display() -> Display:
         if printed != (current := (subject.phase, message)):
             print_text(f"{subject.phase or 'New':<10}  {counts}{message or 'No operator has seen it yet.'}")
         printed = current
+        for execution in subject.record.executions if isinstance(subject, StoredJob) else ():
+            if execution.id not in told and (execution.evidence or execution.reason or execution.suspects):
+                told.add(execution.id)
+                print_text("\n".join(ending(execution)), indent=12)
 
     return display
 

@@ -1,6 +1,6 @@
 """A batch's escalations: one for all the jobs that report the same thing, with its answer passed on to each job."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import timedelta
 from typing import Literal
@@ -116,9 +116,12 @@ def _escalate(ctx: BatchContext, topic: str, notices: list[tuple[ChildJob, Child
     names = list(dict.fromkeys(child.name for child, _ in notices))
     listed = printable(short_list(names, 3), 400)
     first = printable(notices[0][1].detail.partition("\n")[0], 400)
-    action = answer_for(topic)
+    action, about_a_loss = answer_for(topic), topic == HELD or kind_of(topic) == "failed"
+    reasons = Counter(child.record.reason for child, _ in notices if about_a_loss and child.record.reason)
+    why = ", ".join(f"{count:,} with {printable(reason, 63)}" for reason, count in reasons.most_common(3))
+    logs = f"To read its output: kubectl dispatch logs {names[0]} -n {ctx.ref.namespace}\n" if about_a_loss else ""
     detail = (
-        f"{len(names):,} of the batch's jobs report {topic}: {listed}. The first: {first}\n"
+        f"{len(names):,} of the batch's jobs report {topic}{why and f' ({why})'}: {listed}. The first: {first}\n{logs}"
         f"To {action} for all: {commands.answer(ctx, action, current_id)}"
     )
     if latest is None or latest.id != current_id:

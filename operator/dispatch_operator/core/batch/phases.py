@@ -4,6 +4,7 @@ from dispatch_operator.api.batch import Controls
 from dispatch_operator.api.text import printable
 from dispatch_operator.api.vocabulary import FINAL_PHASES, Phase
 from dispatch_operator.core import commands
+from dispatch_operator.core.batch import failures
 from dispatch_operator.core.batch.context import BatchContext
 from dispatch_operator.core.context import timestamp
 from dispatch_operator.core.phases import PhaseAndMessage, nothing_new, set_phase
@@ -18,7 +19,10 @@ def count(ctx: BatchContext) -> None:
 
 
 def describe(ctx: BatchContext) -> None:
-    set_phase(ctx, *_current_phase(ctx), settled=ctx.settled)
+    (phase, message), error = _current_phase(ctx), failures.commonest(ctx.record)
+    # The error comes first only where it is why the batch ended as it did.
+    lead, remarks = (error, []) if phase == "Failed" or not error else ("", [error])
+    set_phase(ctx, phase, message, remarks, settled=ctx.settled, lead=lead)
 
 
 def _current_phase(ctx: BatchContext) -> PhaseAndMessage:

@@ -23,5 +23,7 @@ def shrink_to_fit(record: BatchStatus) -> None:
             escalation.detail = ""
         for answer in record.answers[:-4]:
             answer.note = answer.detail = None
+    if record.task_failures and not fits(record):
+        record.task_failures = [failure.model_copy(update={"evidence": None}) for failure in record.task_failures[:3]]
     if record.failed_jobs and not fits(record):
         record.failed_jobs = []

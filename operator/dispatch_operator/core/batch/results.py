@@ -10,7 +10,7 @@ from dispatch_operator.api.batch_status import GroupJob
 from dispatch_operator.api.status import Outcome
 from dispatch_operator.api.vocabulary import Result
 from dispatch_operator.core import commands
-from dispatch_operator.core.batch import earlier_jobs, selections
+from dispatch_operator.core.batch import earlier_jobs, failures, selections
 from dispatch_operator.core.batch.children import ChildJob
 from dispatch_operator.core.batch.context import BatchContext
 from dispatch_operator.core.batch.effects import BatchEffect, DeleteJob, EditJob, ReleaseJob
@@ -36,6 +36,8 @@ def collect(ctx: BatchContext) -> None:
         elif unsuccessful_count:
             counts.failed += unsuccessful_count
             ctx.list_failures(ctx.listed_failures.adding(unsuccessful))
+            if child and tasks_known:
+                failures.add(ctx.record, child)
         if child and child.group == entry.group:
             earlier_jobs.remember(ctx, child)
 
@@ -96,7 +98,12 @@ def conclude(ctx: BatchContext) -> None:
     if result == "failed":
         escalation_id = unused_id(record, "failed", "tasks")
         retry = commands.answer(ctx, "retry-failed", escalation_id)
-        ctx.escalate(escalation_id, f"{detail}; see status.failedIndexes.\nTo run the failed ones again: {retry}")
+        lines = [
+            f"{failures.commonest(record)} {detail}.".lstrip(),
+            *failures.advice(ctx),
+            f"To run the failed ones again: {retry}",
+        ]
+        ctx.escalate(escalation_id, "\n".join(lines))
 
 
 def _tasks_of(ctx: BatchContext, entry: GroupJob) -> Sequence[int]:

@@ -51,6 +51,8 @@ def begin_pass(ctx: BatchContext, controls: Controls) -> None:
         record.pass_number += 1
         record.retry = Retry(since_pass=record.retried_at_pass, next_group=0)
         record.retry_wanted, record.retried_at_pass = False, record.pass_number
+        # Every failed task is about to run again.
+        record.task_failures = []
 
 
 def next_job(ctx: BatchContext, spec: BatchSpec, groups: Grouping) -> NewJob | None:
