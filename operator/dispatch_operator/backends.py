@@ -12,6 +12,7 @@ from dispatch_operator.api.backend import RESERVED_NAMES, BackendSpec
 from dispatch_operator.api.model import Input
 from dispatch_operator.api.plan import Address, Refusal
 from dispatch_operator.api.reading import UnreadableError, nearest, read
+from dispatch_operator.core.plan import reasons
 from dispatch_operator.core.plan.planner import refusal
 from dispatch_operator.core.plan.site import Site
 from dispatch_operator.core.port import Backend, BackendError, JobKey, Profile
@@ -52,12 +53,14 @@ def adapters() -> Mapping[str, Adapter[Any]]:
 
 
 def site_of(name: str, spec: BackendSpec, cluster: Cluster | None) -> Site:
-    """Raises UnreadableError if the backend's spec names no adapter, or has wrong settings."""
+    """Raises UnreadableError if the backend's spec names no adapter, has wrong settings or is too large."""
     if (adapter := adapters().get(spec.adapter)) is None:
         raise UnreadableError(f"spec.adapter: {spec.adapter} is not installed; {nearest(spec.adapter, adapters())}")
+    if problem := reasons.backend_problem(spec.signatures):
+        raise UnreadableError(problem)
     profile = adapter.profile(read(adapter.settings, spec.settings, "spec.settings"), cluster)
     address = Address(name=name, adapter=spec.adapter, settings=spec.settings, outside=profile.outside)
-    return Site(address, profile, spec.defaults)
+    return Site(address, profile, spec.defaults, spec.signatures)
 
 
 def site_for(name: str, namespace: str, offered: Mapping[str, Document], cluster: Cluster | None) -> Site | Refusal:

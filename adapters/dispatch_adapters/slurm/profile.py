@@ -104,6 +104,7 @@ def _notes(spec: JobSpec, resolved: Resolved) -> Iterator[str]:
             "An end after the warning of --signal counts as time-limit, even with exit code 0, unless the job removes "
             "the file $DISPATCH_UNFINISHED."
         )
+    none_is_native = spec.array or spec.report or spec.policy.has_reasons
     for index, rule in enumerate(spec.policy.rules):
-        if rule.action == "requeue" and (spec.array or spec.report or not _script_can_enforce(rule)):
+        if rule.action == "requeue" and (none_is_native or not _script_can_enforce(rule)):
             yield f"Slurm cannot carry out rule {index} by itself, so each requeue is a new Slurm job."

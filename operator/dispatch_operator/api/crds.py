@@ -43,6 +43,7 @@ def _job_crd() -> dict[str, Any]:
         _column("Phase", ".status.phase"),
         _column("Backend", ".status.plan.resolved.backend.name"),
         _column("Cause", ".status.outcome.cause"),
+        _column("Reason", ".status.reason"),
         _column("Escalated", _ESCALATED),
         _column("Settled", '.status.conditions[?(@.type=="Settled")].status', priority=1),
         _column("Age", ".metadata.creationTimestamp", type="date"),

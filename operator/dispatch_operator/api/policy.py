@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, PlainValidator, WithJsonSchema
+from pydantic import AfterValidator, Field, PlainValidator, WithJsonSchema
 
 from dispatch_operator.api.model import Input
 from dispatch_operator.api.text import Reason, RuleName
@@ -17,6 +17,15 @@ def _number_or_name(value: object) -> int | str:
     if isinstance(value, bool) or not isinstance(value, int | str):
         raise ValueError("must be a rule's number or its name")
     return value
+
+
+def _part_of_a_line(text: str) -> str:
+    if not text.strip():
+        raise ValueError("is blank, so it would match any error; give some words of the error")
+    # YAML's block styles end a text with a newline, which is ignored.
+    if {"\n", "\r"} & set(text.rstrip("\n")):
+        raise ValueError("has a line break, but is looked for in one line at a time; give a part of one line")
+    return text
 
 
 RuleReference = Annotated[
@@ -48,7 +57,7 @@ class Growth(Input):
 class Signature(Input):
     reason: Reason
     """The reason that it gives, a new one or a built-in one."""
-    contains: str = Field(min_length=1, max_length=200)
+    contains: Annotated[str, Field(min_length=1, max_length=200), AfterValidator(_part_of_a_line)]
     """Text to look for in the lines with which a rank failed. It is plain text, not a pattern, and case counts."""
     hint: str | None = Field(None, max_length=300)
     """What to do about it."""
@@ -58,7 +67,8 @@ class Rule(Input):
     name: RuleName | None = None
     """A name that the accept lists take in place of the rule's number."""
     causes: list[Cause] = Field(min_length=1, max_length=12)
-    """The causes that the rule covers. Each may be covered once; none and cancelled never."""
+    """The causes that the rule covers. Only one rule may cover each, apart from rules that exitCodes or reasons narrow.
+    None may cover none or cancelled."""
     exit_codes: list[Annotated[int, Field(ge=1, le=255)]] | None = Field(None, min_length=1, max_length=64)
     """Narrows non-zero-exit to these codes. A rule without it takes the codes that no other rule names."""
     reasons: list[Reason] | None = Field(None, min_length=1, max_length=16)
@@ -101,3 +111,8 @@ class Policy(Input):
     """Rules to take on trust where the backend cannot say whether it can perform their action."""
     accept_unenforced: list[RuleReference] = Field(default_factory=list, max_length=MAX_RULES)
     """Rules that may be left with nobody to carry them out. Their causes then fail the job."""
+
+    @property
+    def has_reasons(self) -> bool:
+        """If so, no rule is left to a scheduler: it would run the job again before the reason is known."""
+        return any(rule.reasons for rule in self.rules)

@@ -9,12 +9,13 @@ from dispatch_operator.api.policy import Policy, Rule
 from dispatch_operator.api.text import printable
 from dispatch_operator.api.vocabulary import Capability, Enforcer, RefusalClass, Support
 from dispatch_operator.core import checkpoints
-from dispatch_operator.core.plan import rules, validation
+from dispatch_operator.core.plan import reasons, rules, validation
 from dispatch_operator.core.plan.limits import DEFAULT_LIMITS, Limits
 from dispatch_operator.core.plan.site import Site
 from dispatch_operator.core.plan.summary import summarise
 
 _MAY_BE_UNKNOWN: tuple[Capability, ...] = ("OutputRead", "OutputFollow", "OutputRetained")
+_SUPERVISOR_ONLY = "only the supervisor can enforce a policy that has reasons"
 
 
 class _RefusedError(Exception):
@@ -58,6 +59,7 @@ def plan(
     )
     made.summary = [
         *summarise(made),
+        *reasons.notes(spec.policy, site),
         *_entrypoint_notes(spec),
         *checkpoints.notes(spec),
         *site.profile.notes(spec, resolved),
@@ -72,6 +74,7 @@ def _check_spec(
     if isinstance(site, Refusal):
         raise _RefusedError(site)
     resolved = site.resolve(spec)
+    _refuse_first("Invalid", 1, reasons.problems(spec.policy, site.signatures))
     _refuse_first("Invalid", 1, [*validation.growth_problems(spec, resolved), site.profile.invalid(spec, resolved)])
     _refuse_first("Invalid", 1, [limits.pod_problem(spec, resolved, site.profile)] if limits else ())
     return site, resolved
@@ -132,7 +135,7 @@ def _read_accept_lists(policy: Policy) -> tuple[dict[int, Enforcer], set[int]]:
 
 
 def _take_offer(spec: JobSpec, site: Site, support: Sequence[Support]) -> Sequence[int]:
-    if spec.checkpoint and spec.checkpoint.mode == "shared":
+    if spec.policy.has_reasons or (spec.checkpoint and spec.checkpoint.mode == "shared"):
         return ()
     offered = site.profile.offer(spec)
     for index in offered:
@@ -160,7 +163,10 @@ def _choose_enforcers(
 ) -> Iterator[Enforcer]:
     for index, rule in enumerate(policy.rules):
         field, backend = f"spec.policy.rules[{index}]", f"backend {site.address.name}"
-        if support[index] == "No":
+        if policy.has_reasons and accepted.get(index) == "backend":
+            problem = f"acceptUnverified names the backend, but {_SUPERVISOR_ONLY}"
+            _refuse("Rejected", 8, f"{field}: {problem}; name the supervisor, or remove reasons from every rule")
+        elif support[index] == "No":
             _refuse("Unsupported", 8, f"{field}: {backend} cannot {rule.action}; choose another action")
         elif support[index] == "Unknown":
             if index not in accepted:
@@ -179,7 +185,8 @@ def _choose_enforcers(
             yield "nobody"
         else:
             fix = f"set supervisor: true, or add {index} to acceptUnenforced"
-            _refuse("Rejected", 8, f"{field}: nobody would enforce it, as {backend} does not offer to; {fix}")
+            why = _SUPERVISOR_ONLY if policy.has_reasons else f"{backend} does not offer to"
+            _refuse("Rejected", 8, f"{field}: nobody would enforce it, as {why}; {fix}")
 
 
 def _needs(spec: JobSpec, resolved: Resolved) -> Iterator[tuple[Capability, str, str]]:

@@ -1,10 +1,12 @@
 """A backend as one job sees it, and the settings that the job resolves from it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from dispatch_operator.api.backend import Defaults
 from dispatch_operator.api.job import JobSpec
 from dispatch_operator.api.plan import Address, Resolved
+from dispatch_operator.api.policy import Signature
 from dispatch_operator.core.port import Profile
 
 DEFAULT_GPU_RESOURCE = "nvidia.com/gpu"
@@ -15,6 +17,7 @@ class Site:
     address: Address
     profile: Profile
     defaults: Defaults = field(default_factory=Defaults)
+    signatures: Sequence[Signature] = ()
 
     def resolve(self, spec: JobSpec) -> Resolved:
         resources = self.defaults.resources.model_copy(
@@ -41,4 +44,5 @@ class Site:
             unresolved_age=spec.unresolved_age,
             cleanup_deadline=spec.cleanup_deadline,
             gang=spec.gang if spec.nodes > 1 else None,
+            signatures=list(self.signatures),
         )

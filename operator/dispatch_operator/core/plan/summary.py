@@ -15,7 +15,9 @@ def summarise(plan: Plan) -> Iterator[str]:
     for planned in plan.rules:
         yield _rule_line(planned, trusted=planned.index in plan.unverified_rules)
     if plan.uncovered:
-        yield f"No rule covers [{' '.join(plan.uncovered)}]: each fails the job and calls a person."
+        partly = any(it.rule.reasons and set(it.rule.causes) & set(plan.uncovered) for it in plan.rules)
+        but = ", except for the reasons above" if partly else ""
+        yield f"No rule covers [{' '.join(plan.uncovered)}]{but}: each fails the job and calls a person."
     if gang := plan.resolved.gang:
         until = f"for {limit} at most" if (limit := plan.resolved.queue_limit) else "with no limit"
         yield (
@@ -33,6 +35,8 @@ def _rule_line(planned: PlannedRule, *, trusted: bool) -> str:
     words = [f"{planned.index} {rule.action} [{' '.join(rule.causes)}]"]
     if rule.exit_codes:
         words.append(f"on exit code {' or '.join(map(str, rule.exit_codes))}")
+    if rule.reasons:
+        words.append(f"for the reason {' or '.join(rule.reasons)}")
     if effective != rule:
         words.append(f"takes effect as hold for {effective.hold_for} because the checkpoint is shared,")
     words.append(_ENFORCED_BY[planned.enforcer])

@@ -92,11 +92,15 @@ def _clashes(rule: Rule, earlier: Sequence[Rule]) -> Iterator[str]:
     for index, other in enumerate(earlier):
         if rule.name is not None and rule.name == other.name:
             yield f"name: rule {index} is already named {rule.name}; choose another"
+        shared = [reason for reason in rule.reasons or () if reason in (other.reasons or ())]
+        if (rule.reasons or other.reasons) and not shared:
+            continue
+        covered = f"is already covered by rule {index}; remove it from one of them"
         for cause in (cause for cause in rule.causes if cause in other.causes):
             if cause != "non-zero-exit" or not (rule.exit_codes or other.exit_codes):
-                yield f"causes: {cause} is already covered by rule {index}; remove it from one of them"
+                yield f"reasons: {shared[0]} with {cause} {covered}" if shared else f"causes: {cause} {covered}"
             elif both := sorted(set(rule.exit_codes or ()) & set(other.exit_codes or ())):
-                yield f"exitCodes: {both[0]} is already covered by rule {index}; remove it from one of them"
+                yield f"exitCodes: {both[0]}{f' with the reason {shared[0]}' if shared else ''} {covered}"
 
 
 def _growth_problems(grow: Growth, resolved: Resolved) -> Iterator[str]:
