@@ -30,6 +30,9 @@ resources:
   requests: {cpu: 100m, memory: 256Mi}
   limits: {memory: 1Gi}
 limits: {}
+unhealthyNodes:
+  defaults: true
+  marks: []
 extraArgs: []
 env: []
 podAnnotations: {}

@@ -6,11 +6,13 @@ from dataclasses import dataclass, field, replace
 
 from dispatch_adapters.slurm import names, notes, queries, rank_files, signals
 from dispatch_adapters.slurm.names import AttemptTag
+from dispatch_adapters.slurm.node_health import IllNodes
 from dispatch_adapters.slurm.notes import Notes
 from dispatch_adapters.slurm.queries import Listing, Row
 from dispatch_adapters.slurm.shell import Shell
 from dispatch_operator.core.identity import fingerprint
 from dispatch_operator.core.port import Found, JobRef, Object, Recorded, Search
+from dispatch_operator.kube.node_health import DEFAULT_NODE_HEALTH, NodeHealth
 
 _MAX_CACHED_ATTEMPTS = 20_000
 
@@ -26,8 +28,9 @@ class _CachedAttempt:
 
 
 class Finder:
-    def __init__(self, shell: Shell, directory: str) -> None:
+    def __init__(self, shell: Shell, directory: str, node_health: NodeHealth = DEFAULT_NODE_HEALTH) -> None:
         self._shell = shell
+        self._ill_nodes = IllNodes(shell, node_health)
         self._directory = directory
         self._cache: OrderedDict[AttemptTag, _CachedAttempt] = OrderedDict()
 
@@ -59,7 +62,7 @@ class Finder:
             if search.activity:
                 attempt_objects = await rank_files.with_activity(self._shell, folder, attempt_objects)
             objects += attempt_objects
-        return Found(objects, gone)
+        return Found(await self._ill_nodes.mark(objects, listed, fresh=search.fresh), gone)
 
     async def _read(self, tag: AttemptTag, folder: str, rows: Sequence[Row], *, again: bool) -> _CachedAttempt:
         cached = self._cache[tag] = self._cache.pop(tag, _CachedAttempt())

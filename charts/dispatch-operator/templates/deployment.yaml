@@ -55,6 +55,14 @@ spec:
         {{- range $name, $value := .Values.limits }}
         - --limit={{ $name }}={{ kindIs "string" $value | ternary $value (int64 $value) }}
         {{- end }}
+        {{- with .Values.unhealthyNodes }}
+        {{- if eq (toString .defaults) "false" }}
+        - --no-default-unhealthy-nodes
+        {{- end }}
+        {{- range .marks }}
+        - {{ print "--unhealthy-node=" . | replace "$" "$$" | quote }}
+        {{- end }}
+        {{- end }}
         {{- range .Values.extraArgs }}
         - {{ quote . }}
         {{- end }}

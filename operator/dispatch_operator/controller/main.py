@@ -16,6 +16,7 @@ from dispatch_operator.controller.leadership import LeaseSettings
 from dispatch_operator.controller.operator import Operator, Options
 from dispatch_operator.core.plan.limits import Limits
 from dispatch_operator.kube.api import Api, ApiError
+from dispatch_operator.kube.node_health import NodeHealth
 from dispatch_operator.kube.parsing import AnyDepthDecoder
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -59,10 +60,16 @@ def run(
         list[str] | None,
         typer.Option(metavar="NAME=VALUE", help="Change a limit, as in totalPodSize=200Mi. May be repeated."),
     ] = None,
+    unhealthy_node: Annotated[
+        list[str] | None,
+        typer.Option(metavar="MARK", help="A mark of an ill node, as in condition:GpuOk=False. May be repeated."),
+    ] = None,
+    default_unhealthy_nodes: Annotated[bool, typer.Option(help="Know the marks of the common health agents.")] = True,
 ) -> None:
     """Run until stopped, with KUBECONFIG or the in-cluster account."""
     namespaces = list(dict.fromkeys(namespace or ()))
     lease = _lease(lease_duration, lease_namespace, namespaces)
+    _node_health(unhealthy_node or [], defaults=default_unhealthy_nodes)
     options = Options(namespaces, _secret(delivery_secret), lease, _address(listen), _limits(limit or []))
     _start_logging(log_format)
     # The caches hold millions of dicts and lists with no cycles. By default the collector would scan them constantly.
@@ -86,6 +93,13 @@ def _limits(settings: list[str]) -> Limits:
         return Limits.parse(settings)
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint="--limit") from None
+
+
+def _node_health(marks: list[str], *, defaults: bool) -> NodeHealth:
+    try:
+        return NodeHealth.parse(marks, defaults=defaults)
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint="--unhealthy-node") from None
 
 
 def _secret(text: str | None) -> tuple[str, str] | None:

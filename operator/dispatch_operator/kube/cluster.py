@@ -6,15 +6,17 @@ from http import HTTPStatus
 
 from dispatch_operator.kube.api import Api, ApiError
 from dispatch_operator.kube.cache import Cache, Lack, Watch, name_of, version_of
+from dispatch_operator.kube.node_health import DEFAULT_NODE_HEALTH, NodeHealth
 from dispatch_operator.kube.resources import Document
 
 LACKS: dict[int, Lack] = {HTTPStatus.NOT_FOUND: "absent", HTTPStatus.FORBIDDEN: "forbidden"}
 
 
 class Cluster:
-    def __init__(self, api: Api, namespaces: Sequence[str] = ()) -> None:
+    def __init__(self, api: Api, namespaces: Sequence[str] = (), node_health: NodeHealth = DEFAULT_NODE_HEALTH) -> None:
         self.api = api
         self.namespaces = namespaces
+        self.node_health = node_health
         self.caches: dict[Watch, Cache] = {}
         self.namespace: str | None = None
         """The namespace of the job that is being planned."""
@@ -23,7 +25,7 @@ class Cluster:
 
     def within(self, namespace: str) -> "Cluster":
         """The same cluster and caches, as a job in this namespace sees them."""
-        view = Cluster(self.api, self.namespaces)
+        view = Cluster(self.api, self.namespaces, self.node_health)
         view.caches, view.namespace = self.caches, namespace
         return view
 

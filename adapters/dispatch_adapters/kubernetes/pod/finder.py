@@ -4,6 +4,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+from dispatch_adapters.kubernetes.conditions import condition_of
 from dispatch_adapters.kubernetes.events import Events
 from dispatch_adapters.kubernetes.metadata import FOREIGN, Place, belongs_to_other_job, job_key, job_of
 from dispatch_adapters.kubernetes.pod.activity import last_output_at
@@ -13,12 +14,13 @@ from dispatch_adapters.kubernetes.pod.watches import NODE_WATCH, POD_WATCH
 from dispatch_operator.api import names
 from dispatch_operator.backends import Wake
 from dispatch_operator.core.identity import fingerprint
-from dispatch_operator.core.port import JobKey, JobRef, Recorded, Search
+from dispatch_operator.core.port import JobKey, JobRef, Object, Recorded, Search
 from dispatch_operator.kube.cache import name_of
 from dispatch_operator.kube.cluster import Cluster
-from dispatch_operator.kube.resources import PODS, Document
+from dispatch_operator.kube.resources import PODS, Document, only
 
 _MAX_GONE_OBJECTS = 10_000
+_MAX_DELETED_NODES = 1_000
 
 
 class GoneObjects:
@@ -50,6 +52,7 @@ class PodFinder:
         self._wake = wake
         self._naming = naming
         self._gone = GoneObjects()
+        self._deleted_while_ill: OrderedDict[str, Document] = OrderedDict()
         self.events = Events(cluster.api, wake)
         self._histories = Histories(self.events)
         self._pods, self._nodes = cluster.cache(POD_WATCH), cluster.cache(NODE_WATCH)
@@ -143,11 +146,21 @@ class PodFinder:
         if found.object.unreachable_since and (search.fresh or signals.node is None):
             node = await self._cluster.read(NODE_WATCH, "", found.object.nodes[0])
             found = replace(signals, node=node).as_found(place)
-        rank = found.object
+        rank = self._with_health(found)
+        found = replace(found, object=rank)
         running = rank.started_at and not (rank.end or rank.unreachable_since)
         if search.activity and running and rank.submission is not None:
             return replace(found, object=replace(rank, active_at=await last_output_at(self._cluster.api, found)))
         return found
+
+    def _with_health(self, pod: FoundPod) -> Object:
+        """A repair may delete the node, and bring a new one under its name. Only the one that ran the pod counts."""
+        for name in pod.object.nodes:
+            for node in filter(None, (self._nodes.get("", name), self._deleted_while_ill.get(name))):
+                if not PodSignals(pod.document, node).node_gone:
+                    words = self._cluster.node_health.of_node(node)
+                    return replace(pod.object, unhealthy=((name, words),)) if words else pod.object
+        return pod.object
 
     def _pod_changed(self, old: Document | None, new: Document | None) -> None:
         if old and not (new and new["metadata"]["uid"] == old["metadata"]["uid"]):
@@ -158,11 +171,21 @@ class PodFinder:
             self._wake(job_key(pod))
 
     def _node_changed(self, old: Document | None, new: Document | None) -> None:
-        if old and new and (old["status"], old["metadata"]["uid"]) == (new["status"], new["metadata"]["uid"]):
+        if old and new and _readiness(old) == _readiness(new):
             return
+        deleted = old and not (new and new["metadata"]["uid"] == old["metadata"]["uid"])
+        if old and deleted and self._cluster.node_health.of_node(old):
+            self._deleted_while_ill[old["metadata"]["name"]] = old
+            if len(self._deleted_while_ill) > _MAX_DELETED_NODES:
+                self._deleted_while_ill.popitem(last=False)
         for node in filter(None, (old, new)):
             for pod in self._pods.where("node", node["metadata"]["name"]):
                 self._wake(job_key(pod))
+
+
+def _readiness(node: Document) -> tuple[str, Document]:
+    """A mark of ill health ends no job by itself, so it wakes none."""
+    return node["metadata"]["uid"], only(condition_of(node, "Ready"), "status", "lastTransitionTime")
 
 
 def _place_and_fingerprint(entry: Recorded) -> tuple[Place, str]:

@@ -305,7 +305,7 @@ class PodSignals:
             return End(cause, time_of(at), reason_and_message(disruption))
         if status.get("phase") == "Failed" and (reason := status.get("reason")):
             return self._failure_end(reason, reason_and_message(status))
-        if self._node_gone and self._alive:
+        if self.node_gone and self._alive:
             return End("node-lost", detail=f"node {self.pod['spec']['nodeName']} was removed or replaced")
         return None
 
@@ -360,10 +360,10 @@ class PodSignals:
                 yield f"container {container['name']}: {reason_and_message(waiting)}"
 
     def _unreachable_since(self) -> datetime | None:
-        if self._node_gone:
+        if self.node_gone:
             return self._placed_at
-        conditions = self.node["status"]["conditions"] if self.node else ()
-        return next((time_of(c["lastTransitionTime"]) for c in conditions if c["status"] != "True"), None)
+        ready = condition_of(self.node or {}, "Ready")
+        return time_of(ready["lastTransitionTime"]) if ready and ready["status"] != "True" else None
 
     @property
     def _status(self) -> Document:
@@ -448,7 +448,7 @@ class PodSignals:
         return time_of(scheduled or self._status.get("startTime") or self.pod["metadata"]["creationTimestamp"])
 
     @cached_property
-    def _node_gone(self) -> bool:
+    def node_gone(self) -> bool:
         """A node that was created after the pod was placed is a new node with the old one's name."""
         if self._placed_at is None:
             return False

@@ -1,9 +1,12 @@
 """The watches on pods and nodes. Their caches keep only the fields that we read."""
 
+from sys import intern
+
 from dispatch_adapters.kubernetes.kueue.metadata import ADMISSION_GATES
 from dispatch_adapters.kubernetes.metadata import BARRIER, DEADLINE_SECONDS, JOB_NAME, REPORTS, job_key
 from dispatch_operator.api.names import JOB_LABEL, MAIN_ANNOTATION
 from dispatch_operator.kube.cache import Watch
+from dispatch_operator.kube.node_health import MAX_WORDS
 from dispatch_operator.kube.resources import NODES, PODS, Document, only
 
 _POD_FIELDS = ("nodeName", "schedulingGates", "activeDeadlineSeconds", "restartPolicy", "terminationGracePeriodSeconds")
@@ -48,10 +51,15 @@ def _trim_pod(pod: Document) -> Document:
 
 
 def _trim_node(node: Document) -> Document:
-    conditions = node.get("status", {}).get("conditions", ())
-    ready = [only(c, "type", "status", "lastTransitionTime") for c in conditions if c["type"] == "Ready"]
+    conditions = [
+        only(c, "type", "status", "lastTransitionTime", "reason") | {"message": c.get("message", "")[:MAX_WORDS]}
+        for c in node.get("status", {}).get("conditions", ())
+    ]
     metadata = only(node["metadata"], "name", "uid", "resourceVersion", "creationTimestamp")
-    return {"metadata": metadata, "status": {"conditions": ready}}
+    # A node can have hundreds of labels, and most are the same on every node.
+    metadata["labels"] = {intern(key): intern(value) for key, value in node["metadata"].get("labels", {}).items()}
+    taints = [only(taint, "key", "value") for taint in node.get("spec", {}).get("taints", ())]
+    return {"metadata": metadata, "spec": {"taints": taints}, "status": {"conditions": conditions}}
 
 
 POD_WATCH = Watch(
