@@ -2,6 +2,8 @@
 
 # ruff: noqa: F811
 
+import pytest
+
 from harness.waiting import until
 from slurm.fixtures import hpc, site  # noqa: F401
 
@@ -18,9 +20,10 @@ def test_m9_a_progress_bar_keeps_a_job_alive_until_it_stops(space, hpc):
         assert (job.space.shared / f"{job.name}.done").exists()
 
 
-def test_python_as_process_1_prints_its_stack_with_no_folder_to_write_to(space):
+@pytest.mark.parametrize("wrapper", [[], ["sh", "-c", '"$@"; echo done', "sh"]], ids=["process 1", "under a shell"])
+def test_a_stopped_python_prints_its_stack_once_with_no_folder_to_write_to(space, wrapper):
     pod = {"terminationGracePeriodSeconds": 60, "securityContext": {"runAsUser": 1234}}
-    manifest = space.manifest(["python", "-c", STUCK], image="python:sandbox", hangTimeout="1h", pod_spec=pod)
+    manifest = space.manifest([*wrapper, "python", "-c", STUCK], image="python:sandbox", hangTimeout="1h", pod_spec=pod)
     manifest["spec"]["pod"]["spec"]["containers"][0]["securityContext"] = {"readOnlyRootFilesystem": True}
     job = space.create(manifest)
     job.reaches("Running")
@@ -29,6 +32,7 @@ def test_python_as_process_1_prints_its_stack_with_no_folder_to_write_to(space):
     job.patch(cancel=True)
 
     until(lambda: "line 2 in load_batch" in job.log(), "its stack", show=job.log)
+    assert job.log().count("in load_batch") == 1
 
 
 def test_python_on_slurm_prints_its_stack(hpc):

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from dispatch_adapters.kubernetes.kueue.metadata import ADMISSION_GATES, other_admission_gates
 from dispatch_adapters.kubernetes.manifests.barrier import WAIT_AT_BARRIER, add_barrier
 from dispatch_adapters.kubernetes.manifests.checkpoints import CHECKPOINTS, HELPERS, mount_checkpoints
-from dispatch_adapters.kubernetes.manifests.hangs import hang_prelude, mount_stack_printer
+from dispatch_adapters.kubernetes.manifests.hangs import ask_for_stacks_on_stop, hang_prelude, mount_stack_printer
 from dispatch_adapters.kubernetes.manifests.merge import merge
 from dispatch_adapters.kubernetes.manifests.shared_memory import mount_shared_memory
 from dispatch_adapters.kubernetes.metadata import JOB_NAME, MAIN, REPORTS, attempt_labels
@@ -57,6 +57,8 @@ def pod_template(request: Request, options: RankOptions, conflicts: list[str] | 
     given = {entry["name"] for entry in main["env"]}
     main["env"] += _env({name: value for name, value in options.default_env.items() if name not in given})
     mount_shared_memory(pod["spec"], options.base)
+    if request.spec.hang_timeout:
+        ask_for_stacks_on_stop(pod["spec"])
     restrict_nodes(pod["spec"], avoid=request.avoid_nodes)
     _tolerate_unready_node(pod["spec"], request)
     if options.leader != "localhost" and falls_back_to_node_dns(pod["spec"]):

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from typing import Any
 
 _TERM = _signal.SIGTERM
+# Sent by a pod's preStop hook, for a Python that TERM does not reach. The hook looks for the processes that catch it.
+_ASK = 61
 _OWNER = "DISPATCH_STACK_OWNER"
 _set_handler, _get_handler = _signal.signal, _signal.getsignal
 
@@ -44,6 +46,8 @@ class _Printer:
         os.register_at_fork(after_in_child=self._leave)
         _signal.signal, _signal.getsignal = self.signal, self.getsignal
         self._register()
+        if _signal.NSIG > _ASK:
+            faulthandler.register(_ASK, descriptor, all_threads=False)
 
     def signal(self, number: int, handler: "Any") -> "Any":
         if number != _TERM or (_thread.get_ident(), os.getpid()) != (self._thread, self._pid):
@@ -67,6 +71,8 @@ class _Printer:
     def _leave(self) -> None:
         """A healthy job ends the processes of a pool with TERM."""
         faulthandler.unregister(_TERM)
+        if _signal.NSIG > _ASK:
+            faulthandler.unregister(_ASK)
         if self._descriptor != 2:
             os.close(self._descriptor)
             self._descriptor = 2
