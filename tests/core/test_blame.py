@@ -197,6 +197,8 @@ def hangs(*seconds, stacks=()):
         ([range(50), range(4)], (), None, [1, 0]),
         ([range(0, 50, 10), range(0, 40, 10)], (), None, [1, 0]),
         ([range(10), range(11)], (WAITS, LOADS), 1, [0, 1]),
+        ([range(10), range(10)], (VICTIM, LOADS), 1, [0, 1]),
+        ([range(10), range(10)], ("", LOADS), None, [0, 1]),
         ([range(20), range(10)], (WAITS, WAITS), None, [1, 0]),
         ([range(10), range(10)], (LOADS, LOADS), None, [0, 1]),
         ([range(10)] * 11, (*[WAITS] * 10, LOADS), 10, [*range(8)]),

@@ -36,13 +36,15 @@ def fell_silent_first(listed: Sequence[Suspect], tail: Tail, started_at: datetim
     return max(2 * spoke_for / (lines - 1), _CLOCK_SKEW) < gap < timeout and spoke_for >= gap / 2
 
 
-def odd_stack(stacks: Mapping[int, Stack], ranks: int) -> int | None:
-    """The one rank that was not where the others were. It takes the stack of each to tell."""
-    if len(stacks) < max(ranks, 2):
+def odd_stack(stacks: Mapping[int, Stack], also_waiting: int, ranks: int) -> int | None:
+    """The one rank that was not where the others were. It takes knowing where each was to tell."""
+    if len(stacks) + also_waiting < max(ranks, 2):
         return None
     working = [rank for rank, stack in stacks.items() if not stack.waits]
     if len(working) == 1:
         return working[0]
+    if also_waiting:
+        return None
     places = Counter(stack.place for stack in stacks.values())
     lone = [rank for rank, stack in stacks.items() if places[stack.place] == 1]
     return lone[0] if len(lone) == 1 and len(places) == 2 and (lone[0] in working or not working) else None

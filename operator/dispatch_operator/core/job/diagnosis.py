@@ -118,7 +118,7 @@ def _exit(ctx: JobContext, loss: Loss, first: losses.Lost, ranks: Sequence[Rank]
     elif blame.doubt:
         loss, sentence = _at(loss, None), f"{sentence} No rank is singled out: {blame.doubt}."
     elif witness is not ranks[0]:
-        loss, sentence = _at(loss, witness), f"{sentence} It began on rank {witness.number}."
+        loss, sentence = _at(loss, witness), f"{sentence} The failure began on rank {witness.number}."
     elif losses.rank_of(first) is not None:
         loss = _at(loss, witness)
     return _with_finding(loss, sentence, witness)
@@ -144,7 +144,9 @@ def _with_stacks(ctx: JobContext, loss: Loss, ranks: Sequence[Rank]) -> Loss:
     stacks = {rank.number: stack for rank in ranks if rank.tail and (stack := find_stack(rank.tail))}
     if not stacks or loss.reason not in (None, NODE_UNHEALTHY):
         return loss
-    odd = hang.odd_stack(stacks, ctx.resolved.nodes)
+    # One that waits loses its peer if that is stopped a moment sooner, and then exits with no stack.
+    cut_short = sum(rank.number not in stacks and rank.finding.role == "victim" for rank in ranks)
+    odd = hang.odd_stack(stacks, cut_short, ctx.resolved.nodes)
     stuck = next((rank for rank in ranks if rank.number == odd), None)
     # The list of suspects is cut off in a large job, so a rank that printed may be missing from it.
     unlisted = len(loss.suspects) == hang.MAX_SUSPECTS and stuck and stuck.finding.error
