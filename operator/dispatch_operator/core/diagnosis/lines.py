@@ -9,7 +9,9 @@ from dispatch_operator.core.hangs import LINE_BREAK
 from dispatch_operator.core.port import TAIL_BYTES, Tail
 
 MAX_LINES = 2000
+_LEAD_LINES = 250
 TRACEBACK = "Traceback (most recent call last)"
+_PREFIXED_TRACEBACK = f"]: {TRACEBACK}:"
 
 # Every repeat in this package's patterns is bounded or possessive, so no input can make a search slow.
 _COLOUR = re.compile(r"\x1b\[[0-?]{0,40}+[@-~]")
@@ -29,6 +31,8 @@ class Line(NamedTuple):
     """The prefix that says which of the rank's processes wrote it, if any."""
     text: str
     at: datetime | None
+    uncaught: bool = False
+    """Whether it has the prefix that PyTorch adds to an uncaught exception. That of `--tee` ends with no space."""
 
 
 class Frame(NamedTuple):
@@ -37,7 +41,8 @@ class Frame(NamedTuple):
     function: str
 
     def __str__(self) -> str:
-        return f'File "{self.path[-150:]}", line {self.line}, in {self.function}'
+        path = self.path if len(self.path) <= 110 else f"...{self.path[-107:]}"
+        return f'File "{path}", line {self.line}, in {self.function}'
 
 
 def own_frame(innermost_first: Sequence[Frame]) -> Frame:
@@ -50,10 +55,11 @@ def read_lines(tail: Tail) -> list[Line]:
     text = tail.text[-TAIL_BYTES:]
     first = tail.text.count("\n", 0, len(tail.text) - len(text))
     written = text.replace("\0", "").split("\n")
-    lines: list[Line] = []
+    parts: list[tuple[str, datetime | None]] = []
     unfinished: list[str] = []
     for number in range(max(0, len(written) - 2 * MAX_LINES), len(written)):
-        whole = written[number]
+        if not (whole := written[number]) and not unfinished:
+            continue
         if whole.endswith(LINE_BREAK[:-1]) and number + 1 < len(written):
             unfinished.append(whole)
             continue
@@ -62,16 +68,19 @@ def read_lines(tail: Tail) -> list[Line]:
         if "\x1b" in whole:
             whole = _COLOUR.sub("", whole)
         at = tail.line_times[min(first + number, len(tail.line_times) - 1)] if tail.line_times else None
-        for part in whole.split("\r")[-MAX_LINES:]:
-            if part and (line := _line(part, at)).text:
-                lines.append(line)
-    return lines[-MAX_LINES:]
+        parts += [(part, at) for part in whole.split("\r") if part] if "\r" in whole else [(whole, at)]
+    # Most output is progress. What lies far above both the end and the first trace of a failure is of no use.
+    parts = parts[-MAX_LINES:]
+    traced = next((n for n, (part, _) in enumerate(parts) if "recent call" in part or "what():" in part), len(parts))
+    return [line for part, at in parts[max(0, traced - _LEAD_LINES) :] if (line := _line(part, at)).text]
 
 
 def _line(text: str, at: datetime | None) -> Line:
-    end = prefix.end() if (prefix := _PREFIX.match(text)) else 0
-    writer, text = text[:end].replace(" ", ""), text[end:].rstrip()
+    prefix = found[0] if (found := _PREFIX.match(text)) else ""
+    text = text[len(prefix) :].rstrip()
     # A traceback may begin on a line that a progress bar has left unfinished.
-    if text.endswith("]: " + TRACEBACK + ":") and (start := text.rfind("[rank")) >= 0:
-        writer, text = writer + text[start:].partition(" ")[0], TRACEBACK
-    return Line(writer, text, at)
+    if text.endswith(_PREFIXED_TRACEBACK) and (start := text.rfind("[rank")) >= 0:
+        prefix, text = prefix + text[start:].partition(" ")[0], TRACEBACK
+    if not prefix:
+        return Line("", text, at)
+    return Line(prefix.replace(" ", ""), text, at, "[rank" in prefix and "]: " in prefix)

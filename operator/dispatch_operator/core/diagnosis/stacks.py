@@ -1,6 +1,7 @@
 """Reads the stacks that a Python rank prints when it is stopped."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -8,18 +9,24 @@ from dispatch_operator.api.text import printable
 from dispatch_operator.core.diagnosis.lines import Frame, own_frame, read_lines
 from dispatch_operator.core.port import Tail
 
-_HEADER = "(most recent call first):"
-_FRAME = re.compile(r'([^"]{1,500}+)", line (\d{1,9}+|\?\?\?) in (\S{1,100}+)$')
+# Python prints no more than this, and then leaves out the outermost ones.
+_MAX_FRAMES = 100
+_FRAME = re.compile(r'([^"]{1,600}+)", line (\d{1,9}+|\?\?\?) in (\S{1,100}+)$')
+_ROOTS = ("<module>", "_run_module_as_main")
+
+# These match a frame's path and function, with a space between. Each of the first is in a process once.
 _NOT_A_WORKER = re.compile(
-    r"torch/distributed/(?:run|launch)\.py|accelerate/commands/|deepspeed/launcher/|torch/utils/data/_utils/worker\.py"
-    r"|multiprocessing/(?:resource_tracker|forkserver)\.py _?(?:main|serve)|_inductor/compile_worker/"
-    r"|torch/multiprocessing/spawn\.py join|multiprocessing/pool\.py worker|futures/process\.py _process_worker"
-    r"|multiprocessing/managers\.py _run_server|threading\.py _bootstrap|wandb/"
+    r"torch/distributed/run\.py run$|accelerate/commands/launch\.py simple_launcher|deepspeed/launcher/\w++\.py main"
+    r"|torch/multiprocessing/spawn\.py join|utils/data/_utils/worker\.py _worker_loop|compile_worker/__main__\.py main"
+    r"|multiprocessing/(?:resource_tracker\.py main|pool\.py worker|managers\.py _run_server)"
+    r"|futures/process\.py _process_worker|wandb/__main__\.py"
 )
+_PARENT_OR_CHILD = re.compile(r"/subprocess\.py |multiprocessing/(?:popen_fork\.py _launch|forkserver\.py)")
 _WAITING = re.compile(
-    r"torch/distributed/(?!elastic/)|torch/nn/parallel/distributed\.py|torch/autograd/|torch/cuda/\S{1,20}+ synchronize"
-    r"|deepspeed/comm/|horovod/|jax/experimental/multihost_utils\.py|jax/_src/distributed\.py"
+    r"torch/distributed/(?!elastic/|checkpoint/filesystem)|torch/nn/parallel/distributed\.py|torch/autograd/"
+    r"|torch/cuda/\w++\.py synchronize|deepspeed/comm/|horovod/|jax/(?:experimental/multihost_utils|_src/distributed)"
 )
+_COLLECTIVE = re.compile(r"torch/distributed/distributed_c10d\.py|torch/autograd/__init__\.py backward")
 
 
 @dataclass(frozen=True)
@@ -33,31 +40,64 @@ class Stack:
 
 
 def find_stack(tail: Tail) -> Stack | None:
-    """Of several processes, one that was not waiting is shown."""
-    workers = [frames for frames in _threads(tail) if frames and not any(_is(_NOT_A_WORKER, each) for each in frames)]
-    if not workers:
+    """Of several processes, one that was not waiting is shown. None if their dumps are too mixed up to tell."""
+    if "hread 0x" not in tail.text:
         return None
-    working = [frames for frames in workers if not _is(_WAITING, frames[0])]
-    frames = (working or workers)[0]
+    threads, processes, torn = _read(tail)
+    mains = [each for each in threads if each and (each[-1].function in _ROOTS or len(each) >= _MAX_FRAMES)]
+    if torn or len(mains) < processes or any(_has_two_roots(each) for each in mains):
+        return _from_mixed([frame for each in threads for frame in each], processes, torn=torn)
+    workers = [each for each in mains if not _count(_NOT_A_WORKER, each)]
+    workers = [each for each in workers if not _count(_PARENT_OR_CHILD, each)] or workers
+    working = [each for each in workers if not _count(_WAITING, each[:1])]
+    return _stack((working or workers)[0], waits=not working) if workers else None
+
+
+def _read(tail: Tail) -> tuple[list[list[Frame]], int, bool]:
+    """Each thread's frames, how many processes printed them, and whether any line was broken up by another."""
+    threads: list[list[Frame]] = []
+    processes, torn = 0, False
+    for text in (line.text for line in read_lines(tail)):
+        if "hread 0x" in text and text.endswith("(most recent call first):"):
+            threads.append([])
+            processes += text.count("Current thread")
+            torn = torn or "File " in text
+        elif threads and (found := _FRAME.match(text.rpartition('File "')[2].lstrip('"'))):
+            torn = torn or text.count("File ") != 1
+            if not found[1].endswith("/sitecustomize.py"):
+                threads[-1].append(Frame(*found.groups()))
+        elif threads and ", line " in text and " in " in text and ", in " not in text:
+            torn = True
+    return threads, processes, torn
+
+
+def _has_two_roots(frames: Sequence[Frame]) -> bool:
+    root = frames[-1]
+    return root.function in _ROOTS and any((f.path, f.function) == (root.path, root.function) for f in frames[:-1])
+
+
+def _from_mixed(frames: Sequence[Frame], processes: int, *, torn: bool) -> Stack | None:
+    """Nothing says whose each frame is, but the frames that are in a collective can be counted."""
+    workers = processes - _count(_NOT_A_WORKER, frames)
+    frames = [frame for frame in frames if not frame.path.endswith("/threading.py")]
+    if workers < 1 or not frames:
+        return None
+    waiting = Counter(frame for frame in frames if _count(_COLLECTIVE, [frame]))
+    if max(waiting.values(), default=0) >= workers:
+        return _stack(list(dict.fromkeys(frames)), waits=True)
+    if torn or waiting.total() >= workers or (not waiting and _count(_WAITING, frames)):
+        return None
+    # The function that the fewest were in is most likely that of the one which was not waiting.
+    shared = Counter(frame.function for frame in frames)
+    return _stack([own_frame(sorted(frames, key=lambda frame: shared[frame.function]))], waits=False)
+
+
+def _count(pattern: re.Pattern[str], frames: Sequence[Frame]) -> int:
+    return sum(bool(pattern.search(f"{frame.path} {frame.function}")) for frame in frames)
+
+
+def _stack(frames: Sequence[Frame], *, waits: bool) -> Stack:
     own = own_frame(frames)
     place = f"{own.function} ({own.path.rpartition('/')[2]}:{own.line})"
     shown = frames[:4] if own in frames[:4] else [*frames[:3], own]
-    return Stack(printable(place, 200), "\n".join(printable(str(each), 174) for each in shown), waits=not working)
-
-
-def _is(pattern: re.Pattern[str], frame: Frame) -> bool:
-    return bool(pattern.search(f"{frame.path} {frame.function}"))
-
-
-def _threads(tail: Tail) -> Sequence[list[Frame]]:
-    threads: list[list[Frame]] = []
-    unfinished: list[list[Frame]] = []
-    for line in read_lines(tail):
-        if line.text.endswith(_HEADER) and "hread 0x" in line.text:
-            threads.append([])
-            unfinished.append(threads[-1])
-        elif unfinished and (found := _FRAME.match(line.text.rpartition('File "')[2].lstrip('"'))):
-            unfinished[-1].append(Frame(*found.groups()))
-            if found[3] in ("<module>", "_bootstrap") and len(unfinished) > 1:
-                unfinished.pop()
-    return threads
+    return Stack(printable(place, 200), "\n".join(printable(str(each), 174) for each in shown), waits)

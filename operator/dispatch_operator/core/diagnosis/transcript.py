@@ -14,21 +14,27 @@ _FRAME = re.compile(r' *+File "([^"]{1,500}+)", line (\d{1,9}+)(?:, in (\S{1,100
 _RICH_FRAME = re.compile(r"│ ([^\s:]{1,500}+):(\d{1,9}+) in (\S{1,100}+)")
 _NAME = re.compile(r"([A-Za-z_][\w.<>]{0,200}+)(?::|$)")
 _LAUNCHER_PATH = re.compile(r"torch/distributed/(?:launcher/|elastic/agent/|run\.py|launch\.py)|accelerate/commands/")
-_LIBRARY_LOG = re.compile(r"\[?+[IWEF]\d{4,8}+ |\[[IWEF] |[^\s:]{1,80}+:\d{1,9}+:\d{1,9}+ \[|wandb: ")
+_LIBRARY_LOG = re.compile(r"\[?+[WEF]\d{3,8}+ |\[[IWEF][ \d]|[^\s:]{1,80}+:\d{1,9}+:\d{1,9}+ \[|wandb: ")
 _NOISE = re.compile(
     r' *+File "|frame #\d|Exception raised from |terminate called |Extension modules: |srun: |slurmstepd: |[-=*+ ]{20}'
-    # CUDA's advice follows every error.
-    r"|CUDA kernel errors might be|For debugging consider passing|Compile with `TORCH_USE|Search for `cuda"
+    # A command that `set -x` quotes, and the advice that follows every CUDA error.
+    r"|\+{1,9}+ |CUDA kernel errors might be|For debugging consider passing|Compile with `TORCH_USE|Search for `cuda"
     # The logs of torchrun, in its three formats, and of DeepSpeed's launcher.
     r"|[IWEF]\d{4} [\d:.]{1,20}+ \d{1,20}+ \S{0,200}?torch/distributed/(?:elastic/|run\.py)"
     r"|(?:WARNING|ERROR|INFO):torch\.distributed\.|\[[^\]]{1,40}+\] (?:torch\.distributed\.|\[\w{1,8}+\] \[launch\.py)"
 )
+# An indented line goes with the one before it, unless a number near its start shows that it reports progress.
+_CONTINUATION = re.compile(r"\t| ++\D{0,20}+(?!\d)")
 _CLOSED = re.compile(r"Sending process (\d{1,9}+) closing signal")
 _EXIT = re.compile(
-    r"exitcode(?:: |  : )(?P<code>-?\d{1,3}+)\)?+ (?:local_rank: \d{1,5}+ )?+\(pid: (?P<pid>\d{1,9}+)\)"
-    r"|exits with return code = (?P<deepspeed>-?\d{1,3}+)"
+    r"exitcode(?:: |  : )(-?\d{1,3}+)\)?+ (?:local_rank: \d{1,5}+ )?+\(pid: (?P<pid>\d{1,9}+)\)"  # torchrun
+    r"|exits with return code = (-?\d{1,3}+)"  # DeepSpeed
+    r"|Child process with PID \d{1,9}+ terminated with code (-?\d{1,3}+)"  # Lightning
 )
+_FAILED_RANK = re.compile(r"  rank      : (\d{1,9}+)")
 _SIGNALS = {4: "SIGILL", 6: "SIGABRT", 7: "SIGBUS", 8: "SIGFPE", 9: "SIGKILL", 11: "SIGSEGV"}
+_RELAYED_SIGNAL = re.compile(r"terminated with signal (SIG[A-Z]{3,4}+)|died with <Signals\.(SIG[A-Z]{3,4}+)")
+_DIGITS = b"0123456789.-+e "
 
 
 @dataclass(eq=False)
@@ -45,6 +51,8 @@ class Raised(Printed):
     """An exception. Its text is the line that names it."""
 
     writer: str = ""
+    repeats: int = 0
+    """How many of the lines of ordinary output up to here began like an earlier one, as reports of progress do."""
     frames: list[Frame] = field(default_factory=list)
     """The innermost is last."""
     source: str = ""
@@ -55,8 +63,8 @@ class Raised(Printed):
     """The exception before it in a chain."""
     direct: bool = False
     """Whether that one was its direct cause."""
-    last: bool = True
-    """Whether its chain ends with it."""
+    later: "Raised | None" = None
+    """The exception after it."""
     fatal: bool = False
     """Whether it is certain that a process died of it."""
     by_launcher: bool = False
@@ -86,15 +94,21 @@ class Transcript:
         """A launcher's word that a signal ended a worker."""
         self.exit: Printed | None = None
         """A launcher's word that a worker failed."""
+        self.first_to_exit: str | None = None
+        """The prefix of the worker that torchrun saw fail first, unless a signal ended it."""
         self.stop: Printed | None = None
         """A launcher's or Slurm's word that the rank was told to stop."""
-        self.dumped = False
+        self.signalled: Printed | None = None
+        """A process's word that it got a signal, which may have come from its launcher."""
+        self.closed: set[str] = set()
+        """The workers that torchrun has ended."""
         self.restarted = -1
         """The number of the last line that belongs to a run which the launcher has started again."""
-        self.position = 0
+        self.position = self.repeats = 0
         self.ordinary_at: datetime | None = None
         self._processes: defaultdict[str, _Process] = defaultdict(_Process)
-        self._closed: set[str] = set()
+        self._wordings: set[bytes] = set()
+        self._footer_rank: str | None = None
         self._footer: dict[str, int] = {}
         self._number = 0
         for self._number, line in enumerate(lines):
@@ -105,42 +119,44 @@ class Transcript:
 
     def _read(self, line: Line) -> None:
         text = line.text
-        if "exit" in text and (found := _EXIT.search(text)):
-            self._worker_ended(line, int(found["code"] or found["deepspeed"]), found["pid"])
+        if "code" in text and (found := _EXIT.search(text)):
+            self._worker_ended(line, int(found[1] or found[3] or found[4]), found["pid"])
         elif " closing signal" in text and (found := _CLOSED.search(text)):
-            self._closed.add(found[1])
+            self.closed.add(found[1])
         elif " death signal, shutting down" in text or ("*** " in text and " CANCELLED AT " in text):
             if self.stop is None or self.stop.position < self.position:
                 self.stop = self._note(text, line)
-        elif "(most recent call first)" in text:
-            self.dumped = self.dumped or "Current thread" in text
-        elif line.writer in self._footer and self._read_footer(line):
+        elif "Current thread 0x" in text or "Received SIGTERM: " in text:
+            if self.signalled is None or self.signalled.position < self.position:
+                self.signalled = self._note(text, line)
+        elif "(most recent call first)" in text or (line.writer in self._footer and self._read_footer(line)):
             return
         elif not self._read_traceback(line, self._processes[line.writer]) and not _NOISE.match(text):
             self._read_printed(line, self._processes[line.writer])
 
     def _worker_ended(self, line: Line, code: int, pid: str | None) -> None:
         # torchrun ends the workers that outlive the first failure.
-        if pid in self._closed:
+        if pid in self.closed:
             return
         if "failed (exitcode" in line.text and self.exit and self.exit.position < self.position:
             self.restarted = self.exit.number
         self.exit = self._note(f"A worker exited with code {code}", line)
+        self.first_to_exit = self._footer_rank if code > 0 else None
         if -code in _SIGNALS:
             self.deaths.append(self._note(f"A worker died of signal {-code} ({_SIGNALS[-code]})", line))
 
     def _read_footer(self, line: Line) -> bool:
         """With @record, torchrun's footer quotes each traceback. That is the only copy if the output is redirected."""
         text = line.text
-        if "traceback : " in text:
+        if found := _FAILED_RANK.match(text):
+            self._footer_rank = f"[rank{found[1]}]"
+        if "traceback : " in text or not text.startswith("  "):
             self._footer[line.writer] = self._number
-        elif text.startswith("  error_file:") or not text.startswith(("  ", "=====", "-----")):
-            return text.startswith(("  ", "[", "Failures:", "Root Cause")) or text.endswith(" FAILED")
+        if not text.startswith("  "):
+            return text.startswith(("=====", "-----", "Failures:", "Root Cause")) or text.endswith((" FAILED", "]:"))
         quoted = Line(f"footer {self._footer[line.writer]}", text[2:], line.at)
         process = self._processes[quoted.writer]
-        if not text.startswith("  "):
-            self._footer[line.writer] = self._number
-        elif not self._read_traceback(quoted, process) and process.latest and not _NOISE.match(quoted.text):
+        if not self._read_traceback(quoted, process) and process.latest and not _NOISE.match(quoted.text):
             process.latest.message.append(quoted.text)
         return True
 
@@ -173,13 +189,14 @@ class Transcript:
 
     def _exception(self, line: Line, process: _Process) -> None:
         frames = process.frames[:6] + process.frames[6:][-100:]
-        raised = Raised(line.text, line.at, self._number, self.position, line.writer, frames, process.source)
-        # Only an uncaught exception passes through the hook that adds PyTorch's prefix.
-        raised.fatal = "[rank" in line.writer or line.writer.startswith("footer")
+        raised = Raised(line.text, line.at, self._number, self.position, line.writer, self.repeats, frames)
+        raised.source = process.source
+        raised.fatal = line.uncaught or line.writer.startswith("footer")
         raised.by_launcher = any(_LAUNCHER_PATH.search(frame.path) for frame in frames[:6])
         if process.chained and (process.chained.by_launcher or not raised.by_launcher):
-            raised.earlier, raised.direct, process.chained.last = process.chained, process.direct, False
-        if not process.ignored:
+            raised.earlier, raised.direct, process.chained.later = process.chained, process.direct, raised
+        # torchrun logs a failure at its exit barrier, and goes on.
+        if not process.ignored and not (frames and frames[0].function == "_exit_barrier"):
             self._add(raised, process)
         process.chained, process.ignored = None, False
         process.open, process.quoting = max(0, process.open - 1), False
@@ -188,6 +205,10 @@ class Transcript:
         if "ChildFailedError" in line.text:
             self._footer[line.writer] = self._number
             raised.by_launcher = True
+        elif "SIG" in line.text and (found := _RELAYED_SIGNAL.search(line.text)):
+            name = found[1] or found[2]
+            if name in _SIGNALS.values() and (raised.by_launcher or found[1]):
+                self.deaths.append(self._note(f"A worker died of {name}", line))
 
     def _add(self, raised: Raised, process: _Process) -> None:
         process.latest = raised
@@ -195,12 +216,15 @@ class Transcript:
         self.printed.append(raised)
 
     def _read_printed(self, line: Line, process: _Process) -> None:
-        latest = process.latest
+        latest, process.ignored = process.latest, False
         if not _LIBRARY_LOG.match(line.text):
             if latest and len(latest.message) < _MAX_MESSAGE_LINES:
                 latest.message.append(line.text)
-            if not line.text[0].isspace() and not (latest and "[rank" in line.writer):
+            if not (latest and latest.fatal and line.uncaught) and not _CONTINUATION.match(line.text):
                 self.position, self.ordinary_at = self.position + 1, line.at
+                wording = line.text[:16].encode(errors="replace").translate(None, _DIGITS)[:6]
+                self.repeats += wording in self._wordings
+                self._wordings.add(wording)
         self.printed.append(self._note(line.text, line))
 
 
