@@ -126,3 +126,18 @@ async def test_with_no_operator_the_script_keeps_to_the_budget_when_slurm_requeu
     (after,) = (await rig.find(recorded=[recorded(target)])).objects
     assert [end.cause for end in after.reruns] == ["requeued", "requeued"]
     assert runs.read_text().split() == ["1000000", "1000001"]
+
+
+@pytest.mark.parametrize(("ending", "code"), [("exit 3", 3), ("kill -SEGV $$", 139)])
+async def test_a_tail_has_its_node_and_an_exit_code_unless_slurm_killed_the_rank(site, make_rig, ending, code):
+    rig = make_rig(site.settings)
+    script = f"""[ $DISPATCH_RANK = 0 ] && touch up && exec sleep 600
+        until [ -e up ]; do sleep 0.1; done; printf '$(id)\\ntext 1\\n'; {ending}"""
+    (target,) = await rig.run(script, lambda target: not target.alive, nodes=2)
+
+    tails = await rig.backend.tails(rig.job, target, 0)
+
+    assert [(tail.node, tail.exit_code, tail.text, bool(tail.written_at)) for tail in tails] == [
+        (target.nodes[0], None, "", False),
+        (target.nodes[1], code, "$(id)\ntext 1\n", True),
+    ]

@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 from shlex import quote
 
-from dispatch_adapters.slurm import names, notes, rank_files
+from dispatch_adapters.slurm import names, notes, rank_files, rank_tails
 from dispatch_adapters.slurm.finder import Finder
 from dispatch_adapters.slurm.names import AttemptTag
 from dispatch_adapters.slurm.poller import Poller
@@ -19,6 +19,7 @@ from dispatch_operator.backends import Wake
 from dispatch_operator.core.identity import parts_of
 from dispatch_operator.core.port import (
     FIRST_OUTPUT_BYTES,
+    TAIL_BYTES,
     BackendError,
     Found,
     JobKey,
@@ -27,6 +28,7 @@ from dispatch_operator.core.port import (
     Reply,
     Request,
     Search,
+    Tail,
 )
 
 # Slurm reuses ids, so before changing a job we check that its comment is still this attempt's. This also sets $reason.
@@ -107,6 +109,9 @@ class SlurmBackend:
         folder, run = self._folder(job, target), len(target.reruns)
         first = await rank_files.read(self._shell, folder, run, target.rank or 0, 0, FIRST_OUTPUT_BYTES)
         return first.decode(errors="replace")
+
+    async def tails(self, job: JobRef, target: Object, run: int, size: int = TAIL_BYTES) -> Sequence[Tail]:
+        return await rank_tails.read(self._shell, self._folder(job, target), target, run, size)
 
     async def read_output(self, job: JobRef, execution: str, rank: int, offset: int) -> bytes:
         submission, attempt, run = parts_of(execution)
