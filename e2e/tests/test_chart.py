@@ -113,6 +113,19 @@ def test_its_rights_suffice_to_report_a_failure_with_the_output_and_an_event(rel
     assert len(job.events(type="Warning")) == 1
 
 
+def test_the_operator_may_write_a_jobs_kept_output_and_no_other_config_map(release, team):
+    account = f"--as=system:serviceaccount:{release.namespace}:dispatch-operator"
+    job, path = team.run(sh("echo last words")), f"{team.core}/configmaps"
+    (kept,) = until(lambda: team.kube.items(path, labelSelector=f"dispatch-operator.dev/uid={job.uid}"), "the output")
+    theirs = team.kube.call("POST", path, {"metadata": {"name": unique("their") + "-output"}})
+    theirs["metadata"]["ownerReferences"] = kept["metadata"]["ownerReferences"]
+
+    assert list(kept["data"].values()) == ["last words\n"]
+    for arguments in (("create", "configmap", "settings"), ("replace", "-f-")):
+        done = team.kube.kubectl(*arguments, "-n", team.name, account, stdin=json.dumps(theirs), check=False)
+        assert "only the ConfigMap that keeps a job's output" in done.stderr
+
+
 def test_the_operator_has_no_rights_beyond_its_namespaces_and_its_secret(release, team):
     def may(*action):
         account = f"system:serviceaccount:{release.namespace}:dispatch-operator"

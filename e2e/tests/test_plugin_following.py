@@ -7,6 +7,7 @@ import subprocess
 from collections import Counter
 from contextlib import suppress
 
+from dispatch_operator.api.names import UID_LABEL
 from harness.batches import Batch, sweep
 from harness.jobs import AWAIT_GO, resubmit, sh
 from harness.waiting import until
@@ -58,11 +59,13 @@ def test_logs_follow_a_rank_from_before_it_starts_and_watch_exits_with_the_resul
     assert dispatch(space, "watch", job.name).stdout.splitlines()[-1].startswith("Succeeded")
 
 
-def test_the_log_of_a_stopped_pod_is_gone_but_for_what_the_record_kept(space):
+def test_the_log_of_a_stopped_pod_is_kept_and_without_that_the_record_has_its_end(space):
     job = space.run(sh("echo working; sleep 1000"), timeLimit="3s")
     job.ends("time-limit")
     until(lambda: not job.pods(), "the pod to go")
 
+    assert dispatch(space, "logs", job.name).stdout == "working\n"
+    space.kube.kubectl("delete", "configmaps", "-n", space.name, "-l", f"{UID_LABEL}={job.uid}")
     failed = dispatch(space, "logs", job.name, check=False)
 
     assert (failed.returncode, failed.stderr.splitlines()[-1]) == (1, "working")

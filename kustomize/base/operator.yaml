@@ -133,6 +133,15 @@ rules:
 - apiGroups:
   - ''
   resources:
+  - configmaps
+  verbs:
+  - get
+  - list
+  - create
+  - update
+- apiGroups:
+  - ''
+  resources:
   - events
   verbs:
   - list
@@ -546,6 +555,35 @@ spec:
       == pair[1][part][key])))))'
 ---
 apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: dispatch-operator.dispatch-system.output
+  labels:
+    app.kubernetes.io/name: dispatch-operator
+    app.kubernetes.io/instance: dispatch-operator
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - ''
+      apiVersions:
+      - v1
+      operations:
+      - CREATE
+      - UPDATE
+      resources:
+      - configmaps
+  matchConditions:
+  - name: by-the-operator
+    expression: request.userInfo.username == 'system:serviceaccount:dispatch-system:dispatch-operator'
+  validations:
+  - reason: Forbidden
+    message: the operator may write only the ConfigMap that keeps a job's output
+    expression: object.metadata.name.endsWith('-output') && [object, oldObject].all(one, one == null || one.metadata.?ownerReferences.orValue([]).exists(owner,
+      owner.kind == 'DispatchJob' && owner.apiVersion.startsWith('dispatch-operator.dev/')))
+---
+apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: dispatch-operator.dispatch-system
@@ -554,5 +592,17 @@ metadata:
     app.kubernetes.io/instance: dispatch-operator
 spec:
   policyName: dispatch-operator.dispatch-system
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: dispatch-operator.dispatch-system.output
+  labels:
+    app.kubernetes.io/name: dispatch-operator
+    app.kubernetes.io/instance: dispatch-operator
+spec:
+  policyName: dispatch-operator.dispatch-system.output
   validationActions:
   - Deny

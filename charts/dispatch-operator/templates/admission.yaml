@@ -84,4 +84,38 @@ spec:
       matchExpressions:
       - {key: kubernetes.io/metadata.name, operator: In, values: {{ toJson . }}}
   {{- end }}
+---
+# RBAC cannot limit a right to some names that are not known in advance.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: {{ include "dispatch.clusterName" . }}.output
+  labels: {{ include "dispatch.labels" . }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups: [""]
+      apiVersions: [v1]
+      operations: [CREATE, UPDATE]
+      resources: [configmaps]
+  matchConditions:
+  - name: by-the-operator
+    expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:{{ include "dispatch.name" . }}'
+  validations:
+  - reason: Forbidden
+    message: the operator may write only the ConfigMap that keeps a job's output
+    expression: >-
+      object.metadata.name.endsWith('-output') &&
+      [object, oldObject].all(one, one == null || one.metadata.?ownerReferences.orValue([]).exists(owner,
+      owner.kind == 'DispatchJob' && owner.apiVersion.startsWith('dispatch-operator.dev/')))
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: {{ include "dispatch.clusterName" . }}.output
+  labels: {{ include "dispatch.labels" . }}
+spec:
+  policyName: {{ include "dispatch.clusterName" . }}.output
+  validationActions: [Deny]
 {{- end }}

@@ -18,6 +18,10 @@
 - apiGroups: [""]
   resources: [services]
   verbs: [get, list, watch, create, delete]
+# For the ranks' kept output. The admission policy confines the writes to ConfigMaps that a job owns.
+- apiGroups: [""]
+  resources: [configmaps]
+  verbs: [get, list, create, update]
 - apiGroups: [""]
   resources: [events]
   verbs: [list, create]

@@ -10,9 +10,12 @@ from dispatch_operator.client.errors import AmbiguousError, NoOutputYetError, No
 from dispatch_operator.client.rank_output import rank_output
 from dispatch_operator.client.subjects import StoredBatch, StoredJob, fetch_again
 from dispatch_operator.core.batch.children import ChildJob
+from dispatch_operator.core.hangs import LINE_BREAK
+from dispatch_operator.core.kept_output import blamed_ranks
 from dispatch_operator.kube.api import Api
 
 _POLL_SECONDS = 0.5
+_BREAK = LINE_BREAK.encode().removesuffix(b"\n")
 
 
 @dataclass(frozen=True)
@@ -22,20 +25,24 @@ class OutputQuery:
     previous: bool = False
     """Whether to read the execution before the latest."""
     rank: int | None = None
-    """Default: the rank that failed, or else 0."""
+    """Default: the rank at fault, or the first suspect, or else 0."""
     follow: bool = False
     """Whether to wait for the rank to start, and to go on until it ends."""
 
 
-async def job_output(api: Api, job: StoredJob, query: OutputQuery) -> AsyncIterator[bytes]:
+async def job_output(
+    api: Api, job: StoredJob, query: OutputQuery, on_note: Callable[[str], None] = lambda _note: None
+) -> AsyncIterator[bytes]:
+    """`on_note` is told if the output is only the end that the operator kept."""
     while True:
         try:
             execution, rest = _find_execution(job, query), b""
-            rank = (execution.rank or 0) if query.rank is None else query.rank
-            async for chunk in rank_output(api, job, execution, rank, follow=query.follow):
+            rank = next(iter(blamed_ranks(execution)), 0) if query.rank is None else query.rank
+            async for chunk in rank_output(api, job, execution, rank, follow=query.follow, on_note=on_note):
                 *lines, rest = (rest + chunk).split(b"\n")
                 for line in lines:
-                    yield line + b"\n"
+                    if line != _BREAK:
+                        yield line.removesuffix(_BREAK) + b"\n"
             yield rest
             return
         except NoOutputYetError:
@@ -70,6 +77,7 @@ async def task_output(
     *,
     on_end: Callable[[str], None],
     on_gone: Callable[[OutputGoneError], None],
+    on_note: Callable[[str], None] = lambda _note: None,
 ) -> AsyncIterator[bytes]:
     """The output of the task's last run. `task` is its index or its name.
 
@@ -85,7 +93,7 @@ async def task_output(
     latest_first = [execution.id for execution in reversed(job.record.executions)]
     only_one = query.execution or query.previous or not latest_first
     for execution in [query.execution] if only_one else latest_first:
-        found, lines = False, job_output(api, job, replace(query, execution=execution, rank=rank))
+        found, lines = False, job_output(api, job, replace(query, execution=execution, rank=rank), on_note)
         try:
             async for line in task_lines(lines, index, on_end):
                 found = True

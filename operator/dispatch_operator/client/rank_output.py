@@ -1,7 +1,8 @@
 """Gets one rank's output from wherever its backend keeps it."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
+from datetime import UTC, datetime, timedelta
 from http import HTTPStatus
 
 from dispatch_operator.api import names
@@ -9,18 +10,27 @@ from dispatch_operator.api.history import Execution
 from dispatch_operator.backends import Connections
 from dispatch_operator.client.errors import ClusterError, NoOutputYetError, NotFoundError, OutputGoneError
 from dispatch_operator.client.subjects import StoredJob, fetch_again
+from dispatch_operator.core import kept_output
 from dispatch_operator.core.identity import fingerprint
+from dispatch_operator.core.job.cleanup import EXECUTIONS_WITH_OBJECTS
 from dispatch_operator.core.job.objects import recorded_objects
 from dispatch_operator.core.job.record import attempts
+from dispatch_operator.core.kept_output import KeptOutput
 from dispatch_operator.core.port import BackendError, KeepsOutput
 from dispatch_operator.kube.api import Api, ApiError
 from dispatch_operator.kube.cluster import Cluster
-from dispatch_operator.kube.resources import PODS
+from dispatch_operator.kube.resources import CONFIG_MAPS, PODS
 
 _POLL_SECONDS = 2
+_KEPT_POLLS, _KEPT_POLL_SECONDS = 10, 0.5
+_JUST_ENDED = timedelta(minutes=1)
+# What the kubelet sends in place of a log that it has removed.
+_LOG_REMOVED = (b"unable to retrieve container logs for ", b"failed to try resolving symlinks in path ")
 
 
-def rank_output(api: Api, job: StoredJob, execution: Execution, rank: int, *, follow: bool) -> AsyncIterator[bytes]:
+def rank_output(
+    api: Api, job: StoredJob, execution: Execution, rank: int, *, follow: bool, on_note: Callable[[str], None]
+) -> AsyncIterator[bytes]:
     if job.record.plan is None:
         raise job.unreadable_error()
     resolved = job.record.plan.resolved
@@ -29,7 +39,54 @@ def rank_output(api: Api, job: StoredJob, execution: Execution, rank: int, *, fo
     if resolved.gang and not (execution.placed_at or execution.cause):
         # A TrainJob's rank waits in its main container, whose empty log would end when the attempt is given back.
         raise _not_started(job, rank)
-    return (_from_scheduler if resolved.backend.outside else _from_pod)(api, job, execution, rank, follow)
+    source = _from_scheduler if resolved.backend.outside else _from_pod
+    return _or_kept(source(api, job, execution, rank, follow), api, job, execution, rank, on_note)
+
+
+async def _or_kept(
+    live: AsyncIterator[bytes],
+    api: Api,
+    job: StoredJob,
+    execution: Execution,
+    rank: int,
+    on_note: Callable[[str], None],
+) -> AsyncIterator[bytes]:
+    try:
+        first = await anext(live, b"")
+    except (OutputGoneError, NotFoundError, ApiError):
+        if not (execution.cause or execution.provisional) or (kept := await _kept(api, job, execution, rank)) is None:
+            raise
+        on_note(f"the log of rank {rank} of execution {execution.id} is gone or out of reach; this is its kept end")
+        yield kept
+        return
+    yield first
+    async for chunk in live:
+        yield chunk
+
+
+async def _kept(api: Api, job: StoredJob, execution: Execution, rank: int) -> bytes | None:
+    """The operator writes it a moment after the rank has ended, so this may wait for that."""
+    just_ended = datetime.now(UTC) - (execution.ended_at or datetime.now(UTC)) < _JUST_ENDED
+    latest = [one.id for one in job.record.executions if one.cause or one.provisional][-EXECUTIONS_WITH_OBJECTS:]
+    polls_left = _KEPT_POLLS if just_ended and execution.id in latest else 0
+    while True:
+        try:
+            stored = await api.get(CONFIG_MAPS.path(job.ref.namespace, kept_output.name_for(job.ref)))
+        except ApiError as error:
+            if error.status != HTTPStatus.FORBIDDEN:
+                raise
+            gone = f"the log of rank {rank} of execution {execution.id} is gone, and you may not read what was kept"
+            raise OutputGoneError(f"{gone} ({error})", _in_record(execution, rank)) from None
+        owned = stored and kept_output.is_owned_by(job.ref, stored)
+        kept = KeptOutput.from_document(stored) if stored and owned else KeptOutput()
+        if execution.id in kept.complete or not polls_left:
+            return kept.texts.get(kept_output.key_for(execution.id, rank))
+        polls_left -= 1
+        await asyncio.sleep(_KEPT_POLL_SECONDS)
+
+
+def _in_record(execution: Execution, rank: int) -> str:
+    return execution.output if rank == execution.rank else ""
 
 
 async def _from_pod(api: Api, job: StoredJob, execution: Execution, rank: int, follow: bool) -> AsyncIterator[bytes]:
@@ -57,17 +114,21 @@ async def _from_pod(api: Api, job: StoredJob, execution: Execution, rank: int, f
                 break
             try:
                 path = f"{PODS.path(job.ref.namespace, metadata['name'])}/log"
-                async for chunk in api.chunks(path, {"container": container, "follow": str(follow).lower()}):
+                chunks = api.chunks(path, {"container": container, "follow": str(follow).lower()})
+                if (first := await anext(chunks, b"")).startswith(_LOG_REMOVED):
+                    break
+                yield first
+                async for chunk in chunks:
                     yield chunk
             except ApiError as error:
-                if error.status != HTTPStatus.BAD_REQUEST:
+                if error.status not in (HTTPStatus.BAD_REQUEST, HTTPStatus.NOT_FOUND):
                     raise
                 break
             return
-    if execution.cause is None:
+    if not (execution.cause or execution.provisional):
         raise _not_started(job, rank)
     gone = f"the output of rank {rank} of execution {execution.id} went with its pod"
-    raise OutputGoneError(gone, execution.output if rank == execution.rank else "")
+    raise OutputGoneError(gone, _in_record(execution, rank))
 
 
 async def _from_scheduler(

@@ -121,7 +121,9 @@ class Conformance:
             for target in (await rig.find()).objects:
                 await effect(rig.job, target)
         await rig.until(lambda found: all(map(ended, found.objects)))
-        assert [len(tail.text) for tail in await tails_with(rig, ranks, "stopping", 50_000)] == [50_000, 50_000]
+        for tail in await tails_with(rig, ranks, "stopping", 50_000):
+            assert len(tail.text) == 50_000, tail.text[-100:]
+            assert tail.text.count("\n30000\n") == 1
 
     async def test_a_running_object_shows_when_it_was_last_active(self, rig: Rig) -> None:
         await rig.run(RUNS_ON, lambda target: target.started_at)

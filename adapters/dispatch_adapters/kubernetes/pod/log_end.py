@@ -1,6 +1,7 @@
 """Keeps the end of a container's log as it streams by, in bounded memory however long the log or one line is."""
 
 import re
+from collections.abc import Sequence
 from datetime import datetime
 
 from dispatch_operator.core.hangs import LINE_BREAK
@@ -32,15 +33,18 @@ class LogEnd:
             self._raw = b"".join(map(b"".join, self._last_lines(whole + newline, self._size))) + rest
             self._trim_at = 2 * max(len(self._raw), self._size)
 
-    def tail(self, rank: int, size: int) -> Tail:
-        lines = self._last_lines(self._raw, size)
+    def lines(self) -> list[tuple[bytes, bytes]]:
+        return self._last_lines(self._raw, self._size)
+
+    def tail(self, rank: int) -> Tail:
+        lines = self.lines()
         times = [datetime.fromisoformat(stamp.decode().rstrip()) for stamp, _ in lines]
         text = b"".join(text for _, text in lines).decode(errors="replace")
         return Tail(rank, text, max(times, default=None), times)
 
     def length(self) -> int:
         """How many bytes of the rank's own it has."""
-        return sum(len(text) for _, text in self._last_lines(self._raw, self._size))
+        return sum(len(text) for _, text in self.lines())
 
     def broken(self) -> bool:
         """Whether it ends with an error of the kubelet, which comes in the log's place and has no timestamp."""
@@ -57,3 +61,18 @@ class LogEnd:
                 size -= len(text)
             end = start
         return lines[::-1]
+
+
+def joined(ends: Sequence[LogEnd], size: int) -> LogEnd:
+    """Several reads of one log as one. A line is known by its timestamp, which counts nanoseconds."""
+    lines: list[tuple[bytes, bytes]] = []
+    for more in sorted(filter(None, (end.lines() for end in ends)), key=lambda lines: lines[0][0]):
+        if lines and not lines[-1][1].endswith(b"\n"):
+            # The next read may have the rest of this unfinished line.
+            stamp, text = lines.pop()
+            lines += [] if stamp in dict(more) else [(stamp, text + b"\n")]
+        known = {stamp for stamp, _ in lines}
+        lines += (line for line in more if line[0] not in known)
+    whole = LogEnd(size)
+    whole.feed(b"".join(map(b"".join, lines)))
+    return whole

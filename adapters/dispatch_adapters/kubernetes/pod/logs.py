@@ -5,12 +5,12 @@ followed from just before the deletion, and its end is remembered for a while.
 """
 
 import asyncio
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
 from dataclasses import dataclass, field
 
 from dispatch_adapters.kubernetes.metadata import FOREIGN, Place, job_of
-from dispatch_adapters.kubernetes.pod.log_end import LogEnd
+from dispatch_adapters.kubernetes.pod.log_end import LogEnd, joined
 from dispatch_adapters.kubernetes.pod.signals import PodSignals
 from dispatch_adapters.kubernetes.pod.watches import NODE_WATCH, POD_WATCH
 from dispatch_operator.api.names import FINALIZER
@@ -38,7 +38,7 @@ class _Followed:
     """The time on the event loop after which no stop waits for it."""
     started: asyncio.Event = field(default_factory=asyncio.Event)
     ends: list[LogEnd] = field(default_factory=list)
-    """What the last read gave, and what the stream after it has."""
+    """What was there before, and what the stream has brought."""
     task: asyncio.Task[None] = field(init=False)
 
 
@@ -56,17 +56,14 @@ class PodLogs:
     async def tails(self, target: Object, size: int) -> Sequence[Tail]:
         if target.rank is None:
             return []
-        followed, ends, pod = self._followed.get(target.uid), [], None
+        followed, pod = self._followed.get(target.uid), None
         with suppress(ApiError):
             pod = await Handle(self._cluster, POD_WATCH, target).current()
-        if pod and not target.unreachable_since and self._readable(pod):
-            ends, _ = await self._read(pod, size)
-        if followed and not ends and (pod is None or PodSignals(pod, None).main_ended):
+        read = await self._read(pod, size) if pod and not target.unreachable_since and self._readable(pod) else None
+        if followed and not read and (pod is None or PodSignals(pod, None).main_ended):
             await asyncio.wait([followed.task], timeout=1)
-        if tails := [end.tail(target.rank, size) for end in (*ends, *(followed.ends if followed else ()))]:
-            return [
-                max(tails, key=lambda tail: (tail.written_at.timestamp() if tail.written_at else 0, len(tail.text)))
-            ]
+        if ends := [*(followed.ends if followed else ()), *filter(None, [read])]:
+            return [joined(ends, size).tail(target.rank)]
         message = PodSignals(pod, None).termination_message if pod else ""
         return [Tail(target.rank, message[-size:])] if message else []
 
@@ -125,46 +122,41 @@ class PodLogs:
 
     async def _follow_once(self, pod: Document, followed: _Followed) -> bool:
         """False if it has to start again: the kubelet failed, or the rank writes so much that we skip ahead."""
-        async with self._starting:
-            ends, lines = await self._read(pod, TAIL_BYTES)
-        followed.ends = ends or followed.ends
-        if not ends or PodSignals(pod, None).main_ended:
-            return True
-        end = LogEnd(TAIL_BYTES)
-        async with self._cluster.api.unlimited().stream(*_request(pod, lines, follow="true")) as chunks:
-            followed.ends.append(end)
+        async with AsyncExitStack() as stack:
+            async with self._starting, asyncio.timeout(2 * _READ_SECONDS):
+                # The stream comes first: once it is open, it outlasts the removal of the log.
+                chunks = await stack.enter_async_context(self._stream(pod, _FIRST_LINES, follow="true"))
+                earlier, end = await self._read(pod, TAIL_BYTES), LogEnd(TAIL_BYTES)
+            followed.ends = [joined([*followed.ends, *filter(None, [earlier])], TAIL_BYTES), end]
             followed.started.set()
             async for chunk in chunks:
                 end.feed(chunk)
                 if end.bytes_seen > _FLOOD_BYTES:
                     return False
-        return not end.broken()
+        if earlier is None and not joined(followed.ends, 1).length():
+            followed.ends = []
+        return earlier is None or not end.broken()
 
-    async def _read(self, pod: Document, size: int) -> tuple[list[LogEnd], int]:
-        """The log's end, if it can be read, and how many lines had to be asked for.
-
-        The API can cut a log only by lines, so this asks for more of them until they make up `size`.
-        """
-        best: tuple[list[LogEnd], int] = [], 0
-        lines, most = _FIRST_LINES, max(size, TAIL_BYTES)
+    async def _read(self, pod: Document, size: int) -> LogEnd | None:
+        """The API can cut a log only by lines, so this asks for more of them until they make up `size`."""
+        best, lines, most = None, _FIRST_LINES, max(size, TAIL_BYTES)
         with suppress(ApiError, TimeoutError):
             async with asyncio.timeout(_READ_SECONDS):
                 while True:
                     end = LogEnd(size)
-                    # The limit on our requests is for etcd's sake, and recoveries must not queue behind logs.
-                    async with self._cluster.api.unlimited().stream(*_request(pod, lines)) as chunks:
+                    async with self._stream(pod, lines) as chunks:
                         async for chunk in chunks:
                             end.feed(chunk)
                     length = end.length()
                     if end.broken() and not length:
                         break
-                    best = [end], lines
+                    best = end
                     if length >= size or end.lines_seen < lines // 2 or lines >= most:
                         break
-                    lines = min(most, 16 * lines, lines * 3 * size // (2 * length + 1))
+                    lines = min(most, 64 * lines, lines * 3 * size // (2 * length + 1))
         return best
 
-
-def _request(pod: Document, lines: int, **query: str) -> tuple[str, dict[str, str]]:
-    query |= {"container": PodSignals(pod, None).main, "timestamps": "true", "tailLines": str(lines)}
-    return f"{PODS.path(*name_of(pod))}/log", query
+    def _stream(self, pod: Document, lines: int, **query: str) -> AbstractAsyncContextManager[AsyncIterator[bytes]]:
+        query |= {"container": PodSignals(pod, None).main, "timestamps": "true", "tailLines": str(lines)}
+        # The limit on our requests is for etcd's sake, and recoveries must not queue behind logs.
+        return self._cluster.api.unlimited().stream(f"{PODS.path(*name_of(pod))}/log", query)

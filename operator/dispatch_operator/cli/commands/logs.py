@@ -23,7 +23,7 @@ def logs(
         typer.Option("--execution", "-e", help="Its id, its epoch, or its number from 1. Default: the latest."),
     ] = None,
     previous: Annotated[bool, typer.Option("--previous", "-p", help="The execution before the latest.")] = False,
-    rank: Annotated[int | None, typer.Option(min=0, help="Default: the rank that failed, or else 0.")] = None,
+    rank: Annotated[int | None, typer.Option(min=0, help="Default: the rank at fault, or else 0.")] = None,
     task: Annotated[str | None, typer.Option(help="Of a batch: a task's index or name.")] = None,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Wait for output, until the rank ends.")] = False,
     namespace: options.Namespace = None,
@@ -42,13 +42,17 @@ def logs(
             fix = "name a task with --task, or one of its jobs" if task is None else "--task is for batches"
             raise CommandError(f"{subject} is a {subject.KIND}; {fix}", EXIT_BAD_INPUT)
         if isinstance(subject, StoredBatch):
-            lines = task_output(api, subject, task or "", query, on_end=print_stderr, on_gone=_warn_gone)
+            lines = task_output(api, subject, task or "", query, on_end=print_stderr, on_gone=_warn_gone, on_note=_note)
         else:
-            lines = job_output(api, subject, query)
+            lines = job_output(api, subject, query, _note)
         async for line in lines:
             print_output(line)
 
     connection.run(show)
+
+
+def _note(text: str) -> None:
+    print_stderr(f"note: {text}")
 
 
 def _warn_gone(error: OutputGoneError) -> None:

@@ -17,12 +17,13 @@ from dispatch_operator.api.reading import UnreadableError
 from dispatch_operator.api.status import JobStatus
 from dispatch_operator.api.text import printable
 from dispatch_operator.backends import Wake
-from dispatch_operator.controller.compression import is_true, status_of
+from dispatch_operator.controller.compression import decompress, is_true, status_of
 from dispatch_operator.controller.job.handler import Backends
 from dispatch_operator.controller.job.store import JOB_WATCH
 from dispatch_operator.controller.queue import now
 from dispatch_operator.controller.store import key_of
 from dispatch_operator.core import kept_output
+from dispatch_operator.core.batch.children import ChildJob
 from dispatch_operator.core.effects import Announce
 from dispatch_operator.core.identity import parts_of
 from dispatch_operator.core.inputs import owning_batch
@@ -101,18 +102,22 @@ class OutputKeeper:
             job = JobRef(metadata["namespace"], metadata["name"], metadata["uid"])
             progress = self._progress.setdefault(job.uid, _Progress(job, owning_batch(document)))
             with suppress(UnreadableError):
-                if again := await self._keep(progress, read_record(status_of(document))):
+                if again := await self._keep(progress, document):
                     return again
             self._unchecked.discard(job.uid)
             if "compressedStatus" in document:  # It is settled, and will not be woken again.
                 self._progress.pop(job.uid, None)
         return None
 
-    async def _keep(self, progress: _Progress, record: JobStatus) -> datetime | None:
+    async def _keep(self, progress: _Progress, document: Document) -> datetime | None:
+        record = read_record(status_of(document))
         ended = [one for one in record.executions if one.cause or one.provisional][-EXECUTIONS_WITH_OBJECTS:]
-        wanted = [one for one in ended if one.id not in progress.done and not (progress.batch and one.cause == "none")]
         if record.plan is None or _settled_long_ago(record):
             return None
+        wanted = [one for one in ended if one.id not in progress.done]
+        # A healthy sweep must cost no requests.
+        if progress.batch and wanted and wanted[-1].cause == "none" and not _has_failed_tasks(document):
+            wanted.pop()
         try:
             backend = self._backends.connect(record.plan.resolved.backend)
             if isinstance(backend, KeepsOutput) or not isinstance(backend, ShowsTails):
@@ -229,9 +234,7 @@ class OutputKeeper:
         if old and not (new and new["metadata"]["uid"] == old["metadata"]["uid"]):
             self._forget(old)
             old = None
-        if new is None or (new.get("status", {}).get("phase") == "Succeeded" and owning_batch(new)):
-            return
-        if (ends := _ends(new)) and (old is None or ends != _ends(old)):
+        if new and (ends := _ends(new)) and (old is None or ends != _ends(old)):
             if old is None:
                 self._unchecked.add(new["metadata"]["uid"])
             self._wake(key_of(new))
@@ -252,6 +255,11 @@ def _ends(job: Document) -> list[object]:
         return ["settled"]
     executions = job.get("status", {}).get("executions", ())
     return [(one.get("id"), one.get("cause")) for one in executions if one.keys() & {"cause", "provisional"}]
+
+
+def _has_failed_tasks(job: Document) -> bool:
+    child = ChildJob.from_document(decompress(job))
+    return child.finished and bool(child.unsuccessful)
 
 
 def _settled_long_ago(record: JobStatus) -> bool:
