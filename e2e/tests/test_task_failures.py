@@ -33,13 +33,12 @@ def check(space, template, **spec):
     until(lambda: current().get("phase") == "Failed", "the batch", timeout=90, show=current)
 
     status = current()
-    assert [(failure["tasks"], failure["reason"]) for failure in status["taskFailures"]] == [
+    assert [(failure["tasks"], failure.get("reason")) for failure in status["taskFailures"]] == [
         ("0,3", "gpu-out-of-memory"),
         ("1", "diverged"),
-    ]
+    ], status["taskFailures"]
     assert status["message"].startswith("Task 0 and 1 more failed with gpu-out-of-memory: RuntimeError: CUDA out of")
     shown = space.kube.kubectl("dispatch", "status", name, "-n", space.name).stdout
-    print(shown)
     assert "| loss is NaN\n  Hint: Lower the learning rate." in shown
     command = status["escalations"][0]["detail"].splitlines()[-2].partition(": kubectl ")[2]
     assert space.kube.kubectl(*command.split()).stdout.count("CUDA out of memory") == 1

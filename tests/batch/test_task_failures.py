@@ -185,6 +185,7 @@ def test_the_escalation_for_lost_jobs_counts_their_reasons():
     detail = world.settle().record.escalation("jobs:failed:non-zero-exit").detail
 
     assert "(2 with missing-module)" in detail
+    assert detail.count("No module named 'pip'") == 1
     assert "kubectl dispatch logs b-0 -n team" in detail
 
 

@@ -16,6 +16,8 @@ from dispatch_operator.core.batch.children import HELD, UNPLANNED, ChildJob, Chi
 from dispatch_operator.core.batch.context import BatchContext
 from dispatch_operator.core.batch.effects import EditJob
 from dispatch_operator.core.escalations import track, track_unreachable, track_unreadable, unused_id
+from dispatch_operator.core.job import wording
+from dispatch_operator.core.job.record import standing_loss
 from dispatch_operator.core.phases import short_list
 
 # An escalation that comes back is delivered again only if it had been over for this long.
@@ -119,9 +121,12 @@ def _escalate(ctx: BatchContext, topic: str, notices: list[tuple[ChildJob, Child
     action, about_a_loss = answer_for(topic), topic == HELD or kind_of(topic) == "failed"
     reasons = Counter(child.record.reason for child, _ in notices if about_a_loss and child.record.reason)
     why = ", ".join(f"{count:,} with {printable(reason, 63)}" for reason, count in reasons.most_common(3))
-    logs = f"To read its output: kubectl dispatch logs {names[0]} -n {ctx.ref.namespace}\n" if about_a_loss else ""
+    loss = standing_loss(notices[0][0].record) if about_a_loss else None
+    if loss and loss.evidence:
+        logs = f"kubectl dispatch logs {names[0]} -n {ctx.ref.namespace}"
+        first = f"{wording.lead(loss)} {first}\nTo read its output: {logs}"
     detail = (
-        f"{len(names):,} of the batch's jobs report {topic}{why and f' ({why})'}: {listed}. The first: {first}\n{logs}"
+        f"{len(names):,} of the batch's jobs report {topic}{why and f' ({why})'}: {listed}. The first: {first}\n"
         f"To {action} for all: {commands.answer(ctx, action, current_id)}"
     )
     if latest is None or latest.id != current_id:

@@ -42,7 +42,9 @@ class TaskRun:
     def tail(self, rank: int) -> Tail:
         text = "".join(f"{line}\n" for line, _ in self.lines)[-TAIL_BYTES:]
         times = [at for _, at in self.lines[len(self.lines) - text.count("\n") :] if at]
-        return Tail(rank, text, times[-1] if times else None, times if len(times) == text.count("\n") else ())
+        last_word = (self.ending or "").rpartition(" ")[2]
+        code = int(last_word) if last_word.isdecimal() else 137 if last_word == "killed" else None
+        return Tail(rank, text, line_times=times if len(times) == text.count("\n") else (), exit_code=code)
 
 
 def last_runs(tail: Tail, *, labelled: bool) -> dict[int, TaskRun]:
