@@ -67,6 +67,9 @@ def judge(raised: Raised) -> Error:
 
 
 def _alone(raised: Raised) -> Error:
+    # It quotes a command, which is source code too.
+    if raised.text.startswith("subprocess.CalledProcessError"):
+        return Error(raised)
     place = f"{raised.frames[-1].path} {raised.source}" if raised.frames else ""
     return Error(raised, recognise(whole(raised), place))
 

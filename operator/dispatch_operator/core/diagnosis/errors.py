@@ -111,7 +111,9 @@ class _Ending:
         if raised := _best([judge(each) for each in _last_of_each_process(self._by_workers())]):
             if raised.role == "own" and (raised.known or not any(x in raised.shown.text for x in ("NCCL", *_RELAYS))):
                 return raised
-            return self._nccl_warning() or self._fatal_signal() or raised
+            # A program that the job ran has printed its own error above the exception.
+            logged = self._logged() if "CalledProcessError" in raised.shown.text else None
+            return (logged if logged and logged.known else self._nccl_warning()) or self._fatal_signal() or raised
         if crash := self._fatal_signal():
             return crash
         relays = ("ChildFailedError", *_RELAYS)

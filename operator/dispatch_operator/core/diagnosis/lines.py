@@ -11,13 +11,15 @@ from dispatch_operator.core.port import TAIL_BYTES, Tail
 MAX_LINES = 2000
 _LEAD_LINES = 250
 TRACEBACK = "Traceback (most recent call last)"
+ONE_STACK = "Stack (most recent call first)"
+"""What faulthandler prints above the stack of a single thread."""
 _PREFIXED_TRACEBACK = f"]: {TRACEBACK}:"
 
 # Every repeat in this package's patterns is bounded or possessive, so no input can make a search slow.
 _COLOUR = re.compile(r"\x1b\[[0-?]{0,40}+[@-~]")
 _PREFIX = re.compile(
     r"(?:\[[A-Za-z_]{1,20}+\d{1,6}+\]: ?+"  # PyTorch, and torchrun --tee
-    r"|\[\d{1,6}+,\d{1,6}+\]<std(?:out|err)>: ?+"  # mpirun --tag-output
+    r"|\[\d{1,6}+,\d{1,6}+\]<std(?:out|err)>:"  # mpirun --tag-output
     r"|\(\w{1,40}+ pid=[^)]{1,40}+\) "  # Ray
     r"| {0,4}+\d{1,5}+: "  # srun --label
     r"|[a-z0-9][-a-z0-9.]{1,62}+(?<=\d): "  # pdsh, which DeepSpeed uses

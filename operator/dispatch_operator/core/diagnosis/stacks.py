@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from dispatch_operator.api.text import printable
-from dispatch_operator.core.diagnosis.lines import Frame, own_frame, read_lines
+from dispatch_operator.core.diagnosis.lines import ONE_STACK, Frame, own_frame, read_lines
 from dispatch_operator.core.port import Tail
 
 # Python prints no more than this, and then leaves out the outermost ones.
@@ -41,7 +41,7 @@ class Stack:
 
 def find_stack(tail: Tail) -> Stack | None:
     """Of several processes, one that was not waiting is shown. None if their dumps are too mixed up to tell."""
-    if "hread 0x" not in tail.text:
+    if "hread 0x" not in tail.text and ONE_STACK not in tail.text:
         return None
     threads, processes, torn = _read(tail)
     mains = [each for each in threads if each and (each[-1].function in _ROOTS or len(each) >= _MAX_FRAMES)]
@@ -54,16 +54,17 @@ def find_stack(tail: Tail) -> Stack | None:
 
 
 def _read(tail: Tail) -> tuple[list[list[Frame]], int, bool]:
-    """Each thread's frames, how many processes printed them, and whether any line was broken up by another."""
+    """Each thread's frames, how many processes printed them, and whether some are broken up or missing."""
     threads: list[list[Frame]] = []
-    processes, torn = 0, False
+    processes, torn, alone = 0, False, False
     for text in (line.text for line in read_lines(tail)):
-        if "hread 0x" in text and text.endswith("(most recent call first):"):
+        if ONE_STACK in text or ("hread 0x" in text and text.endswith("(most recent call first):")):
             threads.append([])
-            processes += text.count("Current thread")
+            processes, alone = processes + text.count("Current thread") + text.count(ONE_STACK), ONE_STACK in text
             torn = torn or "File " in text
         elif threads and (found := _FRAME.match(text.rpartition('File "')[2].lstrip('"'))):
-            torn = torn or text.count("File ") != 1
+            # If another thread took the signal and only its stack was printed, the main thread's is missing.
+            torn = torn or text.count("File ") != 1 or (alone and text.endswith(" in _bootstrap_inner"))
             if not found[1].endswith("/sitecustomize.py"):
                 threads[-1].append(Frame(*found.groups()))
         elif threads and ", line " in text and " in " in text and ", in " not in text:

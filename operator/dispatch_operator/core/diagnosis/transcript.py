@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from dispatch_operator.core.diagnosis.lines import TRACEBACK, Frame, Line
+from dispatch_operator.core.diagnosis.lines import ONE_STACK, TRACEBACK, Frame, Line
 
 _MAX_MESSAGE_LINES = 12
 
@@ -126,7 +126,7 @@ class Transcript:
         elif " death signal, shutting down" in text or ("*** " in text and " CANCELLED AT " in text):
             if self.stop is None or self.stop.position < self.position:
                 self.stop = self._note(text, line)
-        elif "Current thread 0x" in text or "Received SIGTERM: " in text:
+        elif ONE_STACK in text or "Current thread 0x" in text or "Received SIGTERM: " in text:
             if self.signalled is None or self.signalled.position < self.position:
                 self.signalled = self._note(text, line)
         elif "(most recent call first)" in text or (line.writer in self._footer and self._read_footer(line)):
@@ -175,8 +175,8 @@ class Transcript:
             process.chained, process.direct = process.latest, text.startswith("The")
         elif text.startswith(("Exception ignored ", "Error in atexit", "--- Logging error ---")):
             process.ignored = True
-        elif text.startswith("  what():"):
-            said = text.removeprefix("  what():").strip()
+        elif text.startswith(("  what():", " what():")):
+            said = text.partition(":")[2].strip()
             self._add(Raised(said, line.at, self._number, self.position, f"C++ {self._number}", fatal=True), process)
         elif (process.quoting and text.startswith((" ", "│", "╭", "╰"))) or (process.open and text.startswith("    ")):
             process.source = process.source or text.strip()
