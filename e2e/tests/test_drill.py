@@ -3,9 +3,11 @@
 import json
 
 import pytest
+import yaml
 
 from dispatch_operator.api.units import amount
 from harness.jobs import resubmit, sh
+from harness.manual import CHECKOUT
 
 USE_TOO_MUCH_MEMORY = "dd if=/dev/zero of=/dev/null bs=300M count=1"
 
@@ -30,7 +32,8 @@ def assert_agrees(drill, job, status):
 
 def word(execution):
     cause = execution["cause"]
-    return f"{cause}:{execution['exitCode']}" if cause == "non-zero-exit" else cause
+    parts = cause, cause == "non-zero-exit" and execution["exitCode"], execution.get("reason")
+    return ":".join(str(part) for part in parts if part)
 
 
 @pytest.mark.parametrize(("last", "ending"), [("true", "none"), ("exit 3", "non-zero-exit:3")])
@@ -82,3 +85,17 @@ def test_an_evicted_job_of_two_ranks_is_resubmitted(space):
     job.evict(1)
 
     assert_agrees(foretell(space, manifest, "preempted none"), job, job.settles())
+
+
+def test_the_example_is_resubmitted_for_a_gpu_fault_and_held_once_it_diverges(space):
+    spec = yaml.safe_load((CHECKOUT / "examples" / "reasons.yaml").read_text())["spec"]
+    script = spec["command"][-1].replace("exit 0", "echo 'step 7: loss is NaN' && exit 1")
+    manifest = space.manifest(sh(script))
+    manifest["spec"]["policy"] = spec["policy"]
+    job = space.create(manifest)
+
+    drill = foretell(space, manifest, "non-zero-exit:gpu-fault non-zero-exit:diverged")
+
+    assert_agrees(drill, job, job.until(lambda status: status.get("hold"), "the hold"))
+    header, row = space.kube.kubectl("get", "dj", job.name, "-n", space.name).stdout.splitlines()
+    assert row[header.index("REASON") :].startswith("diverged ")

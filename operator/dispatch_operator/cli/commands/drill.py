@@ -6,11 +6,12 @@ from typing import Annotated
 import typer
 
 from dispatch_operator.api.job import JobSpec
-from dispatch_operator.api.plan import Refusal
+from dispatch_operator.api.plan import Plan, Refusal
+from dispatch_operator.api.policy import Signature
 from dispatch_operator.backends import site_for
 from dispatch_operator.cli import options
 from dispatch_operator.cli.commands.plan import Offline, print_plan, title_of
-from dispatch_operator.cli.drill.events import DrillEvent, parse_event
+from dispatch_operator.cli.drill.events import DrillEvent, check_reasons, parse_event
 from dispatch_operator.cli.drill.report import Drill, run_drill
 from dispatch_operator.cli.drill.simulation import Simulation
 from dispatch_operator.cli.drill.text import print_drill
@@ -18,11 +19,12 @@ from dispatch_operator.cli.manifests.drafts import Draft, PlanInputs, read_draft
 from dispatch_operator.cli.manifests.files import read_manifests
 from dispatch_operator.cli.terminal import EXIT_BAD_INPUT, EXIT_FAILED, CommandError, print_json, print_stderr
 from dispatch_operator.client.connection import Connection
+from dispatch_operator.core.plan import reasons
 from dispatch_operator.core.port import JobRef
 
 _CAUSES_HELP = (
-    "How each execution ends in turn, such as preempted, non-zero-exit:75, or none for success. "
-    "After a hold: release, overdue or give-up. For a full cluster: partly-placed."
+    "How each execution ends in turn, such as preempted, non-zero-exit:75, non-zero-exit:gpu-fault, "
+    "or none for success. After a hold: release, overdue or give-up. For a full cluster: partly-placed."
 )
 _NO_BATCHES = "drill takes only DispatchJobs; to try a batch's policy, put it in a job"
 
@@ -49,10 +51,12 @@ def drill(
     connection = Connection(namespace, context, kubeconfig)
     limits, manifests = options.limits(limit), read_manifests(files, recursive=recursive)
     drafts, inputs = read_drafts(manifests, connection, limits, offline=offline)
-    refused = False
-    for draft in _jobs(drafts):
-        result = _drill_job(draft, inputs, events)
-        refused |= isinstance(result, Refusal)
+    plans = [(draft, inputs.plan(draft)) for draft in _jobs(drafts)]
+    # A job that is refused may be the one with the signature.
+    if not (refused := any(isinstance(plan, Refusal) for _, plan in plans)):
+        check_reasons(events, reasons.known([one for draft, plan in plans for one in _signatures(draft, plan)]))
+    for draft, plan in plans:
+        result = plan if isinstance(plan, Refusal) else _drill_job(draft, inputs, events)
         if output == "json":
             print_json({"refusal" if isinstance(result, Refusal) else "drill": result.document()})
         elif isinstance(result, Refusal):
@@ -72,9 +76,13 @@ def _jobs(drafts: Sequence[Draft]) -> list[Draft]:
     return jobs
 
 
-def _drill_job(draft: Draft, inputs: PlanInputs, events: Sequence[DrillEvent]) -> Drill | Refusal:
-    if isinstance(plan := inputs.plan(draft), Refusal):
-        return plan
+def _signatures(draft: Draft, plan: Plan | Refusal) -> list[Signature]:
+    if isinstance(draft.spec, JobSpec) and isinstance(plan, Plan):
+        return [*draft.spec.policy.signatures, *plan.resolved.signatures]
+    return []
+
+
+def _drill_job(draft: Draft, inputs: PlanInputs, events: Sequence[DrillEvent]) -> Drill:
     assert isinstance(draft.spec, JobSpec), "a planned job has a spec"
     site = site_for(draft.spec.backend, draft.namespace, inputs.backends, inputs.cluster)
     assert not isinstance(site, Refusal), "a planned job has a site"

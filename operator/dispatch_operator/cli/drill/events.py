@@ -1,12 +1,15 @@
 """Parses the arguments of `drill`. Each is an event: how an execution ends or starts, or what a person does."""
 
 import re
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import Final, Literal, get_args
 
+from dispatch_operator.api.reading import nearest
 from dispatch_operator.api.vocabulary import Cause
 from dispatch_operator.cli.terminal import EXIT_BAD_INPUT, CommandError
+from dispatch_operator.core.plan.reasons import causes_with
 
 PersonAction = Literal["release", "give-up", "overdue", "cancelled"]
 """What a person does. `overdue` means that they do nothing until the hold is past its deadline."""
@@ -21,34 +24,51 @@ _CAUSES: tuple[Cause, ...] = tuple(cause for cause in get_args(Cause) if cause n
 class ExecutionEnd:
     cause: Cause
     exit_code: int | None = None
+    reason: str | None = None
 
     def __str__(self) -> str:
-        return f"{self.cause}:{self.exit_code}" if self.exit_code else self.cause
+        return ":".join(str(part) for part in (self.cause, self.exit_code, self.reason) if part)
 
 
 DrillEvent = ExecutionEnd | PersonAction | Literal["partly-placed"]
 
 
 def parse_event(word: str) -> DrillEvent:
-    name, colon, code = word.partition(":")
-    if name == "non-zero-exit":
-        if colon and not (re.fullmatch("[0-9]{1,3}", code) and 1 <= int(code) <= 255):
-            raise _bad_word(word, "needs an exit code from 1 to 255, as in non-zero-exit:75; success is none")
-        return ExecutionEnd("non-zero-exit", int(code or 1))
-    if colon and name in (*_CAUSES, *_PERSON_ACTIONS):
-        raise _bad_word(word, f"has an exit code, which only non-zero-exit takes; write {name}")
+    name, *rest = word.split(":")
+    for cause in _CAUSES:
+        if name == cause:
+            return _parse_end(word, cause, rest)
+    if rest and name in (*_PERSON_ACTIONS, PARTLY_PLACED):
+        raise _bad_word(word, f"takes no exit code or reason; write {name}")
     if word == PARTLY_PLACED:
         return PARTLY_PLACED
     for action in _PERSON_ACTIONS:
         if word == action:
             return action
-    for cause in _CAUSES:
-        if word == cause:
-            return ExecutionEnd(cause)
     known = (*_CAUSES, *_PERSON_ACTIONS, PARTLY_PLACED)
     guess = "".join(f"; did you mean {near}?" for near in get_close_matches(name.lower(), known, 1))
     choices = f"Causes: {', '.join(_CAUSES)}.\nWhat a person does: {', '.join(_PERSON_ACTIONS)}."
     raise _bad_word(word, f"is not a cause{guess or '.'}\n{choices}\nOn a full cluster: {PARTLY_PLACED}.")
+
+
+def check_reasons(events: Iterable[DrillEvent], known: Collection[str]) -> None:
+    for event in events:
+        if isinstance(event, ExecutionEnd) and event.reason and event.reason not in known:
+            problem = "is not an exit code from 1 to 255, a built-in reason or the reason of a signature"
+            raise _bad_word(event.reason, f"{problem}; {nearest(event.reason, known)}")
+
+
+def _parse_end(word: str, cause: Cause, rest: list[str]) -> ExecutionEnd:
+    reason = rest[-1] if rest and re.match("[A-Za-z]", rest[-1]) else None
+    codes = rest[:-1] if reason else rest
+    if codes and cause != "non-zero-exit":
+        raise _bad_word(word, f"has an exit code, which only non-zero-exit takes; write {cause}")
+    if codes and not (re.fullmatch("[0-9]{1,3}", ":".join(codes)) and 1 <= int(codes[0]) <= 255):
+        forms = "non-zero-exit:75, non-zero-exit:gpu-fault or non-zero-exit:75:gpu-fault"
+        raise _bad_word(word, f"needs an exit code from 1 to 255, a reason or both, as in {forms}; success is none")
+    if reason and cause not in causes_with(reason):
+        raise _bad_word(word, f"cannot happen: that reason comes only with {', '.join(causes_with(reason))}")
+    return ExecutionEnd(cause, int(codes[0] if codes else 1) if cause == "non-zero-exit" else None, reason)
 
 
 def _bad_word(word: str, problem: str) -> CommandError:

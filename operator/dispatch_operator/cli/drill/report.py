@@ -24,6 +24,7 @@ class ExecutionSummary(Model):
 class RuleSummary(Model):
     index: int
     name: str | None = None
+    reasons: list[str] | None = None
     action: Action
     """The action that takes effect. With a shared checkpoint it may differ from the one that was written."""
     enforcer: Enforcer
@@ -45,6 +46,8 @@ class Step(Model):
     """For partly-placed: how long it lasted before something came of it."""
     cause: Cause | None = None
     """For partly-placed: the cause with which it ended the execution, if it did."""
+    reason: str | None = None
+    """The reason that the execution got."""
     rule: RuleSummary | None = None
     action: Literal["resubmit", "restart", "requeue", "hold", "fail", "give-back"] | None = None
     backoff: str | None = None
@@ -97,10 +100,13 @@ def run_drill(simulation: Simulation, events: Sequence[DrillEvent]) -> Drill:
 def _end_execution(simulation: Simulation, end: ExecutionEnd) -> Step:
     before = simulation.record
     assert before.plan is not None, "only a planned job is drilled"
-    planned = covering(before.plan, end.cause, end.exit_code)
+    planned = covering(before.plan, end.cause, end.exit_code, end.reason)
     lost_at = simulation.end(end, rerun_by_scheduler=planned is not None and planned.enforcer == "backend")
     step = _step_since(simulation, end, before)
-    _add_loss(step, simulation, before, planned)
+    step.reason = next(e.reason for e in simulation.record.executions if e.id == before.executions[-1].id)
+    if step.reason != end.reason:
+        step.ignored = f"this job does not get the reason {end.reason} that way, and has {step.reason or 'none'}"
+    _add_loss(step, simulation, before, covering(before.plan, end.cause, end.exit_code, step.reason))
     if simulation.now > lost_at:
         step.backoff = duration_text(simulation.now - lost_at)
     return step
@@ -132,6 +138,7 @@ def _add_loss(step: Step, simulation: Simulation, before: JobStatus, planned: Pl
         step.rule = RuleSummary(
             index=planned.index,
             name=rule.name,
+            reasons=rule.reasons,
             action=rule.action,
             enforcer=planned.enforcer,
             budget=rule.budget,

@@ -7,12 +7,15 @@ from typing import Any, assert_never
 
 from dispatch_operator.api.job import Answer, JobSpec
 from dispatch_operator.api.status import JobStatus
-from dispatch_operator.api.vocabulary import AnswerAction
+from dispatch_operator.api.vocabulary import AnswerAction, Cause
 from dispatch_operator.cli.drill.events import ExecutionEnd
+from dispatch_operator.cli.drill.output import output_for
+from dispatch_operator.core.diagnosis.signatures import NODE_UNHEALTHY
 from dispatch_operator.core.effects import Announce, Deliver
 from dispatch_operator.core.job.decide import decide
 from dispatch_operator.core.job.effects import Create, Delete, JobEffect, Lift, Open, Protect, Release, Stop
 from dispatch_operator.core.job.inputs import Job, JobObservation, Prerequisite
+from dispatch_operator.core.job.losses import SCHEDULING_TIME
 from dispatch_operator.core.job.policy import QUICK_LOSS
 from dispatch_operator.core.job.record import live_execution
 from dispatch_operator.core.plan.site import Site
@@ -34,18 +37,26 @@ class Simulation:
         self._observation = JobObservation(site, {name: Prerequisite(name, "succeeded") for name in spec.after})
         # One for each rank. They have always ended before the next are made.
         self._objects: dict[str, Object] = {}
+        self._signatures = [*spec.policy.signatures, *site.signatures]
         self._has_room = True
         self._unplaced = self.record, self._objects
         self._wake_at: datetime | None = None
         self._reconcile_until_stable()
 
     def end(self, ending: ExecutionEnd, *, rerun_by_scheduler: bool) -> datetime:
-        """Ends rank 0, or every rank if it is a success, after too long to count as a crash loop. Returns when."""
+        """Ends rank 0, or every rank if it is a success, after too long to count as a crash loop.
+
+        Returns when the end was final.
+        """
         self.now = ended_at = self.now + QUICK_LOSS
         first = next(iter(self._objects.values()))
         nodes = () if ending.cause == "no-capacity" else first.nodes
         end = End(ending.cause, ended_at, exit_code=ending.exit_code, rank=0, node=next(iter(nodes), None))
         self._change_all(started_at=ended_at)
+        if ending.reason:
+            self._show_reason(first, ending.reason)
+        if ending.reason not in (None, NODE_UNHEALTHY) and self._leave_a_peer_behind(ending.cause):
+            nodes, end = first.nodes, replace(end, cause="non-zero-exit", exit_code=1, node=first.nodes[0])
         if rerun_by_scheduler:
             # It is rerun even if the budget is spent, since `decide` is what stops a rerun that is one too many.
             self._change_all(reruns=(*first.reruns, end))
@@ -54,6 +65,8 @@ class Simulation:
         else:
             self._change(first, nodes=nodes, end=end, alive=False)
         self._reconcile_until_stable()
+        while self._wake_at and self.record.executions[-1].provisional:
+            self.wait_until(ended_at := self._wake_at)
         return ended_at
 
     def place_partly(self) -> datetime:
@@ -87,6 +100,25 @@ class Simulation:
     def wait_until(self, time: datetime) -> None:
         self.now = max(self.now, time)
         self._reconcile_until_stable()
+
+    def _show_reason(self, first: Object, reason: str) -> None:
+        if reason == NODE_UNHEALTHY:
+            self._change(first, unhealthy=tuple((node, "marked for a drill") for node in first.nodes))
+        else:
+            tails = {(first.uid, len(first.reruns)): [output_for(reason, self._signatures, self.now)]}
+            self._observation = replace(self._observation, tails=tails)
+
+    def _leave_a_peer_behind(self, cause: Cause) -> bool:
+        """These causes have a reason only if a rank printed an error and exited while it waited for a peer."""
+        (first, *peers), resolved, since = self._objects.values(), self.request.resolved, self.now - SCHEDULING_TIME
+        possible = cause == "launch-failed" or (cause == "no-capacity" and not resolved.gang)
+        if not (possible and peers) or resolved.array:
+            return False
+        self._change(first, started_at=since)
+        # A peer that is placed only as rank 0 exits had no node in time.
+        placed_at = self.now if cause == "no-capacity" else since
+        self._change(peers[-1], placed_at=placed_at, started_at=None, waiting="it has to wait")
+        return True
 
     def _reconcile_until_stable(self) -> None:
         for _ in range(_MAX_RECONCILES):

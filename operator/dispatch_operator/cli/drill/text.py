@@ -57,7 +57,8 @@ def _sentences(step: Step, last: ExecutionSummary) -> Iterator[str]:
 
 def _rule_text(rule: RuleSummary, *, acted: bool) -> str:
     name = f" ({rule.name})" if rule.name else ""
-    says = f"Rule {rule.index}{name} says to {rule.action}, enforced by {_ENFORCERS[rule.enforcer]}."
+    reasons = f", for {' or '.join(rule.reasons)}," if rule.reasons else ""
+    says = f"Rule {rule.index}{name}{reasons} says to {rule.action}, enforced by {_ENFORCERS[rule.enforcer]}."
     if rule.budget is None or rule.enforcer == "nobody":
         return says
     if not acted and not rule.budget_left:
