@@ -1,6 +1,7 @@
 """Whether the end that is recorded for an execution is the right one, and is recorded in time."""
 
 from dispatch_operator.api.units import span
+from simulation.culprits import PEER_LOST, TIME_FOR_THE_CULPRIT, check_blame
 from simulation.missing_peers import check_no_peer_was_missing, missing_peers
 from simulation.ranks import GRACE, KILL_MARGIN
 from simulation.rules import outranking
@@ -13,24 +14,27 @@ def check_end(write, run, execution):
     if known := run.recorded_end:
         same = (execution.get("cause"), execution.get("exitCode")) == (known.cause, known.exit_code)
         require(same, "P4", f"{run.id} had ended with {known.cause}, and now with {execution.get('cause')}")
+        require(execution.get("reason") == known.reason, "P4", f"{run.id} no longer has the reason {known.reason}")
     elif "cause" in execution:
-        run.recorded_end = _judge(write, run, execution)
+        run.recorded_end = _judge(write, run, execution, final=True)
         if outranking(run.job.spec, run.recorded_end.cause):
             _check_waited_for_ranks(write, run)
         write.coverage["cause", execution["cause"]] += 1
     elif "provisional" in execution and not run.provisional_end:
-        run.provisional_end = end = _judge(write, run, execution["provisional"])
+        run.provisional_end = end = _judge(write, run, execution["provisional"], final=False)
         require(outranking(run.job.spec, end.cause), "P11", f"the {end.cause} of {run.id} is only provisional")
 
 
 def check_stopped_in_time(write, run, since):
     """Each rank that was still alive must have been told to stop as soon as the record allowed that."""
+    if run.provisional_end and run.provisional_end.reason == PEER_LOST:
+        since = max(since, run.provisional_end.written + TIME_FOR_THE_CULPRIT)
     for rank in run.last_rerun.chosen_ranks:
         in_time = min(rank.told_to_stop, rank.dead, write.now) <= write.undisturbed_from(since) + SLACK
         require(in_time, "P11", f"rank {rank.number} of lost {run.id} was left running")
 
 
-def _judge(write, run, end):
+def _judge(write, run, end, *, final):
     cause, job, loss = end["cause"], run.job, None
     losses = run.losses(write.now)
     if run.provisional_end and run.rerun_at > run.provisional_end.decided_after:
@@ -52,8 +56,12 @@ def _judge(write, run, end):
             write.coverage["gang", "out-of-time"] += 1
         if not run.provisional_end:
             check_no_peer_was_missing(write, run, loss)
+    if run.incident and cause == "non-zero-exit":
+        check_blame(write, run, end, final=final)
+    else:
+        require("reason" not in end, "P4", f"{run.id} has the reason {end.get('reason')}, and printed no error")
     _check_in_time(write, run, losses)
-    return RecordedEnd(cause, end.get("exitCode"), end.get("node"), loss, write.began, write.now)
+    return RecordedEnd(cause, end.get("exitCode"), end.get("reason"), end.get("node"), loss, write.began, write.now)
 
 
 def _real_loss(write, run, end, losses):
@@ -63,6 +71,13 @@ def _real_loss(write, run, end, losses):
 
     def in_its_place(loss):
         number, node = loss.place
+        if cause == "non-zero-exit" and run.incident:
+            return True
+        # No simulated rank's output shows where a hang began.
+        if cause == "hung" and run.job.spec["nodes"] > 1:
+            return not end.keys() & {"rank", "node"}
+        if cause == "hung":
+            number = 0
         node_was_not_shown = loss.rank.placed >= write.began or loss.rank.removed <= write.now
         return end.get("rank") == number and (end.get("node") == node or ("node" not in end and node_was_not_shown))
 

@@ -3,6 +3,7 @@
 from dispatch_operator.api.job import JobSpec
 from dispatch_operator.core.identity import fingerprint
 from dispatch_operator.core.port import BackendError, Found, Reply
+from simulation.culprits import numbers_in, tails
 from simulation.server import NAMESPACE
 
 
@@ -132,7 +133,23 @@ class BackendPort:
         return self._act("release", ref, target)
 
     async def output(self, ref, target):
-        return await self._operator.call("scheduler", str, "loss 0.25\n" * 3)
+        number = (target.end and target.end.rank) or target.rank or 0
+        return "".join(tail.text for tail in await self.tails(ref, target, len(target.reruns)) if tail.rank == number)
+
+    async def tails(self, ref, target, run, size=None):
+        process = self._scheduler.processes[target.uid]
+        wanted = process.run.job.runs[target.submission, target.attempt, run]
+        rank = next(rank for rank in wanted.ranks if rank.uid == target.uid)
+
+        def read():
+            return list(tails(wanted, rank)) if process.present and not process.state.unreachable_since else []
+
+        try:
+            return await self._operator.call("scheduler", read)
+        except BackendError:
+            if wanted.incident:
+                wanted.incident.missed |= dict.fromkeys(numbers_in(wanted, rank), self._operator.timeline.now())
+            raise
 
     async def first_output(self, ref, target):
         return await self._scheduler.memory.first_output(ref, target)

@@ -5,6 +5,7 @@ from datetime import timedelta
 from functools import partial
 
 from dispatch_operator.core.port import End
+from simulation.culprits import Incident, numbers_in
 from simulation.rules import rule_for
 from simulation.runs import Rank, Run
 from simulation.timeline import NEVER
@@ -182,6 +183,8 @@ class Process:
             timeline.after(length * timeline.random.random(), self._publish, run, volume)
         if run.ranks[1:] and self.rank.number == 1 and timeline.fault("hidden-peer-loss"):
             timeline.after(timeline.between(0.5, 2), self._exit_because_of_a_peer, run)
+        if not self.rank.number and timeline.fault("own-error"):
+            timeline.after(length * timeline.random.random(), self._begin_incident, run)
         ending = ("none", 0)
         if self._world.scheduler.one_object and timeline.fault("unasked-requeue"):
             ending = ("requeued", None)
@@ -193,6 +196,27 @@ class Process:
         elif timeline.chance(self._world.loss_rate / len(run.ranks)):
             ending = timeline.random.choice(_LOSSES)
         timeline.after(length, self._exit, run, *ending)
+
+    def _begin_incident(self, run):
+        """A victim often exits first: a launcher is slow to exit, or even to print, once its worker has failed."""
+        timeline = self._timeline
+        processes = [self, *self._peers()]
+        if not all(one._wanted(run) and one._running and not one.state.suspended for one in processes):
+            return
+        delay = timeline.between(0.1, 2.5) if run.ranks[1:] and timeline.fault("late-error") else 0
+        run.incident = incident = Incident.draw(timeline, run.job.spec["nodes"], delay)
+        timeline.note("scheduler", run.id, incident)
+        for process in processes:
+            wait = timeline.between(0.01, 3)
+            if incident.culprit in numbers_in(run, process.rank):
+                timeline.after(delay, process._print_error, run, [incident.culprit])
+                wait = delay + timeline.random.choice((timeline.between(0.01, 5), 30))
+            timeline.after(wait, process._exit, run, "non-zero-exit", timeline.random.choice((1, 1, 75)))
+
+    def _print_error(self, run, numbers):
+        if run is self.run and self._running and self.rank.told_to_stop == NEVER:
+            for number in numbers:
+                run.incident.printed.setdefault(number, self._timeline.now())
 
     def _give_up_on_peers(self, run):
         if any(rank.started == NEVER for rank in run.chosen_ranks):
@@ -230,6 +254,12 @@ class Process:
             began, ends = self.rank.pauses[-1]
             self._timeline.after((ends - began).total_seconds(), self._exit, run, cause, exit_code)
             return
+        if run.incident and cause == "none" and not self.state.stopping:
+            return
+        if run.incident and cause == "non-zero-exit":
+            if self.state.stopping:
+                return
+            self._print_error(run, numbers_in(run, self.rank))
         self._timeline.note("scheduler", self.state.name, "ends:", cause, exit_code)
         self.rank.succeeded = cause == "none" and self.rank.told_to_stop == NEVER
         if cause == "none" and run.recorded_end:

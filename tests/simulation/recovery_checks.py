@@ -149,7 +149,7 @@ def _owed(lost):
     """The rule's number, and what may follow. That is one thing, unless a native rerun may or may not be counted."""
     job, end = lost.job, lost.recorded_end
     require(end, "P2", f"the job moved on while {lost.id} was live")
-    index = rule_for(job.spec, end.cause, end.exit_code)
+    index = rule_for(job.spec, end.cause, end.exit_code, end.reason)
     if index not in job.offer:
         return index, [action_owed(job, index, job.acts[index])]
     reruns = [run for run in job.runs.values() if run.rerun_rule == index]
@@ -169,7 +169,7 @@ def _owed_for_refusal(job):
     if last.follows is None or last.place[0] == last.follows.key[0]:
         return "fail"
     end = last.follows.recorded_end
-    rule = job.rules[rule_for(job.spec, end.cause, end.exit_code)]
+    rule = job.rules[rule_for(job.spec, end.cause, end.exit_code, end.reason)]
     return "hold" if "grow" in rule and rule.get("whenSpent") == "hold" else "fail"
 
 
@@ -241,6 +241,8 @@ def _check_rerun(write, lost, place):
         if lost.backed_off and backoff:
             write.coverage["default-backoff", "longest" if backoff == default_backoff(99) else "growing"] += 1
         write.coverage["action", action] += 1
+        if "reasons" in rule:
+            write.coverage["rule", "reason-and-code" if "exitCodes" in rule else "reason"] += 1
     require((place[0] > lost.key[0]) == (action == "resubmit"), "P11", f"attempt {place} is not a {action}")
     # The operator reads its clock before it looks, and the wait counts from then.
     due = lost.recorded_end.decided_after + backoff

@@ -10,13 +10,18 @@ from dispatch_operator.api.units import MEBIBYTE, amount, span
 RERUNS = ("resubmit", "restart", "requeue")
 
 
-def rule_for(spec, cause, exit_code):
-    """The number of the rule that covers the loss. One that names the exit code comes before one that names none."""
+def rule_for(spec, cause, exit_code, reason=None):
+    """The number of the rule that covers the loss. Those that name its reason are first, then those with its code."""
     rules = [(index, rule) for index, rule in enumerate(spec["policy"]["rules"]) if cause in rule["causes"]]
     if cause == "non-zero-exit":
         by_code = [(index, rule) for index, rule in rules if exit_code in rule.get("exitCodes", ())]
-        rules = by_code or [(index, rule) for index, rule in rules if "exitCodes" not in rule]
-    return rules[0][0] if rules else None
+        rules = by_code + [(index, rule) for index, rule in rules if "exitCodes" not in rule]
+    by_reason = [index for index, rule in rules if reason in rule.get("reasons", ())]
+    return next(iter(by_reason or [index for index, rule in rules if "reasons" not in rule]), None)
+
+
+def may_be_left_to_the_scheduler(spec):
+    return not (shares_checkpoint(spec) or any("reasons" in rule for rule in spec["policy"]["rules"]))
 
 
 def outranking(spec, cause):

@@ -88,6 +88,7 @@ class Loss:
 class RecordedEnd:
     cause: str
     exit_code: int | None
+    reason: str | None
     node: str | None
     loss: Loss | None
     """The real loss that it stands for. None for a success or a cancel."""
@@ -115,6 +116,8 @@ class Run:
     left_out: tuple = ()
     """The ranks for which a full cluster has no room."""
     hangs: bool = False
+    incident: object = None
+    """Set once one of its ranks is about to fail with an error of its own."""
     provisional_end: RecordedEnd | None = None
     recorded_end: RecordedEnd | None = None
     held: bool = False

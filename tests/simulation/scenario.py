@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from dispatch_adapters.memory import Settings
+from simulation.culprits import ERRORS, JOB_SIGNATURE, PEER_LOST
 
 FAULTS = {
     # For each call or event:
@@ -46,7 +47,10 @@ FAULTS = {
     "node-at-the-timeout": 0.3,
     "hidden-memory-kill": 0.4,
     "suspension": 0.5,
+    "unreadable-output": 0.2,
     # For each run or job:
+    "own-error": 0.4,
+    "late-error": 0.4,
     "hang": 0.3,
     "crash-loop": 0.3,
     "two-operators": 0.8,
@@ -86,9 +90,12 @@ class Theme:
     limits: dict = field(default_factory=dict)
     """The chance that a job has a limit, where that is not the usual one."""
     unresolved_ages: tuple = ("5s", "1m", "10m")
+    max_retries: tuple = (0, 1, 2, 9, 9)
     one_object: float = 0.25
     """The chance that one object stands for all ranks."""
     gang: float = 0.3
+    reasons: float = 0.1
+    """The chance that a job has rules with reasons."""
 
 
 ANYTHING = Theme(recovers=False, budgets=(1, 1, 2, 3, 12), storm_lengths=(60, 1500), people_look=0)
@@ -131,6 +138,7 @@ GANGS = Theme(
     | {"temporary-refusal": 0.2, "partial-create": 0.5, "node-at-the-timeout": 0.15},
     nodes=(2, 2, 3),
     budgets=(1, 2),
+    max_retries=(0, 1, 1, 1, 2, 9),
     limits={"queueLimit": 0.6},
     one_object=0,
     gang=1,
@@ -162,11 +170,18 @@ CRASH_LOOPS = Theme(
 OUTGROWN = Theme(
     {"too-large": 0.9}, actions=("resubmit",), nodes=(1,), backoffs=("0",), holds_when_spent=0.7, people_look=10
 )
+CULPRITS = Theme(
+    {"own-error": 0.9, "late-error": 0.4, "unreadable-output": 0.15},
+    actions=("resubmit",) * 6 + ("restart", "requeue", "hold"),
+    nodes=(1, 2, 2, 2, 3),
+    budgets=(2, 4),
+    reasons=0.9,
+)
 # Seeds take these in turn.
 THEMES = (
     *(ANYTHING, GROWTH, ANYTHING, PEERS, ANYTHING, NATIVE_RERUNS),
     *(ANYTHING, STALE_OPERATOR, GROWTH, OUTAGES, ANYTHING, LATER_RELEASE, SLOW_STOPS),
-    *(GANGS, MISSING_PEERS, SILENT_RANKS, CRASH_LOOPS, OUTGROWN),
+    *(GANGS, MISSING_PEERS, SILENT_RANKS, CRASH_LOOPS, OUTGROWN, CULPRITS),
 )
 
 
@@ -192,9 +207,14 @@ def draw_job(timeline, theme, *, one_object):
         "nodeLostAfter": pick(("0", "30s", "2m")),
         "unresolvedAge": pick(theme.unresolved_ages),
         "cleanupDeadline": pick(("20s", "3m", "30m")),
-        "submit": {"maxRetries": pick((0, 1, 2, 9, 9)), "firstWait": pick(("0", "2s", "20s")), "factor": pick((1, 2))},
+        "submit": {
+            "maxRetries": pick(theme.max_retries),
+            "firstWait": pick(("0", "2s", "20s")),
+            "factor": pick((1, 2)),
+        },
         "policy": {"unmatched": pick(("presume-absent", "manual")), "rules": rules},
     }
+    spec["policy"]["signatures"] = [JOB_SIGNATURE]
     for name, limits in (
         ("timeLimit", ("40s", "5m")),
         ("queueLimit", ("20s", "1m", "5m")),
@@ -233,6 +253,15 @@ def _draw_rules(timeline, theme):
     if beside_codes or timeline.chance(0.4):
         by_code = _draw_rule(timeline, theme, ["non-zero-exit", *beside_codes]) | {"exitCodes": [75]}
         rules.insert(timeline.random.randint(0, len(rules)), by_code)
+    if timeline.chance(theme.reasons):
+        reasons = timeline.random.sample([*filter(None, ERRORS), PEER_LOST], 5)
+        for narrowed in (
+            {"reasons": reasons[:2]},
+            {"reasons": reasons[2:4]},
+            {"reasons": reasons[1:], "exitCodes": [75]},
+        ):
+            rule = _draw_rule(timeline, theme, ["non-zero-exit"]) | narrowed
+            rules.insert(timeline.random.randint(0, len(rules)), rule)
     return rules
 
 

@@ -6,11 +6,13 @@ from datetime import datetime
 
 from dispatch_adapters.memory import MemoryProfile
 from dispatch_operator.api.plan import Address
+from dispatch_operator.api.policy import Signature
 from dispatch_operator.controller.interfaces import StaleError, Stored
 from dispatch_operator.core.job.inputs import Job
 from dispatch_operator.core.plan.site import Site
+from simulation.culprits import BACKEND_SIGNATURE
 from simulation.referee import Write
-from simulation.rules import shares_checkpoint
+from simulation.rules import may_be_left_to_the_scheduler
 from simulation.timeline import START
 
 NAMESPACE = "team"
@@ -88,8 +90,8 @@ class Server:
 
     def apply(self, name, spec, settings):
         address = Address(name=spec["backend"], adapter="memory", outside=settings.outside)
-        self.sites[address.name] = Site(address, MemoryProfile(settings))
-        job = SimulatedJob(spec, [] if shares_checkpoint(spec) else settings.offer)
+        self.sites[address.name] = Site(address, MemoryProfile(settings), signatures=[Signature(**BACKEND_SIGNATURE)])
+        job = SimulatedJob(spec, settings.offer if may_be_left_to_the_scheduler(spec) else [])
         uid = f"job-{self._world.timeline.number()}"
         metadata = {"namespace": NAMESPACE, "name": name, "uid": uid, "generation": 1}
         self.jobs[name] = self.jobs_by_uid[uid] = job

@@ -3,16 +3,19 @@
 import inspect
 import textwrap
 from dataclasses import replace
+from datetime import timedelta
 
 import pytest
 
 from dispatch_operator.controller.job.handler import JobHandler
 from dispatch_operator.controller.reconciler import Reconciler
 from dispatch_operator.core import escalations, record, unreadable
+from dispatch_operator.core.diagnosis import blame
 from dispatch_operator.core.effects import Announce
 from dispatch_operator.core.job import (
     cleanup,
     compaction,
+    diagnosis,
     executions,
     freshness,
     losses,
@@ -27,6 +30,7 @@ from dispatch_operator.core.job import escalations as job_escalations
 from dispatch_operator.core.job.context import JobContext
 from dispatch_operator.core.job.effects import Create, Open, Stop
 from dispatch_operator.core.plan import rules
+from dispatch_operator.core.plan.site import Site
 from simulation import scenario
 from simulation.campaign import CI_SEEDS, run_seeds
 
@@ -170,7 +174,7 @@ RULES = {
         "P11",
         edit(policy.apply, '_hold(ctx, execution, planned, f"{name}', 'fail(ctx, execution, f"{name}'),
     ),
-    "exit codes have no precedence": ("P11", edit(rules.covering, 'cause == "non-zero-exit"', "False")),
+    "exit codes have no precedence": ("P11", edit(rules.covering, "_needs_exit_code(it.rule, cause)", "False")),
     "the backoff is not waited": ("P11", edit(recovery.carry_out, "not ctx.reached(recovery.not_before) or ", "")),
     "the backoff is waited twice": ("P11", edit(policy._backoff, "span(backoff)", "2 * span(backoff)")),
     "a retry is one too few": (
@@ -203,7 +207,7 @@ CAUSES = {
     ),
     "an exit is final before the peers have ended": (
         "P11",
-        edit(executions._resolve_provisional, "if undecided and", "if False and"),
+        edit(executions._resolve_provisional, "if not undecided or", "if True or"),
     ),
     "the last loss is taken for the cause": ("P11", edit(executions.follow, "min(lost", "max(lost")),
     "a peer's loss is put on the rank that exited": (
@@ -369,6 +373,23 @@ PARTIAL_CREATES = {
         edit(submissions._schedule_retry, "wait = jittered(", "wait = 2 * wait - jittered("),
     ),
 }
+CULPRITS = {
+    "the rank that exits first is blamed": ("P4", edit(blame.blame_exit, "if not others:", "if True:")),
+    "a victim is blamed if no culprit is found": (
+        "P4",
+        edit(blame.blame_exit, ', "each rank that failed was only missing a peer"', ""),
+    ),
+    "a loss is not looked at again once the ranks have ended": (
+        "P4",
+        lambda monkeypatch: monkeypatch.setattr(diagnosis, "review", lambda ctx, execution, loss: loss),
+    ),
+    "the culprit is stopped before it can print": (
+        "P11",
+        lambda monkeypatch: monkeypatch.setattr(executions, "_TIME_FOR_THE_CULPRIT", timedelta()),
+    ),
+    "the backend's signatures are not used": ("P4", edit(Site.resolve, "list(self.signatures)", "[]")),
+    "reasons have no precedence": ("P11", edit(rules.covering, "bool(it.rule.reasons)", "False")),
+}
 # Each kind of fault, with the theme whose seeds are tried first. That only saves time.
 KINDS = [
     ({plant.__name__.replace("_", " "): (promise, plant) for promise, plant in PATCHED}, scenario.ANYTHING),
@@ -388,6 +409,7 @@ KINDS = [
     (CRASH_LOOPS, scenario.CRASH_LOOPS),
     (REFUSALS, scenario.OUTGROWN),
     (PARTIAL_CREATES, scenario.GANGS),
+    (CULPRITS, scenario.CULPRITS),
 ]
 PLANTED = {name: (*fault, theme) for faults, theme in KINDS for name, fault in faults.items()}
 

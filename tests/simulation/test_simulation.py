@@ -16,6 +16,8 @@ from simulation.scenario import FAULTS
 CASES = {
     "escalation": set(get_args(EscalationKind)) - {"jobs"},
     "action": (*get_args(Action), "native-rerun", "impossible"),
+    "rule": ("reason", "reason-and-code"),
+    "blame": ("culprit", "nobody"),
     "budget": ("spent-and-failed", "spent-and-held"),
     "request": ("memory", "time_limit", "avoid_nodes", "same_nodes"),
     "outranked": ("non-zero-exit", "hung", "time-limit"),
