@@ -332,7 +332,7 @@ def test_a_long_log_ends_with_the_last_output_of_each_task_that_failed(group, de
     runs = repeated(group)
     assert {task: ending for task, (ending, _) in runs.items()} == {0: "failed with code 3", 2: "was killed"}
     assert runs[0][1].endswith("29999\n30000\nearly\n\n")
-    assert 8000 < len(runs[0][1]) <= 16384
+    assert len(runs[0][1].split()) == 500
     assert runs[2][1] == "no newline\n"
 
 
@@ -359,7 +359,7 @@ def test_a_task_cannot_speak_for_another(group, degree):
 
 
 def test_what_is_repeated_is_bounded(group):
-    group.start(["seq 4000; false"] * 50).finish()
+    group.start([f"yes {'x' * 100} | head -n 200; false"] * 50).finish()
 
     assert len(group.output[group.output.index("--- repeated") :]) < 540 * 1024
     assert list(repeated(group)) == list(range(32))

@@ -174,31 +174,33 @@ _d_visit_tasks() {
   _d_report
 }
 
-# Only the end of a log is read for errors. So after a log of more than 48 KiB, this repeats the last 16 KiB of each task
-# that failed, up to 512 KiB in all. Interrupted tasks follow, so that the log still ends with what ran last.
+# Only the end of a log is read for errors. So after a log of more than 48 KiB, this repeats the end of each task that
+# failed: 500 lines or 16 KiB, and 512 KiB in all. Interrupted tasks follow, so that the log ends with what ran last.
 _d_repeat() {
   # fold bounds the memory that a line takes. It may cut a marker in two, so `both` has the end of the piece before.
   fold -bw 4000 | awk -v wave=$_d_wave '
     { size += length($0) + 1; both = cut $0; cut = substr($0, 3950); line = $0 }
     wave != 1 { if (sub(/^\[[0-9]+\] /, "", line)) task = substr($1, 2) + 0 }
-    match(both, /--- task [0-9]+ (started|succeeded|was [a-z]+|failed [a-z0-9 ]+)$/) {
+    index(both, "--- task") && match(both, /--- task [0-9]+ (started|succeeded|was [a-z]+|failed [a-z0-9 ]+)$/) {
       split(marker = substr(both, RSTART + 4), word)
-      if (wave == 1) if (!(task in new)) task = word[2] + 0
+      if (wave == 1) if (!(task in n)) task = word[2] + 0
       if (task == word[2]) {
-        text = old[task] new[task] "| " substr(line, 1, length(line) - RLENGTH) "\n"
-        used -= length(kept[task]); delete kept[task]; delete old[task]; delete new[task]
-        if (marker ~ /started/) new[task] = ""
-        else if (marker ~ (used < 524288 ? "failed|was" : "interrupted")) {
-          used += length(kept[task] = "--- repeated: " marker "\n" substr(text, length(text) - 16384))
-          order[++count] = task
+        text = "| " substr(line, 1, length(line) - RLENGTH) "\n"
+        for (at = n[task]; (key = task " " at % 500) in ring; at--) {
+          if (length(text) < 16384) text = "| " ring[key] "\n" text
+          delete ring[key]
         }
+        used -= length(kept[task]); delete kept[task]; delete n[task]
+        if (marker ~ /started/) n[task] = 0
+        else if (marker ~ (used < 524288 ? "failed|was" : "interrupted"))
+          used += length(kept[order[++count] = task] = "--- repeated: " marker "\n" text)
         next
       }
     }
-    task in new { if (length(new[task] = new[task] "| " line "\n") > 16384) { old[task] = new[task]; new[task] = "" } }
+    task in n { ring[task " " (++n[task] % 500)] = line }
     END {
       for (task in kept) if (kept[task] ~ /^[^|]*(failed|killed)/) failed = size > 49152
-      while (failed && at++ != count) { printf "%s", kept[order[at]]; delete kept[order[at]] }
+      while (failed && i++ != count) { printf "%s", kept[order[i]]; delete kept[order[i]] }
     }'
 }
 
