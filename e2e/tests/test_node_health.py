@@ -45,3 +45,11 @@ def test_a_slurm_node_counts_as_ill_by_the_reason_for_its_drain(site, hpc, why, 
 
     assert lost.get("reason") == reason
     assert (why in lost.get("evidence", "")) == bool(reason)
+
+
+def test_an_administrators_own_marks_count(own_space, operator):
+    operator.start("--unhealthy-node=label:kubernetes.io/hostname=node-1")
+
+    (lost,) = own_space.run(sh("exit 1"), node="node-1").ends("non-zero-exit")["executions"]
+
+    assert (lost["reason"], lost["node"]) == ("node-unhealthy", "node-1")

@@ -30,6 +30,7 @@ from dispatch_operator.core.port import (
     Search,
     Tail,
 )
+from dispatch_operator.kube.node_health import DEFAULT_NODE_HEALTH, NodeHealth
 
 # Slurm reuses ids, so before changing a job we check that its comment is still this attempt's. This also sets $reason.
 _EXIT_UNLESS_OURS = """\
@@ -53,11 +54,11 @@ note 0 opened || noted 0 opened
 
 
 class SlurmBackend:
-    def __init__(self, settings: Settings, shell: Shell, wake: Wake) -> None:
+    def __init__(self, settings: Settings, shell: Shell, wake: Wake, health: NodeHealth = DEFAULT_NODE_HEALTH) -> None:
         self._settings = settings
         self._shell = shell
         self._poller = Poller(shell, span(settings.poll_period).total_seconds(), wake)
-        self._finder = Finder(shell, settings.directory)
+        self._finder = Finder(shell, settings.directory, health)
 
     async def probe(self) -> None:
         await self._poller.listing()

@@ -69,8 +69,8 @@ def run(
     """Run until stopped, with KUBECONFIG or the in-cluster account."""
     namespaces = list(dict.fromkeys(namespace or ()))
     lease = _lease(lease_duration, lease_namespace, namespaces)
-    _node_health(unhealthy_node or [], defaults=default_unhealthy_nodes)
-    options = Options(namespaces, _secret(delivery_secret), lease, _address(listen), _limits(limit or []))
+    health = _node_health(unhealthy_node or [], defaults=default_unhealthy_nodes)
+    options = Options(namespaces, _secret(delivery_secret), lease, _address(listen), _limits(limit or []), health)
     _start_logging(log_format)
     # The caches hold millions of dicts and lists with no cycles. By default the collector would scan them constantly.
     gc.set_threshold(50_000)

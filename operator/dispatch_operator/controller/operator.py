@@ -27,6 +27,7 @@ from dispatch_operator.core.plan.limits import DEFAULT_LIMITS, Limits
 from dispatch_operator.core.port import JobKey
 from dispatch_operator.kube.api import Api, ApiError
 from dispatch_operator.kube.cluster import Cluster
+from dispatch_operator.kube.node_health import DEFAULT_NODE_HEALTH, NodeHealth
 from dispatch_operator.kube.resources import Document
 
 log = logging.getLogger(__name__)
@@ -48,6 +49,7 @@ class Options:
     lease: LeaseSettings | None = None
     listen: tuple[str, int] | None = None
     limits: Limits = DEFAULT_LIMITS
+    node_health: NodeHealth = DEFAULT_NODE_HEALTH
 
 
 def _namespace_of(key: JobKey) -> str:
@@ -57,7 +59,7 @@ def _namespace_of(key: JobKey) -> str:
 class Operator:
     def __init__(self, api: Api, options: Options) -> None:
         self._options = options
-        self._cluster = cluster = Cluster(api, options.namespaces)
+        self._cluster = cluster = Cluster(api, options.namespaces, options.node_health)
         self._leading = leading = asyncio.Event()
         self._listed = asyncio.Event()
         """Set while the caches are full. Nothing is reconciled at any other time."""

@@ -78,16 +78,6 @@ class PodControl:
         pod = await self._pod.current()
         return await self._log(pod, limitBytes=str(FIRST_OUTPUT_BYTES)) if pod else ""
 
-    async def last_line_at(self) -> datetime | None:
-        """When it last wrote to its log, or when it started if the log is empty. None if the log cannot be read."""
-        try:
-            if (pod := await self._pod.current()) is None:
-                return None
-            line = await self._log(pod, tailLines="1", limitBytes="64", timestamps="true")
-            return datetime.fromisoformat(line.split(" ")[0]) if line else self._target.started_at
-        except (ApiError, ValueError):
-            return None
-
     async def _log(self, pod: Document, **query: str) -> str:
         query["container"] = PodSignals(pod, None).main
         return (await self._api.send("GET", f"{self._pod.path}/log", None, {}, query)).decode(errors="replace")
