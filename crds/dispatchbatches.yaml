@@ -402,8 +402,8 @@ spec:
                               description: How often the rule may act. Required on resubmit, restart and requeue.
                               type: integer
                             causes:
-                              description: The causes that the rule covers. Each may be covered once; none and cancelled
-                                never.
+                              description: The causes that the rule covers. Only one rule may cover each, apart
+                                from rules that exitCodes or reasons narrow. None may cover none or cancelled.
                               items:
                                 enum:
                                 - none
@@ -1028,8 +1028,8 @@ spec:
                               description: How often the rule may act. Required on resubmit, restart and requeue.
                               type: integer
                             causes:
-                              description: The causes that the rule covers. Each may be covered once; none and cancelled
-                                never.
+                              description: The causes that the rule covers. Only one rule may cover each, apart
+                                from rules that exitCodes or reasons narrow. None may cover none or cancelled.
                               items:
                                 type: string
                               type: array
@@ -1120,8 +1120,8 @@ spec:
                               description: How often the rule may act. Required on resubmit, restart and requeue.
                               type: integer
                             causes:
-                              description: The causes that the rule covers. Each may be covered once; none and cancelled
-                                never.
+                              description: The causes that the rule covers. Only one rule may cover each, apart
+                                from rules that exitCodes or reasons narrow. None may cover none or cancelled.
                               items:
                                 type: string
                               type: array
@@ -1359,6 +1359,47 @@ spec:
                 - tasks
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              taskFailures:
+                description: 'For a batch and its jobs: why tasks failed, the commonest way first. At most 8 ways
+                  are listed.'
+                items:
+                  properties:
+                    count:
+                      description: How many tasks failed in this way.
+                      type: integer
+                    error:
+                      description: The error of one of them, in a line.
+                      type: string
+                    evidence:
+                      description: The few lines that show the error.
+                      type: string
+                    example:
+                      description: That task.
+                      type: integer
+                    hint:
+                      description: What to do about the reason.
+                      type: string
+                    rank:
+                      description: 'If a task has several ranks: the one that showed the error.'
+                      type: integer
+                    reason:
+                      description: What lies behind their errors, if a signature shows that.
+                      type: string
+                    role:
+                      description: 'With rank: own if the error is that rank''s own, victim if it is another''s,
+                        and either-end if it may be either.'
+                      type: string
+                    tasks:
+                      description: Those tasks, as ranges. At most 40 ranges are listed.
+                      type: string
+                  required:
+                  - count
+                  - tasks
+                  - error
+                  - example
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
               tasks:
                 description: How many tasks are in each state.
                 properties:

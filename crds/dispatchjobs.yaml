@@ -24,6 +24,9 @@ spec:
     - jsonPath: .status.outcome.cause
       name: Cause
       type: string
+    - jsonPath: .status.reason
+      name: Reason
+      type: string
     - jsonPath: .status.conditions[?(@.type=="Escalated")].status
       name: Escalated
       type: string
@@ -304,8 +307,8 @@ spec:
                           description: How often the rule may act. Required on resubmit, restart and requeue.
                           type: integer
                         causes:
-                          description: The causes that the rule covers. Each may be covered once; none and cancelled
-                            never.
+                          description: The causes that the rule covers. Only one rule may cover each, apart from
+                            rules that exitCodes or reasons narrow. None may cover none or cancelled.
                           items:
                             enum:
                             - none
@@ -1093,8 +1096,8 @@ spec:
                               description: How often the rule may act. Required on resubmit, restart and requeue.
                               type: integer
                             causes:
-                              description: The causes that the rule covers. Each may be covered once; none and cancelled
-                                never.
+                              description: The causes that the rule covers. Only one rule may cover each, apart
+                                from rules that exitCodes or reasons narrow. None may cover none or cancelled.
                               items:
                                 type: string
                               type: array
@@ -1185,8 +1188,8 @@ spec:
                               description: How often the rule may act. Required on resubmit, restart and requeue.
                               type: integer
                             causes:
-                              description: The causes that the rule covers. Each may be covered once; none and cancelled
-                                never.
+                              description: The causes that the rule covers. Only one rule may cover each, apart
+                                from rules that exitCodes or reasons narrow. None may cover none or cancelled.
                               items:
                                 type: string
                               type: array
@@ -1472,6 +1475,65 @@ spec:
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
                 type: array
+              taskFailures:
+                description: 'For a batch and its jobs: why tasks failed, the commonest way first. At most 8 ways
+                  are listed.'
+                items:
+                  properties:
+                    count:
+                      description: How many tasks failed in this way.
+                      type: integer
+                    error:
+                      description: The error of one of them, in a line.
+                      type: string
+                    evidence:
+                      description: The few lines that show the error.
+                      type: string
+                    example:
+                      description: That task.
+                      type: integer
+                    hint:
+                      description: What to do about the reason.
+                      type: string
+                    rank:
+                      description: 'If a task has several ranks: the one that showed the error.'
+                      type: integer
+                    reason:
+                      description: What lies behind their errors, if a signature shows that.
+                      type: string
+                    role:
+                      description: 'With rank: own if the error is that rank''s own, victim if it is another''s,
+                        and either-end if it may be either.'
+                      type: string
+                    tasks:
+                      description: Those tasks, as ranges. At most 40 ranges are listed.
+                      type: string
+                  required:
+                  - count
+                  - tasks
+                  - error
+                  - example
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
+              taskReading:
+                description: 'For a batch''s job with failed tasks: how far its output has been read for their errors.'
+                properties:
+                  attempt:
+                    description: The submission and attempt whose output was read last.
+                    type: string
+                  failures:
+                    description: 'For each task, in the order in which they run: its place in taskFailures, or a
+                      dot.'
+                    type: string
+                  ranks:
+                    description: The ranks of it that were read, as ranges.
+                    type: string
+                required:
+                - attempt
+                - ranks
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               trouble:
                 description: Present while the operator's calls to the scheduler or the API server keep failing.
                 properties:

@@ -93,14 +93,14 @@ def _ranks_in(ctx: JobContext, obj: Object, tails: dict[int, Tail]) -> Iterator[
     ended_on = (end and losses.rank_of((obj, end))) or obj.rank or 0
     if (last_lines := ctx.seen.output.get(obj.uid)) and not (ended_on in tails and tails[ended_on].text):
         tails[ended_on] = replace(tails.get(ended_on, Tail(ended_on, "")), text=last_lines, line_times=())
-    for number in sorted({*tails, ended_on}):
+    nodes = dict(enumerate(obj.nodes, obj.rank or 0))
+    for number in sorted({*tails, *nodes, ended_on}):
         tail, exited = tails.get(number), end if _exited(obj) and number == ended_on else None
         finding = find_error(tail, signatures, exited.at if exited else None) if tail else Finding()
-        placed_on = dict(enumerate(obj.nodes, obj.rank or 0)).get(number)
         yield Rank(
             number,
             obj.name,
-            node=(tail and tail.node) or (exited and exited.node) or placed_on,
+            node=(tail and tail.node) or (exited and exited.node) or nodes.get(number),
             tail=tail,
             finding=finding,
             failed=bool(exited or (tail and tail.exit_code and not finding.stopped)),
