@@ -201,7 +201,10 @@ _d_repeat() {
     END {
       for (task in kept) if (kept[task] ~ /^[^|]*(failed|killed)/) failed = size > 49152
       while (failed && i++ != count) { printf "%s", kept[order[i]]; delete kept[order[i]] }
-    }'
+      exit failed
+    }' ||
+    # A container runtime may drop what it has not read when the container exits.
+    sleep 1
 }
 
 # Sends a copy of all output to _d_repeat. Without tee, pipes or a writable folder, the tasks run without that.
