@@ -223,10 +223,19 @@ def test_status_stays_small_with_many_long_errors_on_scattered_tasks():
         assert len(json.dumps(stored, separators=(",", ":")).replace("<", "\\u003c")) < 64 * 1024
 
 
-def test_a_rule_for_the_reasons_of_exits_is_refused_since_no_task_would_reach_it():
+def test_the_plan_says_that_no_rule_sees_the_reason_of_a_task():
     rule = {"causes": ["non-zero-exit"], "reasons": ["gpu-fault"], "action": "resubmit", "budget": 1}
 
-    assert started(2, 2, rule).record.refusal.message.startswith("spec.template.policy.rules[0].reasons: a task")
+    assert started(2, 2, rule).record.plan.summary[1].endswith("and never that of a task.")
+
+
+def test_the_error_of_a_task_that_had_ended_is_not_the_reason_of_its_jobs_loss():
+    world = started(2, 2)
+    (entry,) = world.scheduler.running()
+    world.scheduler.write(entry.state.uid, f"{run(0, OOM)}--- task 1 started\n")
+    world.scheduler.finish(entry.state.uid, "non-zero-exit", 1)
+
+    assert "reason" not in world.settle().jobs["b-0"]["status"]["executions"][0]
 
 
 def shown(world, capsys):

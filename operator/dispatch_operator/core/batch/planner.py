@@ -89,6 +89,8 @@ def plan(
     pace = "each as an element of its own" if spec.as_array else f"{wave} at a time"
     packing = f"{total:,} tasks in {len(groups):,} jobs of up to {grouping.largest_group(spec):,}, {pace}."
     own_failure = f"A task that fails is retried {spec.task_retries} times, and spends no rule's budget."
+    if any(planned.rule.reasons for planned in made.rules):
+        own_failure += " Rules see the reason of a lost job, as after a failed setup, and never that of a task."
     return BatchPlan(
         **dict(made) | {"summary": [packing, *slowed, own_failure, *made.summary]},
         tasks=total,

@@ -107,11 +107,5 @@ def _running_problems(spec: BatchSpec) -> Iterator[str]:
             yield f"spec.{field}: is limited to jobs of one node; remove it, or set template.nodes to 1"
     if spec.as_array and (spec.gpu_round_robin or spec.parallel_degree > 1):
         yield "spec.asArray: runs each task by itself, so there are no waves; remove parallelDegree and gpuRoundRobin"
-    for index, rule in enumerate(template.policy.rules):
-        if rule.reasons and "non-zero-exit" in rule.causes:
-            yield (
-                f"spec.template.policy.rules[{index}].reasons: a task that exits non-zero does not end its job, so no "
-                "rule sees its reason; remove non-zero-exit or the rule, and use taskRetries or retry-failed"
-            )
     if template.checkpoint and template.checkpoint.resume_from:
         yield "spec.template.checkpoint.resumeFrom: names one job's checkpoint, but each task has its own; remove it"

@@ -12,7 +12,7 @@ from dispatch_operator.core.diagnosis.blame import Rank, blame_exit
 from dispatch_operator.core.diagnosis.errors import Finding, find_error
 from dispatch_operator.core.diagnosis.signatures import NODE_HINT, NODE_UNHEALTHY, PEER_LOST
 from dispatch_operator.core.diagnosis.stacks import find_stack
-from dispatch_operator.core.job import losses, wording
+from dispatch_operator.core.job import losses, task_failures, wording
 from dispatch_operator.core.job.context import JobContext
 from dispatch_operator.core.job.inputs import TailsWanted
 from dispatch_operator.core.job.objects import match_objects
@@ -96,6 +96,7 @@ def _ranks_in(ctx: JobContext, obj: Object, tails: dict[int, Tail]) -> Iterator[
     nodes = dict(enumerate(obj.nodes, obj.rank or 0))
     for number in sorted({*tails, *nodes, ended_on}):
         tail, exited = tails.get(number), end if _exited(obj) and number == ended_on else None
+        tail = tail and task_failures.without_ended_tasks(ctx.job, tail)
         finding = find_error(tail, signatures, exited.at if exited else None) if tail else Finding()
         yield Rank(
             number,
