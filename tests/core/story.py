@@ -58,13 +58,16 @@ class Scheduler(MemoryScheduler):
 class Story:
     """Also the reconciler's store, backends and notifier. Every step ends with the operator at rest."""
 
-    def __init__(self, *rules, replies=(), backend=None, name="train", unmatched="presume-absent", **spec):
+    def __init__(
+        self, *rules, replies=(), backend=None, name="train", unmatched="presume-absent", signatures=(), **spec
+    ):
         self.now, self.jobs, self.events, self.deliveries, self.writes = START, {}, {}, [], []
         self.scheduler, self._settings = Scheduler(self), Settings(**{"outside": False} | (backend or {}))
         self.scheduler.replies = list(replies)
         self._reconciler, self._again, self._arrived = self._new_reconciler(), None, set()
         self.name = name
-        self.add(name, policy={"rules": list(rules), "unmatched": unmatched}, **spec)
+        policy = {"rules": list(rules), "unmatched": unmatched} | ({"signatures": signatures} if signatures else {})
+        self.add(name, policy=policy, **spec)
 
     def add(self, name, uid=None, status=None, **spec):
         metadata = {"namespace": "team", "name": name, "uid": uid or f"uid-of-{name}", "generation": 1}

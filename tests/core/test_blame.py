@@ -1,6 +1,9 @@
 """Which rank a loss is laid on, what follows from that, and how it reads."""
 
+import textwrap
+from dataclasses import replace
 from datetime import timedelta
+from pathlib import Path
 
 import pytest
 
@@ -82,8 +85,8 @@ def test_the_rank_whose_error_is_its_own_is_blamed_and_only_its_node_is_avoided(
     assert ("No rank is singled out" in story.lost.detail) == (rank is None)
 
 
-def test_a_rank_that_had_died_well_before_an_unknown_error_is_not_its_victim():
-    story = Training(nodes=2).start()
+def test_a_rank_that_had_died_well_before_an_unknown_error_is_not_its_victim(times):
+    story = times(Training(nodes=2)).start()
     story.scheduler.finish(story.ranks()[0].uid, "non-zero-exit", 139)
     story.pause_operator("10s").prints(1, raised("ConnectionResetError: reset")).end("non-zero-exit", 1, rank=1)
     assert (story.lost.rank, story.lost.exit_code) == (0, 139)
@@ -246,3 +249,80 @@ def test_a_wait_for_an_image_is_announced_and_a_wait_for_room_is_not():
     assert not story.events
     story.change(placed_at=story.now, waiting="container main: ErrImagePull")
     assert ["ErrImagePull" in event.message for event in story.events.values()] == [True]
+
+
+CAUGHT = raised("ModuleNotFoundError: No module named 'apex'") + "falling back\n"
+LOGGED = "CUDA out of memory. Tried to allocate 2.00 GiB\nretrying with a batch of 8\n"
+
+
+@pytest.fixture(params=["with", "without"])
+def times(request):
+    """Slurm cannot say when each line was written."""
+
+    def apply(story):
+        tails = story.scheduler.tails
+
+        async def untimed(*arguments):
+            return [replace(tail, line_times=()) for tail in await tails(*arguments)]
+
+        story.scheduler.tails = untimed if request.param == "without" else tails
+        return story
+
+    return apply
+
+
+@pytest.mark.parametrize(
+    ("earlier", "rank", "reason"),
+    [(CAUGHT, 0, "network"), (LOGGED, 0, "network"), (textwrap.indent(ECC, "[rank1]: "), 1, "gpu-fault")],
+    ids=["caught", "logged", "fatal"],
+)
+def test_what_a_quiet_rank_printed_hours_ago_counts_only_if_it_was_fatal(times, earlier, rank, reason):
+    story = times(Training(nodes=2)).start().prints(1, earlier).wait("3h").prints(0, FABRIC).end("non-zero-exit", 1)
+    assert (story.lost.rank, story.lost.reason) == (rank, reason)
+
+
+def test_what_a_quiet_rank_survived_does_not_explain_a_hang(times):
+    story = times(Training(nodes=2, hangTimeout="1h")).start().prints(1, CAUGHT)
+    story.entry(0).last_words, story.entry(1).last_words = LOADS, WAITS
+    story.wait("30m").prints(0, "step 1\n").wait("2h")
+    assert (story.lost.cause, story.lost.rank, story.lost.reason) == ("hung", 0, None)
+
+
+@pytest.mark.parametrize(
+    ("after", "code", "reason"), [("1s", 1, "gpu-out-of-memory"), ("3h", 1, None), ("1s", 137, None)]
+)
+def test_a_logged_line_is_the_reason_only_of_an_exit_that_it_led_to(times, after, code, reason):
+    assert times(Training()).start().prints(0, LOGGED).wait(after).end("non-zero-exit", code).lost.reason == reason
+
+
+@pytest.mark.parametrize("array", [False, True])
+def test_a_rank_that_has_succeeded_is_no_suspect(array):
+    story = Training(nodes=2, hangTimeout="1m", array=array).start()
+    for second in range(20):
+        story.prints(0, "step\n").wait("1s")
+        if second < 10:
+            story.prints(1, "step\n")
+    assert (story.end("none", 0, rank=1).wait("2m").lost.rank, story.lost.suspects) == (0, [])
+
+
+def test_a_failed_second_read_does_not_make_a_culprit():
+    story = Training(nodes=3).start()
+    story.scheduler.grace, tails = "30s", story.scheduler.tails
+    story.exit_unseen(FABRIC, FABRIC)
+
+    async def all_but_one(job, target, *more):
+        return [] if target.rank == 1 else await tails(job, target, *more)
+
+    story.scheduler.tails = all_but_one
+    assert (story.end("unknown", rank=2).lost.rank, story.lost.reason) == (None, "network")
+
+
+def test_a_launchers_footer_is_never_the_evidence():
+    log = Path(__file__).parents[1] / "diagnosis/logs/worker-exits.0.txt"
+    story = Training().start().exit_unseen(log.read_text())
+    assert ("loss is NaN" in story.lost.detail, "====" in str(story.status)) == (True, False)
+
+
+def test_a_hint_is_one_printable_line():
+    signature = {"reason": "diverged", "contains": "NaN", "hint": "a\x1b[2J\nb"}
+    assert Training(signatures=[signature]).start().exit_unseen("NaN\n").lost.hint == "a b"

@@ -32,7 +32,7 @@ def test_of_a_huge_line_the_end_is_kept_with_its_time(chunk):
 def test_line_breaks_are_no_output_however_many_follow():
     tail = read(line(1, "50%" + LINE_BREAK), *[line(9, LINE_BREAK)] * 500).tail(0)
 
-    assert (tail.text, tail.written_at) == ("50%\n", at(1))
+    assert (tail.text, tail.written_at) == ("50%" + LINE_BREAK, at(1))
 
 
 def test_a_rank_that_never_wrote_has_no_time():

@@ -41,8 +41,7 @@ async def job_output(
             async for chunk in rank_output(api, job, execution, rank, follow=query.follow, on_note=on_note):
                 *lines, rest = (rest + chunk).split(b"\n")
                 for line in lines:
-                    if line != _BREAK:
-                        yield line.removesuffix(_BREAK) + b"\n"
+                    yield line.removesuffix(_BREAK) if line.endswith(_BREAK) else line + b"\n"
             yield rest
             return
         except NoOutputYetError:

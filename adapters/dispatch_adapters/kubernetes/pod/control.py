@@ -12,6 +12,7 @@ from dispatch_adapters.kubernetes.metadata import BARRIER, BARRIER_CLOSED, DEADL
 from dispatch_adapters.kubernetes.pod.signals import STOP_DEADLINE, PodSignals, scheduling_gates
 from dispatch_adapters.kubernetes.pod.watches import POD_WATCH
 from dispatch_operator.api.names import FINALIZER, GATE
+from dispatch_operator.core.hangs import LINE_BREAK
 from dispatch_operator.core.port import FIRST_OUTPUT_BYTES, Object
 from dispatch_operator.kube.api import ApiError
 from dispatch_operator.kube.cluster import Cluster
@@ -19,6 +20,7 @@ from dispatch_operator.kube.handle import Handle
 from dispatch_operator.kube.resources import Document
 
 _OUTPUT_LINES = 20
+_LINES_WITH_BREAKS = 100
 _OUTPUT_BYTES = 512 * 1024
 
 
@@ -70,7 +72,10 @@ class PodControl:
         if (pod := await self._pod.current()) is None:
             return ""
         try:
-            return await self._log(pod, tailLines=str(_OUTPUT_LINES), limitBytes=str(_OUTPUT_BYTES))
+            text = await self._log(pod, tailLines=str(_OUTPUT_LINES), limitBytes=str(_OUTPUT_BYTES))
+            if LINE_BREAK in text:
+                text = await self._log(pod, tailLines=str(_LINES_WITH_BREAKS), limitBytes=str(_OUTPUT_BYTES))
+            return text.replace(LINE_BREAK, "")
         except ApiError:
             return PodSignals(pod, None).termination_message
 

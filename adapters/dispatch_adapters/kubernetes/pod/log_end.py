@@ -56,7 +56,7 @@ class LogEnd:
         while end and size > 0:
             start = raw.rfind(b"\n", 0, end - 1) + 1
             if (stamp := _STAMP.match(raw, start)) and (text := raw[stamp.end() : end]) not in (_BREAK, b""):
-                text = text.replace(_BREAK, b"\n")[-size:]
+                text = text[-size:]
                 lines.append((stamp[0], text))
                 size -= len(text)
             end = start

@@ -10,6 +10,7 @@ from dispatch_operator.core.port import Tail
 
 # The times of exits are whole seconds, and come from the clocks of different machines.
 _CLOCK_SKEW = timedelta(seconds=2)
+_SIGNALLED = 128
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Rank:
     finding: Finding
     failed: bool = False
     """Whether it exited with an error by itself."""
+    succeeded: bool = False
     exited_at: datetime | None = None
     stopped_at: datetime | None = None
     """When it was told to stop."""
@@ -74,7 +76,10 @@ def _erred_by_itself(rank: Rank, first: Rank, *, only_victims: bool) -> bool:
 
 
 def _exited_before_error(silent: Rank, rank: Rank) -> bool:
-    return bool(silent.exited_at and rank.finding.at and silent.exited_at + _CLOCK_SKEW < rank.finding.at)
+    if silent.exited_at and rank.finding.at:
+        return silent.exited_at + _CLOCK_SKEW < rank.finding.at
+    # With no times to go by: the loss of a peer makes no program die of a signal without a word.
+    return bool(silent.exited_at and silent.tail and (silent.tail.exit_code or 0) > _SIGNALLED)
 
 
 def _earliest(candidates: Sequence[Rank], ranks: Sequence[Rank]) -> Blame:

@@ -9,15 +9,15 @@ from dispatch_operator.api.text import printable
 from dispatch_operator.api.units import span
 from dispatch_operator.core.diagnosis import hang
 from dispatch_operator.core.diagnosis.blame import Rank, blame_exit
-from dispatch_operator.core.diagnosis.errors import Finding, find_error
 from dispatch_operator.core.diagnosis.signatures import NODE_HINT, NODE_UNHEALTHY, PEER_LOST
 from dispatch_operator.core.diagnosis.stacks import find_stack
-from dispatch_operator.core.job import losses, task_failures, wording
+from dispatch_operator.core.job import losses, wording
 from dispatch_operator.core.job.context import JobContext
 from dispatch_operator.core.job.inputs import TailsWanted
 from dispatch_operator.core.job.objects import match_objects
+from dispatch_operator.core.job.ranks import error_at_exit, exited, ranks_of
 from dispatch_operator.core.job.record import attempt_of, live_execution
-from dispatch_operator.core.port import TAIL_BYTES, Found, Object, Search, Tail
+from dispatch_operator.core.port import TAIL_BYTES, Found, Search
 
 _BYTES_OF_ALL_RANKS = 128 * TAIL_BYTES
 # A job's own limits explain these, whatever the state of the node.
@@ -32,16 +32,16 @@ def to_read(record: JobStatus, search: Search, found: Found) -> Iterator[TailsWa
     submission, attempt = attempt_of(record, execution)
     ranks = [obj for obj in match_objects(submission, attempt, found).runners if obj.uid and not obj.delegates]
     size, run = min(TAIL_BYTES, _BYTES_OF_ALL_RANKS // record.plan.resolved.nodes), execution.epoch - attempt.epoch
-    lost = execution.provisional or search.activity or any(map(_exited, ranks))
-    for obj in sorted(ranks, key=lambda obj: not _exited(obj)):
+    lost = execution.provisional or search.activity or any(map(exited, ranks))
+    for obj in sorted(ranks, key=lambda obj: not exited(obj)):
         yield from (TailsWanted(obj, n, size) for n, end in enumerate(obj.reruns) if n >= run and end.exit_code)
-        if lost and (obj.started_at or _exited(obj)) and not obj.unreachable_since:
+        if lost and (obj.started_at or exited(obj)) and not obj.unreachable_since:
             yield TailsWanted(obj, len(obj.reruns), size)
 
 
 def diagnose(ctx: JobContext, execution: Execution, loss: Loss, first: losses.Lost) -> Loss:
     """`first` is what ended the execution. It differs from the loss if that is a peer which never came."""
-    ranks = _ranks(ctx, execution, first) if first[1].cause in ("non-zero-exit", "hung") else []
+    ranks = ranks_of(ctx, execution, first) if first[1].cause in ("non-zero-exit", "hung") else []
     if loss.cause == "hung":
         loss = _hang(ctx, execution, loss, ranks)
     elif ranks:
@@ -52,62 +52,26 @@ def diagnose(ctx: JobContext, execution: Execution, loss: Loss, first: losses.Lo
 def review(ctx: JobContext, execution: Execution, loss: Loss) -> Loss:
     """Looks at a provisional loss again, now that the ranks have ended and have written all that they will."""
     objects = ctx.objects_of(execution).runners
-    exits = [(obj, obj.end) for obj in objects if obj.end and _exited(obj)]
+    exits = [(obj, obj.end) for obj in objects if obj.end and exited(obj)]
     if loss.cause == "hung":
-        return _with_node_health(ctx, execution, _with_stacks(ctx, loss, _ranks(ctx, execution, None)))
+        return _with_node_health(ctx, execution, _with_stacks(ctx, loss, ranks_of(ctx, execution, None)))
     if loss.cause != "non-zero-exit" or not exits:
         return loss
     first = min(exits, key=lambda one: (one[1].exit_code != loss.exit_code, one[1].at or ctx.now))
-    ranks = _ranks(ctx, execution, first)
+    ranks = ranks_of(ctx, execution, first)
     # What was read before is kept if it cannot be read again.
-    if not loss.output or any(rank.tail and rank.tail.text for rank in ranks if loss.rank in (None, rank.number)):
+    unread = any(not (r.tail and r.tail.text) if r.number == loss.rank else r.failed and not r.tail for r in ranks)
+    if not (loss.output and unread):
         loss = _exit(ctx, loss, first, ranks)
-    if loss.reason == PEER_LOST and loss.rank is None:
-        loss = _exit(ctx, loss, first, [_as_if_it_exited(ctx, rank, loss) for rank in ranks])
+        if loss.reason == PEER_LOST and loss.rank is None:
+            loss = _exit(ctx, loss, first, [_as_if_it_exited(ctx, rank, loss) for rank in ranks])
     return _with_node_health(ctx, execution, loss)
 
 
 def _as_if_it_exited(ctx: JobContext, rank: Rank, loss: Loss) -> Rank:
     """A rank that only logged a known error has not survived it, if its peers then lost it."""
-    found = find_error(rank.tail, ctx.signatures, loss.ended_at) if rank.tail and not rank.failed else None
+    found = error_at_exit(ctx, rank.tail, loss.ended_at) if rank.tail and not rank.failed else None
     return replace(rank, finding=found) if found and found.reason else rank
-
-
-def _exited(obj: Object) -> bool:
-    return obj.end is not None and obj.end.cause == "non-zero-exit"
-
-
-def _ranks(ctx: JobContext, execution: Execution, first: losses.Lost | None) -> list[Rank]:
-    """The rank of `first` is at the top."""
-    run, ranks = execution.epoch - ctx.attempt_of(execution)[1].epoch, list[Rank]()
-    for obj in ctx.objects_of(execution).runners:
-        # The object's own end belongs to a later run if the scheduler has run it again.
-        shown = replace(obj, end=first[1]) if first and first[0].uid == obj.uid else obj
-        ranks += _ranks_in(ctx, shown, {tail.rank: tail for tail in ctx.seen.tails.get((obj.uid, run), ())})
-    top = first and (losses.rank_of(first) or 0)
-    return sorted(ranks, key=lambda rank: rank.number != top)
-
-
-def _ranks_in(ctx: JobContext, obj: Object, tails: dict[int, Tail]) -> Iterator[Rank]:
-    end, signatures = obj.end, ctx.signatures
-    ended_on = (end and losses.rank_of((obj, end))) or obj.rank or 0
-    if (last_lines := ctx.seen.output.get(obj.uid)) and not (ended_on in tails and tails[ended_on].text):
-        tails[ended_on] = replace(tails.get(ended_on, Tail(ended_on, "")), text=last_lines, line_times=())
-    nodes = dict(enumerate(obj.nodes, obj.rank or 0))
-    for number in sorted({*tails, *nodes, ended_on}):
-        tail, exited = tails.get(number), end if _exited(obj) and number == ended_on else None
-        tail = tail and task_failures.without_ended_tasks(ctx.job, tail)
-        finding = find_error(tail, signatures, exited.at if exited else None) if tail else Finding()
-        yield Rank(
-            number,
-            obj.name,
-            node=(tail and tail.node) or (exited and exited.node) or nodes.get(number),
-            tail=tail,
-            finding=finding,
-            failed=bool(exited or (tail and tail.exit_code and not finding.stopped)),
-            exited_at=exited.at if exited else None,
-            stopped_at=obj.grace_until - obj.grace_period if obj.grace_until and obj.grace_period else None,
-        )
 
 
 def _exit(ctx: JobContext, loss: Loss, first: losses.Lost, ranks: Sequence[Rank]) -> Loss:
@@ -127,9 +91,10 @@ def _exit(ctx: JobContext, loss: Loss, first: losses.Lost, ranks: Sequence[Rank]
 
 def _hang(ctx: JobContext, execution: Execution, loss: Loss, ranks: Sequence[Rank]) -> Loss:
     """Before the ranks are stopped, since they may then print again."""
+    ranks = _working(ctx, ranks)
     suspects, by_number = hang.suspects(ranks), {rank.number: rank for rank in ranks}
     erring = [rank for rank in ranks if rank.finding.role == "own" and rank.finding.reason]
-    culprit = ranks[0] if ctx.resolved.nodes == 1 else erring[0] if len(erring) == 1 else None
+    culprit = ranks[0] if len(ranks) == 1 else erring[0] if len(erring) == 1 else None
     if culprit is None and suspects and (tail := by_number[suspects[0].rank].tail):
         started_at, timeout = execution.started_at or ctx.now, span(ctx.resolved.hang_timeout or "0s")
         culprit = by_number[tail.rank] if hang.fell_silent_first(suspects, tail, started_at, timeout) else None
@@ -142,18 +107,19 @@ def _hang(ctx: JobContext, execution: Execution, loss: Loss, ranks: Sequence[Ran
 
 
 def _with_stacks(ctx: JobContext, loss: Loss, ranks: Sequence[Rank]) -> Loss:
+    ranks = [rank for rank in ranks if rank.number == loss.rank] if ctx.resolved.array else _working(ctx, ranks)
     stacks = {rank.number: stack for rank in ranks if rank.tail and (stack := find_stack(rank.tail))}
     if not stacks or loss.reason not in (None, NODE_UNHEALTHY):
         return loss
     # One that waits loses its peer if that is stopped a moment sooner, and then exits with no stack.
     cut_short = sum(rank.number not in stacks and rank.finding.role == "victim" for rank in ranks)
-    odd = hang.odd_stack(stacks, cut_short, ctx.resolved.nodes)
+    odd = hang.odd_stack(stacks, cut_short, len(ranks))
     stuck = next((rank for rank in ranks if rank.number == odd), None)
     # The list of suspects is cut off in a large job, so a rank that printed may be missing from it.
     unlisted = len(loss.suspects) == hang.MAX_SUSPECTS and stuck and stuck.finding.error
     if unlisted or any(suspect.rank == odd for suspect in loss.suspects):
         loss = _at(loss, stuck)
-    elif ctx.resolved.nodes > 1 and loss.rank in stacks and stacks[loss.rank].waits:
+    elif len(ranks) > 1 and loss.rank in stacks and stacks[loss.rank].waits:
         loss = _at(loss, None)
     shown = next((n for n in (loss.rank, odd) if n is not None), min(stacks, key=lambda n: stacks[n].waits))
     if shown not in stacks:
@@ -161,6 +127,12 @@ def _with_stacks(ctx: JobContext, loss: Loss, ranks: Sequence[Rank]) -> Loss:
     loss = loss.model_copy(update={"reason": None, "hint": None, "evidence": stacks[shown].evidence})
     sentence = wording.hang_sentence(loss, ctx.resolved.nodes)
     return wording.with_output(loss, sentence, f"Rank {shown} was in", stacks[shown].place)
+
+
+def _working(ctx: JobContext, ranks: Sequence[Rank]) -> Sequence[Rank]:
+    """The ranks that may be waiting for each other. In an array each hangs alone, so the first stands for all."""
+    working = [rank for rank in ranks if not rank.succeeded] or ranks
+    return working[:1] if ctx.resolved.array else working
 
 
 def _at(loss: Loss, rank: Rank | None) -> Loss:
@@ -174,9 +146,12 @@ def _with_finding(loss: Loss, sentence: str, witness: Rank) -> Loss:
         loss = wording.with_output(loss, sentence, f"{whose} error", found.error)
     else:
         output = wording.last_lines(witness.tail.text if witness.tail else "")
+        # The very last lines may be a launcher's footer, or the noise of a stop.
+        output = output if output.endswith(found.error) else found.evidence
         loss = wording.with_output(loss, sentence, f"{whose} output ended", output)
     evidence = found.evidence if found.role else loss.output.rpartition("\n")[2]
-    return loss.model_copy(update={"reason": found.reason, "hint": found.hint, "evidence": evidence or None})
+    hint = found.hint and printable(found.hint, 400).replace("\n", " ")
+    return loss.model_copy(update={"reason": found.reason, "hint": hint, "evidence": evidence or None})
 
 
 def _with_node_health(ctx: JobContext, execution: Execution, loss: Loss) -> Loss:

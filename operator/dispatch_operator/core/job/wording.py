@@ -4,6 +4,7 @@ from dispatch_operator.api.history import Execution, Loss
 from dispatch_operator.api.status import JobStatus
 from dispatch_operator.api.text import printable
 from dispatch_operator.core.diagnosis.signatures import NODE_UNHEALTHY
+from dispatch_operator.core.hangs import LINE_BREAK
 from dispatch_operator.core.job import losses
 from dispatch_operator.core.job.record import standing_loss
 
@@ -29,7 +30,7 @@ def without_doubt(loss: Loss) -> str:
 
 
 def last_lines(text: str) -> str:
-    return printable("\n".join(text[-4096:].splitlines()[-20:]), 700, keep_end=True)
+    return printable("\n".join(text[-4096:].replace(LINE_BREAK, "").splitlines()[-20:]), 700, keep_end=True)
 
 
 def with_output(loss: Loss, summary: str, heading: str, lines: str) -> Loss:
