@@ -58,6 +58,9 @@ def judge(raised: Raised) -> Error:
         if best.role == "victim" and error.role != "victim" and (error.known or not passed_on):
             # It failed by itself, and missed the others only while it was cleaning up.
             best = best if link.text.startswith("StopIteration") else error
+        elif error.role == "victim" and best.reason in OFTEN_CAUGHT and not passed_on:
+            # It missed the others first, and failed again while it was saving its work.
+            best = error
         elif error.known and (passed_on or error.reason not in OFTEN_CAUGHT):
             best = error if not best.known or error.known.order <= best.known.order else best
         elif error.known:

@@ -27,6 +27,8 @@ def quote(line: Printed, matched: Sequence[str], failure: Printed) -> tuple[str,
             before.append(line.earlier.text)
         if not text.startswith(line.text):
             before.append(line.text)
+        elif "Last error:" in message:  # NCCL
+            after = message[message.index("Last error:") + 1 :][:1]
         elif line.fatal and text == line.text:
             after = message[:2]
     return _fit(before, _excerpt(text, wanted, ERROR_BYTES), after)

@@ -19,7 +19,7 @@ _PREFIXED_TRACEBACK = f"]: {TRACEBACK}:"
 _COLOUR = re.compile(r"\x1b\[[0-?]{0,40}+[@-~]")
 _PREFIX = re.compile(
     r"(?:\[[A-Za-z_]{1,20}+\d{1,6}+\]: ?+"  # PyTorch, and torchrun --tee
-    r"|\[\d{1,6}+,\d{1,6}+\]<std(?:out|err)>:"  # mpirun --tag-output
+    r"|\[[\d,]{1,13}+\]<std(?:out|err)>:"  # mpirun --tag-output, and horovodrun
     r"|\(\w{1,40}+ pid=[^)]{1,40}+\) "  # Ray
     r"| {0,4}+\d{1,5}+: "  # srun --label
     r"|[a-z0-9][-a-z0-9.]{1,62}+(?<=\d): "  # pdsh, which DeepSpeed uses
@@ -35,6 +35,8 @@ class Line(NamedTuple):
     at: datetime | None
     uncaught: bool = False
     """Whether it has the prefix that PyTorch adds to an uncaught exception. That of `--tee` ends with no space."""
+    written: str = ""
+    """With its prefix and its trailing space."""
 
 
 class Frame(NamedTuple):
@@ -77,12 +79,10 @@ def read_lines(tail: Tail) -> list[Line]:
     return [line for part, at in parts[max(0, traced - _LEAD_LINES) :] if (line := _line(part, at)).text]
 
 
-def _line(text: str, at: datetime | None) -> Line:
-    prefix = found[0] if (found := _PREFIX.match(text)) else ""
-    text = text[len(prefix) :].rstrip()
+def _line(written: str, at: datetime | None) -> Line:
+    prefix = found[0] if (found := _PREFIX.match(written)) else ""
+    text = written[len(prefix) :].rstrip()
     # A traceback may begin on a line that a progress bar has left unfinished.
     if text.endswith(_PREFIXED_TRACEBACK) and (start := text.rfind("[rank")) >= 0:
         prefix, text = prefix + text[start:].partition(" ")[0], TRACEBACK
-    if not prefix:
-        return Line("", text, at)
-    return Line(prefix.replace(" ", ""), text, at, "[rank" in prefix and "]: " in prefix)
+    return Line(prefix.replace(" ", ""), text, at, "[rank" in prefix and "]: " in prefix, written)

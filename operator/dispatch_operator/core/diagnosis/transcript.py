@@ -13,10 +13,21 @@ _MAX_MESSAGE_LINES = 12
 _FRAME = re.compile(r' *+File "([^"]{1,500}+)", line (\d{1,9}+)(?:, in (\S{1,100}+)|$)')
 _RICH_FRAME = re.compile(r"│ ([^\s:]{1,500}+):(\d{1,9}+) in (\S{1,100}+)")
 _NAME = re.compile(r"([A-Za-z_][\w.<>]{0,200}+)(?::|$)")
-_LAUNCHER_PATH = re.compile(r"torch/distributed/(?:launcher/|elastic/agent/|run\.py|launch\.py)|accelerate/commands/")
+_LAUNCHER_PATH = re.compile(
+    r"torch/distributed/(?:launcher/|elastic/agent/|run\.py|launch\.py)|accelerate/commands/|horovod/runner/"
+)
 _LIBRARY_LOG = re.compile(r"\[?+[WEF]\d{3,8}+ |\[[IWEF][ \d]|[^\s:]{1,80}+:\d{1,9}+:\d{1,9}+ \[|wandb: ")
 _NOISE = re.compile(
-    r' *+File "|frame #\d|Exception raised from |terminate called |Extension modules: |srun: |slurmstepd: |[-=*+ ]{20}'
+    r"Exception raised from |terminate called |Extension modules: |srun: |slurmstepd: |[-=*+ ]{20,}+$"
+    # The frames of Python, C++, Fortran, Julia, Go and Open MPI.
+    r'| *+File "[^"]{0,500}+", |frame #\d|#\d{1,3}+ ++0x| ++@ | ++\[\d{1,3}+\] [^\s(]{0,80}+\('
+    r"|goroutine \d|created by \S++ in goroutine|[\w./-]{1,200}+(?:\(\*\w++\)\.\w++)?+\((?:\{?+0x|\.\.\.\)|\)$)"
+    r"|\[[^\s\]]{1,80}+\] \[[ \d]\d\] /"
+    # What NCCL and experiment trackers say when all is well. It can run to hundreds of lines after an error.
+    r"|\S{1,100}+ \[\d{1,3}+\] NCCL INFO |wandb:(?! ERROR)|COMET INFO:"
+    # The reports of mpirun.
+    r"|Primary job  |a non-zero exit code\. Per|\w{1,9}+ detected that one or more|the job to be terminated\. The"
+    r"|  Process name: |  Exit code: |NOTE: invoking MPI_ABORT|You may or may not see|exactly when Open MPI"
     # A command that `set -x` quotes, and the advice that follows every CUDA error.
     r"|\+{1,9}+ |CUDA kernel errors might be|For debugging consider passing|Compile with `TORCH_USE|Search for `cuda"
     # The logs of torchrun, in its three formats, and of DeepSpeed's launcher.
@@ -25,12 +36,18 @@ _NOISE = re.compile(
 )
 # An indented line goes with the one before it, unless a number near its start shows that it reports progress.
 _CONTINUATION = re.compile(r"\t| ++\D{0,20}+(?!\d)")
+_CLEANUP = re.compile(
+    r"\b(?:clean|tidy|remov|delet|r?sync|upload|cop[yi]|archiv|clos[ei]|shut|tear|releas|flush|kill|stopp|un?mount)"
+    r"|' -> '",  # cp -v
+    re.IGNORECASE,
+)
 _CLOSED = re.compile(r"Sending process (\d{1,9}+) closing signal")
 _EXIT = re.compile(
     r"exitcode(?:: |  : )(-?\d{1,3}+)\)?+ (?:local_rank: \d{1,5}+ )?+\(pid: (?P<pid>\d{1,9}+)\)"  # torchrun
     r"|exits with return code = (-?\d{1,3}+)"  # DeepSpeed
     r"|Child process with PID \d{1,9}+ terminated with code (-?\d{1,3}+)"  # Lightning
 )
+_MPI_SIGNAL = re.compile(r"noticed that process rank .{1,200}? exited on signal (\d{1,2}+)")
 _FAILED_RANK = re.compile(r"  rank      : (\d{1,9}+)")
 _SIGNALS = {4: "SIGILL", 6: "SIGABRT", 7: "SIGBUS", 8: "SIGFPE", 9: "SIGKILL", 11: "SIGSEGV"}
 _RELAYED_SIGNAL = re.compile(r"terminated with signal (SIG[A-Z]{3,4}+)|died with <Signals\.(SIG[A-Z]{3,4}+)")
@@ -44,6 +61,9 @@ class Printed:
     number: int
     position: int
     """How many lines of ordinary output there were up to here."""
+    repeats: int
+    """How many of those began like an earlier one, as reports of progress do, and did not speak of cleaning up."""
+    written: str
 
 
 @dataclass(eq=False)
@@ -51,8 +71,6 @@ class Raised(Printed):
     """An exception. Its text is the line that names it."""
 
     writer: str = ""
-    repeats: int = 0
-    """How many of the lines of ordinary output up to here began like an earlier one, as reports of progress do."""
     frames: list[Frame] = field(default_factory=list)
     """The innermost is last."""
     source: str = ""
@@ -115,12 +133,16 @@ class Transcript:
             self._read(line)
 
     def _note(self, text: str, line: Line) -> Printed:
-        return Printed(text, line.at, self._number, self.position)
+        return Printed(text, line.at, self._number, self.position, self.repeats, line.written)
 
     def _read(self, line: Line) -> None:
         text = line.text
         if "code" in text and (found := _EXIT.search(text)):
             self._worker_ended(line, int(found[1] or found[3] or found[4]), found["pid"])
+        elif "exited on signal" in text and (found := _MPI_SIGNAL.search(text)):
+            self._worker_ended(line, -int(found[1]), None)
+        elif text.startswith("slurmstepd: ") and ("oom_kill" in text or "oom-kill" in text):
+            self.deaths.append(self._note(text, line))
         elif " closing signal" in text and (found := _CLOSED.search(text)):
             self.closed.add(found[1])
         elif " death signal, shutting down" in text or ("*** " in text and " CANCELLED AT " in text):
@@ -163,7 +185,8 @@ class Transcript:
     def _read_traceback(self, line: Line, process: _Process) -> bool:
         """Takes the line if it is part of a traceback."""
         text = line.text
-        if TRACEBACK in text:
+        # A log in JSON has the whole traceback in one line.
+        if TRACEBACK in text and f"{TRACEBACK}:\\n" not in text:
             if text.startswith("Original "):
                 process.chained, process.direct = process.latest, True
             process.frames, process.source, process.latest = [], "", None
@@ -176,8 +199,8 @@ class Transcript:
         elif text.startswith(("Exception ignored ", "Error in atexit", "--- Logging error ---")):
             process.ignored = True
         elif text.startswith(("  what():", " what():")):
-            said = text.partition(":")[2].strip()
-            self._add(Raised(said, line.at, self._number, self.position, f"C++ {self._number}", fatal=True), process)
+            said = self._note(text.partition(":")[2].strip(), line)
+            self._add(Raised(**vars(said), writer=f"C++ {self._number}", fatal=True), process)
         elif (process.quoting and text.startswith((" ", "│", "╭", "╰"))) or (process.open and text.startswith("    ")):
             process.source = process.source or text.strip()
         elif (process.quoting or process.open) and _names_exception(text, process.quoting):
@@ -189,8 +212,7 @@ class Transcript:
 
     def _exception(self, line: Line, process: _Process) -> None:
         frames = process.frames[:6] + process.frames[6:][-100:]
-        raised = Raised(line.text, line.at, self._number, self.position, line.writer, self.repeats, frames)
-        raised.source = process.source
+        raised = Raised(**vars(self._note(line.text, line)), writer=line.writer, frames=frames, source=process.source)
         raised.fatal = line.uncaught or line.writer.startswith("footer")
         raised.by_launcher = any(_LAUNCHER_PATH.search(frame.path) for frame in frames[:6])
         if process.chained and (process.chained.by_launcher or not raised.by_launcher):
@@ -223,7 +245,7 @@ class Transcript:
             if not (latest and latest.fatal and line.uncaught) and not _CONTINUATION.match(line.text):
                 self.position, self.ordinary_at = self.position + 1, line.at
                 wording = line.text[:16].encode(errors="replace").translate(None, _DIGITS)[:6]
-                self.repeats += wording in self._wordings
+                self.repeats += wording in self._wordings and not _CLEANUP.search(line.text, 0, 100)
                 self._wordings.add(wording)
         self.printed.append(self._note(line.text, line))
 
