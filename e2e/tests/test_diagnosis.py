@@ -18,7 +18,9 @@ pytestmark = pytest.mark.timeout(900)
 
 WAIT = 600
 PEERS = {"topologyKey": "kubernetes.io/hostname", "labelSelector": {}, "matchLabelKeys": [UID_LABEL]}
-APART = {"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [PEERS]}}}
+# Only preferred, since both ranks need the one node that is left once the other is avoided.
+PREFERRED = {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "podAffinityTerm": PEERS}]}
+APART = {"affinity": {"podAntiAffinity": PREFERRED}}
 TWO_NODES = {"nodes": 2, "env": {"OMP_NUM_THREADS": "1"}}
 HARDWARE = resubmit("non-zero-exit", reasons=["gpu-fault", "network"], avoidNodes=True)
 
@@ -102,8 +104,7 @@ def test_a_broken_gpu_is_retried_away_from_the_culprits_node_although_the_victim
 
     lost = assert_blamed(status, "gpu-fault", "uncorrectable ECC error")
     assert (lost["exitCode"], status["submissions"][1]["avoidNodes"]) == (7, [lost["node"]])
-    first_of_rank_0 = job.pods()[0]
-    assert first_of_rank_0["spec"]["nodeName"] != lost["node"]
+    assert lost["node"] not in [pod["spec"]["nodeName"] for pod in job.pods()[-2:]]
 
 
 def test_a_signature_of_the_job_leads_to_a_hold(train):
@@ -148,7 +149,11 @@ def test_on_slurm(hpc, site, space):  # noqa: F811
 
 
 def test_on_kubeflow(train, served):
-    status = train("gpu_fault", served, rules=[HARDWARE], **on("TrainJob")).ends("none", WAIT)
+    job = train("gpu_fault", served, rules=[HARDWARE], **on("TrainJob"))
+    status = job.ends("none", WAIT)
+    served.kube.call("DELETE", f"{served.core}/pods", labelSelector=f"{UID_LABEL}={job.uid}")
+    until(lambda: not job.pods(), "the pods to go")
+    assert "ECC error" in served.kube.kubectl("dispatch", "logs", job.name, "-n", served.name, "--previous").stdout
     assert causes(status) == ["non-zero-exit", "none"]
     assert status["submissions"][1]["avoidNodes"] == [assert_blamed(status, "gpu-fault", "ECC error")["node"]]
 

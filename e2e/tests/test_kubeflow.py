@@ -169,11 +169,13 @@ def test_a_cancel_or_a_deletion_removes_the_parent_and_a_parent_that_someone_del
 
 
 def test_a_batch_learns_from_its_trainjobs_reports_which_tasks_failed(served):
-    batch = Batch(served, on("TrainJob"), sweep=sweep(4, "[ $DISPATCH_TASK_INDEX != 2 ]"), groupSize=4)
+    task = "[ $DISPATCH_TASK_INDEX != 2 ] || echo weights >/dev/full"
+    batch = Batch(served, on("TrainJob"), sweep=sweep(4, task), groupSize=4)
 
     status = batch.settles()
 
     assert (status["failedIndexes"], status["tasks"]["succeeded"]) == ("2", 3)
+    assert [(failure["tasks"], failure["reason"]) for failure in status["taskFailures"]] == [("2", "disk-full")]
     assert batch.runs() == dict.fromkeys(range(4), 1)
 
 

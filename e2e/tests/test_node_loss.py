@@ -67,7 +67,7 @@ def test_e10_e11_recovery_does_not_wait_for_a_dead_node_and_its_late_success_is_
 
 
 def test_e13_an_exit_is_put_down_to_the_peers_node_that_dies_unseen(space, nodes):
-    script = f"[ $DISPATCH_RANK = 1 ] && exec sleep 1000; {AWAIT_GO}; exit 1"
+    script = f"[ $DISPATCH_RANK = 1 ] && exec sleep 1000; {AWAIT_GO}; echo no peer; exit 1"
     job = space.run(sh(script), nodes=2, nodeLostAfter="2s", **spread("e13"))
     until(lambda: [pod["status"]["phase"] for pod in job.pods()] == ["Running"] * 2, "both ranks")
     dying = node_of(job, 1)
@@ -78,6 +78,9 @@ def test_e13_an_exit_is_put_down_to_the_peers_node_that_dies_unseen(space, nodes
     job.says("Rank 0 exited with code 1; waiting")
     (execution,) = job.reaches("Failed")["executions"]
     assert (execution["cause"], execution["rank"], execution["node"]) == ("node-lost", 1, dying)
+    space.kube.call("DELETE", job.pod_path(0))
+    until(lambda: len(job.pods()) == 1, "the pod of rank 0 to go")
+    assert space.kube.kubectl("dispatch", "logs", job.name, "-n", space.name, "--rank=0").stdout == "no peer\n"
 
 
 def test_a_node_that_returns_in_time_costs_nothing(space, nodes):

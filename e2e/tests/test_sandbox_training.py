@@ -133,7 +133,7 @@ def test_ranks_on_two_slurm_nodes_reach_each_other_and_the_bucket(trial):
     trial.sandbox.add_slurm()
 
     trial.sbatch(trial.torchrun("$SLURM_NODEID", "slurm-1"), "--nodes=2")
-    until(lambda: trial.slurm_states() & {"COMPLETED", "FAILED"}, "the Slurm job to end")
+    until(lambda: trial.slurm_states() & {"COMPLETED", "FAILED"}, "the Slurm job to end", 300, trial.slurm_states)
 
     assert trial.read_on_the_host() == ["3", "3"], (trial.folder / "log").read_text()
 

@@ -33,9 +33,9 @@ def watched_twice(job):
 def test_a_diagnosis_is_shown_with_its_error_once(show, capsys):
     show(job_with(DIAGNOSED))
 
-    lines = [line.strip() for line in capsys.readouterr().out.splitlines()]
+    lines = [line.strip() for line in capsys.readouterr().out.splitlines() if not line.startswith("Failed ")]
 
-    assert lines[-6].endswith("Execution e ended with non-zero-exit (diverged) in rank 1 on node-2")
+    assert lines[-6].endswith("Execution e ended with non-zero-exit on node-2, in rank 1: diverged")
     assert lines[-5:] == [
         SUMMARY,
         "|   step()",

@@ -326,3 +326,7 @@ def test_a_launchers_footer_is_never_the_evidence():
 def test_a_hint_is_one_printable_line():
     signature = {"reason": "diverged", "contains": "NaN", "hint": "a\x1b[2J\nb"}
     assert Training(signatures=[signature]).start().exit_unseen("NaN\n").lost.hint == "a b"
+
+
+def test_the_end_of_a_very_long_last_line_is_shown():
+    assert Training().start().exit_unseen("x" * 5000 + " the end").lost.detail.endswith("x the end")

@@ -143,7 +143,7 @@ def test_an_error_needs_no_traceback(text, reason):
 def test_output_with_no_error_gives_its_last_lines():
     assert find("a\nb\n\n") == Finding("b", "a\nb")
     assert find("") == Finding()
-    assert find(footer()) == Finding("A worker exited with code 1", "A worker exited with code 1")
+    assert find(footer()) == Finding("A worker exited with code 1", "A worker exited with code 1", buried=True)
 
 
 @pytest.mark.parametrize(

@@ -44,9 +44,9 @@ def _job_entries(job: StoredJob) -> Iterator[Entry]:
 def ending(execution: Execution) -> Iterator[str]:
     """How the execution ended, and all that is known of why."""
     how = "succeeded" if execution.cause == "none" else f"ended with {execution.cause}"
-    why = f" ({execution.reason})" if execution.reason else ""
-    rank = f" in rank {execution.rank}" if execution.evidence and execution.rank is not None else ""
-    yield f"Execution {execution.id} {how}{why}{rank}" + (f" on {execution.node}" if execution.node else "")
+    where = f" on {execution.node}" if execution.node else ""
+    rank = f", in rank {execution.rank}" if execution.evidence and execution.rank is not None else ""
+    yield f"Execution {execution.id} {how}{where}{rank}" + (f": {execution.reason}" if execution.reason else "")
     if execution.evidence:
         yield execution.summary or execution.detail or ""
         # One of the two repeats a part of the other.

@@ -44,7 +44,7 @@ def watch(
         with _bar_display() if with_bar else nullcontext(_line_display()) as display:
             async for subject in states:
                 display(subject)
-        for paragraph in task_failures(subject.record):
+        for paragraph in task_failures(subject.record) if with_bar else ():
             print_text(paragraph)
         return subject
 
@@ -66,15 +66,20 @@ def _line_display() -> Display:
     def display(subject: Subject) -> None:
         nonlocal printed
         message, counts = subject.record.message, ""
+        for execution in subject.record.executions if isinstance(subject, StoredJob) else ():
+            if execution.id not in told and (execution.evidence or execution.reason or execution.suspects):
+                told.add(execution.id)
+                print_text("\n".join(ending(execution)), indent=12)
+        # Scripts read the result from the last line.
+        for paragraph in task_failures(subject.record) if subject.result else ():
+            if paragraph not in told:
+                told.add(paragraph)
+                print_text(paragraph, indent=12)
         if isinstance(subject, StoredBatch) and (progress := progress_of(subject.record)):
             counts = f"[{_progress_text(subject, progress, estimator)}] "
         if printed != (current := (subject.phase, message)):
             print_text(f"{subject.phase or 'New':<10}  {counts}{message or 'No operator has seen it yet.'}")
         printed = current
-        for execution in subject.record.executions if isinstance(subject, StoredJob) else ():
-            if execution.id not in told and (execution.evidence or execution.reason or execution.suspects):
-                told.add(execution.id)
-                print_text("\n".join(ending(execution)), indent=12)
 
     return display
 

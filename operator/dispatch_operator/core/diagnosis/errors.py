@@ -64,6 +64,8 @@ class Finding:
     """When the error was written, if the tail says."""
     stopped: bool = False
     """Whether the output shows that the rank was told to stop, and that nothing had failed in it before."""
+    buried: bool = False
+    """If no error was recognised: whether a launcher's footer or the noise of a stop follows the last words."""
 
 
 def find_error(tail: Tail, signatures: Sequence[Signature], ended_at: datetime | None) -> Finding:
@@ -78,7 +80,7 @@ def find_error(tail: Tail, signatures: Sequence[Signature], ended_at: datetime |
             quoted = quote(shown, [wanted], error.shown if error and error.shown is not line else shown)
             return Finding(*quoted, role, signature.reason, signature.hint or HINTS.get(signature.reason), line.at)
     if error is None:
-        return Finding(*quote_last(ending.last_words()), stopped=ending.stopped)
+        return Finding(*quote_last(ending.last_words()), stopped=ending.stopped, buried=ending.buried)
     said, evidence = quote(error.shown, error.known.parts if error.known else (), error.shown)
     if said.startswith(_CRASH) and (stack := find_stack(tail)):
         evidence = f"In {stack.place}\n{evidence}"
@@ -102,6 +104,7 @@ class _Ending:
         self._deaths = [each for each in transcript.deaths[-_MAX_EXCEPTIONS:] if self._within(each, AFTER_FATAL, None)]
         self._printed = [each for each in transcript.printed[-_MAX_PRINTED:] if self._recent(each, AFTER_LINE)]
         self.stopped = bool(self._stop) or (len(self._raised) < len(raised) and not transcript.exit)
+        self.buried = self.stopped or end is not None
         # A rank that still runs, or that was stopped or killed, has survived whatever it only logged.
         self._exited = bool(ended_at or tail.exit_code or end) and not self.stopped
         self._crash = next((Error(each) for each in self._deaths if "SIGABRT" not in each.text), None)

@@ -51,13 +51,11 @@ def diagnose(ctx: JobContext, execution: Execution, loss: Loss, first: losses.Lo
 
 def review(ctx: JobContext, execution: Execution, loss: Loss) -> Loss:
     """Looks at a provisional loss again, now that the ranks have ended and have written all that they will."""
-    objects = ctx.objects_of(execution).runners
-    exits = [(obj, obj.end) for obj in objects if obj.end and exited(obj)]
     if loss.cause == "hung":
         return _with_node_health(ctx, execution, _with_stacks(ctx, loss, ranks_of(ctx, execution, None)))
-    if loss.cause != "non-zero-exit" or not exits:
+    first = losses.first_exit(ctx, loss, ctx.objects_of(execution).runners)
+    if loss.cause != "non-zero-exit" or first is None:
         return loss
-    first = min(exits, key=lambda one: (one[1].exit_code != loss.exit_code, one[1].at or ctx.now))
     ranks = ranks_of(ctx, execution, first)
     # What was read before is kept if it cannot be read again.
     unread = any(not (r.tail and r.tail.text) if r.number == loss.rank else r.failed and not r.tail for r in ranks)
@@ -145,9 +143,7 @@ def _with_finding(loss: Loss, sentence: str, witness: Rank) -> Loss:
     if found.role:
         loss = wording.with_output(loss, sentence, f"{whose} error", found.error)
     else:
-        output = wording.last_lines(witness.tail.text if witness.tail else "")
-        # The very last lines may be a launcher's footer, or the noise of a stop.
-        output = output if output.endswith(found.error) else found.evidence
+        output = found.evidence if found.buried else wording.last_lines(witness.tail.text if witness.tail else "")
         loss = wording.with_output(loss, sentence, f"{whose} output ended", output)
     evidence = found.evidence if found.role else loss.output.rpartition("\n")[2]
     hint = found.hint and printable(found.hint, 400).replace("\n", " ")

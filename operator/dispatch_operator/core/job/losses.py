@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 
-from dispatch_operator.api.history import Execution
+from dispatch_operator.api.history import Execution, Loss
 from dispatch_operator.api.plan import Resolved
 from dispatch_operator.api.text import printable
 from dispatch_operator.api.units import span
@@ -38,6 +38,12 @@ def reported(ctx: JobContext, objects: Sequence[Object]) -> Iterator[Lost]:
 def rank_of(lost: Lost) -> int | None:
     obj, end = lost
     return obj.rank if end.rank is None else end.rank
+
+
+def first_exit(ctx: JobContext, loss: Loss, objects: Sequence[Object]) -> Lost | None:
+    """The exit that a provisional loss began with. The loss itself names the rank at fault."""
+    exits = [(obj, obj.end) for obj in objects if obj.end and obj.end.cause == "non-zero-exit"]
+    return min(exits, key=lambda one: (one[1].exit_code != loss.exit_code, one[1].at or ctx.now), default=None)
 
 
 def may_still_be_lost(obj: Object) -> bool:

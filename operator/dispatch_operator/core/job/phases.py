@@ -114,8 +114,9 @@ def _executing(ctx: JobContext, execution: Execution) -> PhaseAndMessage:
         if loss.cause != "non-zero-exit":
             what = f"{name} is being stopped for {loss.cause}"
             return "Running", f"{what}; waiting for its ranks to end, in case one of them ran out of memory first."
-        what = (loss.summary or loss.detail or "").rstrip(".")
-        what = f"{wording.lead(loss)} {what}".lstrip()
+        first = losses.first_exit(ctx, loss, matched.runners)
+        rank = losses.rank_of(first) if first else loss.rank
+        what = f"{wording.lead(loss)} Rank {rank} exited with code {loss.exit_code}".lstrip()
         return "Running", f"{what}; waiting for the other ranks to stop, in case one of them was lost first."
     working = [obj for obj in matched.runners if obj.alive and obj.end is None]
     unstarted = [obj for obj in working if obj.started_at is None]
