@@ -12,7 +12,7 @@ from dispatch_operator.client.errors import ClusterError, NoOutputYetError, NotF
 from dispatch_operator.client.subjects import StoredJob, fetch_again
 from dispatch_operator.core import kept_output
 from dispatch_operator.core.identity import fingerprint
-from dispatch_operator.core.job.cleanup import EXECUTIONS_WITH_OBJECTS
+from dispatch_operator.core.job.cleanup import last_ended
 from dispatch_operator.core.job.objects import recorded_objects
 from dispatch_operator.core.job.record import attempts
 from dispatch_operator.core.kept_output import KeptOutput
@@ -67,7 +67,7 @@ async def _or_kept(
 async def _kept(api: Api, job: StoredJob, execution: Execution, rank: int) -> bytes | None:
     """The operator writes it a moment after the rank has ended, so this may wait for that."""
     just_ended = datetime.now(UTC) - (execution.ended_at or datetime.now(UTC)) < _JUST_ENDED
-    latest = [one.id for one in job.record.executions if one.cause or one.provisional][-EXECUTIONS_WITH_OBJECTS:]
+    latest = [one.id for one in last_ended(job.record)]
     polls_left = _KEPT_POLLS if just_ended and execution.id in latest else 0
     while True:
         try:

@@ -10,6 +10,7 @@ from dispatch_operator.client.progress import parse_ranges
 from dispatch_operator.client.subjects import StoredJob, Subject
 from dispatch_operator.core.context import timestamp
 from dispatch_operator.core.job.record import attempts
+from dispatch_operator.core.job.wording import all_output
 
 Entry = tuple[datetime, str]
 
@@ -49,8 +50,7 @@ def ending(execution: Execution) -> Iterator[str]:
     yield f"Execution {execution.id} {how}{where}{rank}" + (f": {execution.reason}" if execution.reason else "")
     if execution.evidence:
         yield execution.summary or execution.detail or ""
-        # One of the two repeats a part of the other.
-        yield from quoted(execution.output if execution.evidence in execution.output else execution.evidence)
+        yield from quoted(all_output(execution))
     elif execution.detail:
         yield execution.detail
     for suspect in execution.suspects:

@@ -27,7 +27,7 @@ from dispatch_operator.core.batch.children import ChildJob
 from dispatch_operator.core.effects import Announce
 from dispatch_operator.core.identity import parts_of
 from dispatch_operator.core.inputs import owning_batch
-from dispatch_operator.core.job.cleanup import EXECUTIONS_WITH_OBJECTS
+from dispatch_operator.core.job.cleanup import last_ended
 from dispatch_operator.core.job.record import attempts, read_record
 from dispatch_operator.core.kept_output import KeptOutput
 from dispatch_operator.core.port import (
@@ -111,7 +111,7 @@ class OutputKeeper:
 
     async def _keep(self, progress: _Progress, document: Document) -> datetime | None:
         record = read_record(status_of(document))
-        ended = [one for one in record.executions if one.cause or one.provisional][-EXECUTIONS_WITH_OBJECTS:]
+        ended = last_ended(record)
         if record.plan is None or _settled_long_ago(record):
             return None
         wanted = [one for one in ended if one.id not in progress.done]

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from dispatch_operator.api.history import Execution
+from dispatch_operator.api.status import JobStatus
 from dispatch_operator.core.identity import fingerprint
 from dispatch_operator.core.job import policy, reports
 from dispatch_operator.core.job.context import JobContext
@@ -69,6 +71,11 @@ def delete_old(ctx: JobContext) -> None:
             old = _set_aside(ctx, obj) and (obj.submission, obj.attempt) < (oldest.submission, oldest.attempt)
             if old and obj.deletable and not obj.retained:
                 ctx.effects.append(Delete(obj))
+
+
+def last_ended(record: JobStatus) -> list[Execution]:
+    """The executions whose output is kept."""
+    return [one for one in record.executions if one.cause or one.provisional][-EXECUTIONS_WITH_OBJECTS:]
 
 
 def settled(ctx: JobContext) -> bool:

@@ -15,7 +15,7 @@ from dispatch_operator.core.job import losses, wording
 from dispatch_operator.core.job.context import JobContext
 from dispatch_operator.core.job.inputs import TailsWanted
 from dispatch_operator.core.job.objects import match_objects
-from dispatch_operator.core.job.ranks import error_at_exit, exited, ranks_of
+from dispatch_operator.core.job.ranks import error_at_exit, ranks_of
 from dispatch_operator.core.job.record import attempt_of, live_execution
 from dispatch_operator.core.port import TAIL_BYTES, Found, Search
 
@@ -32,10 +32,10 @@ def to_read(record: JobStatus, search: Search, found: Found) -> Iterator[TailsWa
     submission, attempt = attempt_of(record, execution)
     ranks = [obj for obj in match_objects(submission, attempt, found).runners if obj.uid and not obj.delegates]
     size, run = min(TAIL_BYTES, _BYTES_OF_ALL_RANKS // record.plan.resolved.nodes), execution.epoch - attempt.epoch
-    lost = execution.provisional or search.activity or any(map(exited, ranks))
-    for obj in sorted(ranks, key=lambda obj: not exited(obj)):
+    lost = execution.provisional or search.activity or any(map(losses.exited, ranks))
+    for obj in sorted(ranks, key=lambda obj: not losses.exited(obj)):
         yield from (TailsWanted(obj, n, size) for n, end in enumerate(obj.reruns) if n >= run and end.exit_code)
-        if lost and (obj.started_at or exited(obj)) and not obj.unreachable_since:
+        if lost and (obj.started_at or losses.exited(obj)) and not obj.unreachable_since:
             yield TailsWanted(obj, len(obj.reruns), size)
 
 

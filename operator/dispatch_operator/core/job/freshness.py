@@ -8,6 +8,7 @@ from collections.abc import Hashable, Iterator
 
 from dispatch_operator.api.history import Execution, Loss
 from dispatch_operator.api.status import JobStatus
+from dispatch_operator.core.job import losses
 from dispatch_operator.core.job.context import JobContext
 from dispatch_operator.core.job.record import attempts
 from dispatch_operator.core.port import Object
@@ -25,7 +26,7 @@ def newly_lost(before: JobStatus, ctx: JobContext) -> Object | None:
         if (execution.id, loss.object, loss.cause) not in known:
             objects = ctx.objects_of(execution).objects
             # A missing peer has no output. That of the rank which gave up on it says what happened.
-            exited = [obj for obj in objects if obj.end and obj.end.cause == "non-zero-exit"]
+            exited = [obj for obj in objects if losses.exited(obj)]
             if exited and loss.cause in ("no-capacity", "launch-failed"):
                 return min(exited, key=lambda obj: (obj.end and obj.end.at) or ctx.now)
             return next((obj for obj in objects if obj.name == loss.object), None)

@@ -40,9 +40,13 @@ def rank_of(lost: Lost) -> int | None:
     return obj.rank if end.rank is None else end.rank
 
 
+def exited(obj: Object) -> bool:
+    return obj.end is not None and obj.end.cause == "non-zero-exit"
+
+
 def first_exit(ctx: JobContext, loss: Loss, objects: Sequence[Object]) -> Lost | None:
     """The exit that a provisional loss began with. The loss itself names the rank at fault."""
-    exits = [(obj, obj.end) for obj in objects if obj.end and obj.end.cause == "non-zero-exit"]
+    exits = [(obj, obj.end) for obj in objects if obj.end and exited(obj)]
     return min(exits, key=lambda one: (one[1].exit_code != loss.exit_code, one[1].at or ctx.now), default=None)
 
 

@@ -14,10 +14,6 @@ from dispatch_operator.core.port import Object, Tail
 _LINES_OF_ALL_RANKS = 256_000
 
 
-def exited(obj: Object) -> bool:
-    return obj.end is not None and obj.end.cause == "non-zero-exit"
-
-
 def ranks_of(ctx: JobContext, execution: Execution, first: losses.Lost | None) -> list[Rank]:
     """`first` is what ended the execution, and its rank is at the top."""
     run, ranks = execution.epoch - ctx.attempt_of(execution)[1].epoch, list[Rank]()
@@ -44,7 +40,11 @@ def _ranks_in(ctx: JobContext, obj: Object, tails: dict[int, Tail], lost_at: dat
         tails[ended_on] = replace(tails.get(ended_on, Tail(ended_on, "")), text=last_lines, line_times=())
     nodes = dict(enumerate(obj.nodes, obj.rank or 0))
     for number in sorted({*tails, *nodes, ended_on}):
-        tail, end, finding = tails.get(number), obj.end if exited(obj) and number == ended_on else None, Finding()
+        tail, end, finding = (
+            tails.get(number),
+            obj.end if losses.exited(obj) and number == ended_on else None,
+            Finding(),
+        )
         if tail:
             tail = _its_share(ctx, replace(tail, exit_code=end.exit_code) if end else tail)
             has_exited = end or tail.exit_code

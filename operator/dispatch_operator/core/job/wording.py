@@ -63,11 +63,14 @@ def lead(loss: Loss) -> str:
     return f"{what}: {printable(line, 300).rstrip('.')}."
 
 
-def standing_output(record: JobStatus) -> str:
-    """All that the record has of the output behind a hold or a failure."""
-    if (loss := standing_loss(record)) is None:
-        return ""
+def all_output(loss: Loss) -> str:
+    """The longer of the evidence and the output in the detail. Each repeats a part of the other."""
     return loss.output if (loss.evidence or "") in loss.output else loss.evidence or ""
+
+
+def standing_output(record: JobStatus) -> str:
+    """The output behind a hold or a failure."""
+    return all_output(loss) if (loss := standing_loss(record)) else ""
 
 
 def ending(execution: Execution, verdict: str) -> str:
