@@ -22,10 +22,14 @@ def remove_pods(job):
 def test_logs_gives_the_culprit_and_what_a_stopped_rank_wrote_as_it_stopped(space):
     script = f"""if [ $DISPATCH_RANK = 0 ]; then
         trap 'echo stopping; exit 143' TERM; seq 30000; printf %s '{LINE_BREAK}'
-        touch /mnt/shared/$DISPATCH_JOB.go; sleep 1000 & wait
+        touch /mnt/shared/$DISPATCH_JOB.printed; sleep 1000 & wait
     fi
     {AWAIT_GO}; head -c 3000000 /dev/zero | tr '\\0' x; echo ' broke'; exit 3"""
     job = space.run(sh(script), nodes=2, pod_spec={"terminationGracePeriodSeconds": 10})
+    # The kubelet serves a log only once it has reported the container as running.
+    job.reaches("Running")
+    until((space.shared / f"{job.name}.printed").exists, "rank 0 to print")
+    job.go()
     job.ends("non-zero-exit")
     until(lambda: kept(job), "the kept output")
     remove_pods(job)

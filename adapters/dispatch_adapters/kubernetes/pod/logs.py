@@ -26,6 +26,7 @@ from dispatch_operator.kube.resources import JOBS, PODS, Document
 _FIRST_LINES = 256
 _READ_SECONDS = 4
 _STOP_DELAY_SECONDS = 1.5
+_JUST_READ_SECONDS = 15
 _REMEMBER_SECONDS = 120
 _MAX_FOLLOWED = 512
 _MAX_STARTING = 16
@@ -48,6 +49,8 @@ class PodLogs:
         self._place_of = place_of
         self._pods, self._nodes = cluster.cache(POD_WATCH), cluster.cache(NODE_WATCH)
         self._followed: dict[str, _Followed] = {}
+        self._just_read: dict[str, LogEnd] = {}
+        """By UID, for running pods. A stop often follows a read, and a slow kubelet may not serve another in time."""
         self._stopping: dict[object, list[Document]] = {}
         """The pods of each attempt that has just had a stop."""
         self._starting = asyncio.Semaphore(_MAX_STARTING)
@@ -60,6 +63,9 @@ class PodLogs:
         with suppress(ApiError):
             pod = await Handle(self._cluster, POD_WATCH, target).current()
         read = await self._read(pod, size) if pod and not target.unreachable_since and self._readable(pod) else None
+        if read and target.alive and not followed:
+            self._just_read[target.uid] = read
+            asyncio.get_running_loop().call_later(_JUST_READ_SECONDS, self._just_read.pop, target.uid, None)
         if followed and not read and (pod is None or PodSignals(pod, None).main_ended):
             await asyncio.wait([followed.task], timeout=1)
         if ends := [*(followed.ends if followed else ()), *filter(None, [read])]:
@@ -84,7 +90,10 @@ class PodLogs:
                     await followed.started.wait()
 
     def _pod_changed(self, old: Document | None, new: Document | None) -> None:
-        if not new or "deletionTimestamp" not in new["metadata"] or (old and "deletionTimestamp" in old["metadata"]):
+        if not new or "deletionTimestamp" not in new["metadata"]:
+            return
+        # A rank that had only just started may show as running, and so have a log, only after its deletion.
+        if old and "deletionTimestamp" in old["metadata"] and self._readable(old):
             return
         if PodSignals(new, None).main_ended and FINALIZER not in new["metadata"].get("finalizers", ()):
             return  # Its end was recorded, and its log read, long ago.
@@ -110,6 +119,7 @@ class PodLogs:
                 return
             del self._followed[oldest]
         self._followed[uid] = followed = _Followed(loop.time() + _STOP_DELAY_SECONDS)
+        followed.ends += filter(None, [self._just_read.pop(uid, None)])
         followed.task = loop.create_task(self._follow_to_end(pod, followed))
         followed.task.add_done_callback(lambda _: loop.call_later(_REMEMBER_SECONDS, self._followed.pop, uid, None))
 
