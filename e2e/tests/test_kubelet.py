@@ -71,6 +71,22 @@ def test_a_main_that_is_stopped_over_a_probe_or_a_hook_and_exits_0_is_no_success
     patient.ends("none")
 
 
+def test_a_probe_that_fails_because_main_exits_under_it_does_not_change_the_verdict(served):
+    def probed(check):
+        probe = {"exec": {"command": ["sh", "-c", check]}, "periodSeconds": 1, "timeoutSeconds": 60}
+        return {"livenessProbe": probe | {"failureThreshold": 1}}
+
+    slow, await_probe = probed("touch /tmp/probed; sleep 50"), "until [ -e /tmp/probed ]; do sleep 0.1; done"
+    succeeds = [run(served, kind, await_probe, slow) for kind in ("pods", "PyTorchJob")]
+    fails = run(served, "pods", f"{await_probe}; exit 3", slow, hangTimeout="10m")
+    stopped = run(served, "pods", f"{SAVE_ON_TERM}; {WORK}", probed("[ ! -e /tmp/trapped ]"))
+
+    for job in succeeds:
+        job.ends("none")
+    assert fails.ends("non-zero-exit")["executions"][0]["exitCode"] == 3
+    assert stopped.ends("unknown")["executions"][0]["exitCode"] == 0
+
+
 @pytest.mark.parametrize(("failures", "cause", "rank"), [(1, "unknown", 1), (999, "non-zero-exit", 0)])
 def test_a_stop_by_the_kubelet_outranks_a_peers_exit_but_a_mere_failed_probe_does_not(space, failures, cause, rank):
     probe = {"exec": {"command": ["sh", "-c", "[ ! -e /tmp/sick ]"]}, "periodSeconds": 1, "timeoutSeconds": 30}

@@ -121,6 +121,24 @@ async def test_a_success_stands_if_nobody_told_main_to_stop_before_it_ended(worl
     assert world.listings == 1
 
 
+@pytest.mark.parametrize(
+    ("events", "second", "pause", "cause"),
+    [
+        ([LIVENESS], 20, 2, "none"),
+        ([STARTUP], 19, 2, "none"),
+        ([LIVENESS], 18, 2, "unknown"),
+        ([LIVENESS], 20, 1, "unknown"),
+        ([LIVENESS, EVICTED], 20, 2, "unknown"),
+        ([event("Unhealthy: Liveness probe errored and resulted in unknown state", "main")], 20, 2, "unknown"),
+    ],
+)
+async def test_an_exit_is_mains_own_if_a_probe_failed_but_term_was_still_held_back(world, events, second, pause, cause):
+    world.events = [*events, KILLING | {"firstTimestamp": at(second)}]
+    world.show(exited(), main=PROBED | {"lifecycle": {"preStop": {"sleep": {"seconds": pause}}}})
+
+    assert (await world.find()).end.cause == cause
+
+
 async def test_an_event_that_arrives_after_the_status_counts_and_so_does_a_later_status():
     late_event, late_status = worlds = World(), World()
     for world in worlds:
@@ -247,6 +265,7 @@ async def test_a_sidecar_that_fails_its_startup_probe_is_an_obstacle_until_it_pa
         ([LIVENESS | {"count": 3, "lastTimestamp": at(18)}, KILLING], True),
         ([LIVENESS | {"count": 2, "lastTimestamp": at(18)}, KILLING], False),
         ([LIVENESS | {"count": 3, "lastTimestamp": at(9)}, KILLING], False),
+        ([KILLING, LIVENESS | {"count": 3, "lastTimestamp": at(20)}], False),
         ([KILLING], False),
     ],
 )

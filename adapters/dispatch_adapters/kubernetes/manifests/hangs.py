@@ -23,7 +23,7 @@ def hang_prelude(timeout: str | None) -> tuple[str, ...]:
 
 
 def ask_for_stacks_on_stop(spec: Document) -> None:
-    """It gives way to the job's own hook. With hostPID it would reach other jobs."""
+    """It gives way to any other hook. With hostPID it would reach other jobs."""
     if not spec.get("hostPID"):
         hook = {"exec": {"command": ["sh", "-c", _ASK_FOR_STACKS]}}
         spec["containers"][0].setdefault("lifecycle", {}).setdefault("preStop", hook)

@@ -10,6 +10,7 @@ from dispatch_adapters.kubernetes.manifests.barrier import WAIT_AT_BARRIER, add_
 from dispatch_adapters.kubernetes.manifests.checkpoints import CHECKPOINTS, HELPERS, mount_checkpoints
 from dispatch_adapters.kubernetes.manifests.hangs import ask_for_stacks_on_stop, hang_prelude, mount_stack_printer
 from dispatch_adapters.kubernetes.manifests.merge import merge
+from dispatch_adapters.kubernetes.manifests.probes import pause_before_term
 from dispatch_adapters.kubernetes.manifests.shared_memory import mount_shared_memory
 from dispatch_adapters.kubernetes.metadata import JOB_NAME, MAIN, REPORTS, attempt_labels
 from dispatch_adapters.kubernetes.pod.watches import TERMINATION_LOG
@@ -57,6 +58,7 @@ def pod_template(request: Request, options: RankOptions, conflicts: list[str] | 
     given = {entry["name"] for entry in main["env"]}
     main["env"] += _env({name: value for name, value in options.default_env.items() if name not in given})
     mount_shared_memory(pod["spec"], options.base)
+    pause_before_term(main, grace_seconds(request.spec))
     if request.spec.hang_timeout:
         ask_for_stacks_on_stop(pod["spec"])
     restrict_nodes(pod["spec"], avoid=request.avoid_nodes)

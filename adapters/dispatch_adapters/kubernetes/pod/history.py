@@ -6,14 +6,15 @@ from datetime import UTC, datetime, timedelta
 
 from dispatch_adapters.kubernetes.events import Event, Events, Listing
 from dispatch_adapters.kubernetes.pod.signals import History, PodSignals
+from dispatch_adapters.kubernetes.pod.watches import PAUSE_BEFORE_TERM, pauses_before_term
 from dispatch_operator.api.vocabulary import Cause
 from dispatch_operator.core.port import End
 
 STOPS: dict[str, Cause] = {
     "Evicted": "unknown",  # For its own use of storage. An eviction for the node's sake shows in the pod's status.
     "FailedPostStartHook": "launch-failed",
-    "Unhealthy: Liveness": "unknown",
-    "Unhealthy: Startup": "launch-failed",
+    "Unhealthy: Liveness probe failed": "unknown",  # One that "errored" counts for nothing.
+    "Unhealthy: Startup probe failed": "launch-failed",
     "Killing": "unknown",
 }
 """Why the kubelet stopped main, by how an Event's reason and message begin. The first that is found counts."""
@@ -112,7 +113,14 @@ def _stop(pod: PodSignals, events: Sequence[Event]) -> End | None:
     if (order := next((event for event in earlier if event.reason in ("Evicted", "Killing")), None)) is None:
         return None
     why, cause = next((e, cause) for start, cause in STOPS.items() for e in earlier if e.words.startswith(start))
+    if why.reason == "Unhealthy" and _ended_before_term(pod, order):
+        return None
     return End(cause, order.first_at, f"the kubelet stopped {pod.main}: {why.words}", by_node=_led_to(why, order, pod))
+
+
+def _ended_before_term(pod: PodSignals, order: Event) -> bool:
+    ended_at, pause = pod.main_ended_at, timedelta(seconds=PAUSE_BEFORE_TERM)
+    return bool(pauses_before_term(pod.checks) and ended_at and order.first_at and ended_at < order.first_at + pause)
 
 
 def _led_to(why: Event, order: Event, pod: PodSignals) -> bool:
@@ -120,5 +128,5 @@ def _led_to(why: Event, order: Event, pod: PodSignals) -> bool:
     if why.reason != "Unhealthy":
         return why.reason != "Killing"
     probe = pod.checks.get("livenessProbe" if why.words.startswith("Unhealthy: Liveness") else "startupProbe", {})
-    just_failed = why.last_at and order.first_at and order.first_at - why.last_at <= timedelta(seconds=1)
+    just_failed = why.last_at and order.first_at and 0 <= (order.first_at - why.last_at).total_seconds() <= 1
     return bool(just_failed) and why.count >= probe.get("failureThreshold", 1)

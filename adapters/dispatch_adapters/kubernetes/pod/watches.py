@@ -14,17 +14,25 @@ _POD_ANNOTATIONS = (ADMISSION_GATES, BARRIER, DEADLINE_SECONDS, JOB_NAME, MAIN_A
 SANDBOX_READY = "PodReadyToStartContainers"
 TERMINATION_LOG = "/dev/termination-log"
 """Where a container leaves its termination message, by default."""
+PROBES = ("livenessProbe", "startupProbe")
+PAUSE_BEFORE_TERM = 2
+"""Seconds. Two, since a container's end can be recorded a moment after the kubelet has acted on it."""
 _POD_CONDITIONS = ("PodScheduled", "DisruptionTarget", "TerminationTarget")
 _CONTAINER_STATUS = ("name", "state", "lastState", "started", "restartCount")
 
 
 def checks_of(container: Document) -> Document:
     """The fields, trimmed, that hold a check which makes the kubelet stop the container if it fails."""
-    checks: Document = {
-        name: only(probe, "failureThreshold")
-        for name, probe in only(container, "livenessProbe", "startupProbe").items()
-    }
-    return checks | ({"lifecycle": {"postStart": {}}} if "postStart" in container.get("lifecycle", {}) else {})
+    probes = {name: only(probe, "failureThreshold") for name, probe in only(container, *PROBES).items()}
+    hooks: Document = {"postStart": {}} if "postStart" in container.get("lifecycle", {}) else {}
+    if probes and pauses_before_term(container):
+        hooks["preStop"] = container["lifecycle"]["preStop"]
+    return probes | ({"lifecycle": hooks} if hooks else {})
+
+
+def pauses_before_term(container: Document) -> bool:
+    hook = container.get("lifecycle", {}).get("preStop", {})
+    return bool(hook.get("sleep", {}).get("seconds", 0) >= PAUSE_BEFORE_TERM)
 
 
 def moved_message(container: Document) -> Document:
