@@ -48,6 +48,23 @@ def test_the_first_rank_to_fail_gives_the_exit_code_the_node_and_the_output(hpc)
     assert "DUE TO PREEMPTION" in execution["detail"]
 
 
+@pytest.mark.parametrize("stop", [0, 1], ids=["lost", "delivered"])
+def test_a_failed_ranks_peer_gets_one_term_and_is_killed_even_if_sruns_stop_is_lost(site, space, stop):
+    # A node drops the stop if it has not started its rank yet. That race cannot be forced, so this srun sends none.
+    srun = f'for word; do shift; set -- "$@" "$(echo "$word" | sed /kill-on-bad-exit/s/1/{stop}/)"; done'
+    folder, programs = site.stand_ins(space, srun=f'touch $HERE/called; {srun}; exec /usr/bin/srun "$@"')
+    job = site.backend(space, programs=programs).run(
+        f'[ "$DISPATCH_RANK" = 0 ] || {{ {AWAIT_GO}; exit 3; }}\n'
+        'trap \'echo TERM >>"$DISPATCH_JOB.got"\' TERM; touch "$DISPATCH_JOB.go"; while :; do sleep 0.2; done',
+        nodes=2,
+    )
+
+    (execution,) = job.ends("non-zero-exit")["executions"]
+
+    assert (folder / "called").exists()
+    assert (execution["exitCode"], execution["rank"], written(job, "got")) == (3, 1, "TERM\n")
+
+
 def test_the_plugin_reads_each_ranks_whole_output(hpc):
     job = hpc.run('echo "rank $DISPATCH_RANK é"; seq 2000', nodes=2)
     job.ends("none")

@@ -8,6 +8,8 @@
 #   end               how the run ended: CAUSE CODE RANK NODE, then `checks-grace` if the job script saw PreemptTime
 #   requeued          Slurm put the job back in the queue after this run
 
+rank_failed='^srun: error: [^ :]+: tasks? [0-9]'
+
 # note RUN KIND [WORD...]: writes a note, and fails if it exists already.
 note() (
     run=$1 kind=$2
@@ -46,9 +48,9 @@ cause_from_log() (
         echo node-lost
     elif noted "$1" unlaunched; then
         echo launch-failed
-    elif log_has '^srun: error: [^ :]+: tasks? [0-9]'; then
+    elif log_has "$rank_failed"; then
         # srun exits with the highest status of all ranks, often that of a peer that it killed. Take the first instead.
-        code=$(grep -E -m 1 '^srun: error: [^ :]+: tasks? [0-9]' "$log" | sed -n 's/.*Exited with exit code //p')
+        code=$(grep -E -m 1 "$rank_failed" "$log" | sed -n 's/.*Exited with exit code //p')
         echo non-zero-exit "${code:--}" "$(first_failed_rank '')"
     fi
 )

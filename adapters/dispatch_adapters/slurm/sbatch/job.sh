@@ -43,6 +43,25 @@ ask() {
     "$@"
 }
 
+running_steps() { ask squeue --steps --noheader --jobs="$id" --format=%i | grep -E "^$id\.[0-9]+$"; }
+
+# When a rank fails, srun stops the others once, and a node that has not started its rank yet drops the request.
+# So it is repeated, after the time in which those that got it are killed. 991 is the signal that srun sends: TERM, then
+# KILL after KillWait. A plain KILL would make srun give up on a rank that is slow to die, which reads as a lost node.
+# shellcheck disable=SC2086
+stop_late_ranks() {
+    trap '' USR1 USR2 HUP
+    kill_wait= pause=2
+    while sleep "$pause" && kill -0 "$child"; do
+        if [ "$kill_wait" ]; then
+            steps=$(running_steps) && scancel --signal=991 $steps
+        elif grep -Eq "$rank_failed" "$id.$run.slurm"; then
+            kill_wait=$(ask scontrol show config | awk '$1 == "KillWait" { print $3 }')
+            pause=$((kill_wait + 5))
+        fi
+    done
+}
+
 for earlier in $(seq 0 $((run - 1))); do note_requeue "$earlier"; done
 [ "$run" -eq 0 ] || rules_allow $((run - 1)) || refuse unknown "Slurm requeued the job, and no rule with budget allows that."
 
@@ -82,7 +101,11 @@ else
     ! env --default-signal=INT true 2>/dev/null || set -- env --default-signal=INT,QUIT "$@"
     (trap - INT QUIT && exec "$@") &
 fi
-child=$!
+child=$! stopper=
+if [ "$launcher" = srun ] && [ "$SLURM_JOB_NUM_NODES" -gt 1 ]; then
+    stop_late_ranks >/dev/null 2>&1 &
+    stopper=$!
+fi
 if [ "$warning" != 0 ]; then
     trap warn WINCH
     # A person may give the warning too, with scancel --batch. Slurm itself sends these others, for other reasons.
@@ -91,6 +114,7 @@ if [ "$warning" != 0 ]; then
 fi
 while interrupted= && { wait "$child"; status=$?; [ "$interrupted" ] && [ "$status" -gt 128 ]; }; do :; done
 trap '' TERM INT QUIT USR1 USR2 HUP WINCH
+[ -z "$stopper" ] || kill "$stopper" 2>/dev/null
 export SLURM_TIME_FORMAT=%s
 
 # A job that requeues itself can exit before Slurm's message gets here, so the controller is asked.

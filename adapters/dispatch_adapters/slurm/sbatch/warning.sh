@@ -29,7 +29,7 @@ warn() {
         kill -s "$warning" "$child"
         return 0
     fi
-    steps=$(ask squeue --steps --noheader --jobs="$id" --format=%i | grep -E "^$id\.[0-9]+$") || return 0
+    steps=$(running_steps) || return 0
     # Only this node's processes can be looked at.
     [ "$SLURM_JOB_NUM_NODES" = 1 ] && all_ignore $(scontrol listpids "$SLURM_JOB_ID" | awk '$3 ~ /^[0-9]+$/ { print $1 }') ||
         echo time-limit >>"$unfinished"
