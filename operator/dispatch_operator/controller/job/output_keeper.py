@@ -127,7 +127,7 @@ class OutputKeeper:
                 for execution in wanted:
                     await self._read(backend, progress, record, execution, found)
                 progress.unwritten.fit(ended, progress.limit)
-            if progress.unwritten != KeptOutput() and now() >= (progress.retry_at or now()):
+            if progress.unwritten != KeptOutput() and (progress.retry_at is None or now() >= progress.retry_at):
                 await self._write(progress, ended)
                 progress.unwritten, progress.failures, progress.retry_at = KeptOutput(), 0, None
         except BackendError as error:
