@@ -13,7 +13,8 @@ from dispatch_operator.core.plan.site import Site
 from dispatch_operator.core.port import Backend, Found, JobRef, Object, Request, Search
 
 SUCCEEDS, FAILS, RUNS_ON = "exit 0", "echo last words; exit 3", "sleep 1000"
-SPEAKS = "trap 'echo stopping; exit 1' TERM; seq 30000; echo rank $DISPATCH_RANK; sleep 1000 & wait"
+# Slurm may signal the sleep before its shell, which must still be there for its own signal.
+SPEAKS = "trap 'echo stopping; exit 1' TERM; seq 30000; echo rank $DISPATCH_RANK; while :; do sleep 1000 & wait; done"
 
 
 class Rig:
