@@ -5,7 +5,8 @@ import sys
 
 import pytest
 
-from diagnosis.outputs import DURING, OOM, PEER_GONE, find, steps, traceback
+from diagnosis.outputs import DURING, END, OOM, PEER_GONE, find, footer, steps, timed, traceback
+from dispatch_operator.core.diagnosis.errors import find_error
 
 DIVERGED = {"reason": "diverged", "contains": "loss is NaN"}
 ECC = "RuntimeError: CUDA error: uncorrectable ECC error encountered"
@@ -146,3 +147,13 @@ def test_an_unknown_error_of_nccl_shows_its_last_error():
 
 def test_a_log_in_json_has_its_traceback_in_one_line():
     assert find(f'{{"error": "Traceback (most recent call last):\\n  File a\\n{OOM}"}}\n').reason == "gpu-out-of-memory"
+
+
+@pytest.mark.parametrize("prefix", ["", "[rank1]: "])
+def test_an_error_that_the_runtime_logged_ahead_of_earlier_output_was_not_survived(prefix):
+    def reason(seconds_later, **how):
+        tail = timed((9, traceback(OOM, **how)), (9 - seconds_later, steps(300)), (1, footer()))
+        return find_error(tail, [], END).reason
+
+    assert reason(0.05, prefix=prefix) == "gpu-out-of-memory"
+    assert reason(5, prefix=prefix) is reason(0.05, caught=True) is None

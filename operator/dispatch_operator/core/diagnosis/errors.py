@@ -15,6 +15,8 @@ from dispatch_operator.core.diagnosis.transcript import Printed, Raised, Transcr
 from dispatch_operator.core.port import Tail
 
 WINDOW = timedelta(minutes=1)
+# A container runtime reads stdout and stderr apart, so it may log an error before what was printed just ahead of it.
+_OVERTAKING = timedelta(seconds=1)
 # How many lines of ordinary output may follow before the job is taken to have survived.
 AFTER_FATAL = 200
 AFTER_TRACEBACK = 100
@@ -119,6 +121,10 @@ class _Ending:
         return self._repeats - line.repeats <= progress and self._within(line, lines, self._at)
 
     def _ended_with(self, raised: Raised) -> bool:
+        last = self._transcript.ordinary_at
+        overtook = raised.at and last and timedelta(0) < last - raised.at < _OVERTAKING and seems_uncaught(raised)
+        if overtook and self._within(raised, MAX_LINES, self._at):
+            return True
         if raised.fatal:
             # A process can hang for long between its fatal error and its exit.
             silent = raised.position == self._position
