@@ -71,3 +71,13 @@ def test_the_stack_of_another_thread_alone_says_nothing():
     assert (
         read(dump([("/app/metrics.py", 5, "upload"), *threading]).replace("Current thread 0x00007f01", "Stack")) is None
     )
+
+
+def test_a_workers_stack_is_read_wherever_it_lands_in_that_of_its_launcher():
+    frames = [(f"{LIB}/torch/distributed/launcher/api.py", 9, "launch"), (f"{LIB}/torch/distributed/run.py", 9, "run")]
+    launcher, worker = (
+        "Stack (most recent call first):\n" + dump(each).partition("\n")[2]
+        for each in ([*frames, ("/usr/bin/torchrun", 8, "<module>")], STUCK)
+    )
+    for cut in range(len(launcher) + 1):
+        assert read(launcher[:cut] + worker + launcher[cut:]) == ("load_batch (train.py:3)", False), launcher[:cut]

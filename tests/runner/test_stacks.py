@@ -174,3 +174,17 @@ def test_line_breaks_come_on_both_streams_and_end_with_the_command(start):
     ended, errors = end_of(process)
     assert hangs.LINE_BREAK in errors
     assert (ended, errors.replace(hangs.LINE_BREAK, "").strip()) == (3, "7%")
+
+
+@pytest.mark.parametrize(("setup", "waits"), [([], False), (["export SLURM_JOB_ID=7"], True)])
+def test_on_slurm_torchrun_lets_its_workers_print_before_it_passes_term_on(start, setup, waits):
+    script = """\
+from torch.distributed.elastic.multiprocessing.api import _terminate_process_handler
+signal.signal(15, _terminate_process_handler)
+time.sleep = lambda _: os.write(2, b"waited")
+stuck()"""
+    process = start(script, [pytorch.environment() / "bin/python"], setup)
+    term_when_blocked(process)
+
+    before, raised, _ = end_of(process)[1].partition("SignalException")
+    assert (bool(raised), "waited" in before) == (True, waits)

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from dispatch_operator.api.text import printable
 from dispatch_operator.core.diagnosis.lines import ONE_STACK, Frame, own_frame, read_lines
@@ -13,6 +13,12 @@ from dispatch_operator.core.port import Tail
 _MAX_FRAMES = 100
 _FRAME = re.compile(r'([^"]{1,600}+)", line (\d{1,9}+|\?\?\?) in (\S{1,100}+)$')
 _ROOTS = ("<module>", "_run_module_as_main")
+# Up to the first root that neither an import nor `python -m` has called.
+_WHOLE_STACK = re.compile(
+    rf'{re.escape(ONE_STACK)}:\n(?:  File "[^"\n]{{1,600}}+", line \d{{1,9}}+ in \S{{1,100}}+\n){{1,100}}?'
+    r'(?:(?<= <module>\n)|(?<= _run_module_as_main\n))(?!  File "(?:<frozen |[^"\n]{0,600}?/runpy\.py))'
+)
+_LAUNCHERS = ("torch/distributed/run.py", "deepspeed/launcher/")
 
 # These match a frame's path and function, with a space between. Each of the first is in a process once.
 _NOT_A_WORKER = re.compile(
@@ -43,6 +49,14 @@ def find_stack(tail: Tail) -> Stack | None:
     """Of several processes, one that was not waiting is shown. None if their dumps are too mixed up to tell."""
     if "hread 0x" not in tail.text and ONE_STACK not in tail.text:
         return None
+    if stack := _as_printed(tail):
+        return stack
+    # A worker's stack is written in one piece, which may land anywhere in its launcher's.
+    apart = "\n".join([_WHOLE_STACK.sub("", tail.text), *_WHOLE_STACK.findall(tail.text)])
+    return _as_printed(replace(tail, text=apart)) if any(name in apart for name in _LAUNCHERS) else None
+
+
+def _as_printed(tail: Tail) -> Stack | None:
     threads, processes, torn = _read(tail)
     mains = [each for each in threads if each and (each[-1].function in _ROOTS or len(each) >= _MAX_FRAMES)]
     if torn or len(mains) < processes or any(_has_two_roots(each) for each in mains):

@@ -11,6 +11,7 @@ import faulthandler
 import importlib
 import os
 import sys
+import time
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -31,6 +32,9 @@ class _Interrupting:
 
     def __call__(self, number: int, frame: "Any") -> "Any":
         _signal.siginterrupt(_TERM, True)
+        # Slurm has signalled torchrun's workers too, and a second TERM would kill one halfway through its stack.
+        if "SLURM_JOB_ID" in os.environ and getattr(self.handler, "__name__", "") == "_terminate_process_handler":
+            time.sleep(0.5)
         return self.handler(number, frame)
 
 
