@@ -13,10 +13,11 @@ from dispatch_operator.core.port import Tail
 _MAX_FRAMES = 100
 _FRAME = re.compile(r'([^"]{1,600}+)", line (\d{1,9}+|\?\?\?) in (\S{1,100}+)$')
 _ROOTS = ("<module>", "_run_module_as_main")
+_AFTER_A_ROOT = "|".join(rf"(?<= {root}\n)" for root in _ROOTS)
 # Up to the first root that neither an import nor `python -m` has called.
 _WHOLE_STACK = re.compile(
-    rf'{re.escape(ONE_STACK)}:\n(?:  File "[^"\n]{{1,600}}+", line \d{{1,9}}+ in \S{{1,100}}+\n){{1,100}}?'
-    r'(?:(?<= <module>\n)|(?<= _run_module_as_main\n))(?!  File "(?:<frozen |[^"\n]{0,600}?/runpy\.py))'
+    rf'{re.escape(ONE_STACK)}:\n(?:  File "[^"\n]{{1,600}}+", line \d{{1,9}}+ in \S{{1,100}}+\n){{1,{_MAX_FRAMES}}}?'
+    rf'(?:{_AFTER_A_ROOT})(?!  File "(?:<frozen |[^"\n]{{0,600}}?/runpy\.py))'
 )
 _LAUNCHERS = ("torch/distributed/run.py", "deepspeed/launcher/")
 
