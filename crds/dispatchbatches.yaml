@@ -210,7 +210,8 @@ spec:
                 description: 'What each job is made from: a DispatchJob''s spec without a command.'
                 properties:
                   after:
-                    description: DispatchJobs in this namespace that must succeed first.
+                    description: Jobs and batches in this namespace that must succeed first. If a name is both,
+                      write dj/NAME or dbatch/NAME.
                     items:
                       maxLength: 253
                       type: string
@@ -620,6 +621,26 @@ spec:
                     description: 'How long an attempt that got no answer is looked for before policy.unmatched applies.
                       Default: 10m.'
                     x-kubernetes-int-or-string: true
+                  upload:
+                    description: A packed folder, which becomes the working directory. `kubectl dispatch run --upload`
+                      writes this.
+                    properties:
+                      configMap:
+                        description: The ConfigMap that holds the archive.
+                        maxLength: 253
+                        type: string
+                      sha256:
+                        description: The archive's SHA-256, in hex. No rank starts from other bytes.
+                        maxLength: 64
+                        type: string
+                      url:
+                        description: 'Instead of configMap: the archive in a bucket.'
+                        maxLength: 512
+                        type: string
+                    required:
+                    - sha256
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
                   workingDir:
                     description: The folder in which the command starts.
                     maxLength: 4096
@@ -628,6 +649,10 @@ spec:
                 x-kubernetes-preserve-unknown-fields: true
               tolerate:
                 description: How many tasks may fail, as a number or a percentage, for the batch still to succeed.
+                x-kubernetes-int-or-string: true
+              ttlAfterFinished:
+                description: Deletes the batch this long after it has settled, unless an escalation is open or a
+                  dependent still needs it.
                 x-kubernetes-int-or-string: true
             type: object
             x-kubernetes-preserve-unknown-fields: true
@@ -1254,6 +1279,10 @@ spec:
                 - message
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              resultWarning:
+                description: Present if something was written to DISPATCH_RESULT that is too large or malformed,
+                  or could not be kept.
+                type: string
               retriedAtPass:
                 description: The pass with which the latest retry began.
                 type: integer
@@ -1477,8 +1506,8 @@ spec:
             ? has(oldSelf.spec.taskTimeLimit) && self.spec.taskTimeLimit == oldSelf.spec.taskTimeLimit : !has(oldSelf.spec.taskTimeLimit)))
             ? ''spec.taskTimeLimit cannot change'' : !((has(self.spec.planOnly) ? has(oldSelf.spec.planOnly) &&
             self.spec.planOnly == oldSelf.spec.planOnly : !has(oldSelf.spec.planOnly))) ? ''spec.planOnly cannot
-            change'' : ''only only, maxActiveJobs, tolerate, cancel and answers can be set'') + '' once the batch
-            has started; apply it under a new name'''
+            change'' : ''only only, maxActiveJobs, tolerate, ttlAfterFinished, cancel and answers can be set'')
+            + '' once the batch has started; apply it under a new name'''
           rule: '(has(self.status) && has(self.status.message) && has(oldSelf.status) && has(oldSelf.status.message)
             && self.status.message != oldSelf.status.message) || !has(oldSelf.status) || !has(oldSelf.status.startedAt)
             || self.spec == oldSelf.spec || ((has(self.spec.template) ? has(oldSelf.spec.template) && self.spec.template
@@ -1499,10 +1528,11 @@ spec:
             && ((has(self.spec.taskTimeLimit) ? has(oldSelf.spec.taskTimeLimit) && self.spec.taskTimeLimit == oldSelf.spec.taskTimeLimit
             : !has(oldSelf.spec.taskTimeLimit))) && ((has(self.spec.planOnly) ? has(oldSelf.spec.planOnly) && self.spec.planOnly
             == oldSelf.spec.planOnly : !has(oldSelf.spec.planOnly))) && (size(dyn(self.spec)) - (has(self.spec.only)
-            ? 1 : 0) - (has(self.spec.maxActiveJobs) ? 1 : 0) - (has(self.spec.tolerate) ? 1 : 0) - (has(self.spec.cancel)
-            ? 1 : 0) - (has(self.spec.answers) ? 1 : 0) == size(dyn(oldSelf.spec)) - (has(oldSelf.spec.only) ? 1
-            : 0) - (has(oldSelf.spec.maxActiveJobs) ? 1 : 0) - (has(oldSelf.spec.tolerate) ? 1 : 0) - (has(oldSelf.spec.cancel)
-            ? 1 : 0) - (has(oldSelf.spec.answers) ? 1 : 0))'
+            ? 1 : 0) - (has(self.spec.maxActiveJobs) ? 1 : 0) - (has(self.spec.tolerate) ? 1 : 0) - (has(self.spec.ttlAfterFinished)
+            ? 1 : 0) - (has(self.spec.cancel) ? 1 : 0) - (has(self.spec.answers) ? 1 : 0) == size(dyn(oldSelf.spec))
+            - (has(oldSelf.spec.only) ? 1 : 0) - (has(oldSelf.spec.maxActiveJobs) ? 1 : 0) - (has(oldSelf.spec.tolerate)
+            ? 1 : 0) - (has(oldSelf.spec.ttlAfterFinished) ? 1 : 0) - (has(oldSelf.spec.cancel) ? 1 : 0) - (has(oldSelf.spec.answers)
+            ? 1 : 0))'
     served: true
     storage: true
     subresources:

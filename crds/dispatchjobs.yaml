@@ -58,7 +58,8 @@ spec:
             description: What is asked for.
             properties:
               after:
-                description: DispatchJobs in this namespace that must succeed first.
+                description: Jobs and batches in this namespace that must succeed first. If a name is both, write
+                  dj/NAME or dbatch/NAME.
                 items:
                   maxLength: 253
                   type: string
@@ -525,10 +526,34 @@ spec:
                 description: How long an execution may run, from the start of its first rank. Past it the cause
                   is time-limit.
                 x-kubernetes-int-or-string: true
+              ttlAfterFinished:
+                description: Deletes the job this long after it has settled, unless an escalation is open or a dependent
+                  still needs it.
+                x-kubernetes-int-or-string: true
               unresolvedAge:
                 description: 'How long an attempt that got no answer is looked for before policy.unmatched applies.
                   Default: 10m.'
                 x-kubernetes-int-or-string: true
+              upload:
+                description: A packed folder, which becomes the working directory. `kubectl dispatch run --upload`
+                  writes this.
+                properties:
+                  configMap:
+                    description: The ConfigMap that holds the archive.
+                    maxLength: 253
+                    type: string
+                  sha256:
+                    description: The archive's SHA-256, in hex. No rank starts from other bytes.
+                    maxLength: 64
+                    type: string
+                  url:
+                    description: 'Instead of configMap: the archive in a bucket.'
+                    maxLength: 512
+                    type: string
+                required:
+                - sha256
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               workingDir:
                 description: The folder in which the command starts.
                 maxLength: 4096
@@ -1350,6 +1375,13 @@ spec:
               reportsFinal:
                 description: Whether the job has finished, and no more reports are waited for.
                 type: boolean
+              result:
+                description: The JSON object that rank 0 wrote to DISPATCH_RESULT, as text.
+                type: string
+              resultWarning:
+                description: Present if something was written to DISPATCH_RESULT that is too large or malformed,
+                  or could not be kept.
+                type: string
               specHash:
                 description: A hash of the spec as it was submitted. Nothing ever runs from a spec that differs.
                 type: string
@@ -1561,18 +1593,20 @@ spec:
             && self.spec.image == oldSelf.spec.image : !has(oldSelf.spec.image))) ? ''spec.image cannot change''
             : !((has(self.spec.env) ? has(oldSelf.spec.env) && self.spec.env == oldSelf.spec.env : !has(oldSelf.spec.env)))
             ? ''spec.env cannot change'' : !((has(self.spec.workingDir) ? has(oldSelf.spec.workingDir) && self.spec.workingDir
-            == oldSelf.spec.workingDir : !has(oldSelf.spec.workingDir))) ? ''spec.workingDir cannot change'' : !((has(self.spec.setup)
-            ? has(oldSelf.spec.setup) && self.spec.setup == oldSelf.spec.setup : !has(oldSelf.spec.setup))) ? ''spec.setup
-            cannot change'' : !((has(self.spec.nodes) ? has(oldSelf.spec.nodes) && self.spec.nodes == oldSelf.spec.nodes
-            : !has(oldSelf.spec.nodes))) ? ''spec.nodes cannot change'' : !((has(self.spec.gang) ? has(oldSelf.spec.gang)
-            && self.spec.gang == oldSelf.spec.gang : !has(oldSelf.spec.gang))) ? ''spec.gang cannot change'' : !((has(self.spec.resources)
-            ? has(oldSelf.spec.resources) && self.spec.resources == oldSelf.spec.resources : !has(oldSelf.spec.resources)))
-            ? ''spec.resources cannot change'' : !((has(self.spec.queue) ? has(oldSelf.spec.queue) && self.spec.queue
-            == oldSelf.spec.queue : !has(oldSelf.spec.queue))) ? ''spec.queue cannot change'' : !((has(self.spec.priority)
-            ? has(oldSelf.spec.priority) && self.spec.priority == oldSelf.spec.priority : !has(oldSelf.spec.priority)))
-            ? ''spec.priority cannot change'' : !((has(self.spec.timeLimit) ? has(oldSelf.spec.timeLimit) && self.spec.timeLimit
-            == oldSelf.spec.timeLimit : !has(oldSelf.spec.timeLimit))) ? ''spec.timeLimit cannot change'' : !((has(self.spec.queueLimit)
-            ? has(oldSelf.spec.queueLimit) && self.spec.queueLimit == oldSelf.spec.queueLimit : !has(oldSelf.spec.queueLimit)))
+            == oldSelf.spec.workingDir : !has(oldSelf.spec.workingDir))) ? ''spec.workingDir cannot change'' : !((has(self.spec.upload)
+            ? has(oldSelf.spec.upload) && self.spec.upload == oldSelf.spec.upload : !has(oldSelf.spec.upload)))
+            ? ''spec.upload cannot change'' : !((has(self.spec.setup) ? has(oldSelf.spec.setup) && self.spec.setup
+            == oldSelf.spec.setup : !has(oldSelf.spec.setup))) ? ''spec.setup cannot change'' : !((has(self.spec.nodes)
+            ? has(oldSelf.spec.nodes) && self.spec.nodes == oldSelf.spec.nodes : !has(oldSelf.spec.nodes))) ? ''spec.nodes
+            cannot change'' : !((has(self.spec.gang) ? has(oldSelf.spec.gang) && self.spec.gang == oldSelf.spec.gang
+            : !has(oldSelf.spec.gang))) ? ''spec.gang cannot change'' : !((has(self.spec.resources) ? has(oldSelf.spec.resources)
+            && self.spec.resources == oldSelf.spec.resources : !has(oldSelf.spec.resources))) ? ''spec.resources
+            cannot change'' : !((has(self.spec.queue) ? has(oldSelf.spec.queue) && self.spec.queue == oldSelf.spec.queue
+            : !has(oldSelf.spec.queue))) ? ''spec.queue cannot change'' : !((has(self.spec.priority) ? has(oldSelf.spec.priority)
+            && self.spec.priority == oldSelf.spec.priority : !has(oldSelf.spec.priority))) ? ''spec.priority cannot
+            change'' : !((has(self.spec.timeLimit) ? has(oldSelf.spec.timeLimit) && self.spec.timeLimit == oldSelf.spec.timeLimit
+            : !has(oldSelf.spec.timeLimit))) ? ''spec.timeLimit cannot change'' : !((has(self.spec.queueLimit) ?
+            has(oldSelf.spec.queueLimit) && self.spec.queueLimit == oldSelf.spec.queueLimit : !has(oldSelf.spec.queueLimit)))
             ? ''spec.queueLimit cannot change'' : !((has(self.spec.launchLimit) ? has(oldSelf.spec.launchLimit)
             && self.spec.launchLimit == oldSelf.spec.launchLimit : !has(oldSelf.spec.launchLimit))) ? ''spec.launchLimit
             cannot change'' : !((has(self.spec.nodeLostAfter) ? has(oldSelf.spec.nodeLostAfter) && self.spec.nodeLostAfter
@@ -1600,17 +1634,20 @@ spec:
             !has(oldSelf.spec.args))) ? ''spec.args cannot change'' : !((has(self.spec.report) ? has(oldSelf.spec.report)
             && self.spec.report == oldSelf.spec.report : !has(oldSelf.spec.report))) ? ''spec.report cannot change''
             : !((has(self.spec.array) ? has(oldSelf.spec.array) && self.spec.array == oldSelf.spec.array : !has(oldSelf.spec.array)))
-            ? ''spec.array cannot change'' : !((has(self.spec.planOnly) ? has(oldSelf.spec.planOnly) && self.spec.planOnly
-            == oldSelf.spec.planOnly : !has(oldSelf.spec.planOnly))) ? ''spec.planOnly cannot change'' : ''only
-            cancel and answers can be set'') + '' once the job is submitted; `kubectl dispatch rerun NAME` prints
-            a new job that you can edit'''
+            ? ''spec.array cannot change'' : !((has(self.spec.ttlAfterFinished) ? has(oldSelf.spec.ttlAfterFinished)
+            && self.spec.ttlAfterFinished == oldSelf.spec.ttlAfterFinished : !has(oldSelf.spec.ttlAfterFinished)))
+            ? ''spec.ttlAfterFinished cannot change'' : !((has(self.spec.planOnly) ? has(oldSelf.spec.planOnly)
+            && self.spec.planOnly == oldSelf.spec.planOnly : !has(oldSelf.spec.planOnly))) ? ''spec.planOnly cannot
+            change'' : ''only cancel and answers can be set'') + '' once the job is submitted; `kubectl dispatch
+            rerun NAME` prints a new job that you can edit'''
           rule: '!has(oldSelf.status) || !has(oldSelf.status.submissions) || self.spec == oldSelf.spec || ((has(self.spec.backend)
             ? has(oldSelf.spec.backend) && self.spec.backend == oldSelf.spec.backend : !has(oldSelf.spec.backend)))
             && ((has(self.spec.image) ? has(oldSelf.spec.image) && self.spec.image == oldSelf.spec.image : !has(oldSelf.spec.image)))
             && ((has(self.spec.env) ? has(oldSelf.spec.env) && self.spec.env == oldSelf.spec.env : !has(oldSelf.spec.env)))
             && ((has(self.spec.workingDir) ? has(oldSelf.spec.workingDir) && self.spec.workingDir == oldSelf.spec.workingDir
-            : !has(oldSelf.spec.workingDir))) && ((has(self.spec.setup) ? has(oldSelf.spec.setup) && self.spec.setup
-            == oldSelf.spec.setup : !has(oldSelf.spec.setup))) && ((has(self.spec.nodes) ? has(oldSelf.spec.nodes)
+            : !has(oldSelf.spec.workingDir))) && ((has(self.spec.upload) ? has(oldSelf.spec.upload) && self.spec.upload
+            == oldSelf.spec.upload : !has(oldSelf.spec.upload))) && ((has(self.spec.setup) ? has(oldSelf.spec.setup)
+            && self.spec.setup == oldSelf.spec.setup : !has(oldSelf.spec.setup))) && ((has(self.spec.nodes) ? has(oldSelf.spec.nodes)
             && self.spec.nodes == oldSelf.spec.nodes : !has(oldSelf.spec.nodes))) && ((has(self.spec.gang) ? has(oldSelf.spec.gang)
             && self.spec.gang == oldSelf.spec.gang : !has(oldSelf.spec.gang))) && ((has(self.spec.resources) ? has(oldSelf.spec.resources)
             && self.spec.resources == oldSelf.spec.resources : !has(oldSelf.spec.resources))) && ((has(self.spec.queue)
@@ -1639,10 +1676,12 @@ spec:
             !has(oldSelf.spec.command))) && ((has(self.spec.args) ? has(oldSelf.spec.args) && self.spec.args ==
             oldSelf.spec.args : !has(oldSelf.spec.args))) && ((has(self.spec.report) ? has(oldSelf.spec.report)
             && self.spec.report == oldSelf.spec.report : !has(oldSelf.spec.report))) && ((has(self.spec.array) ?
-            has(oldSelf.spec.array) && self.spec.array == oldSelf.spec.array : !has(oldSelf.spec.array))) && ((has(self.spec.planOnly)
-            ? has(oldSelf.spec.planOnly) && self.spec.planOnly == oldSelf.spec.planOnly : !has(oldSelf.spec.planOnly)))
-            && (size(dyn(self.spec)) - (has(self.spec.cancel) ? 1 : 0) - (has(self.spec.answers) ? 1 : 0) == size(dyn(oldSelf.spec))
-            - (has(oldSelf.spec.cancel) ? 1 : 0) - (has(oldSelf.spec.answers) ? 1 : 0))'
+            has(oldSelf.spec.array) && self.spec.array == oldSelf.spec.array : !has(oldSelf.spec.array))) && ((has(self.spec.ttlAfterFinished)
+            ? has(oldSelf.spec.ttlAfterFinished) && self.spec.ttlAfterFinished == oldSelf.spec.ttlAfterFinished
+            : !has(oldSelf.spec.ttlAfterFinished))) && ((has(self.spec.planOnly) ? has(oldSelf.spec.planOnly) &&
+            self.spec.planOnly == oldSelf.spec.planOnly : !has(oldSelf.spec.planOnly))) && (size(dyn(self.spec))
+            - (has(self.spec.cancel) ? 1 : 0) - (has(self.spec.answers) ? 1 : 0) == size(dyn(oldSelf.spec)) - (has(oldSelf.spec.cancel)
+            ? 1 : 0) - (has(oldSelf.spec.answers) ? 1 : 0))'
     served: true
     storage: true
     subresources:

@@ -21,6 +21,7 @@ _NEEDED_BY: dict[Capability, str] = {
     "CheckpointUrl": "`checkpoint.url`",
     "CheckpointFramework": "`checkpoint.framework`",
     "Entrypoint": "`args` without `command`",
+    "Upload": "`upload`",
     "AvoidNodes": "`avoidNodes` in a rule",
     "Report": "`report`, and so every batch",
     "Array": "`array`, and a batch's `asArray`",

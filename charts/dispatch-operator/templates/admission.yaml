@@ -104,11 +104,11 @@ spec:
     expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:{{ include "dispatch.name" . }}'
   validations:
   - reason: Forbidden
-    message: the operator may write only the ConfigMap that keeps a job's output
+    message: the operator may write only the ConfigMaps that keep a job's output and a batch's results
     expression: >-
-      object.metadata.name.endsWith('-output') &&
+      [['-output', 'DispatchJob'], ['-results', 'DispatchBatch']].exists(kept, object.metadata.name.endsWith(kept[0]) &&
       [object, oldObject].all(one, one == null || one.metadata.?ownerReferences.orValue([]).exists(owner,
-      owner.kind == 'DispatchJob' && owner.apiVersion.startsWith('dispatch-operator.dev/')))
+      owner.kind == kept[1] && owner.apiVersion.startsWith('dispatch-operator.dev/'))))
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -10,7 +10,7 @@ from dispatch_operator.api.model import Input
 from dispatch_operator.api.ranges import Ranges
 from dispatch_operator.api.schema import KEEP_UNKNOWN
 from dispatch_operator.api.text import EnvName, Text, Word
-from dispatch_operator.api.units import Limit, span
+from dispatch_operator.api.units import Duration, Limit, span
 from dispatch_operator.api.vocabulary import BatchAnswerAction
 
 MAX_TASKS = 1_000_000
@@ -96,7 +96,7 @@ class Controls(Input):
 
 
 class BatchSpec(Controls):
-    EDITABLE: ClassVar[tuple[str, ...]] = ("only", "maxActiveJobs", "tolerate", "cancel", "answers")
+    EDITABLE: ClassVar[tuple[str, ...]] = ("only", "maxActiveJobs", "tolerate", "ttlAfterFinished", "cancel", "answers")
     LEFT_OUT: ClassVar[dict[str, str]] = {
         "args": "a batch starts its tasks from sh, which cannot know the image's entrypoint; "
         "put the program and its arguments in the command of each task, or of the sweep"
@@ -130,6 +130,8 @@ class BatchSpec(Controls):
     """How often a task that fails is run again at once."""
     task_time_limit: Limit | None = None
     """How long one run of a task may take. Past it the task is stopped, and has failed."""
+    ttl_after_finished: Duration | None = None
+    """Deletes the batch this long after it has settled, unless an escalation is open or a dependent still needs it."""
     plan_only: bool = False
     """Plan, and create nothing until this is removed."""
     cancel: bool = False

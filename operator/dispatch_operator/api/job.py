@@ -10,6 +10,7 @@ from dispatch_operator.api.policy import Policy
 from dispatch_operator.api.slurm import Slurm
 from dispatch_operator.api.text import BucketUrl, EnvName, ObjectName, Path, Text, Uid, Word
 from dispatch_operator.api.units import Cpu, Duration, Limit, Memory
+from dispatch_operator.api.upload import Upload
 from dispatch_operator.api.vocabulary import AnswerAction
 
 MAX_NODES = 1024
@@ -98,6 +99,8 @@ class JobTemplate(Input):
     """Environment variables with literal values. Secrets come through pod."""
     working_dir: Path | None = None
     """The folder in which the command starts."""
+    upload: Upload | None = None
+    """A packed folder, which becomes the working directory. `kubectl dispatch run --upload` writes this."""
     setup: list[Text] = Field(default_factory=list, max_length=256)
     """Shell lines that run before the command, in its environment. The first that fails ends the rank."""
     nodes: int = Field(1, ge=1, le=MAX_NODES)
@@ -122,7 +125,7 @@ class JobTemplate(Input):
     hang_timeout: Limit | None = None
     """How long all ranks may go without a line of output or a heartbeat. Past it the cause is hung."""
     after: list[ObjectName] = Field(default_factory=list, max_length=32)
-    """DispatchJobs in this namespace that must succeed first."""
+    """Jobs and batches in this namespace that must succeed first. If a name is both, write dj/NAME or dbatch/NAME."""
     checkpoint: Checkpoint | None = None
     """Where executions keep checkpoints."""
     output: Output = Output()
@@ -156,6 +159,8 @@ class JobSpec(JobTemplate):
     executions get those of all ranks in DISPATCH_REPORTED. Batches use it to skip finished tasks."""
     array: bool = False
     """The ranks are independent: each starts when it can, has its own timeLimit, and has no leader."""
+    ttl_after_finished: Duration | None = None
+    """Deletes the job this long after it has settled, unless an escalation is open or a dependent still needs it."""
     plan_only: bool = False
     """Plan, and create nothing until this is removed."""
     cancel: bool = False

@@ -150,6 +150,8 @@ class Record(Model):
     """How it ended. A job's outcome never changes; a batch's can be reopened."""
     task_failures: list[TaskFailure] = Field(default_factory=list)
     """For a batch and its jobs: why tasks failed, the commonest way first. At most 8 ways are listed."""
+    result_warning: str | None = None
+    """Present if something was written to DISPATCH_RESULT that is too large or malformed, or could not be kept."""
     escalations: list[Escalation] = Field(default_factory=list)
     """Every escalation, including those that are over."""
     answers: list[RecordedAnswer] = Field(default_factory=list)
@@ -189,6 +191,8 @@ class JobStatus(Record):
     checkpoint_warning: str | None = None
     """Present if the job has an isolated checkpoint and was seen not to call the helper, so that reruns start from
     zero. It names the fix, and goes if the job turns out to call the helper."""
+    result: str | None = None
+    """The JSON object that rank 0 wrote to DISPATCH_RESULT, as text."""
     reports: list[str] = Field(default_factory=list)
     """With spec.report: the latest report of each rank, or - for none."""
     task_reading: TaskReading | None = None

@@ -46,6 +46,7 @@ Capability = Literal[
     "CheckpointUrl",
     "CheckpointFramework",
     "Entrypoint",
+    "Upload",
 ]
 Phase = Literal[
     "Refused",

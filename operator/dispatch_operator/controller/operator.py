@@ -17,12 +17,14 @@ from dispatch_operator.controller.batch.store import BATCH_WATCH, ClusterBatchSt
 from dispatch_operator.controller.job.handler import JobHandler
 from dispatch_operator.controller.job.output import in_time
 from dispatch_operator.controller.job.output_keeper import OutputKeeper
+from dispatch_operator.controller.job.result_keeper import ResultKeeper
 from dispatch_operator.controller.job.store import JOB_WATCH, ClusterJobStore
 from dispatch_operator.controller.leadership import Election, LeaseSettings
 from dispatch_operator.controller.notifier import AppriseNotifier
 from dispatch_operator.controller.queue import Key, Queue, now
 from dispatch_operator.controller.reconciler import Reconciler
 from dispatch_operator.controller.store import BACKEND_WATCH
+from dispatch_operator.controller.uploads import UploadKeeper
 from dispatch_operator.core.plan.limits import DEFAULT_LIMITS, Limits
 from dispatch_operator.core.port import JobKey
 from dispatch_operator.kube.api import Api, ApiError
@@ -36,6 +38,7 @@ _JOB_WORKERS = 32
 _BATCH_WORKERS = 8
 _BACKEND_WORKERS = 2
 _OUTPUT_WORKERS = 8
+_UPLOAD_WORKERS = 2
 _FIRST_RESYNC_SECONDS = 5
 _RESYNC_SECONDS = 120
 _REWIND_CHECK_SECONDS = 10
@@ -69,16 +72,18 @@ class Operator:
         self._batches = Queue[JobKey]("batches", leading, _BATCH_WORKERS, _namespace_of)
         self._backends = Queue[str]("backends", leading, _BACKEND_WORKERS, str)
         self._outputs = Queue[JobKey]("output", leading, _OUTPUT_WORKERS, _namespace_of)
-        self._queues: list[Queue[Any]] = [self._jobs, self._batches, self._backends, self._outputs]
+        self._uploads = Queue[JobKey]("uploads", leading, _UPLOAD_WORKERS, _namespace_of)
+        self._queues: list[Queue[Any]] = [self._jobs, self._batches, self._backends, self._outputs, self._uploads]
         self._batch_store = ClusterBatchStore(cluster, self._batches.wake, options.limits)
         self._job_store = ClusterJobStore(cluster, self._jobs.wake, options.limits, self._batch_store.made)
         self._connections = Connections(cluster, self._jobs.wake)
         self._keeper = OutputKeeper(cluster, self._connections, self._outputs.wake, self._job_store.announce)
+        self._upload_keeper = UploadKeeper(cluster, self._uploads.wake)
         notifiers = [
             AppriseNotifier(api, cluster.cache(watch), options.delivery_secret, queue.wake)
             for watch, queue in ((JOB_WATCH, self._jobs), (BATCH_WATCH, self._batches))
         ]
-        job_handler = JobHandler(self._job_store, self._connections, in_time)
+        job_handler = JobHandler(self._job_store, self._connections, in_time, ResultKeeper(api))
         batch_handler = BatchHandler(self._batch_store)
         self._job_reconciler = Reconciler(job_handler, self._job_store, notifiers[0], now)
         self._batch_reconciler = Reconciler(batch_handler, self._batch_store, notifiers[1], now)
@@ -108,6 +113,7 @@ class Operator:
                 group.create_task(self._serve(self._batches, self._batch_reconciler.reconcile)),
                 group.create_task(self._serve(self._backends, review)),
                 group.create_task(self._serve(self._outputs, self._keeper.keep)),
+                group.create_task(self._serve(self._uploads, self._upload_keeper.keep)),
                 group.create_task(self._resync()),
                 group.create_task(self._check_for_rewind()),
             ]

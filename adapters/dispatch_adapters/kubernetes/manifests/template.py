@@ -56,7 +56,8 @@ def pod_template(request: Request, options: RankOptions, conflicts: list[str] | 
     pod["metadata"]["annotations"][ADMISSION_GATES] = ",".join([*other_admission_gates(pod), names.GATE])
     main = pod["spec"]["containers"][0]
     given = {entry["name"] for entry in main["env"]}
-    main["env"] += _env({name: value for name, value in options.default_env.items() if name not in given})
+    defaults = options.default_env | _result_env(request.spec, main, options.base)
+    main["env"] += _env({name: value for name, value in defaults.items() if name not in given})
     mount_shared_memory(pod["spec"], options.base)
     pause_before_term(main, grace_seconds(request.spec))
     if request.spec.hang_timeout:
@@ -137,6 +138,12 @@ def _environment(request: Request, options: RankOptions) -> dict[str, str]:
     if request.spec.report:
         env["DISPATCH_REPORT"] = REPORT_FILE
     return env
+
+
+def _result_env(spec: JobSpec, main: Document, base: Document) -> dict[str, str]:
+    """The result is main's termination message, so it needs no shell. With a report, that takes its place."""
+    merged = next(iter(base.get("containers", ())), {}) | main
+    return {} if spec.report else {"DISPATCH_RESULT": merged.get("terminationMessagePath", TERMINATION_LOG)}
 
 
 def _escape_dollars(text: str) -> str:

@@ -155,6 +155,8 @@ def _rank_script(request: Request, folder: str) -> Iterator[str]:
         words["DISPATCH_HEARTBEAT"] = '"$dispatch_files.beat"'
     if spec.report:
         words["DISPATCH_REPORT"] = '"$dispatch_files.report"'
+    else:
+        words["DISPATCH_RESULT"] = '"$dispatch_files.result"'
     if signal := options.warning_of(spec):
         words["DISPATCH_WARNING"] = str(signal.number)
     yield _RANK_START

@@ -15,6 +15,7 @@ from dispatch_operator.api.status import JobStatus
 from dispatch_operator.backends import unknown_setting
 from dispatch_operator.controller.interfaces import Store, Stored
 from dispatch_operator.controller.job.output import Reader, in_turn, read_output
+from dispatch_operator.controller.job.result_keeper import ResultKeeper
 from dispatch_operator.core import checkpoints
 from dispatch_operator.core.effects import Decision
 from dispatch_operator.core.job import checkpoint_use, diagnosis, task_failures
@@ -59,8 +60,11 @@ class JobHandler:
     read_record = staticmethod(read_record)
     decide = staticmethod(decide)
 
-    def __init__(self, store: JobStore, backends: Backends, reader: Reader = in_turn) -> None:
+    def __init__(
+        self, store: JobStore, backends: Backends, reader: Reader = in_turn, results: ResultKeeper | None = None
+    ) -> None:
         self._reader = reader
+        self._results = results
         self._store = store
         self._backends = backends
         self._readings: dict[str, tuple[object, bool | None]] = {}
