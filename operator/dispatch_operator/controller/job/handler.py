@@ -83,6 +83,8 @@ class JobHandler:
         try:
             backend = self._backends.connect(address)
             found = await backend.find(job.ref, asked)
+            # Before the decision, since that may let the pods go and their logs with them.
+            result_warning = await self._results.keep(backend, job, record, found) if self._results else None
         except BackendError as error:
             return JobObservation(error=str(error), unknown_setting=unknown)
         wanted = [
@@ -92,7 +94,14 @@ class JobHandler:
         lost = to_confirm.lost if to_confirm else None
         output, tails = await read_output(self._reader, backend, job.ref, lost, wanted)
         called = await self._helper_called(backend, job.ref, checkpoint_use.reading(job, record, found, now))
-        return JobObservation(found=found, output=output, tails=tails, unknown_setting=unknown, helper_called=called)
+        return JobObservation(
+            found=found,
+            output=output,
+            tails=tails,
+            unknown_setting=unknown,
+            helper_called=called,
+            result_warning=result_warning,
+        )
 
     async def act(self, stored: Stored[Job], effect: JobEffect) -> Mapping[tuple[int, int], Reply]:
         ref = stored.subject.ref

@@ -23,6 +23,7 @@ from dispatch_operator.core.job import (
     policy,
     recovery,
     reports,
+    results,
     submissions,
     task_failures,
     wording,
@@ -62,6 +63,7 @@ def decide(job: Job, record: JobStatus, seen: JobObservation, now: datetime) -> 
         placement.follow(ctx)
         policy.apply(ctx)
         reports.collect(ctx)
+        results.note(ctx)
         task_failures.note(ctx)
         checkpoint_use.review(ctx, was_live)
         cleanup.stop_unwanted(ctx)

@@ -99,3 +99,5 @@ class JobObservation(Observation):
     """What the adapter does not understand in the plan's backend settings."""
     helper_called: bool | None = None
     """What the start of a rerun's output says about the checkpoint helper, if anything."""
+    result_warning: str | None = None
+    """For a batch's job: what is wrong with the results of its tasks."""
