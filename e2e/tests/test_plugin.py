@@ -6,7 +6,7 @@ import shlex
 import pytest
 
 from dispatch_operator.api.names import API_VERSION
-from dispatch_operator.cli.manifests import documents
+from dispatch_operator.client.manifests import documents
 from harness.jobs import AWAIT_GO, Job, sh, unique
 
 HOLD = {"causes": ["non-zero-exit"], "action": "hold", "holdFor": "1h"}

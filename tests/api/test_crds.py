@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from dispatch_operator.api import crds
-from dispatch_operator.cli.manifests.scalars import stays_text
+from dispatch_operator.client.manifests.scalars import stays_text
 
 ROOTS = {crd["spec"]["names"]["kind"]: crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"] for crd in crds.crds()}
 

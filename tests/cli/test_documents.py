@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dispatch_operator.cli.manifests import documents
+from dispatch_operator.client.manifests import documents
 
 
 def load(text, warn=lambda _: None):

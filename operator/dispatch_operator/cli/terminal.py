@@ -57,6 +57,10 @@ def print_stderr(text: str) -> None:
     _write(sys.stderr, f"{printable(text, _MAX_TEXT_BYTES)}\n")
 
 
+def print_warning(text: str) -> None:
+    print_stderr(f"warning: {text}")
+
+
 def _write(stream: TextIO, text: str) -> None:
     stream.write(text.encode(stream.encoding, "replace").decode(stream.encoding))
     # If the pipe is closed, this raises while the command still runs, and typer then exits with no traceback.

@@ -15,10 +15,10 @@ from dispatch_operator.cli.drill.events import DrillEvent, check_reasons, parse_
 from dispatch_operator.cli.drill.report import Drill, run_drill
 from dispatch_operator.cli.drill.simulation import Simulation
 from dispatch_operator.cli.drill.text import print_drill
-from dispatch_operator.cli.manifests.drafts import Draft, PlanInputs, read_drafts
-from dispatch_operator.cli.manifests.files import read_manifests
+from dispatch_operator.cli.manifests import read_drafts, read_manifests
 from dispatch_operator.cli.terminal import EXIT_BAD_INPUT, EXIT_FAILED, CommandError, print_json, print_stderr
 from dispatch_operator.client.connection import Connection
+from dispatch_operator.client.manifests.drafts import Draft, PlanInputs
 from dispatch_operator.core.plan import reasons
 from dispatch_operator.core.port import JobRef
 

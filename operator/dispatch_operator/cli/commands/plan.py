@@ -8,10 +8,10 @@ from dispatch_operator.api.batch_status import BatchPlan
 from dispatch_operator.api.names import SHORT_NAMES
 from dispatch_operator.api.plan import Plan, Refusal
 from dispatch_operator.cli import options
-from dispatch_operator.cli.manifests.drafts import Draft, read_drafts
-from dispatch_operator.cli.manifests.files import read_manifests
+from dispatch_operator.cli.manifests import read_drafts, read_manifests
 from dispatch_operator.cli.terminal import EXIT_FAILED, print_json, print_stderr, print_text
 from dispatch_operator.client.connection import Connection
+from dispatch_operator.client.manifests.drafts import Draft
 from dispatch_operator.core.plan.limits import RAISABLE
 
 Offline = Annotated[

@@ -12,9 +12,9 @@ from dispatch_operator.api.job import JobSpec
 from dispatch_operator.api.names import API_VERSION, GROUP
 from dispatch_operator.api.text import LONGEST_NAME
 from dispatch_operator.cli import options
-from dispatch_operator.cli.manifests import documents
 from dispatch_operator.cli.terminal import CommandError, print_document, print_json, print_stderr
 from dispatch_operator.client.connection import Connection
+from dispatch_operator.client.manifests import documents
 from dispatch_operator.client.subjects import StoredJob, fetch_job, find_job
 from dispatch_operator.core.job.record import has_started
 from dispatch_operator.core.plan.limits import depth_problem

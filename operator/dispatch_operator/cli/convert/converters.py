@@ -8,9 +8,9 @@ from dispatch_operator.cli.convert import dpdispatcher, job, pytorchjob, refusal
 from dispatch_operator.cli.convert.fields import Field, InvalidSourceError, Note, summary
 from dispatch_operator.cli.convert.sources import Source
 from dispatch_operator.cli.convert.target import Hints, Target, object_name
-from dispatch_operator.cli.manifests import documents
-from dispatch_operator.cli.manifests.files import Manifest
 from dispatch_operator.cli.terminal import EXIT_BAD_INPUT, CommandError
+from dispatch_operator.client.manifests import documents
+from dispatch_operator.client.manifests.files import Manifest
 from dispatch_operator.kube.resources import Document
 
 _Converter = Callable[[Field, Hints], Target]

@@ -2,9 +2,9 @@
 
 from dispatch_operator.api.backend import RESERVED_NAMES
 from dispatch_operator.api.plan import Refusal
-from dispatch_operator.cli.manifests import top_level
-from dispatch_operator.cli.manifests.drafts import Draft, PlanInputs
-from dispatch_operator.cli.manifests.files import Manifest
+from dispatch_operator.client.manifests import top_level
+from dispatch_operator.client.manifests.drafts import Draft, PlanInputs
+from dispatch_operator.client.manifests.files import Manifest
 from dispatch_operator.core.batch.planner import read_batch_spec
 from dispatch_operator.core.job.inputs import read_spec
 from dispatch_operator.kube.resources import Document

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from yaml.reader import Reader, ReaderError
 
-from dispatch_operator.cli.manifests.files import File, Manifest, read_files
+from dispatch_operator.cli.manifests import read_files
+from dispatch_operator.client.manifests.files import File, Manifest
 
 _SCRIPT = re.compile(r"\A\s*#! ?/|^#SBATCH\s", re.MULTILINE)
 _EXPECTED = "a Kubernetes object, a DPDispatcher submission, or a script that starts with #!"

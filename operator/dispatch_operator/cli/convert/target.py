@@ -9,7 +9,7 @@ from typing import Any
 from dispatch_operator.api.names import API_VERSION, LABEL_LIMIT
 from dispatch_operator.api.units import duration_text, span
 from dispatch_operator.cli.convert.fields import Field
-from dispatch_operator.cli.manifests.files import Manifest
+from dispatch_operator.client.manifests.files import Manifest
 from dispatch_operator.kube.resources import Document
 
 MAX_ACTIVE_JOBS = 500

@@ -11,11 +11,10 @@ from dispatch_operator.api.job import JobSpec
 from dispatch_operator.api.names import SHORT_NAMES
 from dispatch_operator.api.plan import Plan, Refusal
 from dispatch_operator.backends import adapters, site_for
-from dispatch_operator.cli.manifests import top_level
-from dispatch_operator.cli.manifests.files import Manifest
-from dispatch_operator.cli.terminal import EXIT_BAD_INPUT, CommandError, print_stderr
 from dispatch_operator.client.connection import Connection, is_namespace
-from dispatch_operator.client.errors import ClusterError
+from dispatch_operator.client.errors import InvalidArgumentError
+from dispatch_operator.client.manifests import top_level
+from dispatch_operator.client.manifests.files import Manifest
 from dispatch_operator.core.batch import grouping
 from dispatch_operator.core.batch.planner import plan as plan_batch
 from dispatch_operator.core.batch.planner import read_batch_spec
@@ -39,6 +38,7 @@ class Draft:
     kind: str = "DispatchJob"
     limits: Limits | None = DEFAULT_LIMITS
     """None if the cluster has it, with a submission."""
+    manifest: Manifest | None = None
 
     @classmethod
     def from_manifest(cls, manifest: Manifest, connection: Connection, limits: Limits | None) -> Self:
@@ -46,7 +46,7 @@ class Draft:
         namespace = str(own) if is_namespace(own) else connection.namespace
         if connection.given_namespace and namespace != connection.given_namespace:
             clash = f"its namespace is {namespace}, but -n says {connection.given_namespace}; drop one of them"
-            raise CommandError(f"{manifest.place}: {clash}", EXIT_BAD_INPUT)
+            raise InvalidArgumentError(f"{manifest.place}: {clash}")
         problem = top_level.first_problem(manifest)
         kind = manifest.document["kind"]
         read = read_batch_spec if kind == "DispatchBatch" else read_spec
@@ -55,7 +55,7 @@ class Draft:
             if problem
             else read(manifest.document["spec"], limits, manifest.metadata)
         )
-        return cls(manifest.place, namespace, name if isinstance(name, str) else None, spec, kind, limits)
+        return cls(manifest.place, namespace, name if isinstance(name, str) else None, spec, kind, limits, manifest)
 
     @property
     def backend(self) -> str | None:
@@ -77,7 +77,7 @@ class PlanInputs:
     def from_files(cls, drafts: Sequence[Draft], backends: Sequence[Manifest]) -> Self:
         for backend in backends:
             if problem := top_level.first_problem(backend):
-                raise CommandError(f"{backend.place}: {problem}", EXIT_BAD_INPUT)
+                raise InvalidArgumentError(f"{backend.place}: {problem}")
         prerequisites = {
             (draft.namespace, draft.name): _after(draft.spec)
             for draft in drafts
@@ -115,40 +115,31 @@ class PlanInputs:
         return planner.plan(draft.spec, site, cycle, draft.limits)
 
 
-def read_drafts(
-    manifests: Sequence[Manifest], connection: Connection, limits: Limits, *, offline: bool
-) -> tuple[list[Draft], PlanInputs]:
-    ours = [m for m in manifests if top_level.our_kind(m) in SHORT_NAMES]
-    drafts = [Draft.from_manifest(m, connection, limits) for m in ours]
-    backends = [m for m in manifests if top_level.our_kind(m) == "DispatchBackend"]
-    if not drafts:
-        kinds = ", ".join(sorted({manifest.document["kind"] for manifest in manifests}))
-        instead = f"only {kinds}" if kinds else "which is empty"
-        raise CommandError(f"there is no DispatchJob or DispatchBatch in the input, {instead}", EXIT_BAD_INPUT)
-    if offline:
-        return drafts, PlanInputs.from_files(drafts, backends)
-    if backends:
-        print_stderr(
-            "warning: backends are read from the cluster; to use the DispatchBackends in the files, add --offline"
-        )
+def of_kinds(manifests: Sequence[Manifest], *kinds: str) -> list[Manifest]:
+    return [manifest for manifest in manifests if top_level.our_kind(manifest) in kinds]
 
-    async def ask(api: Api) -> tuple[list[Draft], PlanInputs]:
-        inputs = await PlanInputs.from_cluster(drafts, api)
-        exempt = {
-            index: Draft.from_manifest(ours[index], connection, None)
-            for index, draft in enumerate(drafts)
-            if await _is_submitted_past_a_limit(draft, inputs, api)
-        }
-        if not exempt:
-            return drafts, inputs
-        final = [exempt.get(index, draft) for index, draft in enumerate(drafts)]
-        return final, await PlanInputs.from_cluster(final, api)
 
-    try:
-        return connection.run(ask)
-    except ClusterError as error:
-        # For `plan` and `drill`, exit code 1 would mean that a job is refused.
-        raise CommandError(str(error), EXIT_BAD_INPUT) from None
+def jobs_and_batches(manifests: Sequence[Manifest]) -> list[Manifest]:
+    """It is an error if there is none."""
+    if ours := of_kinds(manifests, *SHORT_NAMES):
+        return ours
+    kinds = ", ".join(sorted({manifest.document["kind"] for manifest in manifests}))
+    instead = f"only {kinds}" if kinds else "which is empty"
+    raise InvalidArgumentError(f"there is no DispatchJob or DispatchBatch in the input, {instead}")
+
+
+async def in_cluster(api: Api, drafts: Sequence[Draft], connection: Connection) -> tuple[list[Draft], PlanInputs]:
+    """The drafts as the operator would read them, and what the cluster adds to their plans."""
+    inputs = await PlanInputs.from_cluster(drafts, api)
+    exempt = {
+        index: Draft.from_manifest(draft.manifest, connection, None)
+        for index, draft in enumerate(drafts)
+        if draft.manifest and await _is_submitted_past_a_limit(draft, inputs, api)
+    }
+    if not exempt:
+        return list(drafts), inputs
+    final = [exempt.get(index, draft) for index, draft in enumerate(drafts)]
+    return final, await PlanInputs.from_cluster(final, api)
 
 
 async def _is_submitted_past_a_limit(draft: Draft, inputs: PlanInputs, api: Api) -> bool:

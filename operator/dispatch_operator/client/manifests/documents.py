@@ -13,7 +13,7 @@ from typing import Any
 import yaml
 from yaml.reader import Reader, ReaderError
 
-from dispatch_operator.cli.manifests import scalars
+from dispatch_operator.client.manifests import scalars
 
 MAX_LEVELS = 100
 MAX_ALIASED_MIB = 3

@@ -1,13 +1,12 @@
-"""The objects in the files that `-f` names, found as kubectl finds them."""
+"""The objects in the files that a user names, found as kubectl finds them."""
 
-import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
-from dispatch_operator.cli.manifests import documents
-from dispatch_operator.cli.terminal import EXIT_BAD_INPUT, CommandError, print_stderr
+from dispatch_operator.client.errors import InvalidArgumentError
+from dispatch_operator.client.manifests import documents
 from dispatch_operator.kube.resources import Document
 
 MAX_MIB = 8
@@ -31,12 +30,13 @@ class File:
     name: str
     stem: str
     data: bytes
+    warn: documents.Warn
 
     def manifests(self, expected: str = "a Kubernetes object, with apiVersion and kind") -> Iterator[Manifest]:
         try:
-            loaded = documents.load(self.data, lambda warning: print_stderr(f"warning: {self.name}: {warning}"))
+            loaded = documents.load(self.data, lambda warning: self.warn(f"{self.name}: {warning}"))
         except ValueError as error:
-            raise CommandError(f"{self.name}: {error}", EXIT_BAD_INPUT) from None
+            raise InvalidArgumentError(f"{self.name}: {error}") from None
         non_empty = [document for document in loaded if document is not None]
         for number, document in enumerate(non_empty, 1):
             yield from _objects(
@@ -44,15 +44,13 @@ class File:
             )
 
 
-def read_manifests(sources: Sequence[str], *, recursive: bool) -> list[Manifest]:
-    return [found for file in read_files(sources, recursive=recursive) for found in file.manifests()]
-
-
-def read_files(sources: Sequence[str], *, recursive: bool) -> Iterator[File]:
+def read_files(
+    sources: Sequence[str], warn: documents.Warn, *, recursive: bool = False, stdin: BinaryIO | None = None
+) -> Iterator[File]:
     try:
-        yield from (_read(path) for source in sources for path in _paths(source, recursive))
+        yield from (_read(path, stdin, warn) for source in sources for path in _paths(source, recursive))
     except OSError as error:
-        raise CommandError(f"{error.filename or 'standard input'}: {error.strerror}", EXIT_BAD_INPUT) from None
+        raise InvalidArgumentError(f"{error.filename or 'standard input'}: {error.strerror}") from None
 
 
 def _paths(source: str, recursive: bool) -> Sequence[Path | None]:
@@ -60,26 +58,26 @@ def _paths(source: str, recursive: bool) -> Sequence[Path | None]:
     if source == "-":
         return [None]
     if source.startswith(("http://", "https://")):
-        raise CommandError(f"{source}: a URL is not read; download it, or pipe it to -f -", EXIT_BAD_INPUT)
+        raise InvalidArgumentError(f"{source}: a URL is not read; download it, or pipe it to -f -")
     if not (path := Path(source)).is_dir():
         return [path]
     entries = path.rglob("*") if recursive else path.iterdir()
     if files := sorted(entry for entry in entries if entry.suffix in _SUFFIXES and not entry.is_dir()):
         return files
     hint = "" if recursive else "; -R reads the folders below it"
-    raise CommandError(f"{source}: holds no {', '.join(_SUFFIXES)} file{hint}", EXIT_BAD_INPUT)
+    raise InvalidArgumentError(f"{source}: holds no {', '.join(_SUFFIXES)} file{hint}")
 
 
-def _read(path: Path | None) -> File:
+def _read(path: Path | None, stdin: BinaryIO | None, warn: documents.Warn) -> File:
     name, limit = str(path or "standard input"), MAX_MIB * 2**20
     if path:
         with path.open("rb") as stream:
             data = stream.read(limit + 1)
     else:
-        data = sys.stdin.buffer.read(limit + 1) if sys.stdin else b""
+        data = stdin.read(limit + 1) if stdin else b""
     if len(data) > limit:
-        raise CommandError(f"{name}: is larger than the limit of {MAX_MIB} MiB; split it", EXIT_BAD_INPUT)
-    return File(name, path.stem if path else "", data)
+        raise InvalidArgumentError(f"{name}: is larger than the limit of {MAX_MIB} MiB; split it")
+    return File(name, path.stem if path else "", data, warn)
 
 
 def _objects(place: str, document: Any, expected: str) -> Iterator[Manifest]:
@@ -87,10 +85,10 @@ def _objects(place: str, document: Any, expected: str) -> Iterator[Manifest]:
     while pending:
         place, document = pending.pop()
         if not isinstance(document, dict):
-            raise CommandError(f"{place}: is not {expected}", EXIT_BAD_INPUT)
+            raise InvalidArgumentError(f"{place}: is not {expected}")
         if not (str(document.get("kind")).endswith("List") and "items" in document):
             yield Manifest(place, document)
         elif isinstance(items := document["items"] or [], list):
             pending += reversed([(f"{place}, items[{index}]", item) for index, item in enumerate(items)])
         else:
-            raise CommandError(f"{place}: items: must be a list", EXIT_BAD_INPUT)
+            raise InvalidArgumentError(f"{place}: items: must be a list")

@@ -11,9 +11,9 @@ from dispatch_operator.api.model import Input
 from dispatch_operator.api.names import API_VERSION, GROUP
 from dispatch_operator.api.reading import nearest
 from dispatch_operator.api.text import NAME_RULE, is_object_name
-from dispatch_operator.cli.manifests.files import Manifest
-from dispatch_operator.cli.terminal import EXIT_BAD_INPUT, CommandError
 from dispatch_operator.client.connection import is_namespace
+from dispatch_operator.client.errors import InvalidArgumentError
+from dispatch_operator.client.manifests.files import Manifest
 
 _SPECS: dict[str, type[Input]] = {"DispatchJob": JobSpec, "DispatchBatch": BatchSpec, "DispatchBackend": BackendSpec}
 _MAX_ANNOTATIONS_KIB = 256
@@ -35,12 +35,12 @@ def our_kind(manifest: Manifest) -> str | None:
     """None for another project's object. A kind that looks like a misspelling of ours is an error."""
     kind, version = manifest.document.get("kind"), manifest.document.get("apiVersion")
     if not isinstance(kind, str) or not kind:
-        raise CommandError(f"{manifest.place}: kind: is required; add it, as in kind: DispatchJob", EXIT_BAD_INPUT)
+        raise InvalidArgumentError(f"{manifest.place}: kind: is required; add it, as in kind: DispatchJob")
     if kind in _SPECS:
         return kind
     alike = difflib.get_close_matches(kind[:100].lower(), [ours.lower() for ours in _SPECS], cutoff=0.9)
     if alike or (isinstance(version, str) and version.startswith(GROUP)):
-        raise CommandError(f"{manifest.place}: kind: there is no {kind[:80]}; {nearest(kind, _SPECS)}", EXIT_BAD_INPUT)
+        raise InvalidArgumentError(f"{manifest.place}: kind: there is no {kind[:80]}; {nearest(kind, _SPECS)}")
     return None
 
 
