@@ -1,8 +1,24 @@
 """What the client raises. Each message is written for the person who asked."""
 
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from dispatch_operator.api.plan import Refusal
+    from dispatch_operator.client.results import Row
+
 
 class ClientError(Exception):
     """The base of all the others."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """By default pickle calls `__init__` with the message, and some subclasses take other arguments."""
+        return _unpickled, (type(self), self.args), vars(self)
+
+
+def _unpickled(kind: type[ClientError], args: tuple[object, ...]) -> ClientError:
+    return kind.__new__(kind, *args)
 
 
 class InvalidArgumentError(ClientError):
@@ -31,6 +47,63 @@ class NotRecordedError(ClientError):
 
 class UnreadableRecordError(ClientError):
     """The part of the record that is needed was damaged, or has a later release's values."""
+
+
+class NameTakenError(ClientError):
+    """A job or batch of that name exists already. It is left alone."""
+
+
+class RefusedError(ClientError):
+    """The planner has refused the spec, so nothing runs."""
+
+    def __init__(self, name: str, refusal: "Refusal") -> None:
+        super().__init__(f"{name} is refused: {refusal.kind}, at step {refusal.step}: {refusal.message}")
+        self.name = name
+        self.cause = refusal.kind
+        self.reason = refusal.message
+        self.step = refusal.step
+
+
+class _LossError(ClientError):
+    def __init__(
+        self,
+        message: str,
+        *,
+        name: str,
+        cause: str | None,
+        reason: str | None = None,
+        exit_code: int | None = None,
+        detail: str = "",
+        rows: "Sequence[Row]" = (),
+    ) -> None:
+        super().__init__(message)
+        self.name = name
+        self.cause = cause
+        self.reason = reason
+        self.exit_code = exit_code
+        self.detail = detail
+        self.rows = list(rows)
+        """From a batch's `result`: every task, those that succeeded too."""
+
+
+class JobFailedError(_LossError):
+    """The job or batch has finished, and did not succeed."""
+
+
+class JobCancelledError(JobFailedError):
+    """It did not succeed because it was cancelled."""
+
+
+class HeldError(_LossError):
+    """The job or batch waits for a person's answer."""
+
+
+class WaitTimeoutError(ClientError, TimeoutError):
+    """The wait is over. The job or batch goes on."""
+
+
+class ResultError(ClientError):
+    """The job has succeeded, but what it wrote as its result is too large or malformed."""
 
 
 class NoOutputYetError(ClientError):

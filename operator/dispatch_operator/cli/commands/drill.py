@@ -10,7 +10,7 @@ from dispatch_operator.api.plan import Plan, Refusal
 from dispatch_operator.api.policy import Signature
 from dispatch_operator.backends import site_for
 from dispatch_operator.cli import options
-from dispatch_operator.cli.commands.plan import Offline, print_plan, title_of
+from dispatch_operator.cli.commands.plan import Offline, print_plan
 from dispatch_operator.cli.drill.events import DrillEvent, check_reasons, parse_event
 from dispatch_operator.cli.drill.report import Drill, run_drill
 from dispatch_operator.cli.drill.simulation import Simulation
@@ -62,7 +62,7 @@ def drill(
         elif isinstance(result, Refusal):
             print_plan(draft, result)
         else:
-            print_drill(title_of(draft), result)
+            print_drill(draft.title, result)
     if refused:
         raise typer.Exit(EXIT_FAILED)
 

@@ -5,7 +5,6 @@ from typing import Annotated
 import typer
 
 from dispatch_operator.api.batch_status import BatchPlan
-from dispatch_operator.api.names import SHORT_NAMES
 from dispatch_operator.api.plan import Plan, Refusal
 from dispatch_operator.cli import options
 from dispatch_operator.cli.manifests import read_drafts, read_manifests
@@ -49,12 +48,8 @@ def plan(
         raise typer.Exit(EXIT_FAILED)
 
 
-def title_of(draft: Draft) -> str:
-    return f"{SHORT_NAMES[draft.kind]}/{draft.name[:253]}" if draft.name else f"The job in {draft.place}"
-
-
 def print_plan(draft: Draft, result: Plan | Refusal) -> None:
-    title = title_of(draft)
+    title = draft.title
     if isinstance(result, Refusal):
         print_text(f"{title} is refused: {result.kind}, at step {result.step}")
         print_text(result.message, indent=2)

@@ -58,6 +58,10 @@ class Draft:
         return cls(manifest.place, namespace, name if isinstance(name, str) else None, spec, kind, limits, manifest)
 
     @property
+    def title(self) -> str:
+        return f"{SHORT_NAMES[self.kind]}/{self.name[:253]}" if self.name else f"The job in {self.place}"
+
+    @property
     def backend(self) -> str | None:
         if isinstance(self.spec, Refusal):
             return None

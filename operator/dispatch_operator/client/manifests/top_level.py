@@ -18,7 +18,7 @@ from dispatch_operator.client.manifests.files import Manifest
 _SPECS: dict[str, type[Input]] = {"DispatchJob": JobSpec, "DispatchBatch": BatchSpec, "DispatchBackend": BackendSpec}
 _MAX_ANNOTATIONS_KIB = 256
 _TOP_LEVEL_KEYS = ("apiVersion", "kind", "metadata", "spec", "status")
-_USER_METADATA = ("name", "generateName", "namespace", "labels", "annotations", "finalizers", "ownerReferences")
+USER_METADATA = ("name", "generateName", "namespace", "labels", "annotations", "finalizers", "ownerReferences")
 _SERVER_METADATA = (
     "uid",
     "resourceVersion",
@@ -54,8 +54,8 @@ def _problems(manifest: Manifest) -> Iterator[str]:
         yield f"{key[:80]}: {_advice_for_unknown(key, document['kind'], _TOP_LEVEL_KEYS)}"
     if document.get("apiVersion") != API_VERSION:
         yield f"apiVersion: must be {API_VERSION}"
-    for key in (key for key in metadata if key not in (*_USER_METADATA, *_SERVER_METADATA)):
-        yield f"metadata.{key[:80]}: {_advice_for_unknown(key, document['kind'], _USER_METADATA)}"
+    for key in (key for key in metadata if key not in (*USER_METADATA, *_SERVER_METADATA)):
+        yield f"metadata.{key[:80]}: {_advice_for_unknown(key, document['kind'], USER_METADATA)}"
     yield from _name_problems(manifest)
     if metadata.get("namespace") not in (None, "") and not is_namespace(metadata["namespace"]):
         yield "metadata.namespace: must be text of at most 63 lower-case letters, digits and -"
@@ -93,7 +93,7 @@ def _name_problems(manifest: Manifest) -> Iterator[str]:
 def _advice_for_unknown(key: str, kind: str, expected: tuple[str, ...]) -> str:
     if key in (field.alias for field in _SPECS[kind].model_fields.values()):
         return "belongs under spec; move it there"
-    if key in _USER_METADATA:
+    if key in USER_METADATA:
         return "belongs under metadata; move it there"
     if key in _TOP_LEVEL_KEYS:
         return "belongs at the top level; move it there"
