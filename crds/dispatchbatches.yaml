@@ -108,6 +108,11 @@ spec:
               groupSize:
                 description: 'Tasks in each job; 0 means all in one. Default: 1.'
                 type: integer
+              indexes:
+                description: The batch has just these of the tasks, such as "3,7-9", each with its own index and
+                  in its usual group. Unlike with only, the others are not counted and cannot be added later. `kubectl
+                  dispatch rerun --failed` writes it.
+                x-kubernetes-int-or-string: true
               jobDelay:
                 description: 'none; a duration between the starts of jobs; or auto, which spreads the starts of
                   n jobs from 0.1n to 0.2n seconds if there are more than 100. Default: none.'
@@ -126,6 +131,26 @@ spec:
               planOnly:
                 description: Plan, and create nothing until this is removed.
                 type: boolean
+              resumeFrom:
+                description: Jobs of earlier batches, newest first. A task starts from its checkpoint in the first
+                  in which it called the helper, on the same volume or url. `kubectl dispatch rerun` writes it.
+                items:
+                  properties:
+                    tasks:
+                      description: The indexes of the tasks that it ran, such as "3,7-9".
+                      x-kubernetes-int-or-string: true
+                    uid:
+                      description: The job's UID, which names the folder of its tasks' checkpoints. The job need
+                        not exist any more.
+                      maxLength: 36
+                      type: string
+                  required:
+                  - uid
+                  - tasks
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                maxItems: 20000
+                type: array
               seed:
                 description: 'The seed of the shuffle. Default: 42.'
                 type: integer
@@ -1488,17 +1513,20 @@ spec:
             oldSelf.spec.template : !has(oldSelf.spec.template))) ? ''spec.template cannot change'' : !((has(self.spec.tasks)
             ? has(oldSelf.spec.tasks) && self.spec.tasks == oldSelf.spec.tasks : !has(oldSelf.spec.tasks))) ? ''spec.tasks
             cannot change'' : !((has(self.spec.sweep) ? has(oldSelf.spec.sweep) && self.spec.sweep == oldSelf.spec.sweep
-            : !has(oldSelf.spec.sweep))) ? ''spec.sweep cannot change'' : !((has(self.spec.groupSize) ? has(oldSelf.spec.groupSize)
-            && self.spec.groupSize == oldSelf.spec.groupSize : !has(oldSelf.spec.groupSize))) ? ''spec.groupSize
-            cannot change'' : !((has(self.spec.chunks) ? has(oldSelf.spec.chunks) && self.spec.chunks == oldSelf.spec.chunks
-            : !has(oldSelf.spec.chunks))) ? ''spec.chunks cannot change'' : !((has(self.spec.shuffle) ? has(oldSelf.spec.shuffle)
-            && self.spec.shuffle == oldSelf.spec.shuffle : !has(oldSelf.spec.shuffle))) ? ''spec.shuffle cannot
-            change'' : !((has(self.spec.seed) ? has(oldSelf.spec.seed) && self.spec.seed == oldSelf.spec.seed :
-            !has(oldSelf.spec.seed))) ? ''spec.seed cannot change'' : !((has(self.spec.parallelDegree) ? has(oldSelf.spec.parallelDegree)
-            && self.spec.parallelDegree == oldSelf.spec.parallelDegree : !has(oldSelf.spec.parallelDegree))) ? ''spec.parallelDegree
-            cannot change'' : !((has(self.spec.gpuRoundRobin) ? has(oldSelf.spec.gpuRoundRobin) && self.spec.gpuRoundRobin
-            == oldSelf.spec.gpuRoundRobin : !has(oldSelf.spec.gpuRoundRobin))) ? ''spec.gpuRoundRobin cannot change''
-            : !((has(self.spec.asArray) ? has(oldSelf.spec.asArray) && self.spec.asArray == oldSelf.spec.asArray
+            : !has(oldSelf.spec.sweep))) ? ''spec.sweep cannot change'' : !((has(self.spec.indexes) ? has(oldSelf.spec.indexes)
+            && self.spec.indexes == oldSelf.spec.indexes : !has(oldSelf.spec.indexes))) ? ''spec.indexes cannot
+            change'' : !((has(self.spec.resumeFrom) ? has(oldSelf.spec.resumeFrom) && self.spec.resumeFrom == oldSelf.spec.resumeFrom
+            : !has(oldSelf.spec.resumeFrom))) ? ''spec.resumeFrom cannot change'' : !((has(self.spec.groupSize)
+            ? has(oldSelf.spec.groupSize) && self.spec.groupSize == oldSelf.spec.groupSize : !has(oldSelf.spec.groupSize)))
+            ? ''spec.groupSize cannot change'' : !((has(self.spec.chunks) ? has(oldSelf.spec.chunks) && self.spec.chunks
+            == oldSelf.spec.chunks : !has(oldSelf.spec.chunks))) ? ''spec.chunks cannot change'' : !((has(self.spec.shuffle)
+            ? has(oldSelf.spec.shuffle) && self.spec.shuffle == oldSelf.spec.shuffle : !has(oldSelf.spec.shuffle)))
+            ? ''spec.shuffle cannot change'' : !((has(self.spec.seed) ? has(oldSelf.spec.seed) && self.spec.seed
+            == oldSelf.spec.seed : !has(oldSelf.spec.seed))) ? ''spec.seed cannot change'' : !((has(self.spec.parallelDegree)
+            ? has(oldSelf.spec.parallelDegree) && self.spec.parallelDegree == oldSelf.spec.parallelDegree : !has(oldSelf.spec.parallelDegree)))
+            ? ''spec.parallelDegree cannot change'' : !((has(self.spec.gpuRoundRobin) ? has(oldSelf.spec.gpuRoundRobin)
+            && self.spec.gpuRoundRobin == oldSelf.spec.gpuRoundRobin : !has(oldSelf.spec.gpuRoundRobin))) ? ''spec.gpuRoundRobin
+            cannot change'' : !((has(self.spec.asArray) ? has(oldSelf.spec.asArray) && self.spec.asArray == oldSelf.spec.asArray
             : !has(oldSelf.spec.asArray))) ? ''spec.asArray cannot change'' : !((has(self.spec.jobDelay) ? has(oldSelf.spec.jobDelay)
             && self.spec.jobDelay == oldSelf.spec.jobDelay : !has(oldSelf.spec.jobDelay))) ? ''spec.jobDelay cannot
             change'' : !((has(self.spec.taskRetries) ? has(oldSelf.spec.taskRetries) && self.spec.taskRetries ==
@@ -1513,26 +1541,28 @@ spec:
             || self.spec == oldSelf.spec || ((has(self.spec.template) ? has(oldSelf.spec.template) && self.spec.template
             == oldSelf.spec.template : !has(oldSelf.spec.template))) && ((has(self.spec.tasks) ? has(oldSelf.spec.tasks)
             && self.spec.tasks == oldSelf.spec.tasks : !has(oldSelf.spec.tasks))) && ((has(self.spec.sweep) ? has(oldSelf.spec.sweep)
-            && self.spec.sweep == oldSelf.spec.sweep : !has(oldSelf.spec.sweep))) && ((has(self.spec.groupSize)
-            ? has(oldSelf.spec.groupSize) && self.spec.groupSize == oldSelf.spec.groupSize : !has(oldSelf.spec.groupSize)))
-            && ((has(self.spec.chunks) ? has(oldSelf.spec.chunks) && self.spec.chunks == oldSelf.spec.chunks : !has(oldSelf.spec.chunks)))
-            && ((has(self.spec.shuffle) ? has(oldSelf.spec.shuffle) && self.spec.shuffle == oldSelf.spec.shuffle
-            : !has(oldSelf.spec.shuffle))) && ((has(self.spec.seed) ? has(oldSelf.spec.seed) && self.spec.seed ==
-            oldSelf.spec.seed : !has(oldSelf.spec.seed))) && ((has(self.spec.parallelDegree) ? has(oldSelf.spec.parallelDegree)
-            && self.spec.parallelDegree == oldSelf.spec.parallelDegree : !has(oldSelf.spec.parallelDegree))) &&
-            ((has(self.spec.gpuRoundRobin) ? has(oldSelf.spec.gpuRoundRobin) && self.spec.gpuRoundRobin == oldSelf.spec.gpuRoundRobin
-            : !has(oldSelf.spec.gpuRoundRobin))) && ((has(self.spec.asArray) ? has(oldSelf.spec.asArray) && self.spec.asArray
-            == oldSelf.spec.asArray : !has(oldSelf.spec.asArray))) && ((has(self.spec.jobDelay) ? has(oldSelf.spec.jobDelay)
-            && self.spec.jobDelay == oldSelf.spec.jobDelay : !has(oldSelf.spec.jobDelay))) && ((has(self.spec.taskRetries)
-            ? has(oldSelf.spec.taskRetries) && self.spec.taskRetries == oldSelf.spec.taskRetries : !has(oldSelf.spec.taskRetries)))
-            && ((has(self.spec.taskTimeLimit) ? has(oldSelf.spec.taskTimeLimit) && self.spec.taskTimeLimit == oldSelf.spec.taskTimeLimit
-            : !has(oldSelf.spec.taskTimeLimit))) && ((has(self.spec.planOnly) ? has(oldSelf.spec.planOnly) && self.spec.planOnly
-            == oldSelf.spec.planOnly : !has(oldSelf.spec.planOnly))) && (size(dyn(self.spec)) - (has(self.spec.only)
-            ? 1 : 0) - (has(self.spec.maxActiveJobs) ? 1 : 0) - (has(self.spec.tolerate) ? 1 : 0) - (has(self.spec.ttlAfterFinished)
-            ? 1 : 0) - (has(self.spec.cancel) ? 1 : 0) - (has(self.spec.answers) ? 1 : 0) == size(dyn(oldSelf.spec))
-            - (has(oldSelf.spec.only) ? 1 : 0) - (has(oldSelf.spec.maxActiveJobs) ? 1 : 0) - (has(oldSelf.spec.tolerate)
-            ? 1 : 0) - (has(oldSelf.spec.ttlAfterFinished) ? 1 : 0) - (has(oldSelf.spec.cancel) ? 1 : 0) - (has(oldSelf.spec.answers)
-            ? 1 : 0))'
+            && self.spec.sweep == oldSelf.spec.sweep : !has(oldSelf.spec.sweep))) && ((has(self.spec.indexes) ?
+            has(oldSelf.spec.indexes) && self.spec.indexes == oldSelf.spec.indexes : !has(oldSelf.spec.indexes)))
+            && ((has(self.spec.resumeFrom) ? has(oldSelf.spec.resumeFrom) && self.spec.resumeFrom == oldSelf.spec.resumeFrom
+            : !has(oldSelf.spec.resumeFrom))) && ((has(self.spec.groupSize) ? has(oldSelf.spec.groupSize) && self.spec.groupSize
+            == oldSelf.spec.groupSize : !has(oldSelf.spec.groupSize))) && ((has(self.spec.chunks) ? has(oldSelf.spec.chunks)
+            && self.spec.chunks == oldSelf.spec.chunks : !has(oldSelf.spec.chunks))) && ((has(self.spec.shuffle)
+            ? has(oldSelf.spec.shuffle) && self.spec.shuffle == oldSelf.spec.shuffle : !has(oldSelf.spec.shuffle)))
+            && ((has(self.spec.seed) ? has(oldSelf.spec.seed) && self.spec.seed == oldSelf.spec.seed : !has(oldSelf.spec.seed)))
+            && ((has(self.spec.parallelDegree) ? has(oldSelf.spec.parallelDegree) && self.spec.parallelDegree ==
+            oldSelf.spec.parallelDegree : !has(oldSelf.spec.parallelDegree))) && ((has(self.spec.gpuRoundRobin)
+            ? has(oldSelf.spec.gpuRoundRobin) && self.spec.gpuRoundRobin == oldSelf.spec.gpuRoundRobin : !has(oldSelf.spec.gpuRoundRobin)))
+            && ((has(self.spec.asArray) ? has(oldSelf.spec.asArray) && self.spec.asArray == oldSelf.spec.asArray
+            : !has(oldSelf.spec.asArray))) && ((has(self.spec.jobDelay) ? has(oldSelf.spec.jobDelay) && self.spec.jobDelay
+            == oldSelf.spec.jobDelay : !has(oldSelf.spec.jobDelay))) && ((has(self.spec.taskRetries) ? has(oldSelf.spec.taskRetries)
+            && self.spec.taskRetries == oldSelf.spec.taskRetries : !has(oldSelf.spec.taskRetries))) && ((has(self.spec.taskTimeLimit)
+            ? has(oldSelf.spec.taskTimeLimit) && self.spec.taskTimeLimit == oldSelf.spec.taskTimeLimit : !has(oldSelf.spec.taskTimeLimit)))
+            && ((has(self.spec.planOnly) ? has(oldSelf.spec.planOnly) && self.spec.planOnly == oldSelf.spec.planOnly
+            : !has(oldSelf.spec.planOnly))) && (size(dyn(self.spec)) - (has(self.spec.only) ? 1 : 0) - (has(self.spec.maxActiveJobs)
+            ? 1 : 0) - (has(self.spec.tolerate) ? 1 : 0) - (has(self.spec.ttlAfterFinished) ? 1 : 0) - (has(self.spec.cancel)
+            ? 1 : 0) - (has(self.spec.answers) ? 1 : 0) == size(dyn(oldSelf.spec)) - (has(oldSelf.spec.only) ? 1
+            : 0) - (has(oldSelf.spec.maxActiveJobs) ? 1 : 0) - (has(oldSelf.spec.tolerate) ? 1 : 0) - (has(oldSelf.spec.ttlAfterFinished)
+            ? 1 : 0) - (has(oldSelf.spec.cancel) ? 1 : 0) - (has(oldSelf.spec.answers) ? 1 : 0))'
     served: true
     storage: true
     subresources:

@@ -1,6 +1,7 @@
 """`DispatchBatch.spec`: many tasks, and how they are packed into jobs."""
 
 import re
+from functools import partial
 from typing import Annotated, ClassVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, WithJsonSchema
@@ -9,7 +10,7 @@ from dispatch_operator.api.job import ANSWER_LIST, MAX_ANSWERS, Answer, JobTempl
 from dispatch_operator.api.model import Input
 from dispatch_operator.api.ranges import Ranges
 from dispatch_operator.api.schema import KEEP_UNKNOWN
-from dispatch_operator.api.text import EnvName, Text, Word
+from dispatch_operator.api.text import EnvName, Text, Uid, Word
 from dispatch_operator.api.units import Duration, Limit, span
 from dispatch_operator.api.vocabulary import BatchAnswerAction
 
@@ -38,16 +39,17 @@ def _delay(text: str) -> str:
     return text
 
 
-def _ranges(value: object) -> str:
+def _ranges(value: object, limit: int = 1024) -> str:
     if isinstance(value, bool) or not isinstance(value, int | str):
         raise ValueError('must be text, such as "3,7-9"')
-    if len(text := str(value)) > 1024:
-        raise ValueError("is longer than the limit of 1024 characters")
+    if len(text := str(value)) > limit:
+        raise ValueError(f"is longer than the limit of {limit} characters")
     Ranges.parse(text)
     return text
 
 
 _STRING_OR_INTEGER = WithJsonSchema({"x-kubernetes-int-or-string": True})
+_Indexes = Annotated[str, PlainValidator(partial(_ranges, limit=1_000_000)), _STRING_OR_INTEGER]
 MatrixValue = Annotated[Text, BeforeValidator(_value_as_text), WithJsonSchema({KEEP_UNKNOWN: True})]
 
 
@@ -76,6 +78,13 @@ class Sweep(Input):
     the last varies fastest."""
     working_dir: Text | None = None
     """Each task's folder. {index} stands for its index."""
+
+
+class EarlierJob(Input):
+    uid: Uid
+    """The job's UID, which names the folder of its tasks' checkpoints. The job need not exist any more."""
+    tasks: _Indexes
+    """The indexes of the tasks that it ran, such as "3,7-9"."""
 
 
 class BatchAnswer(Answer):
@@ -109,6 +118,12 @@ class BatchSpec(Controls):
     """The tasks, one by one."""
     sweep: Sweep | None = None
     """Instead of tasks: one command, many times."""
+    indexes: _Indexes | None = None
+    """The batch has just these of the tasks, such as "3,7-9", each with its own index and in its usual group. Unlike
+    with only, the others are not counted and cannot be added later. `kubectl dispatch rerun --failed` writes it."""
+    resume_from: list[EarlierJob] = Field(default_factory=list, max_length=20_000)
+    """Jobs of earlier batches, newest first. A task starts from its checkpoint in the first in which it called the
+    helper, on the same volume or url. `kubectl dispatch rerun` writes it."""
     group_size: int | None = Field(None, ge=0)
     """Tasks in each job; 0 means all in one. Default: 1."""
     chunks: int | None = Field(None, ge=1)

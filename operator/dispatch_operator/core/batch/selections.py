@@ -58,7 +58,7 @@ def begin_pass(ctx: BatchContext, controls: Controls) -> None:
 def next_job(ctx: BatchContext, spec: BatchSpec, groups: Grouping) -> NewJob | None:
     """Moves past the groups that have nothing to submit, and gives the first that has."""
     record, place, looked_at = ctx.record, cursor(ctx.record), 0
-    selections = [(Ranges.parse(s.only) if s.only else None, s) for s in record.selections]
+    selections = _parsed(record)
     listed = ctx.listed_failures if record.retry else Ranges()
     while not exhausted(ctx):
         needs_jobs = record.retry and record.failed_indexes_cut
@@ -74,10 +74,20 @@ def next_job(ctx: BatchContext, spec: BatchSpec, groups: Grouping) -> NewJob | N
             return None
         if wanted:
             suffix = record.pass_number if had_a_job else None
-            earlier = earlier_jobs.uids(ctx, group, wanted)
+            earlier = [*earlier_jobs.uids(ctx, group, wanted), *groups.resumed.get(group, ())]
             return NewJob(ctx.ref, spec, ctx.plan, group, record.pass_number, suffix, wanted, earlier)
         place.next_group, looked_at = group + 1, looked_at + len(tasks) + 2
     return None
+
+
+def never_submitted(record: BatchStatus, groups: Grouping) -> list[int]:
+    """The tasks that were in no job, whether or not `only` selects them."""
+    selections = [*_parsed(record), (None, Selection(next_group=0))]
+    return [task for group in range(len(groups)) for task in _unsubmitted(selections, group, groups[group])[0]]
+
+
+def _parsed(record: BatchStatus) -> list[tuple[Ranges | None, Selection]]:
+    return [(Ranges.parse(s.only) if s.only else None, s) for s in record.selections]
 
 
 def _unsubmitted(

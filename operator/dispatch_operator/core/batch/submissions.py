@@ -11,6 +11,7 @@ from dispatch_operator.core.batch import selections, validation
 from dispatch_operator.core.batch.children import ChildJob, NewJob
 from dispatch_operator.core.batch.context import BatchContext
 from dispatch_operator.core.batch.effects import CreateJob, EditJob
+from dispatch_operator.core.batch.grouping import task_count
 from dispatch_operator.core.context import timestamp
 from dispatch_operator.core.effects import Announce
 from dispatch_operator.core.escalations import unused_id
@@ -54,7 +55,7 @@ def submit_next(ctx: BatchContext) -> None:
         ctx.obstacle = "the spec was changed after the batch started; change it back"
     elif isinstance(controls, str):
         ctx.obstacle = controls
-    elif problem := next(validation.selection_problems(controls, ctx.plan.tasks), None):
+    elif problem := next(validation.selection_problems(controls, task_count(spec)), None):
         ctx.obstacle = problem
     elif groups and not (record.submitting or record.stopped_by):
         pass_number = record.pass_number

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dispatch_operator.api.batch import MAX_TASKS, BatchSpec, Controls
 from dispatch_operator.api.job import MAX_NODES
 from dispatch_operator.api.ranges import Ranges
-from dispatch_operator.core.batch import grouping, script
+from dispatch_operator.core.batch import grouping, reruns, script
 from dispatch_operator.core.job.reports import MAX_REPORT_BYTES
 from dispatch_operator.core.plan.limits import size_in_pod
 
@@ -17,13 +17,14 @@ def problems(spec: BatchSpec) -> Iterator[str]:
     """Only the first is taken, so each check may rely on those before it."""
     yield from _task_problems(spec)
     yield from selection_problems(spec, grouping.task_count(spec))
+    yield from reruns.problems(spec)
     yield from _grouping_problems(spec)
     yield from _running_problems(spec)
 
 
 def selection_problems(controls: Controls, total: int) -> Iterator[str]:
-    if controls.only and (last := Ranges.parse(controls.only).spans[-1][1]) >= total:
-        yield f"spec.only: there is no task {last}; the indexes go from 0 to {total - 1}"
+    if controls.only:
+        yield from reruns.index_problems("spec.only", Ranges.parse(controls.only), total)
 
 
 def longest_listing(spec: BatchSpec, gpus: int | None) -> tuple[str, int]:
@@ -51,6 +52,12 @@ def listing_problems(spec: BatchSpec, size: int) -> Iterator[str]:
     if size > script.MAX_LISTING_BYTES:
         limit = f"past the limit of {script.MAX_LISTING_BYTES // 1024} KiB"
         yield _too_large(spec, f"one job's tasks take {size // 1024 + 1} KiB to write down, {limit}")
+
+
+def resume_problems(groups: grouping.Grouping) -> Iterator[str]:
+    if (most := max(map(len, groups.resumed.values()), default=0)) > script.MAX_EARLIER_JOBS:
+        what = f"one job's tasks would resume from {most:,} earlier jobs, past the limit of {script.MAX_EARLIER_JOBS}"
+        yield f"spec.resumeFrom: {what}; put fewer tasks in each group, or remove the oldest entries, which come last"
 
 
 def _size(text: str) -> int:
