@@ -4,6 +4,7 @@ from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
+from dispatch_operator.api.after import Entry
 from dispatch_operator.api.kubeflow import Kubeflow
 from dispatch_operator.api.model import Input
 from dispatch_operator.api.policy import Policy
@@ -124,8 +125,9 @@ class JobTemplate(Input):
     """How long a rank's node may be not Ready. Past it the cause is node-lost."""
     hang_timeout: Limit | None = None
     """How long all ranks may go without a line of output or a heartbeat. Past it the cause is hung."""
-    after: list[ObjectName] = Field(default_factory=list, max_length=32)
-    """Jobs and batches in this namespace that must succeed first. If a name is both, write dj/NAME or dbatch/NAME."""
+    after: list[Entry] = Field(default_factory=list, max_length=32)
+    """Jobs and batches in this namespace that must succeed first. dj/NAME and dbatch/NAME name one kind; a bare
+    name that is both means the job."""
     checkpoint: Checkpoint | None = None
     """Where executions keep checkpoints."""
     output: Output = Output()
@@ -147,7 +149,7 @@ class JobTemplate(Input):
 
 
 class JobSpec(JobTemplate):
-    EDITABLE: ClassVar[tuple[str, ...]] = ("cancel", "answers")
+    EDITABLE: ClassVar[tuple[str, ...]] = ("ttlAfterFinished", "cancel", "answers")
 
     command: list[Text] = Field(default_factory=list, max_length=MAX_ARGUMENTS)
     """The program and its arguments. They reach the process byte for byte; no shell reads them."""
@@ -160,7 +162,8 @@ class JobSpec(JobTemplate):
     array: bool = False
     """The ranks are independent: each starts when it can, has its own timeLimit, and has no leader."""
     ttl_after_finished: Duration | None = None
-    """Deletes the job this long after it has settled, unless an escalation is open or a dependent still needs it."""
+    """Deletes the job this long after it has settled, unless an escalation is open or a dependent still needs it.
+    It can be set, changed or removed at any time."""
     plan_only: bool = False
     """Plan, and create nothing until this is removed."""
     cancel: bool = False

@@ -33,11 +33,23 @@ class Budget(Model):
 
 class Dependency(Model):
     name: str
-    """A job named in spec.after."""
+    """An entry of after."""
     uid: str | None = None
-    """The UID that the name is bound to. Absent while no such job exists."""
+    """The UID of the job that it is bound to. Absent if it is bound to a batch, or to nothing yet."""
+    # A field of its own, since an earlier release would take a batch's UID in `uid` for that of a deleted job.
+    batch_uid: str | None = None
+    """The UID of the batch that it is bound to."""
     succeeded: bool = False
     """Whether it was seen to succeed."""
+    clash: bool = False
+    """Whether the entry is a bare name that both a job and a batch had."""
+
+
+class Expiry(Model):
+    at: AwareDatetime
+    """When it is deleted, unless that is postponed."""
+    postponed_by: str | None = None
+    """What keeps it from being deleted. The deletion goes ahead once that is over."""
 
 
 class Recovery(Model):
@@ -140,6 +152,8 @@ class Record(Model):
     """Why it was refused. It then creates nothing, and is planned again when it is edited."""
     plan: Plan | None = None
     """Who recovers from which failure. It is stored before anything is created."""
+    dependencies: list[Dependency] = Field(default_factory=list)
+    """The jobs and batches that must succeed first."""
     trouble: Trouble | None = None
     """Present while the operator's calls to the scheduler or the API server keep failing."""
     spec_hash: str | None = None
@@ -148,6 +162,8 @@ class Record(Model):
     """When the cancel was recorded."""
     outcome: Outcome | None = None
     """How it ended. A job's outcome never changes; a batch's can be reopened."""
+    expiry: Expiry | None = None
+    """With ttlAfterFinished, once it has settled: when it is deleted."""
     task_failures: list[TaskFailure] = Field(default_factory=list)
     """For a batch and its jobs: why tasks failed, the commonest way first. At most 8 ways are listed."""
     result_warning: str | None = None
@@ -172,8 +188,6 @@ class Record(Model):
 class JobStatus(Record):
     reason: str | None = None
     """The reason of the loss that the job failed with, is held for or is recovering from."""
-    dependencies: list[Dependency] = Field(default_factory=list)
-    """The jobs that must succeed first."""
     submissions: list[Submission] = Field(default_factory=list)
     """The latest submissions."""
     executions: list[Execution] = Field(default_factory=list)

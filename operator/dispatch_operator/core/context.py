@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Generic
 
 from dispatch_operator.api.escalation import Escalation
-from dispatch_operator.core.effects import Announce, Decision, Deliver, E, R
+from dispatch_operator.core.effects import Announce, Decision, Deliver, E, Expire, R
 from dispatch_operator.core.inputs import Observation, Subject
 
 
@@ -21,7 +21,7 @@ class Context(Generic[R, E]):
         # No step changes these in place, so the copy can share them.
         shared = {name: getattr(record, name) for name in ("plan", "conditions", "outcome")}
         self.record = record.model_validate(record.model_dump(exclude=set(shared)) | shared)
-        self.effects: list[E | Announce | Deliver] = []
+        self.effects: list[E | Announce | Deliver | Expire] = []
         self.wake_at: datetime | None = None
 
     def reached(self, deadline: datetime) -> bool:

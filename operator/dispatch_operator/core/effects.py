@@ -32,6 +32,11 @@ class Deliver:
 
 
 @dataclass(frozen=True)
+class Expire:
+    """Deletes the job or batch itself, unless it has changed or the server shows a dependent that needs it."""
+
+
+@dataclass(frozen=True)
 class Deferral(Generic[E]):
     """Says that the new record need not be written yet, because a later decision would come to it again."""
 
@@ -43,7 +48,7 @@ class Deferral(Generic[E]):
 @dataclass(frozen=True)
 class Decision(Generic[R, E]):
     record: R
-    effects: Sequence[E | Announce | Deliver]
+    effects: Sequence[E | Announce | Deliver | Expire]
     wake_at: datetime | None
     needs_fresh_look: bool = False
     """Whether it must not rest on a cache. The reconciler then observes again, without caches, and decides again."""

@@ -6,10 +6,12 @@ from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Generic, TypeVar
 
-from dispatch_operator.api.job import Answer
+from dispatch_operator.api.after import Kind
+from dispatch_operator.api.job import Answer, JobSpec
 from dispatch_operator.api.names import GROUP, short_hash
 from dispatch_operator.api.plan import Plan, Refusal
 from dispatch_operator.api.reading import UnreadableError, read
+from dispatch_operator.api.vocabulary import Result
 from dispatch_operator.core.plan.limits import DEFAULT_LIMITS, Limits
 from dispatch_operator.core.port import JobRef, Reply
 
@@ -35,7 +37,7 @@ class LastVerdict(Generic[P]):
 
 @dataclass(frozen=True)
 class Subject:
-    """A job or a batch. `cancel` and `answers` are read apart from the spec, so they work even if it is unreadable."""
+    """A job or a batch. The editable fields are read apart from the spec, so they work even if it is unreadable."""
 
     ref: JobRef
     generation: int
@@ -48,11 +50,27 @@ class Subject:
     """Whether it is a batch's job. The batch then sends the notices for it."""
     limits: Limits | None = DEFAULT_LIMITS
     """None once it, or its batch, has a submission."""
+    ttl: str | None = None
+    ttl_problem: str | None = None
+    """Why ttlAfterFinished cannot be read."""
+
+
+@dataclass(frozen=True)
+class Prerequisite:
+    """A job or a batch named in `after`, as it is now."""
+
+    uid: str
+    result: Result | None
+    kind: Kind = "DispatchJob"
+    outdated: bool = False
+    """Whether it is a batch with an edit that may yet change `result`."""
+    clash: bool = False
+    """Whether the entry is a bare name that one of the other kind has too."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Observation:
-    """The part of an observation that says how the operator's own calls have gone."""
+    """What is observed for a job and a batch alike: how our own calls have gone, and its place in a pipeline."""
 
     error: str | None = None
     """Why this observation is incomplete."""
@@ -64,6 +82,11 @@ class Observation:
     """How our creates ended: by submission and attempt for a job, and by pass and group for a batch."""
     announced: Collection[str] = ()
     delivered: Collection[str] = ()
+    prerequisites: Mapping[str, Prerequisite] = field(default_factory=dict)
+    """By the entry of `after`. One that does not exist is left out."""
+    cycle: Sequence[str] = ()
+    needed_by: Sequence[str] = ()
+    """With ttlAfterFinished: the dependents that still need it."""
 
 
 def owning_batch(job: Mapping[str, Any]) -> JobRef | None:
@@ -81,6 +104,16 @@ def frozen_spec(document: Mapping[str, Any], editable: Collection[str]) -> dict[
 def spec_hash(frozen: Mapping[str, Any]) -> str:
     """The hash is of the stored document and not of the model, so adding a field to the model does not change it."""
     return short_hash(json.dumps(frozen, sort_keys=True), 20)
+
+
+def read_ttl(document: Mapping[str, Any]) -> tuple[str | None, str | None]:
+    """ttlAfterFinished, or else what is wrong with it."""
+    if (given := document["spec"].get("ttlAfterFinished")) is None:
+        return None, None
+    try:
+        return read(JobSpec, {"ttlAfterFinished": given}, "spec").ttl_after_finished, None
+    except UnreadableError as error:
+        return None, str(error)
 
 
 def read_answers(document: Mapping[str, Any], model: type[A]) -> list[A]:

@@ -12,9 +12,10 @@ from dispatch_operator.cli.drill.events import ExecutionEnd
 from dispatch_operator.cli.drill.output import output_for
 from dispatch_operator.core.diagnosis.signatures import NODE_UNHEALTHY
 from dispatch_operator.core.effects import Announce, Deliver
+from dispatch_operator.core.inputs import Prerequisite
 from dispatch_operator.core.job.decide import decide
 from dispatch_operator.core.job.effects import Create, Delete, JobEffect, Lift, Open, Protect, Release, Stop
-from dispatch_operator.core.job.inputs import Job, JobObservation, Prerequisite
+from dispatch_operator.core.job.inputs import Job, JobObservation
 from dispatch_operator.core.job.losses import SCHEDULING_TIME
 from dispatch_operator.core.job.policy import QUICK_LOSS
 from dispatch_operator.core.job.record import live_execution
@@ -34,7 +35,9 @@ class Simulation:
         self.now = datetime(2000, 1, 1, tzinfo=UTC)
         self.record = JobStatus()
         self._job = Job(ref, 1, spec.model_copy(update={"plan_only": False}), spec_hash="drill")
-        self._observation = JobObservation(site, {name: Prerequisite(name, "succeeded") for name in spec.after})
+        self._observation = JobObservation(
+            site, prerequisites={name: Prerequisite(name, "succeeded") for name in spec.after}
+        )
         # One for each rank. They have always ended before the next are made.
         self._objects: dict[str, Object] = {}
         self._signatures = [*spec.policy.signatures, *site.signatures]

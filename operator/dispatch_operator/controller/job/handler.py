@@ -18,11 +18,12 @@ from dispatch_operator.controller.job.output import Reader, in_turn, read_output
 from dispatch_operator.controller.job.result_keeper import ResultKeeper
 from dispatch_operator.core import checkpoints
 from dispatch_operator.core.effects import Decision
+from dispatch_operator.core.inputs import Prerequisite
 from dispatch_operator.core.job import checkpoint_use, diagnosis, task_failures
 from dispatch_operator.core.job.cleanup import stop_everything
 from dispatch_operator.core.job.decide import decide, search
 from dispatch_operator.core.job.effects import Create, Delete, JobEffect, Lift, Open, Protect, Release, Stop
-from dispatch_operator.core.job.inputs import Job, JobObservation, Prerequisite
+from dispatch_operator.core.job.inputs import Job, JobObservation
 from dispatch_operator.core.job.record import read_record, unsubmitted
 from dispatch_operator.core.plan.cycles import cycle_through
 from dispatch_operator.core.port import (

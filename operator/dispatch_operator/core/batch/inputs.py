@@ -11,7 +11,15 @@ from dispatch_operator.api.reading import UnreadableError, read
 from dispatch_operator.core.batch.children import ChildJob
 from dispatch_operator.core.batch.grouping import Grouping
 from dispatch_operator.core.batch.planner import read_batch_spec
-from dispatch_operator.core.inputs import LastVerdict, Observation, Subject, frozen_spec, read_answers, spec_hash
+from dispatch_operator.core.inputs import (
+    LastVerdict,
+    Observation,
+    Subject,
+    frozen_spec,
+    read_answers,
+    read_ttl,
+    spec_hash,
+)
 from dispatch_operator.core.plan.limits import DEFAULT_LIMITS, Limits, stored_size
 from dispatch_operator.core.plan.site import Site
 from dispatch_operator.core.port import JobRef
@@ -35,6 +43,9 @@ class Batch(Subject):
         limits = None if "startedAt" in document.get("status", ()) else limits
         frozen = frozen_spec(document, BatchSpec.EDITABLE)
         readable = read_batch_spec(frozen, limits, metadata)
+        ttl, ttl_problem = read_ttl(document)
+        if ttl and isinstance(readable, BatchSpec):
+            readable = readable.model_copy(update={"ttl_after_finished": ttl})
         refused = limits and isinstance(readable, Refusal)
         controls: Controls | str
         try:
@@ -49,6 +60,8 @@ class Batch(Subject):
             spec_hash="" if refused else spec_hash(frozen),
             spec_size=0 if refused else stored_size(frozen),
             limits=limits,
+            ttl=ttl,
+            ttl_problem=ttl_problem,
             controls=controls,
             cancel=spec.get("cancel") is True,
             deleting="deletionTimestamp" in metadata,

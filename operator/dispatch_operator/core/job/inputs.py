@@ -8,7 +8,6 @@ from dispatch_operator.api.job import Answer, JobSpec
 from dispatch_operator.api.names import FINALIZER
 from dispatch_operator.api.plan import Plan, Refusal
 from dispatch_operator.api.reading import UnreadableError, read
-from dispatch_operator.api.vocabulary import Result
 from dispatch_operator.core.inputs import (
     LastVerdict,
     Observation,
@@ -16,6 +15,7 @@ from dispatch_operator.core.inputs import (
     frozen_spec,
     owning_batch,
     read_answers,
+    read_ttl,
     spec_hash,
 )
 from dispatch_operator.core.plan.limits import DEFAULT_LIMITS, Limits
@@ -47,7 +47,9 @@ class Job(Subject):
         metadata = document["metadata"]
         limits = None if "submissions" in document.get("status", ()) else limits
         frozen = frozen_spec(document, JobSpec.EDITABLE)
-        spec = read_spec(frozen, limits, metadata)
+        spec, (ttl, ttl_problem) = read_spec(frozen, limits, metadata), read_ttl(document)
+        if ttl and isinstance(spec, JobSpec):
+            spec = spec.model_copy(update={"ttl_after_finished": ttl})
         return cls(
             ref=JobRef(metadata["namespace"], metadata["name"], metadata["uid"]),
             generation=metadata["generation"],
@@ -59,21 +61,17 @@ class Job(Subject):
             protected=FINALIZER in metadata.get("finalizers", ()),
             in_batch=owning_batch(document) is not None,
             limits=limits,
+            ttl=ttl,
+            ttl_problem=ttl_problem,
         )
 
     def plan(self, site: Site | Refusal | None, cycle: Sequence[str]) -> Plan | Refusal:
         if isinstance(spec := self.spec, Refusal):
             return spec
+        if self.ttl_problem:
+            return refusal("Invalid", 1, self.ttl_problem)
         assert site is not None, "an unsubmitted job is observed with its site"
         return self._verdict.get((site, cycle), lambda: plan(spec, site, cycle, self.limits))
-
-
-@dataclass(frozen=True)
-class Prerequisite:
-    """A job named in `after`, as it is now."""
-
-    uid: str
-    result: Result | None
 
 
 @dataclass(frozen=True)
@@ -87,8 +85,6 @@ class TailsWanted:
 class JobObservation(Observation):
     site: Site | Refusal | None = None
     """Needed until the job is submitted."""
-    prerequisites: Mapping[str, Prerequisite] = field(default_factory=dict)
-    cycle: Sequence[str] = ()
     found: Found | None = None
     """None if the backend was not asked, or did not answer."""
     output: Mapping[str, str] = field(default_factory=dict)

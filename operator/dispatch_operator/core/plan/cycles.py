@@ -1,10 +1,34 @@
-"""Finds jobs that wait for each other through `after`."""
+"""Finds jobs and batches that wait for each other through `after`."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from dispatch_operator.api.after import BATCH, JOB, KINDS, Kind, parse_entry, qualified
+from dispatch_operator.api.plan import Refusal
+from dispatch_operator.core.plan.planner import refusal
+
+After = Callable[[Kind, str], Iterable[str] | None]
+"""The entries that this job or batch still waits for, or None if it does not exist."""
+
+
+def cycle_from(kind: Kind, name: str, after: After) -> list[str]:
+    """The shortest way from a job or a batch back to itself, or nothing. A batch is shown as dbatch/NAME."""
+
+    def waits_for(shown: str) -> Iterator[str]:
+        own_kind, own_name = parse_entry(shown)
+        for entry in after(own_kind or JOB, own_name) or ():
+            given, other = parse_entry(entry)
+            if found := given or next((one for one in KINDS if after(one, other) is not None), None):
+                yield _shown(found, other)
+
+    return cycle_through(_shown(kind, name), waits_for)
+
+
+def batch_refusal(cycle: Sequence[str]) -> Refusal:
+    problem = f"{' -> '.join(cycle)} is a cycle, so none of them could start; remove one link"
+    return refusal("Invalid", 1, f"spec.template.after: {problem}")
 
 
 def cycle_through(name: str, waits_for: Callable[[str], Iterable[str]]) -> list[str]:
-    """The shortest way from the job back to itself, or nothing."""
     came_from: dict[str, str] = {}
     reached = [name]
     for job in reached:
@@ -18,3 +42,7 @@ def cycle_through(name: str, waits_for: Callable[[str], Iterable[str]]) -> list[
                 came_from[other] = job
                 reached.append(other)
     return []
+
+
+def _shown(kind: Kind, name: str) -> str:
+    return qualified(kind, name) if kind == BATCH else name
