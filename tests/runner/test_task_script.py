@@ -181,7 +181,7 @@ def test_quick_tasks_leave_no_timer_behind_to_signal_a_later_process(group):
     group.start(["true"] * 200, taskTimeLimit="1h")
 
     assert group.finish() == "S" * 200
-    assert len(group.output.splitlines()) == 400
+    assert len(group.output.splitlines()) == 600
     until(lambda: not group.processes(), "no timer", timeout=15)
 
 

@@ -24,7 +24,7 @@ class _CachedAttempt:
     rows: Sequence[Row] | None = None
     notes: Mapping[str, Notes] = field(default_factory=dict)
     forgotten: dict[str, Row] = field(default_factory=dict)
-    reports: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    left: dict[str, rank_files.Left] = field(default_factory=dict)
 
 
 class Finder:
@@ -101,9 +101,12 @@ class Finder:
         return cached.forgotten[slurm_id]
 
     async def _with_reports(self, folder: str, objects: Sequence[Object], cached: _CachedAttempt) -> list[Object]:
-        if unread := [one for one in objects if not one.alive and one.started_at and one.uid not in cached.reports]:
-            cached.reports |= await rank_files.reports(self._shell, folder, unread)
-        return [one if one.alive else replace(one, reports=cached.reports.get(one.uid, ())) for one in objects]
+        # A success is known before Slurm has let the job go, and its result must be recorded with it.
+        ended = [one for one in objects if one.started_at and (not one.alive or (one.end and one.end.cause == "none"))]
+        if unread := [one for one in ended if one.uid not in cached.left]:
+            cached.left |= await rank_files.left_by(self._shell, folder, unread)
+        left = {one.uid: cached.left[one.uid] for one in ended}
+        return [replace(one, **vars(left[one.uid])) if one.uid in left else one for one in objects]
 
 
 def _array_element_id(entry: Recorded, cached: _CachedAttempt) -> str | None:

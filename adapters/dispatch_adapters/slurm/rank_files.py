@@ -1,9 +1,9 @@
-"""Reads what ranks write in the attempt's folder, as <job id>.<run>.<rank>.out, .beat and .report."""
+"""Reads what ranks write in the attempt's folder, as <job id>.<run>.<rank>.out, .beat, .report and .result."""
 
 import base64
 import re
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from shlex import quote
 
 from dispatch_adapters.slurm.queries import parse_time, resumed_at
@@ -11,7 +11,7 @@ from dispatch_adapters.slurm.shell import Shell
 from dispatch_operator.core.identity import NO_REPORT
 from dispatch_operator.core.port import Object
 
-_REPORT_BYTES = 4096
+_LEFT_BYTES = 4096
 _READ_BYTES = 1024**2
 _TAIL_BYTES, _TAIL_LINES = 4096, 20
 
@@ -38,19 +38,30 @@ done"""
     return base64.b64decode(await shell.output("reading the job's output", script))
 
 
-async def reports(shell: Shell, folder: str, ended: Sequence[Object]) -> dict[str, tuple[str, ...]]:
-    patterns = " ".join(f"{one.name}.{len(one.reruns)}.*.report" for one in ended)
+@dataclass(frozen=True)
+class Left:
+    """What the ranks of an object left when they ended."""
+
+    reports: tuple[str, ...] = ()
+    result: str | None = None
+
+
+async def left_by(shell: Shell, folder: str, ended: Sequence[Object]) -> dict[str, Left]:
+    runs = {one.uid: f"{one.name}.{len(one.reruns)}" for one in ended}
     script = f"""cd {quote(folder)} 2>/dev/null || exit 0
-for file in {patterns}; do
-    [ ! -f "$file" ] || {{ printf '%s ' "$file"; head -c {_REPORT_BYTES} "$file" | tr '\\n' ' '; echo; }}
+for file in {" ".join(f"{run}.*.report {run}.*.result" for run in runs.values())}; do
+    [ ! -f "$file" ] || {{ printf '%s ' "$file"; head -c {_LEFT_BYTES} "$file" | base64 | tr -d '\\n'; echo; }}
 done"""
-    lines = (await shell.output("reading the job's reports", script)).split("\n")
-    texts = {name: text.strip() for name, _, text in (line.partition(" ") for line in lines)}
+    files = re.findall(
+        r"^(\S+\.(?:report|result)) (\S*)$", await shell.output("reading the job's reports", script), re.M
+    )
+    texts = {name: base64.b64decode(text).decode(errors="replace") for name, text in files}
     found = {}
     for one in ended:
         ranks = range(len(one.nodes) or 1) if one.rank is None else [one.rank]
-        names = [f"{one.name}.{len(one.reruns)}.{rank}.report" for rank in ranks]
-        found[one.uid] = tuple(texts.get(name) or NO_REPORT for name in names) if texts.keys() & names else ()
+        names = [f"{runs[one.uid]}.{rank}.report" for rank in ranks]
+        reports = tuple(texts.get(name, "").strip() or NO_REPORT for name in names) if texts.keys() & names else ()
+        found[one.uid] = Left(reports, texts.get(f"{runs[one.uid]}.0.result") or None)
     return found
 
 

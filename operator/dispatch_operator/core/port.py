@@ -102,6 +102,8 @@ class Object:
     have erased it by calling the checkpoint helper."""
     unhealthy: tuple[tuple[str, str], ...] = ()
     """Each of its nodes that a health agent has marked, and what the mark says."""
+    result: str | None = None
+    """What its first rank left in DISPATCH_RESULT, or the first 4 KiB of that. It is there once a success is."""
 
 
 @dataclass(frozen=True)

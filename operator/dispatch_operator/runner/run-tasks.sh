@@ -14,6 +14,34 @@ _d_read_earlier() {
 
 _d_report() { printf %s "$_d_done" 1<>"$DISPATCH_REPORT"; }
 
+# Sets _d_now to a file's first word. A signal can cut read short.
+_d_read() { while _d_signalled= _d_now=; read -r _d_now _d_word <"$1"; [ -n "$_d_signalled" ]; do :; done 2>/dev/null; }
+
+# Prints a line with the task's letter, its time, the size of its result and the result. The log may go with the pod
+# before it is read, so the line of a result goes into the report too, while that is under the kubelet's 4 KiB.
+_d_tell() {
+  _d_file=$_d_results/$1 _d_size=0 _d_text=
+  _d_read "$_d_file.took"
+  if [ -f "$_d_file" ] && [ -s "$_d_file" ]; then
+    # Slurm's signals reach these programs too.
+    while _d_signalled=; _d_size=$(wc -c <"$_d_file") _d_text=$(head -c 2053 "$_d_file" | LC_ALL=C tr '\n\r\000' '\t\t\001')
+      [ -n "$_d_signalled" ]; do :; done
+    true >"$_d_file"
+    if [ $((_d_size += 0)) -gt 2053 ] || [ $_d_size -gt $_d_room ]; then _d_text=; else _d_room=$((_d_room - _d_size)); fi
+    [ -n "$_d_free" ] || { printf '\n+\n' >>"$DISPATCH_REPORT"; _d_free=$((4090 - _d_count)); }
+  fi
+  _d_line="--- result $DISPATCH_ATTEMPT $1 $2 ${_d_now:--} $_d_size"
+  printf '%s %s ;\n' "$_d_line" "$_d_text"
+  _d_size=$((${#_d_line} + 4 + (${#_d_text} ? _d_size : 0)))
+  [ "${_d_free:-0}" -lt $_d_size ] || { printf '%s %s ;\n' "$_d_line" "$_d_text" >>"$DISPATCH_REPORT"; _d_free=$((_d_free - _d_size)); }
+}
+
+# In hundredths of a second. The 1 keeps 08 from being read as octal.
+_d_clock() {
+  _d_read /proc/uptime
+  case $_d_now in [1-9]*.??) _d_now=$((${_d_now%.*} * 100 + 1${_d_now#*.})) ;; *) _d_now=0 ;; esac
+}
+
 _d_forward() {
   _d_signalled=1
   # USR1 and USR2 go to the task's first process only: they would kill workers that do not expect them.
@@ -36,6 +64,7 @@ _d_await() {
 
 _d_exec() {
   export DISPATCH_TASK_INDEX="$1"
+  [ -z "$_d_results" ] || export DISPATCH_RESULT="$_d_results/$1"
   if [ "$2" != - ]; then
     _d_gpu=$2 _d_at=0 IFS=,
     for _d_word in ${CUDA_VISIBLE_DEVICES-}; do [ $_d_at != "$2" ] || _d_gpu=$_d_word; _d_at=$((_d_at + 1)); done
@@ -95,11 +124,17 @@ _d_run() {
   while :; do
     echo "--- task $1 started"
     _d_timed_out= _d_timer=
+    # An earlier try may have left a result, and an earlier task may have emptied /tmp.
+    [ -z "$_d_results" ] || { [ -d "$_d_results" ] || mkdir -m 700 "$_d_results"; true >"$_d_results/$1"; } 2>/dev/null
+    _d_clock
+    _d_began=$_d_now
     _d_exec "$@" 2>&1 &
     _d_children=$!
     [ -z "$_d_stopping" ] || _d_forward TERM
     [ -z "$_d_limit" ] || { _d_watchdog >/dev/null 2>&1 & _d_timer=$!; }
     _d_await "$_d_children"
+    _d_clock
+    [ -z "$_d_results" ] || { echo $((_d_now - _d_began)) >"$_d_results/$1.took"; } 2>/dev/null
     [ -z "$_d_timer" ] || { kill -s VTALRM "$_d_timer"; wait "$_d_timer"; } 2>/dev/null
     [ $_d_code != 0 ] && [ $_d_code -le 128 ] || _d_stop_if_unfinished
     # A task that saves its state on TERM and exits 0 has not finished.
@@ -137,7 +172,12 @@ _d_prefix_lines() {
 _d_collect() {
   for _d_slot in $_d_slots; do
     case $_d_slot in
-      [0-9]*) _d_await "$_d_slot"; case $_d_code in 0) _d_slot=S ;; 1) _d_slot=F ;; 2 | 137) _d_slot=K ;; *) _d_slot=. ;; esac ;;
+      [0-9]*)
+        _d_await "${_d_slot%:*}"
+        _d_index=${_d_slot#*:}
+        case $_d_code in 0) _d_slot=S ;; 1) _d_slot=F ;; 2 | 137) _d_slot=K ;; *) _d_slot=. ;; esac
+        # Before the letter, so that no success is on record without its result.
+        [ $_d_slot = . ] || [ -z "$_d_results" ] || _d_tell $_d_index $_d_slot ;;
     esac
     _d_done=$_d_done$_d_slot
     _d_report
@@ -155,7 +195,7 @@ _d_task() {
     _d_slots="$_d_slots $_d_was"
   else
     if [ $_d_wave = 1 ]; then _d_run "$@" & else _d_run "$@" | _d_prefix_lines "$1" & fi
-    _d_children="$_d_children $!" _d_slots="$_d_slots $!"
+    _d_children="$_d_children $!" _d_slots="$_d_slots $!:$1"
     [ -z "$_d_stopping" ] || _d_forward TERM
   fi
   [ $((_d_position % _d_wave)) != 0 ] || _d_collect
@@ -176,10 +216,12 @@ _d_visit_tasks() {
 
 # Only the end of a log is read for errors. So after a log of more than 48 KiB, this repeats the end of each task that
 # failed: 500 lines or 16 KiB, and 512 KiB in all. Interrupted tasks follow, so that the log ends with what ran last.
+# After more than 1 MiB the results are repeated first, since the kubelet may have rotated them out.
 _d_repeat() {
   # fold bounds the memory that a line takes. It may cut a marker in two, so `both` has the end of the piece before.
   fold -bw 4000 | awk -v wave=$_d_wave '
     { size += length($0) + 1; both = cut $0; cut = substr($0, 3950); line = $0 }
+    /^--- result .* ;$/ { results[++told] = $0; next }
     wave != 1 { if (sub(/^\[[0-9]+\] /, "", line)) task = substr($1, 2) + 0 }
     index(both, "--- task") && match(both, /--- task [0-9]+ (started|succeeded|was [a-z]+|failed [a-z0-9 ]+)$/) {
       split(marker = substr(both, RSTART + 4), word)
@@ -200,6 +242,7 @@ _d_repeat() {
     task in n { ring[task " " (++n[task] % 500)] = line }
     END {
       for (task in kept) if (kept[task] ~ /^[^|]*(failed|killed)/) failed = size > 49152
+      if (size > 1048576 && told) for (failed = 1; j++ != told;) print results[j]
       while (failed && i++ != count) { printf "%s", kept[order[i]]; delete kept[order[i]] }
       exit failed
     }' ||
@@ -234,7 +277,12 @@ _d_setsid=$(command -v setsid) _d_end="--- end of a task of $DISPATCH_ATTEMPT: "
 _d_stopping= _d_children= _d_slots= _d_group= _d_warning= _d_tee=
 _d_trap_signals
 _d_visit_tasks first
+_d_count=${#_d_done} _d_free=
+_d_room=$((_d_count * ${_d_share:-2053}))
+[ $_d_room -lt 921600 ] || _d_room=921600
+_d_results=$({ mktemp -d || mktemp -dp /dev/shm; } 2>/dev/null)
 _d_copy 2>/dev/null
 _d_visit_tasks ''
+[ -z "$_d_results" ] || rm -rf "$_d_results"
 [ -z "$_d_tee" ] || _d_flush 2>/dev/null
 [ -z "$_d_stopping" ] || exit 143

@@ -9,12 +9,13 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
 from dataclasses import dataclass, field
 
-from dispatch_adapters.kubernetes.metadata import FOREIGN, Place, job_of
+from dispatch_adapters.kubernetes.metadata import FOREIGN, REPORTS, Place, job_of
 from dispatch_adapters.kubernetes.pod.log_end import LogEnd, joined
 from dispatch_adapters.kubernetes.pod.signals import PodSignals
 from dispatch_adapters.kubernetes.pod.watches import NODE_WATCH, POD_WATCH
-from dispatch_operator.api.names import FINALIZER
+from dispatch_operator.api.names import FINALIZER, RANK_LABEL
 from dispatch_operator.api.units import MEBIBYTE
+from dispatch_operator.core.batch.task_results import LOG_BYTES
 from dispatch_operator.core.port import TAIL_BYTES, JobRef, Object, Tail
 from dispatch_operator.kube.api import ApiError
 from dispatch_operator.kube.cache import name_of
@@ -132,12 +133,15 @@ class PodLogs:
 
     async def _follow_once(self, pod: Document, followed: _Followed) -> bool:
         """False if it has to start again: the kubelet failed, or the rank writes so much that we skip ahead."""
+        # A batch's results are in its jobs' logs, and an array's elements leave theirs in their reports.
+        annotations, rank = pod["metadata"].get("annotations", {}), pod["metadata"].get("labels", {}).get(RANK_LABEL)
+        size = LOG_BYTES if REPORTS in annotations and rank in (None, "0") else TAIL_BYTES
         async with AsyncExitStack() as stack:
             async with self._starting, asyncio.timeout(2 * _READ_SECONDS):
                 # The stream comes first: once it is open, it outlasts the removal of the log.
                 chunks = await stack.enter_async_context(self._stream(pod, _FIRST_LINES, follow="true"))
-                earlier, end = await self._read(pod, TAIL_BYTES), LogEnd(TAIL_BYTES)
-            followed.ends = [joined([*followed.ends, *filter(None, [earlier])], TAIL_BYTES), end]
+                earlier, end = await self._read(pod, size), LogEnd(size)
+            followed.ends = [joined([*followed.ends, *filter(None, [earlier])], size), end]
             followed.started.set()
             async for chunk in chunks:
                 end.feed(chunk)

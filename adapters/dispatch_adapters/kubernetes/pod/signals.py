@@ -12,6 +12,7 @@ from dispatch_adapters.kubernetes.metadata import BARRIER, BARRIER_CLOSED, MAIN,
 from dispatch_adapters.kubernetes.pod.watches import SANDBOX_READY, checks_of, moved_message
 from dispatch_operator.api.names import FINALIZER, GATE, MAIN_ANNOTATION
 from dispatch_operator.api.vocabulary import Cause
+from dispatch_operator.core import results
 from dispatch_operator.core.checkpoints import UNUSED_MARK
 from dispatch_operator.core.hangs import LINE_BREAK
 from dispatch_operator.core.port import End, Object
@@ -132,6 +133,7 @@ class PodSignals:
             deletable=self.terminal and "deletionTimestamp" not in metadata,
             grace_period=timedelta(seconds=spec.get("terminationGracePeriodSeconds", 0)) or None,
             helper_called=self._helper_called,
+            result=self._result,
         )
         return _with_barrier(found, metadata.get("annotations", {}).get(BARRIER))
 
@@ -218,6 +220,14 @@ class PodSignals:
         if self._report.startswith(UNUSED_MARK):
             return False
         return True if not self._report or self._state["terminated"]["exitCode"] else None
+
+    @property
+    def _result(self) -> str | None:
+        if not self.main_ended or self._reports:
+            return None
+        text = self._report.partition("\n")[2] if self._report.startswith(UNUSED_MARK) else self._report
+        # After a failure, anything but a result is the end of the log, or the program's own last words.
+        return text if text and (not self._state["terminated"]["exitCode"] or results.is_valid(text)) else None
 
     @property
     def _main_spec(self) -> Document:

@@ -93,6 +93,10 @@ def _print_details(subject: Subject, failed: Ranges | None) -> None:
     print_text(f"{subject} is {subject.phase or 'not seen by an operator yet'}. {record.message or ''}")
     if isinstance(record, JobStatus) and record.checkpoint_warning:
         print_text(f"Warning: {record.checkpoint_warning}")
+    if isinstance(record, JobStatus) and record.result:
+        print_text(f"Result: {' '.join(record.result.split())}")
+    if record.result_warning:
+        print_text(f"Warning: {record.result_warning}")
     if record.plan:
         print_text("Plan")
         print_text("\n".join(record.plan.summary), indent=2)

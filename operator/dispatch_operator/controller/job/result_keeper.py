@@ -1,14 +1,144 @@
-"""Copies the results of a batch's tasks into ConfigMaps that the batch owns."""
+"""Copies the results of a batch's tasks into a ConfigMap before their job's end is recorded.
 
+So whoever sees a task's success finds its result. The copy decides nothing, and is safe to repeat.
+"""
+
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from http import HTTPStatus
+
+from dispatch_operator.api.job import JobSpec
+from dispatch_operator.api.names import PASS_LABEL
 from dispatch_operator.api.status import JobStatus
+from dispatch_operator.api.text import printable
+from dispatch_operator.api.units import MEBIBYTE
+from dispatch_operator.controller.queue import now
+from dispatch_operator.core.batch import task_results
+from dispatch_operator.core.batch.task_results import Entries, Entry
+from dispatch_operator.core.inputs import owning_batch
+from dispatch_operator.core.job import reports, task_failures
 from dispatch_operator.core.job.inputs import Job
-from dispatch_operator.core.port import Backend, Found
-from dispatch_operator.kube.api import Api
+from dispatch_operator.core.job.objects import match_objects
+from dispatch_operator.core.job.record import attempt_of
+from dispatch_operator.core.port import TAIL_BYTES, Backend, BackendError, Found, JobRef, Object, ShowsTails
+from dispatch_operator.kube.api import Api, ApiError
+from dispatch_operator.kube.resources import CONFIG_MAPS, JOBS, Document
+
+# The last is for a task script that was killed before it could repeat its lines.
+_LOG_SIZES = (TAIL_BYTES, task_results.LOG_BYTES, 16 * MEBIBYTE)
+_PATIENCE = timedelta(seconds=30)
+"""How long a job waits for a log that cannot be read, and then as long for a write that fails."""
+_REFUSALS = (HTTPStatus.FORBIDDEN, HTTPStatus.REQUEST_ENTITY_TOO_LARGE, HTTPStatus.UNPROCESSABLE_ENTITY)
+# A job that is deleted as it runs leaves its entry behind.
+_MAX_REMEMBERED = 20_000
+
+
+@dataclass
+class _Progress:
+    kept: set[str] = field(default_factory=set)
+    """The UIDs of the objects that are dealt with."""
+    warning: str | None = None
+    failing_since: datetime | None = None
 
 
 class ResultKeeper:
     def __init__(self, api: Api) -> None:
         self._api = api
+        self._progress: dict[str, _Progress] = {}
 
     async def keep(self, backend: Backend, job: Job, record: JobStatus, found: Found) -> str | None:
-        return None
+        """Returns what is wrong with the results. Raises BackendError while it is worth waiting for them."""
+        spec = task_failures.group_spec(job)
+        if spec is None or record.reports_final or not record.executions:
+            self._progress.pop(job.ref.uid, None)
+            return None
+        progress = self._progress.get(job.ref.uid) or _Progress()
+        objects = match_objects(*attempt_of(record, record.executions[-1]), found).objects
+        # The ranks of one task all report, and rank 0 speaks for them.
+        ended = [one for one in objects if one.reports and (spec.array or not one.rank) and not one.delegates]
+        if not (ended := [one for one in ended if one.uid not in progress.kept]):
+            return progress.warning
+        tasks, wanted = task_failures.tasks_of(spec), any(reports.has_results(one.reports[0]) for one in ended)
+        # The record says how long a job's only task took.
+        if len(tasks) == 1 and not spec.array and not wanted:
+            return progress.warning
+        self._progress[job.ref.uid] = progress
+        if len(self._progress) > _MAX_REMEMBERED:
+            del self._progress[next(iter(self._progress))]
+        waited = now() - progress.failing_since if progress.failing_since else timedelta()
+        patience = _PATIENCE if wanted and not (job.cancel or job.deleting) else timedelta()
+        try:
+            progress.warning = await self._copy(backend, job.ref, spec, tasks, ended, patient=waited < patience)
+        except BackendError as error:
+            if waited < 2 * patience and not (isinstance(error, ApiError) and error.status in _REFUSALS):
+                progress.failing_since = progress.failing_since or now()
+                raise
+            if wanted:
+                where = f"The results of job {job.ref.name} cannot be kept in a ConfigMap, so only its log has them"
+                progress.warning = f"{where}: {printable(str(error), 300)}"
+        progress.kept.update(one.uid for one in ended)
+        progress.failing_since = None
+        return progress.warning
+
+    async def _copy(
+        self, backend: Backend, job: JobRef, spec: JobSpec, tasks: list[int], ended: list[Object], *, patient: bool
+    ) -> str | None:
+        path = CONFIG_MAPS.path(job.namespace, task_results.name_for(job))
+        stored = await self._api.get(path)
+        entries = task_results.stored(stored) if stored else {}
+        for target in ended:
+            own = tasks[target.rank or 0 :] if spec.array else tasks
+            letters = dict(zip(own, reports.word(target.reports[0]), strict=False))
+            entries |= await _read(backend, job, target, letters, entries, patient=patient)
+        if entries != (task_results.stored(stored) if stored else {}):
+            stored = await self._write(job, stored, entries)
+        return task_results.warning(task_results.stored(stored)) if stored else None
+
+    async def _write(self, job: JobRef, stored: Document | None, entries: Entries) -> Document | None:
+        document = await self._api.get(JOBS.path(job.namespace, job.name))
+        if not (document and (batch := owning_batch(document))):
+            return None
+        body = task_results.document(job, batch, document["metadata"].get("labels", {}).get(PASS_LABEL, ""), entries)
+        if stored is None:
+            await self._api.call("POST", CONFIG_MAPS.path(job.namespace), body)
+        elif task_results.is_owned_by(batch, stored):
+            body["metadata"] |= {key: stored["metadata"][key] for key in ("uid", "resourceVersion")}
+            await self._api.call("PUT", CONFIG_MAPS.path(job.namespace, task_results.name_for(job)), body)
+        else:
+            raise ApiError(HTTPStatus.FORBIDDEN, "one of that name exists, and the batch does not own it")
+        return body
+
+
+async def _read(
+    backend: Backend, job: JobRef, target: Object, letters: dict[int, str], known: Entries, *, patient: bool
+) -> Entries:
+    """An entry for each task that the object has ended. `known` has those that earlier executions ended."""
+    report = target.reports[0]
+    entries, wanted = task_results.written(job, report), reports.has_results(report)
+
+    def missing() -> list[int]:
+        have = known | entries
+        return [
+            task for task, its in letters.items() if its in "SFK" and (task not in have or have[task].letter != its)
+        ]
+
+    if len(letters) == 1 and not wanted:
+        took = target.end.at - target.started_at if target.end and target.end.at and target.started_at else None
+        centiseconds = None if took is None else max(0, round(100 * took.total_seconds()))
+        return {task: Entry(letters[task], centiseconds) for task in missing()}
+    for size in _LOG_SIZES if wanted else _LOG_SIZES[:2]:
+        if not (missing() and isinstance(backend, ShowsTails)):
+            break
+        try:
+            tails = await backend.tails(job, target, len(target.reruns), size)
+        except BackendError:
+            break
+        log = next((tail.text for tail in tails if tail.rank == (target.rank or 0)), "")
+        entries = task_results.written(job, log) | entries
+        if len(log.encode()) < size // 2:
+            break
+    # A pod that is being deleted will not get its log back.
+    if missing() and patient and not target.stopping:
+        raise BackendError(f"the results of its tasks cannot be read from the log of {target.name} yet")
+    lost = {task: Entry(letters[task], size=None if wanted else 0) for task in missing()}
+    return {task: entry for task, entry in entries.items() if task in letters} | lost

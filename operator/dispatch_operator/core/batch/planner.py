@@ -9,14 +9,14 @@ from dispatch_operator.api.batch_status import BatchPlan, GroupPreview
 from dispatch_operator.api.job import JobSpec
 from dispatch_operator.api.plan import Refusal
 from dispatch_operator.api.reading import UnreadableError, read
-from dispatch_operator.core.batch import grouping, script, validation
+from dispatch_operator.core.batch import grouping, script, task_results, validation
 from dispatch_operator.core.plan import planner
 from dispatch_operator.core.plan.limits import DEFAULT_LIMITS, RAISABLE, Limits, size_in_pod
 from dispatch_operator.core.plan.site import Site
 
 _PREVIEWED_GROUPS = 5
 _PREVIEWED_TASKS = 10
-_SCRIPT_ROOM = 8 * 1024
+_SCRIPT_ROOM = 10 * 1024
 """What the task script takes in a job's command."""
 _EARLIER_ROOM = 4 * 1024
 """What the UIDs of earlier jobs take in the command of a retry."""
@@ -91,8 +91,9 @@ def plan(
     own_failure = f"A task that fails is retried {spec.task_retries} times, and spends no rule's budget."
     if any(planned.rule.reasons for planned in made.rules):
         own_failure += " Rules see the reason of a lost job, as after a failed setup, and never that of a task."
+    room = task_results.notes(total, grouping.largest_group(spec))
     return BatchPlan(
-        **dict(made) | {"summary": [packing, *slowed, own_failure, *made.summary]},
+        **dict(made) | {"summary": [packing, *slowed, own_failure, *made.summary, *room]},
         tasks=total,
         groups=len(groups),
         wave=wave,

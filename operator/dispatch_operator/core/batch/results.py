@@ -16,6 +16,7 @@ from dispatch_operator.core.batch.context import BatchContext
 from dispatch_operator.core.batch.effects import BatchEffect, DeleteJob, EditJob, ReleaseJob
 from dispatch_operator.core.escalations import unused_id
 from dispatch_operator.core.identity import fingerprint
+from dispatch_operator.core.job.results import announcement
 from dispatch_operator.core.unreadable import Leftovers
 
 
@@ -40,6 +41,10 @@ def collect(ctx: BatchContext) -> None:
                 failures.add(ctx.record, child)
         if child and child.group == entry.group:
             earlier_jobs.remember(ctx, child)
+        if child and child.record.result_warning and not ctx.record.result_warning:
+            listing = f"kubectl dispatch results dbatch/{ctx.ref.name} -n {ctx.ref.namespace}"
+            ctx.record.result_warning = f"{child.record.result_warning}\nTo see every such task: {listing}"
+            ctx.effects.append(announcement(ctx.record.result_warning))
 
 
 def clean_up(ctx: BatchContext) -> None:

@@ -7,6 +7,9 @@ from collections.abc import Sequence
 from dispatch_operator.api.batch import BatchSpec
 from dispatch_operator.api.job import JobTemplate
 from dispatch_operator.api.units import span
+from dispatch_operator.core.batch import task_results
+from dispatch_operator.core.batch.grouping import task_count
+from dispatch_operator.core.results import FILE_BYTES
 
 MAX_TASKS_IN_A_JOB = 4000
 """A job's report has one letter for each task, and a pod's termination message holds 4 KiB."""
@@ -49,6 +52,8 @@ def listing(spec: BatchSpec, gpus: int | None, tasks: Sequence[int]) -> str:
     element = "$DISPATCH_RANK" if spec.as_array else ""
     lines = (task_line(spec, t, gpu_position(spec, gpus, at), task_env(spec, t)) for at, t in enumerate(tasks))
     settings = f"_d_wave={wave_size(spec, gpus)} _d_retries={spec.task_retries} _d_limit={limit} _d_element={element}"
+    if (share := task_results.share(task_count(spec))) < FILE_BYTES:
+        settings += f" _d_share={share}"
     if spec.gpu_round_robin and not _sets_process_count(spec.template):
         settings += f" _d_default_processes={gpus}"
     return (

@@ -1,6 +1,7 @@
 """With `spec.report`: keeps the one-word report that each rank leaves, for later executions and for the job's batch."""
 
 import re
+from collections.abc import Sequence
 
 from dispatch_operator.api.units import span
 from dispatch_operator.core.identity import NO_REPORT
@@ -10,6 +11,21 @@ from dispatch_operator.core.port import Object
 
 MAX_REPORT_BYTES = 16 * 1024
 _WORD = re.compile(r"[-.\w]{1,4096}", re.ASCII)
+_RESULTS = "\n+"
+"""The task script adds this once a task has written a result, and after it as many results as fit."""
+
+
+def word(report: str) -> str:
+    return report.partition(_RESULTS)[0].strip()
+
+
+def has_results(report: str) -> bool:
+    return _RESULTS in report
+
+
+def letters(reports: Sequence[str], at: int, *, array: bool) -> set[str]:
+    """What the ranks that run the task at this position have reported for it."""
+    return set(reports[at : at + 1] if array else [report[at : at + 1] for report in reports])
 
 
 def collect(ctx: JobContext) -> None:
@@ -25,8 +41,8 @@ def collect(ctx: JobContext) -> None:
     reports = record.reports or [NO_REPORT] * nodes
     for obj in matched.objects:
         for rank, text in enumerate(obj.reports, obj.rank or 0):
-            if rank < nodes and _WORD.fullmatch(word := text.strip()) and len(word) * nodes <= MAX_REPORT_BYTES:
-                reports[rank] = word
+            if rank < nodes and _WORD.fullmatch(its := word(text)) and len(its) * nodes <= MAX_REPORT_BYTES:
+                reports[rank] = its
     record.reports = reports
     if record.outcome:
         cleared = ctx.attempt_of(execution)[1].cleared

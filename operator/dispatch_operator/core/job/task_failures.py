@@ -17,6 +17,7 @@ from dispatch_operator.core.job.context import JobContext
 from dispatch_operator.core.job.inputs import Job, TailsWanted
 from dispatch_operator.core.job.objects import match_objects
 from dispatch_operator.core.job.record import attempt_of
+from dispatch_operator.core.job.reports import letters, word
 from dispatch_operator.core.port import TAIL_BYTES, Found, Object, Tail
 
 _LOG_BYTES = 1024 * 1024
@@ -29,7 +30,7 @@ _BLAME = ("victim", "either-end", None, "own")
 
 def to_read(job: Job, record: JobStatus, found: Found) -> Sequence[TailsWanted]:
     """The output of each object that reports a failed task, once."""
-    if record.reports_final or not (spec := _group_spec(job)):
+    if record.reports_final or not (spec := group_spec(job)):
         return ()
     objects = list(islice(_unread(record, found), _MAX_OBJECTS_AT_ONCE))
     ranks = sum(len(obj.reports) for obj in objects) or 1
@@ -39,7 +40,7 @@ def to_read(job: Job, record: JobStatus, found: Found) -> Sequence[TailsWanted]:
 
 def note(ctx: JobContext) -> None:
     record, tails = ctx.record, ctx.seen.tails
-    if not (tails or record.task_failures) or not (spec := _group_spec(ctx.job)):
+    if not (tails or record.task_failures) or not (spec := group_spec(ctx.job)):
         return
     read = [obj for obj in _unread(record, ctx.found) if (obj.uid, len(obj.reruns)) in tails]
     known = explained(record)
@@ -47,7 +48,7 @@ def note(ctx: JobContext) -> None:
     failures = {at: failure for at, failure in known.items() if not _succeeded(record.reports, at, array=spec.array)}
     if not read and len(failures) == len(known):
         return
-    tasks, signatures = _tasks(spec), ctx.signatures
+    tasks, signatures = tasks_of(spec), ctx.signatures
     several_ranks = spec.nodes > 1 and not spec.array
     for obj in read:
         for at, rank, run in _failed_runs(ctx, spec, obj, tasks):
@@ -66,19 +67,19 @@ def explained(record: JobStatus) -> dict[int, TaskFailure]:
 
 def without_ended_tasks(job: Job, tail: Tail) -> Tail:
     """What can explain the loss of the job itself. The errors of tasks that had ended cannot."""
-    if not (spec := _group_spec(job)) or not (runs := last_runs(tail, labelled=_labelled(spec))):
+    if not (spec := group_spec(job)) or not (runs := last_runs(tail, labelled=_labelled(spec))):
         return tail
     unfinished = [run for run in runs.values() if run.ending in (None, "was interrupted")]
     own = TaskRun([line for run in unfinished for line in run.lines]).tail(tail.rank)
     return replace(tail, text=own.text, line_times=own.line_times)
 
 
-def _group_spec(job: Job) -> JobSpec | None:
+def group_spec(job: Job) -> JobSpec | None:
     spec = job.spec
     return spec if job.in_batch and isinstance(spec, JobSpec) and spec.report and spec.command else None
 
 
-def _tasks(spec: JobSpec) -> list[int]:
+def tasks_of(spec: JobSpec) -> list[int]:
     """From the task script's listing. Quoted words go first, since one may hold what looks like a task's line."""
     unquoted = re.sub(r"""'[^']*'|"'\"""", "", spec.command[-1])
     return [int(index) for index in re.findall(r"^t ([0-9]{1,9}) ", unquoted, re.MULTILINE)]
@@ -89,8 +90,7 @@ def _labelled(spec: JobSpec) -> bool:
 
 
 def _succeeded(reports: Sequence[str], at: int, *, array: bool) -> bool:
-    letters = reports[at : at + 1] if array else [report[at : at + 1] for report in reports]
-    return set(letters) == {"S"}
+    return letters(reports, at, array=array) == {"S"}
 
 
 def _attempt(record: JobStatus) -> str:
@@ -111,7 +111,7 @@ def _unread(record: JobStatus, found: Found) -> Iterator[Object]:
 
 
 def _has_failures(obj: Object) -> bool:
-    return not obj.delegates and any("F" in report or "K" in report for report in obj.reports)
+    return not obj.delegates and any({"F", "K"} & set(word(report)) for report in obj.reports)
 
 
 def _runs(obj: Object) -> range:
@@ -127,7 +127,7 @@ def _failed_runs(
     for tail in (tail for run in _runs(obj) for tail in ctx.seen.tails.get((obj.uid, run), ())):
         runs.setdefault(tail.rank, {}).update(last_runs(tail, labelled=_labelled(spec)))
     for rank, report in enumerate(obj.reports, obj.rank or 0):
-        for at, letter in enumerate(report.strip(), rank if spec.array else 0):
+        for at, letter in enumerate(word(report), rank if spec.array else 0):
             run = runs.get(rank, {}).get(tasks[at]) if letter in "FK" and at < len(tasks) else None
             if run and run.failed:
                 yield at, rank, run
