@@ -50,6 +50,7 @@ class _Run:
     state: State
     why: str | None = None
     entry: Entry | None = None
+    problem: str | None = None
 
 
 async def rows(api: Api, subject: Subject) -> list[Row]:
@@ -62,11 +63,11 @@ async def rows(api: Api, subject: Subject) -> list[Row]:
     if isinstance(spec, Refusal):
         raise NotApplicableError(f"the tasks of {subject} cannot be listed: {spec.message}")
     runs, record = await _runs(api, subject), subject.record
-    total = grouping.task_count(spec)
-    if len(runs) < total and record.selections:
+    indexes = grouping.indexes(spec)
+    if len(runs) < len(indexes) and record.selections:
         runs = _without_a_job(record, grouping.group(spec), runs) | runs
     unsubmitted = _Run(0, "unsubmitted")
-    return [_task_row(index, script.task_env(spec, index), runs.get(index, unsubmitted)) for index in range(total)]
+    return [_task_row(index, script.task_env(spec, index), runs.get(index, unsubmitted)) for index in indexes]
 
 
 def _job_row(job: StoredJob) -> Row:
@@ -85,7 +86,7 @@ def _job_row(job: StoredJob) -> Row:
 
 
 def _task_row(index: int, params: dict[str, str], run: _Run) -> Row:
-    entry, result, problem = run.entry or Entry("."), None, None
+    entry, result, problem = run.entry or Entry("."), None, run.problem
     try:
         result = entry.result()
     except results.BadResultError as error:
@@ -123,7 +124,10 @@ def _child_runs(child: ChildJob, entries: dict[int, Entry], *, cancelled: bool) 
             seconds = _seconds(record.executions[-1])
             entry = Entry(".", None if seconds is None else round(100 * seconds))
         if task not in unsuccessful:
-            run = _Run(child.pass_number, "succeeded", None, _succeeded_entry(entry, record))
+            # An entry with another letter is that of an earlier run.
+            entry = entry if entry and entry.letter in "S." else None
+            unkept = record.result_warning if task not in entries else None
+            run = _Run(child.pass_number, "succeeded", None, entry, unkept and f"no result is kept. {unkept}")
         elif not (child.finished or failed_itself):
             run = _Run(child.pass_number, _unfinished(record))
         elif cancelled and not failed_itself:
@@ -133,12 +137,6 @@ def _child_runs(child: ChildJob, entries: dict[int, Entry], *, cancelled: bool) 
             run = _Run(child.pass_number, "failed", why, entry)
         runs[task] = run
     return runs
-
-
-def _succeeded_entry(entry: Entry | None, record: JobStatus) -> Entry | None:
-    if (entry is None or entry.letter == ".") and record.result_warning:
-        return Entry("S", size=None)
-    return entry if entry and entry.letter in "S." else None
 
 
 def _why(task: int, failure: TaskFailure | None, lost: JobStatus | None) -> str:

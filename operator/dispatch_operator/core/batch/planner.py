@@ -9,7 +9,8 @@ from dispatch_operator.api.batch_status import BatchPlan, GroupPreview
 from dispatch_operator.api.job import JobSpec
 from dispatch_operator.api.plan import Refusal
 from dispatch_operator.api.reading import UnreadableError, read
-from dispatch_operator.core.batch import grouping, script, task_results, validation
+from dispatch_operator.core import expiry
+from dispatch_operator.core.batch import grouping, reruns, script, task_results, validation
 from dispatch_operator.core.plan import planner
 from dispatch_operator.core.plan.limits import DEFAULT_LIMITS, RAISABLE, Limits, size_in_pod
 from dispatch_operator.core.plan.site import Site
@@ -19,9 +20,9 @@ _PREVIEWED_TASKS = 10
 _SCRIPT_ROOM = 10 * 1024
 """What the task script takes in a job's command."""
 _EARLIER_ROOM = 4 * 1024
-"""What the UIDs of earlier jobs take in the command of a retry."""
+"""What the UIDs of earlier jobs take in the command of a retry, and again in that of a rerun."""
 _PINNED = ("resources", "queue", "timeLimit")
-_NOT_FROM_THE_TEMPLATE = ("command", "nodes", "report", "array", "planOnly", *JobSpec.EDITABLE)
+_NOT_FROM_THE_TEMPLATE = ("command", "after", "nodes", "report", "array", "planOnly", *JobSpec.EDITABLE)
 
 
 def read_batch_spec(
@@ -72,7 +73,9 @@ def plan(
         spec.gpu_round_robin and not gpus
     )
     listing, size = validation.longest_listing(spec, gpus)
-    if refused := _first(no_gpu) or _first(validation.listing_problems(spec, size)):
+    if refused := _first(no_gpu) or _first(
+        [*validation.listing_problems(spec, size), *validation.resume_problems(groups)]
+    ):
         return refused
     largest = job_spec(spec, ["#" * _script_room(spec), listing], made.resolved.nodes)
     jobs_at_once, slowed = None, []
@@ -85,15 +88,17 @@ def plan(
         if allowed and allowed[0] < min(len(groups), MAX_ACTIVE_JOBS):
             jobs_at_once, limit = allowed
             slowed = [f"The limits on pods let {jobs_at_once} of the jobs be active at once. {RAISABLE} {limit}."]
-    total, wave = grouping.task_count(spec), script.wave_size(spec, gpus)
+    total, wave = len(grouping.indexes(spec)), script.wave_size(spec, gpus)
     pace = "each as an element of its own" if spec.as_array else f"{wave} at a time"
     packing = f"{total:,} tasks in {len(groups):,} jobs of up to {grouping.largest_group(spec):,}, {pace}."
     own_failure = f"A task that fails is retried {spec.task_retries} times, and spends no rule's budget."
     if any(planned.rule.reasons for planned in made.rules):
         own_failure += " Rules see the reason of a lost job, as after a failed setup, and never that of a task."
-    room = task_results.notes(total, grouping.largest_group(spec))
+    room = task_results.notes(grouping.task_count(spec), grouping.largest_group(spec))
+    deletion = expiry.plan_sentences(spec.ttl_after_finished, "batch")
+    summary = [packing, *reruns.notes(spec), *slowed, own_failure, *made.summary, *room, *deletion]
     return BatchPlan(
-        **dict(made) | {"summary": [packing, *slowed, own_failure, *made.summary, *room]},
+        **dict(made) | {"summary": summary},
         tasks=total,
         groups=len(groups),
         wave=wave,
@@ -106,7 +111,7 @@ def plan(
 
 
 def _script_room(spec: BatchSpec) -> int:
-    return _SCRIPT_ROOM + (_EARLIER_ROOM if spec.template.checkpoint else 0)
+    return _SCRIPT_ROOM + _EARLIER_ROOM * (bool(spec.template.checkpoint) + bool(spec.resume_from))
 
 
 def _copied(spec: BatchSpec, gpus: int | None) -> dict[str, object]:

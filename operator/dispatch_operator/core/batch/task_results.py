@@ -21,6 +21,7 @@ BATCH_BYTES = 64 * MEBIBYTE
 LOG_BYTES = 2 * MEBIBYTE
 """The end of a log that has every line, with all else that the task script repeats."""
 BATCH_LABEL = f"{names.GROUP}/results-of"
+_JOB_LABEL = f"{names.GROUP}/results-from"
 _ENTRY = r"([0-9]{1,9}) ([SFK]) ([0-9]{1,12}|-) ([0-9]{1,19}|-) ([^\n]*) ;$"
 
 
@@ -90,7 +91,7 @@ def document(job: JobRef, batch: JobRef, pass_label: str, entries: Entries) -> d
     owner = {"apiVersion": names.API_VERSION, "kind": batch.kind, "name": batch.name, "uid": batch.uid}
     metadata = {
         "name": name_for(job),
-        "labels": {BATCH_LABEL: batch.uid, names.UID_LABEL: job.uid, names.PASS_LABEL: pass_label},
+        "labels": {BATCH_LABEL: batch.uid, _JOB_LABEL: job.uid, names.PASS_LABEL: pass_label},
         "ownerReferences": [owner | {"controller": True}],
     }
     return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"tasks": "".join(lines)}}
@@ -101,7 +102,7 @@ def is_owned_by(batch: JobRef, config_map: Mapping[str, Any]) -> bool:
 
 
 def job_uid(config_map: Mapping[str, Any]) -> str:
-    return str(config_map["metadata"]["labels"].get(names.UID_LABEL))
+    return str(config_map["metadata"]["labels"].get(_JOB_LABEL))
 
 
 def stored(config_map: Mapping[str, Any]) -> Entries:
