@@ -367,10 +367,12 @@ def _best_pin(data: Path) -> list[str]:
 
 
 def _note_use() -> None:
+    """Removes only the mark's line, since a result may follow it."""
     with suppress(OSError):
         note = Path(os.getenv("DISPATCH_CHECKPOINT_UNUSED", ""))
-        if note.read_bytes().startswith(b"dispatch-checkpoint: unused"):
-            note.write_bytes(b"")
+        mark, _, rest = note.read_bytes().partition(b"\n")
+        if mark.startswith(b"dispatch-checkpoint: unused"):
+            note.write_bytes(rest)
 
 
 def _sync_tree(top: Path) -> None:
