@@ -7,8 +7,7 @@ import pytest
 from cli.plugin import NOON, UID, stored
 from dispatch_operator.api.job import Answer
 from dispatch_operator.api.text import is_object_name
-from dispatch_operator.cli.commands import rerun
-from dispatch_operator.client import edits, notices
+from dispatch_operator.client import edits, notices, rerun
 from dispatch_operator.client.errors import NotFoundError, NotRecordedError
 from dispatch_operator.kube.api import ApiError
 
@@ -89,8 +88,9 @@ def test_each_open_escalation_is_listed_with_its_answer():
     ],
 )
 def test_a_rerun_resumes_only_from_a_job_that_started(status, checkpoint, from_scratch, source):
-    made = rerun.manifest(stored(status, checkpoint={"claimName": "c"} | checkpoint), "new", from_scratch=from_scratch)
-    assert made["spec"]["checkpoint"].get("resumeFrom") == source
+    new = rerun.copy_of(stored(status, checkpoint={"claimName": "c"} | checkpoint), "new")
+    rerun.resume_job(new, new.old, from_scratch=from_scratch)
+    assert new.spec["checkpoint"].get("resumeFrom") == source
 
 
 def test_a_rerun_keeps_only_what_its_author_wrote():
@@ -98,9 +98,11 @@ def test_a_rerun_keeps_only_what_its_author_wrote():
         "labels": {"team": "a", "kustomize.toolkit.fluxcd.io/name": "x"},
         "annotations": {edits.CANCEL_NOTE: "x"},
     }
-    made = rerun.manifest(stored(metadata=marks, cancel=True, answers=[answer("a")]), "new", from_scratch=False)
+    made = rerun.copy_of(
+        stored(metadata=marks, cancel=True, answers=[answer("a")], ttlAfterFinished="1h"), "new"
+    ).manifest
     assert made["metadata"] == {"name": "new", "namespace": "team", "labels": {"team": "a"}}
-    assert (made["spec"], "status" in made) == (stored().spec, False)
+    assert (made["spec"], "status" in made) == (stored(ttlAfterFinished="1h").spec, False)
 
 
 @pytest.mark.parametrize(

@@ -108,7 +108,8 @@ class BatchSpec(Controls):
     EDITABLE: ClassVar[tuple[str, ...]] = ("only", "maxActiveJobs", "tolerate", "ttlAfterFinished", "cancel", "answers")
     LEFT_OUT: ClassVar[dict[str, str]] = {
         "args": "a batch starts its tasks from sh, which cannot know the image's entrypoint; "
-        "put the program and its arguments in the command of each task, or of the sweep"
+        "put the program and its arguments in the command of each task, or of the sweep",
+        "ttlAfterFinished": "a batch's jobs are deleted with the batch; move it to spec.ttlAfterFinished",
     }
     """Fields of a job that no part of a batch has, and what to tell someone who writes one."""
 

@@ -6,7 +6,7 @@ from dispatch_operator.api.batch import BatchSpec, Controls
 from dispatch_operator.api.batch_status import BatchStatus, Retry, Selection
 from dispatch_operator.api.ranges import Ranges
 from dispatch_operator.core.batch import earlier_jobs
-from dispatch_operator.core.batch.children import NewJob
+from dispatch_operator.core.batch.children import ChildJob, NewJob
 from dispatch_operator.core.batch.context import BatchContext
 from dispatch_operator.core.batch.grouping import Grouping
 
@@ -84,6 +84,14 @@ def never_submitted(record: BatchStatus, groups: Grouping) -> list[int]:
     """The tasks that were in no job, whether or not `only` selects them."""
     selections = [*_parsed(record), (None, Selection(next_group=0))]
     return [task for group in range(len(groups)) for task in _unsubmitted(selections, group, groups[group])[0]]
+
+
+def not_retried(record: BatchStatus, child: ChildJob) -> bool:
+    """Whether no retry has submitted this job's failed tasks again."""
+    if child.pass_number >= record.retried_at_pass:
+        return True
+    retry = record.retry
+    return retry is not None and child.pass_number >= retry.since_pass and child.group >= retry.next_group
 
 
 def _parsed(record: BatchStatus) -> list[tuple[Ranges | None, Selection]]:
