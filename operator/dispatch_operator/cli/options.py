@@ -1,20 +1,17 @@
 """The options and arguments that commands share, spelt as kubectl spells them."""
 
-import re
 from datetime import timedelta
 from typing import Annotated, Literal
 
 import typer
 
-from dispatch_operator.api.names import GROUP, VERSION
 from dispatch_operator.api.text import NAME_RULE, is_object_name
 from dispatch_operator.api.units import span
-from dispatch_operator.api.vocabulary import Kind
-from dispatch_operator.client.subjects import SubjectName
+from dispatch_operator.client.errors import InvalidArgumentError
+from dispatch_operator.client.subjects import SubjectName, parse_name
 from dispatch_operator.core.plan.limits import Limits
 
 CONNECTION_FLAGS = ("-n", "--namespace", "--context", "--kubeconfig")
-_KINDS: dict[Kind, str] = {"DispatchJob": "dj|dispatchjobs?", "DispatchBatch": "dbatch|dispatchbatch(es)?"}
 
 Namespace = Annotated[
     str | None, typer.Option("--namespace", "-n", metavar="NAME", help="The namespace. Default: the context's.")
@@ -37,7 +34,6 @@ LimitSettings = Annotated[
         help="A limit that the operator runs with, if it is not the default. Repeatable.",
     ),
 ]
-JobName = Annotated[str, typer.Argument(metavar="NAME", help="The job, as NAME or dj/NAME.")]
 _NAME = typer.Argument(metavar="NAME", help="The job or batch, as NAME, dj/NAME or dbatch/NAME.")
 Name = Annotated[str, _NAME]
 OptionalName = Annotated[str | None, _NAME]
@@ -48,22 +44,10 @@ Timeout = Annotated[
 
 
 def subject_name(argument: str) -> SubjectName:
-    """Also accepts the long form that `kubectl get -o name` prints."""
-    prefix, slash, name = argument.rpartition("/")
-    for kind, words in _KINDS.items():
-        if re.fullmatch(rf"({words})((\.{VERSION})?\.{re.escape(GROUP)})?", prefix.lower()):
-            return kind, object_name(name, "NAME")
-    if slash:
-        fix = "write NAME, dj/NAME or dbatch/NAME"
-        raise typer.BadParameter(f"{argument!r} is not a DispatchJob or DispatchBatch; {fix}", param_hint="NAME")
-    return None, object_name(name, "NAME")
-
-
-def job_name(argument: str) -> str:
-    kind, name = subject_name(argument)
-    if kind == "DispatchBatch":
-        raise typer.BadParameter(f"{argument!r} is not a DispatchJob; write NAME or dj/NAME", param_hint="NAME")
-    return name
+    try:
+        return parse_name(argument)
+    except InvalidArgumentError as error:
+        raise typer.BadParameter(str(error), param_hint="NAME") from None
 
 
 def object_name(name: str, option: str) -> str:

@@ -83,7 +83,7 @@ class _LossError(ClientError):
         self.exit_code = exit_code
         self.detail = detail
         self.rows = list(rows)
-        """From a batch's `result`: every task, those that succeeded too."""
+        """If `result` raised it: every task, even those that succeeded."""
 
 
 class JobFailedError(_LossError):

@@ -9,6 +9,7 @@ from dispatch_operator.api.batch_status import BatchStatus
 from dispatch_operator.api.ranges import Ranges
 from dispatch_operator.client.subjects import StoredBatch, Subject, fetch_again
 from dispatch_operator.core.batch.children import ChildJob
+from dispatch_operator.core.batch.selections import not_retried
 from dispatch_operator.kube.api import Api, ApiError
 
 _POLL_SECONDS = 0.5
@@ -21,7 +22,7 @@ async def follow(api: Api, subject: Subject, on_error: Callable[[ApiError], None
     A poll that fails is reported to `on_error`, and tried again.
     """
     yield subject
-    while not _has_stopped(subject):
+    while not has_stopped(subject):
         await asyncio.sleep(_POLL_SECONDS)
         try:
             subject = await fetch_again(api, subject)
@@ -31,7 +32,7 @@ async def follow(api: Api, subject: Subject, on_error: Callable[[ApiError], None
         yield subject
 
 
-def _has_stopped(subject: Subject) -> bool:
+def has_stopped(subject: Subject) -> bool:
     current = subject.record.observed_generation == subject.document["metadata"]["generation"]
     return current and (subject.result is not None or subject.phase in ("Refused", "Planned"))
 
@@ -75,16 +76,8 @@ async def failed_tasks(api: Api, batch: StoredBatch) -> Ranges:
     if not record.failed_indexes_cut:
         return listed
     children = (ChildJob.from_document(job) for job in await batch.jobs(api))
-    counted = (child for child in children if child.accepted and child.finished and _not_retried(record, child))
+    counted = (child for child in children if child.accepted and child.finished and not_retried(record, child))
     return listed.adding(task for child in counted for task in child.unsuccessful)
-
-
-def _not_retried(record: BatchStatus, child: ChildJob) -> bool:
-    """Whether no retry has submitted this job's failed tasks again."""
-    if child.pass_number >= record.retried_at_pass:
-        return True
-    retry = record.retry
-    return retry is not None and child.pass_number >= retry.since_pass and child.group >= retry.next_group
 
 
 def parse_ranges(text: str) -> Ranges:

@@ -1,5 +1,6 @@
 """A job or a batch as the cluster holds it, and the calls that get and list them."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, replace
@@ -8,10 +9,11 @@ from functools import cached_property
 from typing import ClassVar, Generic, TypeVar
 
 from dispatch_operator.api.batch_status import BatchStatus
-from dispatch_operator.api.names import BATCH_LABEL, SHORT_NAMES, job_label
+from dispatch_operator.api.names import BATCH_LABEL, GROUP, SHORT_NAMES, VERSION, job_label
 from dispatch_operator.api.status import JobStatus
+from dispatch_operator.api.text import NAME_RULE, is_object_name
 from dispatch_operator.api.vocabulary import Kind
-from dispatch_operator.client.errors import AmbiguousError, NotFoundError, UnreadableRecordError
+from dispatch_operator.client.errors import AmbiguousError, InvalidArgumentError, NotFoundError, UnreadableRecordError
 from dispatch_operator.client.records import HoldNotice, ReadResult, read_hold, read_leniently
 from dispatch_operator.core.batch.record import read_batch_record
 from dispatch_operator.core.effects import R
@@ -134,6 +136,20 @@ SubjectName = tuple[Kind | None, str]
 S = TypeVar("S", bound=Subject)
 
 _KINDS: tuple[type[Subject], ...] = (StoredJob, StoredBatch)
+_PREFIXES: dict[Kind, str] = {"DispatchJob": "dj|dispatchjobs?", "DispatchBatch": "dbatch|dispatchbatch(es)?"}
+
+
+def parse_name(text: str) -> SubjectName:
+    """NAME, dj/NAME or dbatch/NAME, or the long form that `kubectl get -o name` prints."""
+    prefix, slash, name = text.rpartition("/")
+    group = rf"((\.{VERSION})?\.{re.escape(GROUP)})?"
+    kind = next((kind for kind, words in _PREFIXES.items() if re.fullmatch(f"({words}){group}", prefix.lower())), None)
+    if slash and not kind:
+        fix = "write NAME, dj/NAME or dbatch/NAME"
+        raise InvalidArgumentError(f"{text!r} is not a DispatchJob or DispatchBatch; {fix}")
+    if not is_object_name(name):
+        raise InvalidArgumentError(f"{name!r} must be {NAME_RULE}")
+    return kind, name
 
 
 async def list_subjects(api: Api, namespace: str | None) -> AsyncIterator[Subject]:
@@ -142,17 +158,6 @@ async def list_subjects(api: Api, namespace: str | None) -> AsyncIterator[Subjec
         async for document in api.list(kind.RESOURCE, namespace):
             if not owning_batch(document):
                 yield kind(document)
-
-
-async def find_job(api: Api, namespace: str, name: str) -> StoredJob | None:
-    document = await api.get(JOBS.path(namespace, name))
-    return StoredJob(document) if document else None
-
-
-async def fetch_job(api: Api, namespace: str, name: str) -> StoredJob:
-    if job := await find_job(api, namespace, name):
-        return job
-    raise NotFoundError(f"there is no DispatchJob {name} in the namespace {namespace}")
 
 
 async def fetch_subject(api: Api, namespace: str, named: SubjectName) -> Subject:

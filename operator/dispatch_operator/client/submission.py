@@ -5,7 +5,7 @@ import copy
 import os
 import secrets
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from http import HTTPStatus
@@ -82,9 +82,21 @@ async def propose(
     limits: Limits = DEFAULT_LIMITS,
 ) -> Proposal:
     """Only reads. The name is made here, as a create with generateName could not be repeated safely."""
-    manifest = completed(manifest, archive)
-    [draft], inputs = await in_cluster(api, [Draft.from_manifest(manifest, connection, limits)], connection)
-    return Proposal(manifest.document, draft, inputs.plan(draft), archive)
+    [proposal] = await propose_all(api, connection, [(manifest, archive)], limits)
+    return proposal
+
+
+async def propose_all(
+    api: Api, connection: Connection, packed: Sequence[tuple[Manifest, upload.Archive | None]], limits: Limits
+) -> list[Proposal]:
+    """They are planned together, so that a cycle among them is found."""
+    manifests = [completed(manifest, archive) for manifest, archive in packed]
+    drafts = [Draft.from_manifest(manifest, connection, limits) for manifest in manifests]
+    drafts, inputs = await in_cluster(api, drafts, connection)
+    return [
+        Proposal(manifest.document, draft, inputs.plan(draft), archive)
+        for manifest, draft, (_, archive) in zip(manifests, drafts, packed, strict=True)
+    ]
 
 
 async def submit(api: Api, proposal: Proposal) -> Subject:

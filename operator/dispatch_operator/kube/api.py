@@ -4,6 +4,7 @@ import asyncio
 import copy
 import json
 import os
+import threading
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
 from contextlib import aclosing, asynccontextmanager, closing, contextmanager
 from http import HTTPStatus
@@ -34,6 +35,8 @@ _MAX_THROTTLED_SECONDS = 60
 _NOT_JSON = "the API server's answer is not JSON"
 # etcd's limit, gRPC's on either side of the connection to it, and the API server's words for all three.
 _TOO_LARGE = ("etcdserver: request is too large", "message larger than max", "Request entity too large")
+# The library keeps certificates in temporary files, and shares each between threads before it has written it.
+_LOADING = threading.Lock()
 
 
 class ApiError(BackendError):
@@ -66,7 +69,10 @@ class Api:
         self._client: ApiClient
 
     async def __aenter__(self) -> Self:
-        from kubernetes.aio.client import ApiClient, Configuration
+        # Its modules import each other, so two threads that start at once could each see them half made.
+        async with _alone():
+            import kubernetes.aio.config  # noqa: F401
+            from kubernetes.aio.client import ApiClient, Configuration
 
         configuration = await self._load(Configuration())
         # Each watch keeps a connection, so with a limit enough of them would starve every request.
@@ -251,12 +257,24 @@ class Api:
         config = cast(Any, kubernetes.aio.config)
         try:
             if self._kubeconfig:
-                await config.load_kube_config(self._kubeconfig, self._context, configuration, persist_config=False)
+                async with _alone():
+                    await config.load_kube_config(self._kubeconfig, self._context, configuration, persist_config=False)
             else:
                 config.load_incluster_config(configuration)
         except config.ConfigException as error:
             raise ApiError(0, f"no cluster is configured ({error}); set KUBECONFIG") from error
         return configuration
+
+
+@asynccontextmanager
+async def _alone() -> AsyncIterator[None]:
+    # It must not block, as the holder may be a task of this same thread.
+    while not _LOADING.acquire(blocking=False):  # noqa: ASYNC110
+        await asyncio.sleep(0.005)
+    try:
+        yield
+    finally:
+        _LOADING.release()
 
 
 @contextmanager

@@ -1,10 +1,12 @@
 """The jobs and batches in a user's files, and what else is needed to plan them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from http import HTTPStatus
 from typing import Self
 
+from dispatch_operator.api.after import BATCH, JOB, Kind
 from dispatch_operator.api.backend import RESERVED_NAMES
 from dispatch_operator.api.batch import BatchSpec
 from dispatch_operator.api.job import JobSpec
@@ -20,11 +22,15 @@ from dispatch_operator.core.batch.planner import plan as plan_batch
 from dispatch_operator.core.batch.planner import read_batch_spec
 from dispatch_operator.core.job.inputs import read_spec
 from dispatch_operator.core.plan import planner
-from dispatch_operator.core.plan.cycles import cycle_through
+from dispatch_operator.core.plan.cycles import batch_refusal, cycle_from
 from dispatch_operator.core.plan.limits import DEFAULT_LIMITS, RAISABLE, Limits
 from dispatch_operator.kube.api import Api, ApiError
 from dispatch_operator.kube.cluster import Cluster
 from dispatch_operator.kube.resources import BACKENDS, BATCHES, JOBS, Document
+
+_READERS: dict[Kind, Callable[..., JobSpec | BatchSpec | Refusal]] = {JOB: read_spec, BATCH: read_batch_spec}
+# Where each kind is stored, and the field of its status that shows that it has started.
+_STORED = {JOB: (JOBS, "submissions"), BATCH: (BATCHES, "startedAt")}
 
 
 @dataclass(frozen=True)
@@ -35,7 +41,7 @@ class Draft:
     namespace: str
     name: str | None
     spec: JobSpec | BatchSpec | Refusal
-    kind: str = "DispatchJob"
+    kind: Kind = JOB
     limits: Limits | None = DEFAULT_LIMITS
     """None if the cluster has it, with a submission."""
     manifest: Manifest | None = None
@@ -45,15 +51,15 @@ class Draft:
         name, own = manifest.metadata.get("name"), manifest.metadata.get("namespace")
         namespace = str(own) if is_namespace(own) else connection.namespace
         if connection.given_namespace and namespace != connection.given_namespace:
-            clash = f"its namespace is {namespace}, but -n says {connection.given_namespace}; drop one of them"
+            given = f"{connection.namespace_option} says {connection.given_namespace}"
+            clash = f"its namespace is {namespace}, but {given}; drop one of them"
             raise InvalidArgumentError(f"{manifest.place}: {clash}")
         problem = top_level.first_problem(manifest)
         kind = manifest.document["kind"]
-        read = read_batch_spec if kind == "DispatchBatch" else read_spec
         spec = (
             planner.refusal("Invalid", 1, problem)
             if problem
-            else read(manifest.document["spec"], limits, manifest.metadata)
+            else _READERS[kind](manifest.document["spec"], limits, manifest.metadata)
         )
         return cls(manifest.place, namespace, name if isinstance(name, str) else None, spec, kind, limits, manifest)
 
@@ -73,8 +79,8 @@ class PlanInputs:
     """What a plan depends on besides the spec: the DispatchBackends, and which jobs wait for which."""
 
     backends: dict[str, Document] = field(default_factory=dict)
-    prerequisites: dict[tuple[str, str], Sequence[str]] = field(default_factory=dict)
-    """Each job's `after`, by namespace and name."""
+    prerequisites: dict[tuple[str, Kind, str], Sequence[str]] = field(default_factory=dict)
+    """The `after` of each job and batch, by namespace, kind and name."""
     cluster: Cluster | None = None
 
     @classmethod
@@ -82,11 +88,7 @@ class PlanInputs:
         for backend in backends:
             if problem := top_level.first_problem(backend):
                 raise InvalidArgumentError(f"{backend.place}: {problem}")
-        prerequisites = {
-            (draft.namespace, draft.name): _after(draft.spec)
-            for draft in drafts
-            if draft.name and draft.kind == "DispatchJob"
-        }
+        prerequisites = {(d.namespace, d.kind, d.name): _after(d.spec) for d in drafts if d.name}
         return cls({backend.metadata.get("name", ""): backend.document for backend in backends}, prerequisites)
 
     @classmethod
@@ -101,21 +103,35 @@ class PlanInputs:
         for watch in {watch for name in used & adapters().keys() for watch in adapters()[name].planning_watches}:
             await found.cluster.fill(watch)
         for namespace in {draft.namespace for draft in drafts if _after(draft.spec)}:
-            async for job in api.list(JOBS, namespace):
-                key = namespace, job["metadata"]["name"]
-                if job.get("status", {}).keys() & {"submissions", "outcome"}:
-                    found.prerequisites[key] = ()
-                else:
-                    found.prerequisites.setdefault(key, _after(read_spec(job.get("spec"), None)))
+            await found._add_prerequisites(api, namespace, JOB)
+            try:
+                await found._add_prerequisites(api, namespace, BATCH)
+            except ApiError as error:
+                # Someone who uses only jobs may have no right to batches.
+                if error.status != HTTPStatus.FORBIDDEN:
+                    raise
         return found
+
+    async def _add_prerequisites(self, api: Api, namespace: str, kind: Kind) -> None:
+        resource, sign_of_start = _STORED[kind]
+        async for stored in api.list(resource, namespace):
+            key = namespace, kind, stored["metadata"]["name"]
+            if stored.get("status", {}).keys() & {sign_of_start, "outcome"}:
+                self.prerequisites[key] = ()
+            else:
+                self.prerequisites.setdefault(key, _after(_READERS[kind](stored.get("spec"), None)))
 
     def plan(self, draft: Draft) -> Plan | Refusal:
         if isinstance(draft.spec, Refusal):
             return draft.spec
         site = site_for(str(draft.backend), draft.namespace, self.backends, self.cluster)
+        cycle = cycle_from(
+            draft.kind, draft.name or "", lambda kind, name: self.prerequisites.get((draft.namespace, kind, name))
+        )
         if isinstance(draft.spec, BatchSpec):
+            if cycle:
+                return batch_refusal(cycle)
             return plan_batch(draft.spec, grouping.group(draft.spec), site, draft.limits)
-        cycle = cycle_through(draft.name or "", lambda name: self.prerequisites.get((draft.namespace, name), ()))
         return planner.plan(draft.spec, site, cycle, draft.limits)
 
 
@@ -151,11 +167,13 @@ async def _is_submitted_past_a_limit(draft: Draft, inputs: PlanInputs, api: Api)
     verdict = inputs.plan(draft)
     if not (draft.name and isinstance(verdict, Refusal) and RAISABLE in verdict.message):
         return False
-    resource, sign = (BATCHES, "startedAt") if draft.kind == "DispatchBatch" else (JOBS, "submissions")
+    resource, sign = _STORED[draft.kind]
     with suppress(ApiError):
         return sign in (await api.get(resource.path(draft.namespace, draft.name)) or {}).get("status", ())
     return False
 
 
 def _after(spec: JobSpec | BatchSpec | Refusal) -> Sequence[str]:
-    return spec.after if isinstance(spec, JobSpec) else ()
+    if isinstance(spec, Refusal):
+        return ()
+    return (spec.template if isinstance(spec, BatchSpec) else spec).after
