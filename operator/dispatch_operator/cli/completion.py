@@ -23,7 +23,7 @@ def completions(words: Sequence[str]) -> list[str]:
     if typed.startswith("-"):
         return [*(flag for flag in flags if flag.startswith(typed)), _NO_FILES]
     option = flags.get(earlier[-1])
-    if option and option.metavar == "FILE":
+    if option and option.metavar in ("FILE", "DIR"):
         return [_FILES]
     hint = get_type_hints(command.callback).get(option.name if option else "")
     choices = get_args(hint) if get_origin(hint) is Literal else ()

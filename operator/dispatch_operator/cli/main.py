@@ -15,6 +15,8 @@ from dispatch_operator.cli.commands import (
     logs,
     plan,
     rerun,
+    results,
+    run,
     status,
     watch,
 )
@@ -40,7 +42,7 @@ class _Plugin(TyperGroup):
 
 
 app = typer.Typer(cls=_Plugin, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for module in (plan, drill, status, watch, logs, escalations, cancel, answers, rerun, convert):
+for module in (run, plan, drill, status, watch, logs, results, escalations, cancel, answers, rerun, convert):
     app.add_typer(module.commands)
 
 
@@ -54,4 +56,4 @@ def _show_version(wanted: bool) -> None:
 def main(
     _: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")] = False,
 ) -> None:
-    """Plan and follow DispatchJobs and DispatchBatches, and answer them when they call for a person."""
+    """Run, plan and follow DispatchJobs and DispatchBatches, and answer them when they call for a person."""

@@ -15,7 +15,6 @@ from dispatch_operator.core.kept_output import blamed_ranks
 from dispatch_operator.kube.api import Api
 
 _POLL_SECONDS = 0.5
-_BREAK = LINE_BREAK.encode().removesuffix(b"\n")
 
 
 @dataclass(frozen=True)
@@ -41,7 +40,7 @@ async def job_output(
             async for chunk in rank_output(api, job, execution, rank, follow=query.follow, on_note=on_note):
                 *lines, rest = (rest + chunk).split(b"\n")
                 for line in lines:
-                    yield line.removesuffix(_BREAK) if line.endswith(_BREAK) else line + b"\n"
+                    yield as_written(line + b"\n")
             yield rest
             return
         except NoOutputYetError:
@@ -51,6 +50,17 @@ async def job_output(
         job = await fetch_again(api, job)
 
 
+def as_written(line: bytes) -> bytes:
+    """Without the mark with which `hangTimeout` ends an unfinished line."""
+    return line.removesuffix(LINE_BREAK.encode())
+
+
+def numbered_executions(job: StoredJob) -> list[tuple[int, Execution]]:
+    """They count from 1, and the oldest may no longer be listed."""
+    record = job.record
+    return list(enumerate(record.executions, 1 + sum(record.folded.executions.values() if record.folded else ())))
+
+
 def _find_execution(job: StoredJob, query: OutputQuery) -> Execution:
     # With part of the history missing, we could show another execution's output without noticing.
     if not job.can_read("executions", "submissions", "folded"):
@@ -58,13 +68,12 @@ def _find_execution(job: StoredJob, query: OutputQuery) -> Execution:
     record = job.record
     if not record.executions:
         raise NoOutputYetError(f"{job} has not run yet: {record.message}")
-    first = 1 + sum(record.folded.executions.values() if record.folded else ())
-    for number, execution in enumerate(record.executions, first):
+    for number, execution in numbered_executions(job):
         if query.execution in (execution.id, str(execution.epoch), str(number)):
             return execution
     if query.execution is None and len(record.executions) > query.previous:
         return record.executions[-1 - query.previous]
-    known = ", ".join(f"{number} ({e.id})" for number, e in enumerate(record.executions, first))
+    known = ", ".join(f"{number} ({e.id})" for number, e in numbered_executions(job))
     raise NotFoundError(f"{job} has no such execution; its status lists {known}")
 
 

@@ -7,6 +7,7 @@ from http import HTTPStatus
 
 from dispatch_operator.api import names
 from dispatch_operator.api.history import Execution
+from dispatch_operator.api.plan import Address
 from dispatch_operator.backends import Connections
 from dispatch_operator.client.errors import ClusterError, NoOutputYetError, NotFoundError, OutputGoneError
 from dispatch_operator.client.subjects import StoredJob, fetch_again
@@ -19,7 +20,7 @@ from dispatch_operator.core.kept_output import KeptOutput
 from dispatch_operator.core.port import BackendError, KeepsOutput
 from dispatch_operator.kube.api import Api, ApiError
 from dispatch_operator.kube.cluster import Cluster
-from dispatch_operator.kube.resources import CONFIG_MAPS, PODS
+from dispatch_operator.kube.resources import CONFIG_MAPS, PODS, Document
 
 _POLL_SECONDS = 2
 _KEPT_POLLS, _KEPT_POLL_SECONDS = 10, 0.5
@@ -54,7 +55,10 @@ async def _or_kept(
     try:
         first = await anext(live, b"")
     except (OutputGoneError, NotFoundError, ApiError):
-        if not (execution.cause or execution.provisional) or (kept := await _kept(api, job, execution, rank)) is None:
+        if (
+            not (execution.cause or execution.provisional)
+            or (kept := await kept_end(api, job, execution, rank)) is None
+        ):
             raise
         on_note(f"the log of rank {rank} of execution {execution.id} is gone or out of reach; this is its kept end")
         yield kept
@@ -64,7 +68,7 @@ async def _or_kept(
         yield chunk
 
 
-async def _kept(api: Api, job: StoredJob, execution: Execution, rank: int) -> bytes | None:
+async def kept_end(api: Api, job: StoredJob, execution: Execution, rank: int) -> bytes | None:
     """The operator writes it a moment after the rank has ended, so this may wait for that."""
     just_ended = datetime.now(UTC) - (execution.ended_at or datetime.now(UTC)) < _JUST_ENDED
     latest = [one.id for one in last_ended(job.record)]
@@ -89,7 +93,8 @@ def _in_record(execution: Execution, rank: int) -> str:
     return execution.output if rank == execution.rank else ""
 
 
-async def _from_pod(api: Api, job: StoredJob, execution: Execution, rank: int, follow: bool) -> AsyncIterator[bytes]:
+async def find_pod(api: Api, job: StoredJob, execution: Execution, rank: int) -> Document | None:
+    """The rank's pod, if it exists and has a node."""
     labels = {
         names.UID_LABEL: job.ref.uid,
         names.SUBMISSION_LABEL: execution.submission,
@@ -109,38 +114,51 @@ async def _from_pod(api: Api, job: StoredJob, execution: Execution, rank: int, f
             if recorded
             else metadata["labels"].get(names.RANK_LABEL) == str(rank)
         ):
-            container = metadata.get("annotations", {}).get(names.MAIN_ANNOTATION, "main")
-            if "nodeName" not in pod["spec"]:
-                break
-            try:
-                path = f"{PODS.path(job.ref.namespace, metadata['name'])}/log"
-                chunks = api.chunks(path, {"container": container, "follow": str(follow).lower()})
-                if (first := await anext(chunks, b"")).startswith(_LOG_REMOVED):
-                    break
+            return pod if "nodeName" in pod["spec"] else None
+    return None
+
+
+def main_container(pod: Document) -> str:
+    return str(pod["metadata"].get("annotations", {}).get(names.MAIN_ANNOTATION, "main"))
+
+
+def log_path(pod: Document) -> str:
+    return f"{PODS.path(pod['metadata']['namespace'], pod['metadata']['name'])}/log"
+
+
+async def _from_pod(api: Api, job: StoredJob, execution: Execution, rank: int, follow: bool) -> AsyncIterator[bytes]:
+    if pod := await find_pod(api, job, execution, rank):
+        try:
+            chunks = api.chunks(log_path(pod), {"container": main_container(pod), "follow": str(follow).lower()})
+            if not (first := await anext(chunks, b"")).startswith(_LOG_REMOVED):
                 yield first
                 async for chunk in chunks:
                     yield chunk
-            except ApiError as error:
-                if error.status not in (HTTPStatus.BAD_REQUEST, HTTPStatus.NOT_FOUND):
-                    raise
-                break
-            return
+                return
+        except ApiError as error:
+            if error.status not in (HTTPStatus.BAD_REQUEST, HTTPStatus.NOT_FOUND):
+                raise
     if not (execution.cause or execution.provisional):
         raise _not_started(job, rank)
     gone = f"the output of rank {rank} of execution {execution.id} went with its pod"
     raise OutputGoneError(gone, _in_record(execution, rank))
 
 
+def output_keeper(api: Api, address: Address) -> KeepsOutput:
+    """The job's adapter, with this user's credentials and not the operator's."""
+    backend = Connections(Cluster(api), wake=lambda _key: None).connect(address)
+    if not isinstance(backend, KeepsOutput):
+        raise NotFoundError(f"the adapter {address.adapter} keeps no whole output; see the execution's detail")
+    return backend
+
+
 async def _from_scheduler(
     api: Api, job: StoredJob, execution: Execution, rank: int, follow: bool
 ) -> AsyncIterator[bytes]:
-    """Reads through the job's adapter, with this user's credentials and not the operator's."""
     assert job.record.plan is not None
     address, offset = job.record.plan.resolved.backend, 0
     try:
-        backend = Connections(Cluster(api), wake=lambda _key: None).connect(address)
-        if not isinstance(backend, KeepsOutput):
-            raise NotFoundError(f"the adapter {address.adapter} keeps no whole output; see the execution's detail")
+        backend = output_keeper(api, address)
         while True:
             # Checked before the read, so that nothing written before the end is missed.
             last = not follow or _has_ended(job, execution)

@@ -1,12 +1,11 @@
 """`escalations`: lists what waits for a person, with the command that answers each entry."""
 
-import shlex
 from datetime import UTC, datetime, timedelta
 
 import typer
 
-from dispatch_operator.api.names import SHORT_NAMES
 from dispatch_operator.cli import options
+from dispatch_operator.cli.next_commands import answer_command
 from dispatch_operator.cli.terminal import EXIT_FAILED, print_json, print_stderr, print_text
 from dispatch_operator.client.connection import Connection
 from dispatch_operator.client.notices import OpenNotice, list_open_notices
@@ -28,22 +27,13 @@ def escalations(
     scope = None if all_namespaces else connection.namespace
     notices, errors = connection.run(lambda api: list_open_notices(api, scope))
     for notice in notices:
-        _print_notice(notice, _answer_command(notice, connection), as_json=output == "json")
+        _print_notice(notice, answer_command(notice, connection), as_json=output == "json")
     for error in errors:
         print_stderr(f"error: {error}")
     if errors:
         raise typer.Exit(EXIT_FAILED)
     if not notices:
         print_stderr(f"Nothing waits for a person in {f'the namespace {scope}' if scope else 'any namespace'}.")
-
-
-def _answer_command(notice: OpenNotice, connection: Connection) -> str:
-    """It repeats this command's connection flags, so that it reaches the same cluster."""
-    ref = notice.subject
-    name = ref.name if ref.kind == "DispatchJob" else f"{SHORT_NAMES[ref.kind]}/{ref.name}"
-    given = {"-n": ref.namespace, "--context": connection.context, "--kubeconfig": connection.kubeconfig}
-    flags = [word for flag, value in given.items() if value for word in (flag, value)]
-    return shlex.join(["kubectl", "dispatch", notice.action, name, *filter(None, [notice.target]), *flags])
 
 
 def _print_notice(notice: OpenNotice, command: str, *, as_json: bool) -> None:

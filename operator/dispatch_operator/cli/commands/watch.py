@@ -13,6 +13,8 @@ from dispatch_operator.api.units import duration_text
 from dispatch_operator.cli import options
 from dispatch_operator.cli.terminal import EXIT_FAILED, print_stderr, print_text
 from dispatch_operator.client.connection import Connection
+from dispatch_operator.client.errors import NotFoundError
+from dispatch_operator.client.following import as_it_finished
 from dispatch_operator.client.progress import Progress, TimeEstimator, follow, progress_of
 from dispatch_operator.client.subjects import StoredBatch, StoredJob, Subject, fetch_subject
 from dispatch_operator.client.timeline import ending, task_failures
@@ -38,18 +40,33 @@ def watch(
     connection, named = Connection(namespace, context, kubeconfig), options.subject_name(name)
 
     async def show(api: Api) -> Subject:
-        subject = await fetch_subject(api, connection.namespace, named)
-        states = follow(api, subject, lambda error: print_stderr(f"warning: {error}; trying again"))
-        with_bar = isinstance(subject, StoredBatch) and sys.stdout.isatty() and not no_progress
-        with _bar_display() if with_bar else nullcontext(_line_display()) as display:
-            async for subject in states:
-                display(subject)
-        for paragraph in task_failures(subject.record) if with_bar else ():
-            print_text(paragraph)
-        return subject
+        return await show_progress(api, await fetch_subject(api, connection.namespace, named), bar=not no_progress)
 
     if connection.run(show).phase not in ("Succeeded", "Planned"):
         raise typer.Exit(EXIT_FAILED)
+
+
+async def show_progress(api: Api, subject: Subject, *, bar: bool = True) -> Subject:
+    """Returns the subject as it has ended."""
+    states = follow(api, subject, lambda error: print_stderr(f"warning: {error}; trying again"))
+    with_bar = isinstance(subject, StoredBatch) and sys.stdout.isatty() and bar
+    with _bar_display() if with_bar else nullcontext(_line_display()) as display:
+        try:
+            async for subject in states:
+                display(subject)
+        except NotFoundError:
+            if (finished := await as_it_finished(api, subject)) is None:
+                raise
+            display(subject := finished)
+    for paragraph in _findings(subject) if with_bar else ():
+        print_text(paragraph)
+    return subject
+
+
+def _findings(subject: Subject) -> Iterator[str]:
+    yield from task_failures(subject.record)
+    if warning := subject.record.result_warning:
+        yield f"Warning: {warning}"
 
 
 def _progress_text(batch: StoredBatch, progress: Progress, estimator: TimeEstimator) -> str:
@@ -71,7 +88,7 @@ def _line_display() -> Display:
                 told.add(execution.id)
                 print_text("\n".join(ending(execution)), indent=12)
         # Scripts read the result from the last line.
-        for paragraph in task_failures(subject.record) if subject.result else ():
+        for paragraph in _findings(subject) if subject.result else ():
             if paragraph not in told:
                 told.add(paragraph)
                 print_text(paragraph, indent=12)
