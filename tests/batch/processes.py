@@ -68,6 +68,10 @@ class Process:
     async def get(self, path):
         return self._wire("GET", path, None)
 
+    async def list(self, resource, namespace, metadata_only):
+        for document in [*self._world.server.objects[resource.plural].values()]:
+            yield {"metadata": document["metadata"]}
+
     def send(self, ref, notice):
         self._world.alerts.append(notice.key)
         self._delivered.add(notice.key)
@@ -95,13 +99,16 @@ class UnthreadedStore(ClusterBatchStore):
 class BatchProcess(Process):
     def _make_reconciler(self):
         store = UnthreadedStore(self.cluster, self.wake)
-        return Reconciler(BatchHandler(store), store, self, lambda: self._world.now)
+        jobs = ClusterJobStore(self.cluster, lambda _key: None)
+        return Reconciler(BatchHandler(store, jobs), store, self, lambda: self._world.now)
 
 
 class JobProcess(Process):
     def _make_reconciler(self):
         store = ClusterJobStore(self.cluster, self.wake)
-        return Reconciler(JobHandler(store, self), store, self, lambda: self._world.now)
+        store.follow(BATCH_WATCH)
+        batches = ClusterBatchStore(self.cluster, lambda _key: None)
+        return Reconciler(JobHandler(store, self, batches=batches), store, self, lambda: self._world.now)
 
     def connect(self, address):
         return self._world.scheduler

@@ -30,7 +30,9 @@ def compress_job(job: Document) -> Document:
 
 
 def compress_batch(batch: Document) -> Document:
-    return _compress_spec(batch, 0)
+    cached = _compress_spec(batch, 0)
+    cached["spec"]["template"] = only(batch["spec"].get("template", {}), "after")
+    return cached
 
 
 def status_of(cached: Document) -> Document:
@@ -64,7 +66,7 @@ def _compress_spec(document: Document, from_size: int) -> Document:
     plain = only(metadata, "namespace", "name", "uid", "resourceVersion", "ownerReferences", "finalizers")
     return only(document, "status") | {
         "metadata": plain | {"labels": only(metadata.get("labels", {}), GROUP_LABEL)},
-        "spec": only(document["spec"], "after"),
+        "spec": only(document["spec"], "after", "ttlAfterFinished"),
         "compressed": zlib.compress(text, 1),
     }
 

@@ -7,6 +7,7 @@ from typing import Generic, Protocol, TypeVar
 
 from dispatch_operator.api.plan import Refusal
 from dispatch_operator.core.effects import Announce, Decision, Deliver, E, R
+from dispatch_operator.core.expiry import Need
 from dispatch_operator.core.inputs import Observation, Subject
 from dispatch_operator.core.plan.site import Site
 from dispatch_operator.core.port import BackendError, JobKey, JobRef, Reply
@@ -43,6 +44,15 @@ class Store(Protocol[S]):
     async def write_status(self, stored: Stored[S], status: Status) -> Stored[S]:
         """Raises StaleError unless it is still at `stored.version`. Wakes its key."""
 
+    async def delete(self, stored: Stored[S]) -> None:
+        """Raises StaleError unless it is still at `stored.version`."""
+
+    def needs(self, namespace: str, name: str) -> Collection[Need]:
+        """The needs of the cached ones that need something of this name."""
+
+    async def catch_up(self, namespace: str) -> None:
+        """Afterwards the cache has every one that the server had when this was called, as it was then or later."""
+
     async def announce(self, ref: JobRef, event: Announce, /) -> None: ...
 
     def site(self, backend: str, namespace: str) -> Site | Refusal: ...
@@ -74,6 +84,9 @@ class Handler(Protocol[S, R, O, E]):
 
     async def act(self, stored: Stored[S], effect: E, /) -> Mapping[tuple[int, int], Reply]:
         """Carries out one effect. If that is a create, it returns the reply for the next observation."""
+
+    async def expire(self, stored: Stored[S], /) -> None:
+        """Deletes it, unless the server shows a dependent that still needs it."""
 
     async def leftovers(self, stored: Stored[S], /) -> Leftovers[E]:
         """Takes the place of `observe` while the record cannot be read."""

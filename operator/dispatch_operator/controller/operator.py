@@ -76,6 +76,7 @@ class Operator:
         self._queues: list[Queue[Any]] = [self._jobs, self._batches, self._backends, self._outputs, self._uploads]
         self._batch_store = ClusterBatchStore(cluster, self._batches.wake, options.limits)
         self._job_store = ClusterJobStore(cluster, self._jobs.wake, options.limits, self._batch_store.made)
+        self._job_store.follow(BATCH_WATCH)
         self._connections = Connections(cluster, self._jobs.wake)
         self._keeper = OutputKeeper(cluster, self._connections, self._outputs.wake, self._job_store.announce)
         self._upload_keeper = UploadKeeper(cluster, self._uploads.wake)
@@ -83,8 +84,8 @@ class Operator:
             AppriseNotifier(api, cluster.cache(watch), options.delivery_secret, queue.wake)
             for watch, queue in ((JOB_WATCH, self._jobs), (BATCH_WATCH, self._batches))
         ]
-        job_handler = JobHandler(self._job_store, self._connections, in_time, ResultKeeper(api))
-        batch_handler = BatchHandler(self._batch_store)
+        job_handler = JobHandler(self._job_store, self._connections, in_time, ResultKeeper(api), self._batch_store)
+        batch_handler = BatchHandler(self._batch_store, self._job_store)
         self._job_reconciler = Reconciler(job_handler, self._job_store, notifiers[0], now)
         self._batch_reconciler = Reconciler(batch_handler, self._batch_store, notifiers[1], now)
         self._metrics = metrics.Metrics(cluster, leading, self._queues, notifiers)

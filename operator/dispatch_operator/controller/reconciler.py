@@ -13,7 +13,7 @@ from typing import Generic
 from dispatch_operator.api.reading import UnreadableError
 from dispatch_operator.controller.interfaces import Handler, Notifier, O, S, StaleError, Store, Stored, TooLargeError
 from dispatch_operator.core import unreadable
-from dispatch_operator.core.effects import Announce, Decision, Deliver, E, R
+from dispatch_operator.core.effects import Announce, Decision, Deliver, E, Expire, R
 from dispatch_operator.core.port import BackendError, JobKey, Reply
 from dispatch_operator.core.record import readable_part, updated_status
 
@@ -167,13 +167,15 @@ class Reconciler(Generic[S, R, O, E]):
         receipts.deferred_since = since
         return Decision(record, deferral.effects, _sooner(since + deferral.max_wait, decision.wake_at))
 
-    async def _act(self, stored: Stored[S], effect: E | Announce | Deliver, receipts: _Receipts) -> None:
+    async def _act(self, stored: Stored[S], effect: E | Announce | Deliver | Expire, receipts: _Receipts) -> None:
         if isinstance(effect, Announce):
             await self._store.announce(stored.subject.ref, effect)
             if effect.warning:
                 receipts.announced.add(effect.key)
         elif isinstance(effect, Deliver):
             self._notifier.send(stored.subject.ref, effect)
+        elif isinstance(effect, Expire):
+            await self._handler.expire(stored)
         else:
             receipts.replies |= await self._handler.act(stored, effect)
 

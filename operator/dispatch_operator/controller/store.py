@@ -1,7 +1,9 @@
 """Jobs or batches on the API server: their cache, the one status writer, Events, and the backends on offer."""
 
+import asyncio
+import itertools
 from abc import ABC, abstractmethod
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from http import HTTPStatus
 from typing import Generic
 
@@ -9,16 +11,18 @@ from dispatch_operator.api.names import API_VERSION, job_label, short_hash
 from dispatch_operator.api.plan import Refusal
 from dispatch_operator.api.units import MEBIBYTE
 from dispatch_operator.backends import Wake, adapters, site_for
+from dispatch_operator.controller import links
 from dispatch_operator.controller.compression import decompress, is_true, parsed_size, status_of
 from dispatch_operator.controller.interfaces import S, StaleError, Stored, TooLargeError
 from dispatch_operator.controller.queue import now
 from dispatch_operator.core.context import timestamp
 from dispatch_operator.core.effects import Announce
+from dispatch_operator.core.expiry import Need
 from dispatch_operator.core.plan.limits import Limits
 from dispatch_operator.core.plan.site import Site
 from dispatch_operator.core.port import JobKey, JobRef
 from dispatch_operator.kube.api import ApiError
-from dispatch_operator.kube.cache import Watch
+from dispatch_operator.kube.cache import Watch, name_of, version_of
 from dispatch_operator.kube.cluster import Cluster
 from dispatch_operator.kube.resources import BACKENDS, EVENTS, Document
 
@@ -38,7 +42,7 @@ def open_escalations(document: Document) -> list[str]:
 
 
 class ClusterStore(ABC, Generic[S]):
-    """Its watch must have the index `key`."""
+    """Its watch must have the index `key`, and those of `links`."""
 
     def __init__(self, cluster: Cluster, watch: Watch, wake: Wake, limits: Limits) -> None:
         self._cluster = cluster
@@ -50,9 +54,18 @@ class ClusterStore(ABC, Generic[S]):
         self._settled: OrderedDict[str, None] = OrderedDict()
         self._sites: dict[tuple[str, str], Site] = {}
         """Kept so that a job can tell that its site is the one that it was last planned for."""
+        self._turns = itertools.count()
+        self._listing: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._listed: dict[str, int] = {}
+        """By namespace: the turn at which the latest complete listing began."""
         self._cache.listen(self._forget_deleted)
+        self.follow(watch)
         for planning_watch in (BACKEND_WATCH, *(w for a in adapters().values() for w in a.planning_watches)):
             cluster.cache(planning_watch).listen(lambda _old, _new: self._sites.clear())
+
+    def follow(self, others: Watch) -> None:
+        """From now on, a change of one of the others wakes those here that `after` ties it to."""
+        links.follow(self._cluster.cache(others), self._cache, self._wake)
 
     def wake_unsettled(self) -> None:
         for document in self._cache.all():
@@ -72,6 +85,37 @@ class ClusterStore(ABC, Generic[S]):
         body = {"apiVersion": API_VERSION, "kind": ref.kind, "metadata": metadata, "status": status}
         written = await self._write("PUT", f"{self._path(ref)}/status", body, "application/json")
         return Stored(stored.subject, written["status"], written["metadata"]["resourceVersion"])
+
+    async def delete(self, stored: Stored[S]) -> None:
+        ref = stored.subject.ref
+        preconditions = {"uid": ref.uid, "resourceVersion": stored.version}
+        body = {"preconditions": preconditions, "propagationPolicy": "Background"}
+        try:
+            await self._cluster.api.call("DELETE", self._path(ref), body)
+        except ApiError as error:
+            if error.status in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
+                raise StaleError from error
+            raise
+
+    def needs(self, namespace: str, name: str) -> list[Need]:
+        resource = self._cache.watch.resource
+        return [need for one in self._cache.where("needs", (namespace, name)) for need in links.needs_of(resource, one)]
+
+    async def catch_up(self, namespace: str) -> None:
+        """Many jobs may expire at once, so all who were waiting when a listing began share that listing."""
+        asked, watch = next(self._turns), self._cache.watch
+        async with self._listing[namespace]:
+            if self._listed.get(namespace, -1) > asked:
+                return
+            began = next(self._turns)
+            behind = [
+                name_of(listed)
+                async for listed in self._cluster.api.list(watch.resource, namespace, metadata_only=True)
+                if not (cached := self._cache.get(*name_of(listed))) or version_of(cached) < version_of(listed)
+            ]
+            for name in behind:
+                await self._cluster.read(watch, *name)
+            self._listed[namespace] = began
 
     async def announce(self, ref: JobRef, event: Announce) -> None:
         time = timestamp(now())

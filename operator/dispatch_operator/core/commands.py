@@ -33,7 +33,8 @@ def logs(job: JobRef, rank: int) -> str:
 
 
 def rerun(job: JobRef) -> str:
-    return shlex.join(["kubectl", "dispatch", "rerun", job.name, "-n", job.namespace]) + " | kubectl apply -f -"
+    name = job.name if job.kind == "DispatchJob" else f"{SHORT_NAMES[job.kind]}/{job.name}"
+    return shlex.join(["kubectl", "dispatch", "rerun", name, "-n", job.namespace]) + " | kubectl apply -f -"
 
 
 def _patch(job: JobRef, spec: dict[str, object]) -> str:

@@ -1,4 +1,4 @@
-"""Converts what Kubernetes kinds have in common: metadata, Kueue's labels, `suspend` and `activeDeadlineSeconds`."""
+"""Converts what Kubernetes kinds have in common: metadata, Kueue's labels, `suspend`, the deadline and the TTL."""
 
 from dispatch_operator.cli.convert.fields import Field
 from dispatch_operator.cli.convert.target import Target, without_empty
@@ -58,6 +58,7 @@ def carry_controls(spec: Field, target: Target) -> None:
     if spec["suspend"].flag() and "queue" not in target.job:
         target.plan_only = True
         spec["suspend"].change("becomes planOnly; a job that has started cannot be suspended again")
+    target.delete_after(spec["ttlSecondsAfterFinished"])
     if deadline := spec["activeDeadlineSeconds"]:
         target.limit_time(deadline, deadline.count())
         deadline.change("becomes timeLimit, which bounds each execution from its start, and not the job as a whole")

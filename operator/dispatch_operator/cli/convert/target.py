@@ -51,6 +51,7 @@ class Target:
     batch: Document = field(default_factory=dict)
     """Empty for a job."""
     plan_only: bool = False
+    ttl: str | None = None
 
     def section(self, *path: str) -> Document:
         found = self.job
@@ -67,6 +68,13 @@ class Target:
             min(limit, span(self.job["timeLimit"])) if "timeLimit" in self.job else limit
         )
 
+    def delete_after(self, source: Field) -> None:
+        if source.value is None or self.ttl:
+            return
+        seconds = capped(source, source.count(), _MAX_SECONDS, "the number of seconds")
+        self.ttl = duration_text(timedelta(seconds=seconds))
+        source.change("becomes ttlAfterFinished; a failure is kept until its escalation is acknowledged")
+
     def sweep(self, **tasks: Any) -> None:
         """Makes it a batch that runs the job's command many times, in the order of the indexes."""
         self.batch |= {"sweep": {"command": self.job.pop("command"), **tasks}, "shuffle": False}
@@ -80,7 +88,7 @@ class Target:
             "apiVersion": API_VERSION,
             "kind": "DispatchBatch" if self.batch else "DispatchJob",
             "metadata": without_empty(self.metadata),
-            "spec": spec | ({"planOnly": True} if self.plan_only else {}),
+            "spec": spec | without_empty({"ttlAfterFinished": self.ttl, "planOnly": self.plan_only or None}),
         }
 
 

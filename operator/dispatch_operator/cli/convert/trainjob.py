@@ -28,6 +28,7 @@ def convert(source: Field, hints: Hints) -> Target:
     metadata.carry_controls(spec, target)
     trainer, reference = spec["trainer"], spec["runtimeRef"]
     runtime = _runtime(reference, hints)
+    target.delete_after(runtime.at("template.spec.ttlSecondsAfterFinished"))
     step = _step(runtime)
     base = pod.main_container(step.at("template.spec.template"), _STEP) if step else Field(None)
     if spec["initializer"]:

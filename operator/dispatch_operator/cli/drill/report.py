@@ -62,6 +62,11 @@ class OutcomeSummary(Model):
     cause: Cause
 
 
+class ExpirySummary(Model):
+    after: str
+    postponed_by: str | None = None
+
+
 class Drill(Model):
     first: ExecutionSummary
     steps: list[Step]
@@ -70,6 +75,7 @@ class Drill(Model):
     budgets: list[Budget]
     escalations: list[str]
     outcome: OutcomeSummary | None = None
+    expiry: ExpirySummary | None = None
 
 
 def run_drill(simulation: Simulation, events: Sequence[DrillEvent]) -> Drill:
@@ -85,7 +91,7 @@ def run_drill(simulation: Simulation, events: Sequence[DrillEvent]) -> Drill:
             steps.append(
                 _end_execution(simulation, event) if isinstance(event, ExecutionEnd) else _place_partly(simulation)
             )
-    record = simulation.record
+    record, ttl = simulation.record, simulation.ttl
     return Drill(
         first=first,
         steps=steps,
@@ -94,6 +100,7 @@ def run_drill(simulation: Simulation, events: Sequence[DrillEvent]) -> Drill:
         budgets=record.budgets,
         escalations=[escalation.id for escalation in record.escalations],
         outcome=OutcomeSummary(result=record.outcome.result, cause=record.outcome.cause) if record.outcome else None,
+        expiry=ExpirySummary(after=ttl, postponed_by=record.expiry.postponed_by) if record.expiry and ttl else None,
     )
 
 

@@ -5,13 +5,14 @@ from datetime import UTC, datetime
 from itertools import count, islice
 from typing import Any, assert_never
 
+from dispatch_operator.api.after import JOB, parse_entry
 from dispatch_operator.api.job import Answer, JobSpec
 from dispatch_operator.api.status import JobStatus
 from dispatch_operator.api.vocabulary import AnswerAction, Cause
 from dispatch_operator.cli.drill.events import ExecutionEnd
 from dispatch_operator.cli.drill.output import output_for
 from dispatch_operator.core.diagnosis.signatures import NODE_UNHEALTHY
-from dispatch_operator.core.effects import Announce, Deliver
+from dispatch_operator.core.effects import Announce, Deliver, Expire
 from dispatch_operator.core.inputs import Prerequisite
 from dispatch_operator.core.job.decide import decide
 from dispatch_operator.core.job.effects import Create, Delete, JobEffect, Lift, Open, Protect, Release, Stop
@@ -34,10 +35,11 @@ class Simulation:
     def __init__(self, ref: JobRef, spec: JobSpec, site: Site) -> None:
         self.now = datetime(2000, 1, 1, tzinfo=UTC)
         self.record = JobStatus()
-        self._job = Job(ref, 1, spec.model_copy(update={"plan_only": False}), spec_hash="drill")
-        self._observation = JobObservation(
-            site, prerequisites={name: Prerequisite(name, "succeeded") for name in spec.after}
+        self._job = Job(
+            ref, 1, spec.model_copy(update={"plan_only": False}), spec_hash="drill", ttl=spec.ttl_after_finished
         )
+        succeeded = {entry: Prerequisite(entry, "succeeded", parse_entry(entry)[0] or JOB) for entry in spec.after}
+        self._observation = JobObservation(site, prerequisites=succeeded)
         # One for each rank. They have always ended before the next are made.
         self._objects: dict[str, Object] = {}
         self._signatures = [*spec.policy.signatures, *site.signatures]
@@ -96,6 +98,10 @@ class Simulation:
         )
         self._reconcile_until_stable()
 
+    @property
+    def ttl(self) -> str | None:
+        return self._job.ttl
+
     def cancel(self) -> None:
         self._job = replace(self._job, cancel=True)
         self._reconcile_until_stable()
@@ -138,7 +144,7 @@ class Simulation:
                 return
         raise AssertionError("`decide` keeps changing the job")
 
-    def _carry_out(self, effect: JobEffect | Announce | Deliver) -> None:
+    def _carry_out(self, effect: JobEffect | Announce | Deliver | Expire) -> None:
         match effect:
             case Create(request):
                 self.request, self._objects = request, {}
@@ -155,7 +161,9 @@ class Simulation:
                 self._change(target, alive=False, stopping=True, end=End("unknown", self.now))
             case Protect(wanted):
                 self._job = replace(self._job, protected=wanted)
-            case Release() | Delete() | Announce() | Deliver():
+            case Announce(key):
+                self._observation = replace(self._observation, announced={*self._observation.announced, key})
+            case Release() | Delete() | Deliver() | Expire():
                 pass
             case _:
                 assert_never(effect)

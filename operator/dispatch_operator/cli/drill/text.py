@@ -23,6 +23,9 @@ def print_drill(title: str, drill: Drill) -> None:
         print_text("No outcome yet: the job is held. Go on with release, overdue or give-up.", indent=2)
     else:
         print_text(f"No outcome yet: epoch {execution.epoch} is running.", indent=2)
+    if expiry := drill.expiry:
+        unless = f", but not while {expiry.postponed_by}" if expiry.postponed_by else ""
+        print_text(f"It is deleted {expiry.after} after it has settled{unless}.", indent=2)
     if drill.unplayed:
         print_text(
             f"Not played, as the job {'has finished' if drill.outcome else 'is held'}: {' '.join(drill.unplayed)}", 2

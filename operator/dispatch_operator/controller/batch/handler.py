@@ -7,6 +7,7 @@ from typing import Protocol
 from dispatch_operator.api.batch import BatchSpec
 from dispatch_operator.api.batch_status import BatchStatus
 from dispatch_operator.controller.interfaces import Store, Stored
+from dispatch_operator.controller.pipeline import Pipeline
 from dispatch_operator.core.batch.children import ChildJob, NewJob, job_name
 from dispatch_operator.core.batch.decide import decide, needs_groups
 from dispatch_operator.core.batch.effects import BatchEffect, CreateJob, DeleteJob, EditJob, ReleaseJob
@@ -17,6 +18,7 @@ from dispatch_operator.core.batch.results import cancel_everything
 from dispatch_operator.core.batch.selections import groups_to_observe
 from dispatch_operator.core.effects import Decision
 from dispatch_operator.core.identity import fingerprint
+from dispatch_operator.core.job.inputs import Job
 from dispatch_operator.core.port import BackendError, JobKey, JobRef, Reply
 from dispatch_operator.core.unreadable import Leftovers
 
@@ -45,17 +47,20 @@ class BatchHandler:
     read_record = staticmethod(read_batch_record)
     decide = staticmethod(decide)
 
-    def __init__(self, store: BatchStore) -> None:
+    def __init__(self, store: BatchStore, jobs: Store[Job] | None = None) -> None:
         self._store = store
+        self._pipeline = Pipeline(jobs, store)
         self.retaining = store.retaining
+        self.expire = self._pipeline.expire
 
     async def observe(
         self, batch: Batch, record: BatchStatus, _now: datetime, _to_confirm: Decision[BatchStatus, BatchEffect] | None
     ) -> BatchObservation:
         ref, spec, store = batch.ref, batch.spec, self._store
-        backend = spec.template.backend if unstarted(record) and isinstance(spec, BatchSpec) else None
-        site = store.site(backend, ref.namespace) if backend else None
+        template = spec.template if unstarted(record) and isinstance(spec, BatchSpec) else None
+        site, after = (store.site(template.backend, ref.namespace), template.after) if template else (None, [])
         groups = await store.groups(batch, wanted=needs_groups(batch, record, site))
+        prerequisites = await self._pipeline.prerequisites(ref, after, record.dependencies)
         children, gone, error = {fingerprint(child.uid): child for child in store.children(ref)}, set(), None
         try:
             for entry in (e for e in (*record.active, record.submitting) if e and e.uid not in children):
@@ -73,6 +78,9 @@ class BatchHandler:
             gone=gone,
             upcoming={group: store.children(ref, group) for group in groups_to_observe(record)},
             error=error,
+            prerequisites=prerequisites,
+            cycle=self._pipeline.cycle(ref) if after else (),
+            needed_by=self._pipeline.needing(batch),
         )
 
     async def act(self, stored: Stored[Batch], effect: BatchEffect) -> Mapping[tuple[int, int], Reply]:

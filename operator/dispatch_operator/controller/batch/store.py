@@ -8,6 +8,7 @@ from typing import assert_never
 from dispatch_operator.api.batch import BatchSpec
 from dispatch_operator.api.names import BATCH_FINALIZER
 from dispatch_operator.backends import Wake
+from dispatch_operator.controller import links
 from dispatch_operator.controller.compression import compress_batch, decompress
 from dispatch_operator.controller.job.store import JOB_WATCH, batch_of
 from dispatch_operator.controller.store import ClusterStore, key_of
@@ -26,7 +27,9 @@ from dispatch_operator.kube.refusals import reply_to
 from dispatch_operator.kube.resources import BATCHES, JOBS, Document
 from dispatch_operator.runner import task_script
 
-BATCH_WATCH = Watch(BATCHES, trim=compress_batch, indexes={"key": lambda batch: [key_of(batch)]})
+BATCH_WATCH = Watch(
+    BATCHES, trim=compress_batch, indexes={"key": lambda batch: [key_of(batch)], **links.indexes(BATCHES)}
+)
 
 
 class ClusterBatchStore(ClusterStore[Batch]):
@@ -40,6 +43,7 @@ class ClusterBatchStore(ClusterStore[Batch]):
         self._command_rooms: dict[str, int] = {}
         self._cache.listen(self._batch_changed)
         self._jobs.listen(self._job_changed)
+        self.follow(JOB_WATCH)
 
     async def groups(self, batch: Batch, *, wanted: bool) -> grouping.Grouping | None:
         known = self._groups.pop(batch.ref.uid, None)

@@ -9,23 +9,22 @@ from typing import Protocol, assert_never, cast
 from pydantic import ValidationError
 
 from dispatch_operator.api.job import JobSpec
-from dispatch_operator.api.names import job_label
 from dispatch_operator.api.plan import Address, Refusal
 from dispatch_operator.api.status import JobStatus
 from dispatch_operator.backends import unknown_setting
 from dispatch_operator.controller.interfaces import Store, Stored
 from dispatch_operator.controller.job.output import Reader, in_turn, read_output
 from dispatch_operator.controller.job.result_keeper import ResultKeeper
+from dispatch_operator.controller.pipeline import Pipeline
 from dispatch_operator.core import checkpoints
+from dispatch_operator.core.batch.inputs import Batch
 from dispatch_operator.core.effects import Decision
-from dispatch_operator.core.inputs import Prerequisite
 from dispatch_operator.core.job import checkpoint_use, diagnosis, task_failures
 from dispatch_operator.core.job.cleanup import stop_everything
 from dispatch_operator.core.job.decide import decide, search
 from dispatch_operator.core.job.effects import Create, Delete, JobEffect, Lift, Open, Protect, Release, Stop
 from dispatch_operator.core.job.inputs import Job, JobObservation
 from dispatch_operator.core.job.record import read_record, unsubmitted
-from dispatch_operator.core.plan.cycles import cycle_through
 from dispatch_operator.core.port import (
     Backend,
     BackendError,
@@ -62,16 +61,29 @@ class JobHandler:
     decide = staticmethod(decide)
 
     def __init__(
-        self, store: JobStore, backends: Backends, reader: Reader = in_turn, results: ResultKeeper | None = None
+        self,
+        store: JobStore,
+        backends: Backends,
+        reader: Reader = in_turn,
+        results: ResultKeeper | None = None,
+        batches: Store[Batch] | None = None,
     ) -> None:
         self._reader = reader
         self._results = results
         self._store = store
+        self._pipeline = Pipeline(store, batches)
+        self.expire = self._pipeline.expire
         self._backends = backends
         self._readings: dict[str, tuple[object, bool | None]] = {}
         """By job UID: the turn of the latest read of a rerun's first output, and what that output said."""
 
     async def observe(
+        self, job: Job, record: JobStatus, now: datetime, to_confirm: Decision[JobStatus, JobEffect] | None
+    ) -> JobObservation:
+        seen = await self._observe(job, record, now, to_confirm)
+        return replace(seen, needed_by=needed_by) if (needed_by := self._pipeline.needing(job)) else seen
+
+    async def _observe(
         self, job: Job, record: JobStatus, now: datetime, to_confirm: Decision[JobStatus, JobEffect] | None
     ) -> JobObservation:
         if unsubmitted(record):
@@ -172,26 +184,8 @@ class JobHandler:
     async def _before_submitting(self, job: Job, record: JobStatus) -> JobObservation:
         if not isinstance(job.spec, JobSpec):
             return JobObservation()
-        namespace, prerequisites = job.ref.namespace, {}
-        bound = {dependency.name: dependency for dependency in record.dependencies}
-        for name in job.spec.after:
-            other, dependency = self._store.cached((namespace, job_label(name))), bound.get(name)
-            if dependency and dependency.succeeded:
-                continue
-            # If the other job is gone this one fails, so that is checked without the cache.
-            if dependency and dependency.uid and not (other and other.subject.ref.uid == dependency.uid):
-                other = await self._store.read(namespace, name)
-            if other:
-                prerequisites[name] = Prerequisite(other.subject.ref.uid, other.status.get("outcome", {}).get("result"))
-
-        def waits_for(name: str) -> list[str]:
-            other = self._store.cached((namespace, job_label(name)))
-            if other is None or other.status.keys() & {"submissions", "outcome"}:
-                return []
-            return other.subject.spec.after if isinstance(other.subject.spec, JobSpec) else []
-
         return JobObservation(
-            site=self._store.site(job.spec.backend, namespace),
-            prerequisites=prerequisites,
-            cycle=cycle_through(job.ref.name, waits_for) if job.spec.after else (),
+            site=self._store.site(job.spec.backend, job.ref.namespace),
+            prerequisites=await self._pipeline.prerequisites(job.ref, job.spec.after, record.dependencies),
+            cycle=self._pipeline.cycle(job.ref) if job.spec.after else (),
         )

@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Iterator
 
 from dispatch_operator.api.names import BATCH_FINALIZER, FINALIZER, GROUP_LABEL
 from dispatch_operator.backends import Wake
+from dispatch_operator.controller import links
 from dispatch_operator.controller.compression import compress_job, is_true
 from dispatch_operator.controller.interfaces import Stored
 from dispatch_operator.controller.store import ClusterStore, key_of
@@ -19,11 +20,6 @@ from dispatch_operator.kube.resources import JOBS, Document
 
 def _unsubmitted(job: Document) -> bool:
     return not job.get("status", {}).keys() & {"submissions", "outcome"}
-
-
-def _awaited(job: Document) -> list[tuple[str, str]]:
-    after = job["spec"].get("after", ()) if _unsubmitted(job) else ()
-    return [(job["metadata"]["namespace"], name) for name in after]
 
 
 def batch_of(job: Document) -> JobRef | None:
@@ -49,7 +45,7 @@ JOB_WATCH = Watch(
     trim=compress_job,
     indexes={
         "key": lambda job: [key_of(job)],
-        "after": _awaited,
+        **links.indexes(JOBS),
         "unsubmitted": lambda job: [_unsubmitted(job)],
         "batch": _in_batch,
     },
@@ -84,8 +80,6 @@ class ClusterJobStore(ClusterStore[Job]):
         job = new or old
         assert job is not None
         self._wake(key_of(job))
-        for dependent in self._cache.where("after", (job["metadata"]["namespace"], job["metadata"]["name"])):
-            self._wake(key_of(dependent))
 
     def _subject(self, document: Document) -> Job:
         exempt = _unsubmitted(document) and self._made_by_batch(document)

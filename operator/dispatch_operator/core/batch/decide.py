@@ -7,7 +7,17 @@ from dispatch_operator.api.batch import BatchSpec
 from dispatch_operator.api.batch_status import BatchPlan, BatchStatus, Selection, TaskCounts
 from dispatch_operator.api.plan import Refusal
 from dispatch_operator.core import notices
-from dispatch_operator.core.batch import answers, escalations, pacing, phases, planner, results, submissions, validation
+from dispatch_operator.core.batch import (
+    answers,
+    escalations,
+    pacing,
+    phases,
+    planner,
+    prerequisites,
+    results,
+    submissions,
+    validation,
+)
 from dispatch_operator.core.batch.context import BatchContext
 from dispatch_operator.core.batch.effects import BatchEffect
 from dispatch_operator.core.batch.grouping import task_count
@@ -15,6 +25,7 @@ from dispatch_operator.core.batch.inputs import Batch, BatchObservation
 from dispatch_operator.core.batch.record import shrink_to_fit, unstarted
 from dispatch_operator.core.effects import Decision
 from dispatch_operator.core.escalations import note_trouble
+from dispatch_operator.core.plan.cycles import batch_refusal
 from dispatch_operator.core.plan.planner import refusal
 from dispatch_operator.core.plan.site import Site
 
@@ -52,6 +63,7 @@ def decide(
         results.clean_up(ctx)
         escalations.review(ctx)
         phases.count(ctx)
+        prerequisites.leave_out_of_jobs(ctx)
     notices.send(ctx)
     phases.describe(ctx)
     shrink_to_fit(record)
@@ -76,6 +88,10 @@ def _plan(ctx: BatchContext) -> BatchPlan | Refusal:
         return refusal("Invalid", 1, controls)
     if problem := next(validation.selection_problems(controls, task_count(spec)), None):
         return refusal("Invalid", 1, problem)
+    if ctx.batch.ttl_problem:
+        return refusal("Invalid", 1, ctx.batch.ttl_problem)
+    if seen.cycle:
+        return batch_refusal(seen.cycle)
 
     def plan() -> BatchPlan | Refusal:
         assert seen.groups is not None, "a batch with no verdict is observed with its groups"
@@ -88,6 +104,8 @@ def _plan(ctx: BatchContext) -> BatchPlan | Refusal:
 def _start(ctx: BatchContext) -> None:
     record, spec, controls = ctx.record, ctx.batch.spec, ctx.batch.controls
     if isinstance(spec, Refusal) or isinstance(controls, str) or record.refusal or spec.plan_only:
+        return
+    if not prerequisites.met(ctx, spec):
         return
     record.started_at, record.spec_hash, record.pass_number = ctx.now, ctx.batch.spec_hash, 1
     record.selections = [Selection(only=controls.only, next_group=0)]

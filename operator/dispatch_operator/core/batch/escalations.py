@@ -12,6 +12,7 @@ from dispatch_operator.api.text import printable
 from dispatch_operator.api.units import span
 from dispatch_operator.api.vocabulary import AnswerAction
 from dispatch_operator.core import commands
+from dispatch_operator.core.batch import prerequisites
 from dispatch_operator.core.batch.children import HELD, UNPLANNED, ChildJob, ChildNotice
 from dispatch_operator.core.batch.context import BatchContext
 from dispatch_operator.core.batch.effects import EditJob
@@ -42,7 +43,7 @@ def answer_to_batch(escalation: str) -> AnswerAction | Literal["resume", "retry-
         case "refused":
             return "resume"
         case "failed":
-            return "retry-failed"
+            return "ack" if escalation == prerequisites.FAILED else "retry-failed"
         case "jobs":
             return answer_for(topic_of(escalation))
         case _:

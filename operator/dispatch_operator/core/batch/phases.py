@@ -1,9 +1,9 @@
 """A batch's counts, phase and message."""
 
-from dispatch_operator.api.batch import Controls
+from dispatch_operator.api.batch import BatchSpec, Controls
 from dispatch_operator.api.text import printable
 from dispatch_operator.api.vocabulary import FINAL_PHASES, Phase
-from dispatch_operator.core import commands
+from dispatch_operator.core import commands, dependencies, expiry
 from dispatch_operator.core.batch import failures
 from dispatch_operator.core.batch.context import BatchContext
 from dispatch_operator.core.context import timestamp
@@ -22,6 +22,9 @@ def describe(ctx: BatchContext) -> None:
     (phase, message), error = _current_phase(ctx), failures.commonest(ctx.record)
     # The error comes first only where it is why the batch ended as it did.
     lead, remarks = (error, []) if phase == "Failed" or not error else ("", [error])
+    # A large batch may take several decisions to find the tasks that an edit of `only` reopens it for.
+    at_rest = ctx.settled and ctx.wake_at != ctx.now
+    remarks += [*dependencies.remarks(ctx.record), *expiry.review(ctx, settled=at_rest)]
     set_phase(ctx, phase, message, remarks, settled=ctx.settled, lead=lead)
 
 
@@ -32,6 +35,9 @@ def _current_phase(ctx: BatchContext) -> PhaseAndMessage:
     if record.refusal:
         return "Refused", record.refusal.message
     if record.started_at is None:
+        spec = ctx.batch.spec
+        if isinstance(spec, BatchSpec) and not spec.plan_only and (waiting := dependencies.waiting_message(ctx)):
+            return "Waiting", waiting
         return "Planned", "Planned only. Remove spec.planOnly to run it."
     counts = ctx.counts
     tally = f"{counts.succeeded:,} of {counts.total:,} tasks have succeeded and {counts.failed:,} have failed"
@@ -83,8 +89,8 @@ def _afterwards(ctx: BatchContext) -> list[str]:
         remarks.append(f"The last edit is not acted on: {printable(ctx.obstacle, 600)}.")
     if ctx.not_understood and ctx.seen.groups and not record.cancelled_at:
         remarks.append(f"Nothing new is started: {ctx.not_understood}.")
-    if record.tasks and record.tasks.unsubmitted and not record.cancelled_at:
-        remarks.append(f"{record.tasks.unsubmitted:,} are not submitted; change or remove spec.only to run them.")
+    if record.started_at and ctx.counts.unsubmitted and not record.cancelled_at:
+        remarks.append(f"{ctx.counts.unsubmitted:,} are not submitted; change or remove spec.only to run them.")
     if left := ctx.unsettled_jobs:
         remarks.append(f"Not settled: {left:,} of its jobs.")
     return remarks

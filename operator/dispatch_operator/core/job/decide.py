@@ -5,7 +5,7 @@ from datetime import datetime
 from dispatch_operator.api.plan import Plan, Refusal
 from dispatch_operator.api.status import JobStatus
 from dispatch_operator.core import notices
-from dispatch_operator.core.effects import Decision
+from dispatch_operator.core.effects import Decision, Expire
 from dispatch_operator.core.escalations import cleanup_abandoned, note_trouble
 from dispatch_operator.core.job import (
     answers,
@@ -104,4 +104,5 @@ def _start(ctx: JobContext) -> None:
 
 def _unprotect(ctx: JobContext) -> None:
     if ctx.job.protected and (ctx.record.is_true("Settled") or cleanup_abandoned(ctx.record)):
-        ctx.effects.append(Protect(wanted=False))
+        # Taking it off changes the job's version, so a deletion that is due waits for the next decision.
+        ctx.effects = [*(effect for effect in ctx.effects if not isinstance(effect, Expire)), Protect(wanted=False)]

@@ -6,7 +6,7 @@ from dispatch_operator.api.status import Outcome, Recovery
 from dispatch_operator.api.text import printable
 from dispatch_operator.api.units import span
 from dispatch_operator.api.vocabulary import FINAL_PHASES, Phase
-from dispatch_operator.core import commands
+from dispatch_operator.core import commands, dependencies, expiry
 from dispatch_operator.core.context import timestamp
 from dispatch_operator.core.effects import Announce
 from dispatch_operator.core.job import cleanup, executions, losses, placement, recovery, submissions, wording
@@ -26,9 +26,11 @@ def describe(ctx: JobContext) -> None:
             remarks.append("The spec was changed after it was submitted: change it back, or the job cannot rerun.")
     if record.checkpoint_warning:
         remarks.append("Warning: the job has not used its checkpoint; see status.checkpointWarning.")
+    settled = cleanup.settled(ctx)
+    remarks += [*dependencies.remarks(record), *expiry.review(ctx, settled=settled)]
     loss, earlier = standing_loss(record), record.message
     record.reason = loss.reason if loss else None
-    set_phase(ctx, phase, message, remarks, settled=cleanup.settled(ctx), lead=wording.lead(loss) if loss else "")
+    set_phase(ctx, phase, message, remarks, settled=settled, lead=wording.lead(loss) if loss else "")
     if record.message != earlier and (execution := ctx.execution):
         _announce_obstacle(ctx, execution)
 
@@ -81,13 +83,8 @@ def _current_phase(ctx: JobContext) -> PhaseAndMessage:
 def _unsubmitted(ctx: JobContext) -> PhaseAndMessage:
     if isinstance(ctx.job.spec, JobSpec) and ctx.job.spec.plan_only:
         return "Planned", "Planned only. Remove spec.planOnly to run it."
-    pending = [
-        dependency.name + ("" if dependency.uid else ", which does not exist yet")
-        for dependency in ctx.record.dependencies
-        if not dependency.succeeded
-    ]
-    if pending:
-        return "Waiting", f"Waiting for these jobs to succeed: {short_list(pending)}."
+    if waiting := dependencies.waiting_message(ctx):
+        return "Waiting", waiting
     return "Submitting", "Adding the finalizer that ties the job to its scheduler."
 
 
