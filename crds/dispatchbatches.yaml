@@ -235,10 +235,10 @@ spec:
                 description: 'What each job is made from: a DispatchJob''s spec without a command.'
                 properties:
                   after:
-                    description: Jobs and batches in this namespace that must succeed first. If a name is both,
-                      write dj/NAME or dbatch/NAME.
+                    description: Jobs and batches in this namespace that must succeed first. dj/NAME and dbatch/NAME
+                      name one kind; a bare name that is both means the job.
                     items:
-                      maxLength: 253
+                      maxLength: 260
                       type: string
                     maxItems: 32
                     type: array
@@ -651,7 +651,7 @@ spec:
                       writes this.
                     properties:
                       configMap:
-                        description: The ConfigMap that holds the archive.
+                        description: The ConfigMap that holds the archive, a tar.gz file under the key upload.tar.gz.
                         maxLength: 253
                         type: string
                       sha256:
@@ -779,6 +779,31 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              dependencies:
+                description: The jobs and batches that must succeed first.
+                items:
+                  properties:
+                    batchUid:
+                      description: The UID of the batch that it is bound to.
+                      type: string
+                    clash:
+                      description: Whether the entry is a bare name that both a job and a batch had.
+                      type: boolean
+                    name:
+                      description: An entry of after.
+                      type: string
+                    succeeded:
+                      description: Whether it was seen to succeed.
+                      type: boolean
+                    uid:
+                      description: The UID of the job that it is bound to. Absent if it is bound to a batch, or
+                        to nothing yet.
+                      type: string
+                  required:
+                  - name
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
               escalations:
                 description: Every escalation, including those that are over.
                 items:
@@ -819,6 +844,20 @@ spec:
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
                 type: array
+              expiry:
+                description: 'With ttlAfterFinished, once it has settled: when it is deleted.'
+                properties:
+                  at:
+                    description: When it is deleted, unless that is postponed.
+                    format: date-time
+                    type: string
+                  postponedBy:
+                    description: What keeps it from being deleted. The deletion goes ahead once that is over.
+                    type: string
+                required:
+                - at
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               failedIndexes:
                 description: The failed tasks, as ranges.
                 type: string

@@ -58,10 +58,10 @@ spec:
             description: What is asked for.
             properties:
               after:
-                description: Jobs and batches in this namespace that must succeed first. If a name is both, write
-                  dj/NAME or dbatch/NAME.
+                description: Jobs and batches in this namespace that must succeed first. dj/NAME and dbatch/NAME
+                  name one kind; a bare name that is both means the job.
                 items:
-                  maxLength: 253
+                  maxLength: 260
                   type: string
                 maxItems: 32
                 type: array
@@ -528,7 +528,7 @@ spec:
                 x-kubernetes-int-or-string: true
               ttlAfterFinished:
                 description: Deletes the job this long after it has settled, unless an escalation is open or a dependent
-                  still needs it.
+                  still needs it. It can be set, changed or removed at any time.
                 x-kubernetes-int-or-string: true
               unresolvedAge:
                 description: 'How long an attempt that got no answer is looked for before policy.unmatched applies.
@@ -539,7 +539,7 @@ spec:
                   writes this.
                 properties:
                   configMap:
-                    description: The ConfigMap that holds the archive.
+                    description: The ConfigMap that holds the archive, a tar.gz file under the key upload.tar.gz.
                     maxLength: 253
                     type: string
                   sha256:
@@ -656,17 +656,24 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               dependencies:
-                description: The jobs that must succeed first.
+                description: The jobs and batches that must succeed first.
                 items:
                   properties:
+                    batchUid:
+                      description: The UID of the batch that it is bound to.
+                      type: string
+                    clash:
+                      description: Whether the entry is a bare name that both a job and a batch had.
+                      type: boolean
                     name:
-                      description: A job named in spec.after.
+                      description: An entry of after.
                       type: string
                     succeeded:
                       description: Whether it was seen to succeed.
                       type: boolean
                     uid:
-                      description: The UID that the name is bound to. Absent while no such job exists.
+                      description: The UID of the job that it is bound to. Absent if it is bound to a batch, or
+                        to nothing yet.
                       type: string
                   required:
                   - name
@@ -871,6 +878,20 @@ spec:
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
                 type: array
+              expiry:
+                description: 'With ttlAfterFinished, once it has settled: when it is deleted.'
+                properties:
+                  at:
+                    description: When it is deleted, unless that is postponed.
+                    format: date-time
+                    type: string
+                  postponedBy:
+                    description: What keeps it from being deleted. The deletion goes ahead once that is over.
+                    type: string
+                required:
+                - at
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               folded:
                 description: Counts of the history that is no longer listed.
                 properties:
@@ -1634,11 +1655,9 @@ spec:
             !has(oldSelf.spec.args))) ? ''spec.args cannot change'' : !((has(self.spec.report) ? has(oldSelf.spec.report)
             && self.spec.report == oldSelf.spec.report : !has(oldSelf.spec.report))) ? ''spec.report cannot change''
             : !((has(self.spec.array) ? has(oldSelf.spec.array) && self.spec.array == oldSelf.spec.array : !has(oldSelf.spec.array)))
-            ? ''spec.array cannot change'' : !((has(self.spec.ttlAfterFinished) ? has(oldSelf.spec.ttlAfterFinished)
-            && self.spec.ttlAfterFinished == oldSelf.spec.ttlAfterFinished : !has(oldSelf.spec.ttlAfterFinished)))
-            ? ''spec.ttlAfterFinished cannot change'' : !((has(self.spec.planOnly) ? has(oldSelf.spec.planOnly)
-            && self.spec.planOnly == oldSelf.spec.planOnly : !has(oldSelf.spec.planOnly))) ? ''spec.planOnly cannot
-            change'' : ''only cancel and answers can be set'') + '' once the job is submitted; `kubectl dispatch
+            ? ''spec.array cannot change'' : !((has(self.spec.planOnly) ? has(oldSelf.spec.planOnly) && self.spec.planOnly
+            == oldSelf.spec.planOnly : !has(oldSelf.spec.planOnly))) ? ''spec.planOnly cannot change'' : ''only
+            ttlAfterFinished, cancel and answers can be set'') + '' once the job is submitted; `kubectl dispatch
             rerun NAME` prints a new job that you can edit'''
           rule: '!has(oldSelf.status) || !has(oldSelf.status.submissions) || self.spec == oldSelf.spec || ((has(self.spec.backend)
             ? has(oldSelf.spec.backend) && self.spec.backend == oldSelf.spec.backend : !has(oldSelf.spec.backend)))
@@ -1676,12 +1695,11 @@ spec:
             !has(oldSelf.spec.command))) && ((has(self.spec.args) ? has(oldSelf.spec.args) && self.spec.args ==
             oldSelf.spec.args : !has(oldSelf.spec.args))) && ((has(self.spec.report) ? has(oldSelf.spec.report)
             && self.spec.report == oldSelf.spec.report : !has(oldSelf.spec.report))) && ((has(self.spec.array) ?
-            has(oldSelf.spec.array) && self.spec.array == oldSelf.spec.array : !has(oldSelf.spec.array))) && ((has(self.spec.ttlAfterFinished)
-            ? has(oldSelf.spec.ttlAfterFinished) && self.spec.ttlAfterFinished == oldSelf.spec.ttlAfterFinished
-            : !has(oldSelf.spec.ttlAfterFinished))) && ((has(self.spec.planOnly) ? has(oldSelf.spec.planOnly) &&
-            self.spec.planOnly == oldSelf.spec.planOnly : !has(oldSelf.spec.planOnly))) && (size(dyn(self.spec))
-            - (has(self.spec.cancel) ? 1 : 0) - (has(self.spec.answers) ? 1 : 0) == size(dyn(oldSelf.spec)) - (has(oldSelf.spec.cancel)
-            ? 1 : 0) - (has(oldSelf.spec.answers) ? 1 : 0))'
+            has(oldSelf.spec.array) && self.spec.array == oldSelf.spec.array : !has(oldSelf.spec.array))) && ((has(self.spec.planOnly)
+            ? has(oldSelf.spec.planOnly) && self.spec.planOnly == oldSelf.spec.planOnly : !has(oldSelf.spec.planOnly)))
+            && (size(dyn(self.spec)) - (has(self.spec.ttlAfterFinished) ? 1 : 0) - (has(self.spec.cancel) ? 1 :
+            0) - (has(self.spec.answers) ? 1 : 0) == size(dyn(oldSelf.spec)) - (has(oldSelf.spec.ttlAfterFinished)
+            ? 1 : 0) - (has(oldSelf.spec.cancel) ? 1 : 0) - (has(oldSelf.spec.answers) ? 1 : 0))'
     served: true
     storage: true
     subresources:
