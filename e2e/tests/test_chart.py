@@ -123,7 +123,7 @@ def test_the_operator_may_write_a_jobs_kept_output_and_no_other_config_map(relea
     assert list(kept["data"].values()) == ["last words\n"]
     for arguments in (("create", "configmap", "settings"), ("replace", "-f-")):
         done = team.kube.kubectl(*arguments, "-n", team.name, account, stdin=json.dumps(theirs), check=False)
-        assert "only the ConfigMap that keeps a job's output" in done.stderr
+        assert "only the ConfigMaps that keep a job's output" in done.stderr
 
 
 def test_the_operator_has_no_rights_beyond_its_namespaces_and_its_secret(release, team):

@@ -94,6 +94,7 @@ rules:
   - get
   - list
   - watch
+  - delete
 - apiGroups:
   - dispatch-operator.dev
   resources:
@@ -139,6 +140,7 @@ rules:
   - list
   - create
   - update
+  - patch
 - apiGroups:
   - ''
   resources:
@@ -577,11 +579,22 @@ spec:
   matchConditions:
   - name: by-the-operator
     expression: request.userInfo.username == 'system:serviceaccount:dispatch-system:dispatch-operator'
+  variables:
+  - name: addsOwnersToUpload
+    expression: oldObject != null && 'dispatch-operator.dev/upload' in oldObject.metadata.?labels.orValue({}) && object.?data
+      == oldObject.?data && object.?binaryData == oldObject.?binaryData && object.?immutable == oldObject.?immutable &&
+      object.metadata.?labels == oldObject.metadata.?labels && object.metadata.?annotations == oldObject.metadata.?annotations
+      && object.metadata.?finalizers == oldObject.metadata.?finalizers && oldObject.metadata.?ownerReferences.orValue([]).all(owner,
+      owner in object.metadata.?ownerReferences.orValue([])) && object.metadata.?ownerReferences.orValue([]).all(owner,
+      owner.kind in ['DispatchJob', 'DispatchBatch'] && owner.apiVersion.startsWith('dispatch-operator.dev/') || owner
+      in oldObject.metadata.?ownerReferences.orValue([]))
   validations:
   - reason: Forbidden
-    message: the operator may write only the ConfigMap that keeps a job's output
-    expression: object.metadata.name.endsWith('-output') && [object, oldObject].all(one, one == null || one.metadata.?ownerReferences.orValue([]).exists(owner,
-      owner.kind == 'DispatchJob' && owner.apiVersion.startsWith('dispatch-operator.dev/')))
+    message: the operator may write only the ConfigMaps that keep a job's output and a batch's results, and add a job
+      or batch to the owners of an upload
+    expression: variables.addsOwnersToUpload || [['-output', 'DispatchJob'], ['-results', 'DispatchBatch']].exists(kept,
+      object.metadata.name.endsWith(kept[0]) && [object, oldObject].all(one, one == null || one.metadata.?ownerReferences.orValue([]).exists(owner,
+      owner.kind == kept[1] && owner.apiVersion.startsWith('dispatch-operator.dev/'))))
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -106,7 +106,7 @@ async def find(folder, **programs):
         (folder / name).write_text(f"#!/bin/sh\n{script}\n")
         (folder / name).chmod(0o755)
     settings = Settings(local=True, directory=str(folder), programs=str(folder))
-    backend = SlurmBackend(settings, Shell(settings, Local()), lambda key: None)
+    backend = SlurmBackend(settings, Shell(settings, Local()), lambda key: None, api=None)
     return await backend.find(JobRef("ns", "job", "uid"), Search(recorded=[ENTRY]))
 
 

@@ -46,6 +46,8 @@ class KubeflowProfile(KubernetesProfile):
         asked, given = trainjob.grace_periods(spec, resolved, runtime)
         if kind is TRAIN_JOB and asked != given:
             notes.append(f"In a queue, a rank gets its runtime's {given} seconds to stop, not the {asked} in spec.pod.")
+        if kind is TRAIN_JOB:
+            notes += trainjob.notes(spec, resolved, runtime)
         if runtime and spec.nodes > 1 and runtime.bypasses_cluster_dns:
             notes.append(dns_note(f"the pods of {runtime} do not use the cluster's DNS"))
         if self._cluster is None:

@@ -11,7 +11,7 @@ from dispatch_operator.kube.cluster import Cluster
 
 def _connect(settings: Settings, cluster: Cluster, wake: Wake) -> SlurmBackend:
     shell = Shell(settings, Ssh(settings.ssh, cluster.api) if settings.ssh else Local())
-    return SlurmBackend(settings, shell, wake, cluster.node_health)
+    return SlurmBackend(settings, shell, wake, cluster.api, cluster.node_health)
 
 
 ADAPTER = Adapter(settings=Settings, profile=lambda settings, _cluster: SlurmProfile(settings), connect=_connect)

@@ -12,6 +12,7 @@ from dispatch_adapters.slurm.finder import Finder
 from dispatch_adapters.slurm.names import AttemptTag
 from dispatch_adapters.slurm.poller import Poller
 from dispatch_adapters.slurm.sbatch import refusals, scripts
+from dispatch_adapters.slurm.sbatch.uploads import UploadSender
 from dispatch_adapters.slurm.settings import Settings
 from dispatch_adapters.slurm.shell import NotSentError, Shell
 from dispatch_operator.api.units import span
@@ -30,6 +31,7 @@ from dispatch_operator.core.port import (
     Search,
     Tail,
 )
+from dispatch_operator.kube.api import Api
 from dispatch_operator.kube.node_health import DEFAULT_NODE_HEALTH, NodeHealth
 
 # Slurm reuses ids, so before changing a job we check that its comment is still this attempt's. This also sets $reason.
@@ -54,16 +56,21 @@ note 0 opened || noted 0 opened
 
 
 class SlurmBackend:
-    def __init__(self, settings: Settings, shell: Shell, wake: Wake, health: NodeHealth = DEFAULT_NODE_HEALTH) -> None:
+    def __init__(
+        self, settings: Settings, shell: Shell, wake: Wake, api: Api, health: NodeHealth = DEFAULT_NODE_HEALTH
+    ) -> None:
         self._settings = settings
         self._shell = shell
         self._poller = Poller(shell, span(settings.poll_period).total_seconds(), wake)
         self._finder = Finder(shell, settings.directory, health)
+        self._uploads = UploadSender(api, shell, settings.directory)
 
     async def probe(self) -> None:
         await self._poller.listing()
 
     async def create(self, request: Request) -> Reply:
+        if refusal := await self._uploads.send(request):
+            return refusal
         try:
             result = await self._shell.run(scripts.submit_script(request, self._settings))
         except NotSentError as error:

@@ -45,6 +45,7 @@ class SlurmProfile:
             "Array": _ANSWERS[site.arrays],
             "Gang": "No",
             "Entrypoint": "No",
+            "Upload": "Yes",
         }
 
     def invalid(self, spec: JobSpec, resolved: Resolved) -> str | None:

@@ -28,6 +28,7 @@ spec:
     expression: dyn(object)
   - name: old
     expression: dyn(oldObject)
+  # ttlAfterFinished is not among them: it would let someone who may not delete a job have the operator do so.
   # An answer can start pods again, and so can taking back a cancel, so both need the answer role.
   - name: editable
     expression: >-
@@ -102,10 +103,25 @@ spec:
   matchConditions:
   - name: by-the-operator
     expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:{{ include "dispatch.name" . }}'
+  variables:
+  - name: addsOwnersToUpload
+    expression: >-
+      oldObject != null && 'dispatch-operator.dev/upload' in oldObject.metadata.?labels.orValue({}) &&
+      object.?data == oldObject.?data && object.?binaryData == oldObject.?binaryData &&
+      object.?immutable == oldObject.?immutable && object.metadata.?labels == oldObject.metadata.?labels &&
+      object.metadata.?annotations == oldObject.metadata.?annotations &&
+      object.metadata.?finalizers == oldObject.metadata.?finalizers &&
+      oldObject.metadata.?ownerReferences.orValue([]).all(owner, owner in object.metadata.?ownerReferences.orValue([])) &&
+      object.metadata.?ownerReferences.orValue([]).all(owner,
+      owner.kind in ['DispatchJob', 'DispatchBatch'] && owner.apiVersion.startsWith('dispatch-operator.dev/') ||
+      owner in oldObject.metadata.?ownerReferences.orValue([]))
   validations:
   - reason: Forbidden
-    message: the operator may write only the ConfigMaps that keep a job's output and a batch's results
+    message: >-
+      the operator may write only the ConfigMaps that keep a job's output and a batch's results, and add a job or batch
+      to the owners of an upload
     expression: >-
+      variables.addsOwnersToUpload ||
       [['-output', 'DispatchJob'], ['-results', 'DispatchBatch']].exists(kept, object.metadata.name.endsWith(kept[0]) &&
       [object, oldObject].all(one, one == null || one.metadata.?ownerReferences.orValue([]).exists(owner,
       owner.kind == kept[1] && owner.apiVersion.startsWith('dispatch-operator.dev/'))))

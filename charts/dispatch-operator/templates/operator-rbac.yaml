@@ -4,7 +4,7 @@
   verbs: [get, list, watch, create, patch, delete]
 - apiGroups: [dispatch-operator.dev]
   resources: [dispatchbatches]
-  verbs: [get, list, watch]
+  verbs: [get, list, watch, delete]
 # On some clusters, setting blockOwnerDeletion needs the right to update the owner's finalizers.
 - apiGroups: [dispatch-operator.dev]
   resources: [dispatchjobs/status, dispatchbatches/status, dispatchjobs/finalizers, dispatchbatches/finalizers]
@@ -18,10 +18,10 @@
 - apiGroups: [""]
   resources: [services]
   verbs: [get, list, watch, create, delete]
-# For the ranks' kept output. The admission policy confines the writes to ConfigMaps that a job owns.
+# For kept output, results and uploads. The admission policy confines the writes to those.
 - apiGroups: [""]
   resources: [configmaps]
-  verbs: [get, list, create, update]
+  verbs: [get, list, create, update, patch]
 - apiGroups: [""]
   resources: [events]
   verbs: [list, create]

@@ -129,7 +129,8 @@ async def _put(archive: Archive, url: str) -> None:
         from obstore import exceptions
         from obstore.store import from_url
     except ImportError:
-        raise InvalidArgumentError(f"an upload to {archive.bucket} needs obstore; run `pip install obstore`") from None
+        fix = "run `pip install obstore`, or install dispatch-operator[bucket]"
+        raise InvalidArgumentError(f"an upload to {archive.bucket} needs obstore; {fix}") from None
     scheme, _, bucket, key = url.split("/", 3)
     try:
         await from_url(f"{scheme}//{bucket}").put_async(key, archive.content)

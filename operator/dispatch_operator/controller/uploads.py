@@ -1,15 +1,85 @@
-"""Keeps an uploaded folder for as long as any job or batch names it."""
+"""Keeps an uploaded folder for as long as any job or batch names it, by making each an owner of its ConfigMap."""
 
-from datetime import datetime
+import json
+import logging
+from datetime import datetime, timedelta
+from http import HTTPStatus
 
+from dispatch_operator.api.names import API_VERSION
+from dispatch_operator.api.text import is_object_name
 from dispatch_operator.backends import Wake
+from dispatch_operator.controller.batch.store import BATCH_WATCH
+from dispatch_operator.controller.compression import decompress, is_true
+from dispatch_operator.controller.job.store import JOB_WATCH
+from dispatch_operator.controller.queue import now
+from dispatch_operator.controller.store import key_of
+from dispatch_operator.core.inputs import owning_batch
 from dispatch_operator.core.port import JobKey
+from dispatch_operator.core.uploads import LABEL
+from dispatch_operator.kube.api import MERGE_PATCH, ApiError
 from dispatch_operator.kube.cluster import Cluster
+from dispatch_operator.kube.resources import CONFIG_MAPS, Document
+
+log = logging.getLogger(__name__)
+
+_WITHOUT_DATA = {"Accept": "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"}
+_FIRST_WAIT, _LONGEST_WAIT = timedelta(seconds=2), timedelta(minutes=5)
 
 
 class UploadKeeper:
     def __init__(self, cluster: Cluster, wake: Wake) -> None:
-        self._cluster, self._wake = cluster, wake
+        self._api = cluster.api
+        self._wake = wake
+        self._caches = {"DispatchJob": cluster.cache(JOB_WATCH), "DispatchBatch": cluster.cache(BATCH_WATCH)}
+        for cache in self._caches.values():
+            cache.listen(self._changed)
 
     async def keep(self, key: JobKey) -> datetime | None:
-        return None
+        """Returns when to look again for a ConfigMap that is not there yet. It may be applied after its job."""
+        waits = []
+        for kind, cache in self._caches.items():
+            for document in map(decompress, cache.where("key", key)):
+                name, metadata = _config_map_of(document), document["metadata"]
+                if name is None or "deletionTimestamp" in metadata or owning_batch(document):
+                    continue
+                if not await self._add_owner(name, kind, metadata) and not is_true(document, "Settled"):
+                    age = now() - datetime.fromisoformat(metadata["creationTimestamp"])
+                    waits.append(min(max(age, _FIRST_WAIT), _LONGEST_WAIT))
+        return now() + min(waits) if waits else None
+
+    async def _add_owner(self, name: str, kind: str, owner: Document) -> bool:
+        """Returns whether the ConfigMap exists."""
+        path = CONFIG_MAPS.path(owner["namespace"], name)
+        try:
+            metadata = json.loads(await self._api.send("GET", path, None, _WITHOUT_DATA, {}))["metadata"]
+            owners = metadata.get("ownerReferences", [])
+            if LABEL in metadata.get("labels", {}) and all(one["uid"] != owner["uid"] for one in owners):
+                added = {"apiVersion": API_VERSION, "kind": kind, "name": owner["name"], "uid": owner["uid"]}
+                patch = {"resourceVersion": metadata["resourceVersion"], "ownerReferences": [*owners, added]}
+                await self._api.send(
+                    "PATCH", path, {"metadata": patch}, _WITHOUT_DATA | {"Content-Type": MERGE_PATCH}, {}
+                )
+        except ApiError as error:
+            if error.status == HTTPStatus.NOT_FOUND:
+                return False
+            if error.status != HTTPStatus.FORBIDDEN:
+                raise
+            log.warning("%s/%s cannot keep its upload %s: %s", owner["namespace"], owner["name"], name, error)
+        return True
+
+    def _changed(self, old: Document | None, new: Document | None) -> None:
+        if new is None or owning_batch(new):
+            return
+        if (old is None or _identity(old) != _identity(new)) and ("compressed" in new or "upload" in new["spec"]):
+            self._wake(key_of(new))
+
+
+def _identity(cached: Document) -> tuple[object, ...]:
+    """What a write of status leaves as it is."""
+    return cached["metadata"]["uid"], cached.get("compressed"), cached["spec"].get("upload")
+
+
+def _config_map_of(document: Document) -> str | None:
+    """The CRD has checked the types, but nothing has checked the name."""
+    name = document["spec"].get("template", document["spec"]).get("upload", {}).get("configMap")
+    return name if name and is_object_name(name) else None

@@ -9,7 +9,7 @@ from functools import lru_cache
 from dispatch_operator.api.job import JobSpec
 from dispatch_operator.api.names import short_hash
 from dispatch_operator.core import checkpoints as checkpoint_settings
-from dispatch_operator.core import hangs
+from dispatch_operator.core import hangs, uploads
 from dispatch_operator.core.port import JobRef, Request
 
 EPOCHS_PER_SUBMISSION = 1_000_000
@@ -90,7 +90,7 @@ def argv(spec: JobSpec, prelude: Sequence[str] = ()) -> list[str]:
     if not setup:
         return list(spec.command)
     # A function has its own arguments, so no setup line can shift or replace the command.
-    lines = ["set -e", "dispatch_setup() {", ":", *setup, "}", "dispatch_setup"]
+    lines = ["set -e", "dispatch_setup() {", ":", *setup, "}", "dispatch_setup", *uploads.after_setup(spec)]
     lines += [*checkpoint_settings.after_setup(spec), *([hangs.AFTER_SETUP] if spec.hang_timeout else [])]
     script = "\n".join([*lines, 'exec "$@"'])
     return ["sh", "-c", script, "setup", *spec.command]

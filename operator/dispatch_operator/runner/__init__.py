@@ -13,8 +13,23 @@ _INTEGRATIONS = {
 
 @cache
 def task_script() -> str:
-    """The script that runs a batch's tasks. Every job carries a copy, so its comments are stripped."""
-    lines = files(__name__).joinpath("run-tasks.sh").read_text(encoding="utf-8").splitlines()
+    """The script that runs a batch's tasks."""
+    return _stripped("run-tasks.sh")
+
+
+@cache
+def upload_script() -> str:
+    return _stripped("unpack-upload.sh")
+
+
+@cache
+def upload_fetcher() -> str:
+    return files(__name__).joinpath("fetch_upload.py").read_text(encoding="utf-8")
+
+
+def _stripped(script: str) -> str:
+    """Every job carries a copy, so its comments are left out."""
+    lines = files(__name__).joinpath(script).read_text(encoding="utf-8").splitlines()
     return "\n".join(line.strip() for line in lines if line and not line.lstrip().startswith("#"))
 
 

@@ -4,7 +4,12 @@ from dataclasses import replace
 
 from dispatch_adapters.kubeflow.kinds import KINDS, RANKS, SAME_NODES, TRAIN_JOB, Kind, parent_name
 from dispatch_adapters.kubernetes.kueue.metadata import ADMISSION_GATES, KUEUE_PREFIX, queue_labels
-from dispatch_adapters.kubernetes.manifests.template import RankOptions, deadline_seconds, pod_template
+from dispatch_adapters.kubernetes.manifests.template import (
+    RankOptions,
+    deadline_seconds,
+    pod_template,
+    user_main_container,
+)
 from dispatch_adapters.kubernetes.metadata import DEADLINE_SECONDS, JOB_NAME, MAIN, attempt_labels, owned_by
 from dispatch_operator.api.job import JobSpec
 from dispatch_operator.api.names import MAIN_ANNOTATION
@@ -57,11 +62,6 @@ def parent_and_template(request: Request, kind: Kind, options: RankOptions) -> t
         "ownerReferences": owned_by(request.job),
     }
     return {"apiVersion": kind.api_version, "kind": kind.name, "metadata": metadata}, pod
-
-
-def user_main_container(spec: JobSpec) -> Document:
-    """The container `main` in `spec.pod`, or an empty mapping."""
-    return next((c for c in (spec.pod or {}).get("spec", {}).get("containers", ()) if c["name"] == MAIN), {})
 
 
 def user_variables(spec: JobSpec) -> dict[str, str]:

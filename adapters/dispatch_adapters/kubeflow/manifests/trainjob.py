@@ -7,7 +7,14 @@ from collections.abc import Iterator
 from dispatch_adapters.kubeflow.kinds import TRAIN_JOB
 from dispatch_adapters.kubeflow.manifests import common
 from dispatch_adapters.kubeflow.runtime import REPLICATED_JOB, Runtime
-from dispatch_adapters.kubernetes.manifests.template import DEFAULT_GRACE_SECONDS, GRACE, RankOptions, grace_seconds
+from dispatch_adapters.kubernetes.manifests.template import (
+    DEFAULT_GRACE_SECONDS,
+    GRACE,
+    RESULT,
+    RankOptions,
+    grace_seconds,
+    user_main_container,
+)
 from dispatch_adapters.kubernetes.metadata import MAIN
 from dispatch_operator.api.job import JobSpec
 from dispatch_operator.api.names import GROUP
@@ -82,8 +89,7 @@ def unsupported_reasons(spec: JobSpec, resolved: Resolved, runtime: Runtime | No
                 yield f"{field}: a TrainJob takes only a whole number from 1 up, in spec.env; write one there"
         elif torchrun and name in _RESERVED:
             yield f"{field}: Kubeflow sets it on a TrainJob; remove it"
-    sample = Request(JobRef("namespace", "job", "uid"), spec, resolved, submission=1, attempt=1, epoch=1)
-    main = _parent_and_template(sample, runtime)[1]["spec"]["containers"][0]
+    main = _sample_main(spec, resolved, runtime)
     for volume, mounts in Counter(mount["name"] for mount in main.get("volumeMounts", ())).items():
         if mounts > 1:
             limit = f"a TrainJob can mount {volume} only once, and with any checkpoint this makes {mounts}"
@@ -92,6 +98,11 @@ def unsupported_reasons(spec: JobSpec, resolved: Resolved, runtime: Runtime | No
         if (entries := len(main.get(field, ()))) > _MAX_ENTRIES:
             limit = f"a TrainJob takes {_MAX_ENTRIES} entries, and with the operator's own this has {entries}"
             yield f"spec.{field}: {limit}; use fewer, {_OTHER_KIND}"
+
+
+def notes(spec: JobSpec, resolved: Resolved, runtime: Runtime | None) -> Iterator[str]:
+    if not spec.report and all(entry["name"] != RESULT for entry in _sample_main(spec, resolved, runtime)["env"]):
+        yield f"{RESULT} is not set, because a TrainJob takes only {_MAX_ENTRIES} variables."
 
 
 def grace_periods(spec: JobSpec, resolved: Resolved, runtime: Runtime | None) -> tuple[int, int]:
@@ -104,7 +115,7 @@ def grace_periods(spec: JobSpec, resolved: Resolved, runtime: Runtime | None) ->
 def _parent_and_template(request: Request, runtime: Runtime | None) -> tuple[Document, Document]:
     name, spec = common.name_of(request), request.spec
     leader = f"{name}-{REPLICATED_JOB}-0-0.{name}.{request.job.namespace}.svc" if spec.nodes > 1 else "localhost"
-    folder = spec.working_dir or common.user_main_container(spec).get("workingDir")
+    folder = spec.working_dir or user_main_container(spec).get("workingDir")
     # A patch cannot set workingDir, so the shell changes folder. It creates the folder, as a container runtime would.
     prelude = [f"{verb} -- {shlex.quote(folder)}" for verb in ("mkdir -p", "cd")] if folder else []
     options = RankOptions(
@@ -116,7 +127,18 @@ def _parent_and_template(request: Request, runtime: Runtime | None) -> tuple[Doc
         barrier_in_main=True,
         base=runtime.pod_spec if runtime else {},
     )
-    return common.parent_and_template(request, TRAIN_JOB, options)
+    parent, pod = common.parent_and_template(request, TRAIN_JOB, options)
+    main = pod["spec"]["containers"][0]
+    if len(main["env"]) > _MAX_ENTRIES:
+        # A job that only just fits can run without it.
+        main["env"] = [entry for entry in main["env"] if entry["name"] != RESULT]
+    return parent, pod
+
+
+def _sample_main(spec: JobSpec, resolved: Resolved, runtime: Runtime | None) -> Document:
+    sample = Request(JobRef("namespace", "job", "uid"), spec, resolved, submission=1, attempt=1, epoch=1)
+    main: Document = _parent_and_template(sample, runtime)[1]["spec"]["containers"][0]
+    return main
 
 
 def _default_env(request: Request, runtime: Runtime | None, leader: str) -> dict[str, str]:
@@ -132,7 +154,7 @@ def _default_env(request: Request, runtime: Runtime | None, leader: str) -> dict
 
 def _own_checkpoint_mount(spec: JobSpec) -> str | None:
     """Where the job mounts the whole checkpoint volume, if it does. A patch cannot mount a volume twice."""
-    for mount in common.user_main_container(spec).get("volumeMounts", ()):
+    for mount in user_main_container(spec).get("volumeMounts", ()):
         whole = not any(mount.get(key) for key in ("subPath", "subPathExpr", "readOnly"))
         if whole and spec.checkpoint and mount["name"] == spec.checkpoint.volume:
             return str(mount["mountPath"]).rstrip("/")
@@ -143,7 +165,7 @@ def _fields_that_need_a_shell(spec: JobSpec, resolved: Resolved) -> Iterator[str
     by_cd = "on a TrainJob is set with cd"
     if spec.working_dir:
         yield needs_shell("spec.workingDir", by_cd, _OTHER_KIND)
-    if common.user_main_container(spec).get("workingDir"):
+    if user_main_container(spec).get("workingDir"):
         yield needs_shell(f"spec.pod.spec.containers[{MAIN}].workingDir", by_cd, _OTHER_KIND)
     if resolved.gang:
         yield needs_shell("spec.gang", "on a TrainJob waits in the main container", _OTHER_KIND)

@@ -12,6 +12,7 @@ from dispatch_adapters.kubernetes.manifests.hangs import ask_for_stacks_on_stop,
 from dispatch_adapters.kubernetes.manifests.merge import merge
 from dispatch_adapters.kubernetes.manifests.probes import pause_before_term
 from dispatch_adapters.kubernetes.manifests.shared_memory import mount_shared_memory
+from dispatch_adapters.kubernetes.manifests.uploads import mount_upload, upload_prelude
 from dispatch_adapters.kubernetes.metadata import JOB_NAME, MAIN, REPORTS, attempt_labels
 from dispatch_adapters.kubernetes.pod.watches import TERMINATION_LOG
 from dispatch_operator.api import names
@@ -24,6 +25,7 @@ from dispatch_operator.kube.resources import Document
 GRACE = "terminationGracePeriodSeconds"
 DEFAULT_GRACE_SECONDS = 30
 REPORT_FILE = TERMINATION_LOG
+RESULT = "DISPATCH_RESULT"
 _DEFAULT_TOLERATION_SECONDS = 300
 
 
@@ -56,7 +58,7 @@ def pod_template(request: Request, options: RankOptions, conflicts: list[str] | 
     pod["metadata"]["annotations"][ADMISSION_GATES] = ",".join([*other_admission_gates(pod), names.GATE])
     main = pod["spec"]["containers"][0]
     given = {entry["name"] for entry in main["env"]}
-    defaults = options.default_env | _result_env(request.spec, main, options.base)
+    defaults = options.default_env | _result_env(request.spec, options)
     main["env"] += _env({name: value for name, value in defaults.items() if name not in given})
     mount_shared_memory(pod["spec"], options.base)
     pause_before_term(main, grace_seconds(request.spec))
@@ -74,6 +76,11 @@ def pod_template(request: Request, options: RankOptions, conflicts: list[str] | 
 def grace_seconds(spec: JobSpec, default: int = DEFAULT_GRACE_SECONDS) -> int:
     """The grace period that the job asks for."""
     return int((spec.pod or {}).get("spec", {}).get(GRACE, default))
+
+
+def user_main_container(spec: JobSpec) -> Document:
+    """The container `main` in `spec.pod`, or an empty mapping."""
+    return next((c for c in (spec.pod or {}).get("spec", {}).get("containers", ()) if c["name"] == MAIN), {})
 
 
 def falls_back_to_node_dns(spec: Document) -> bool:
@@ -98,7 +105,8 @@ def _seconds_to_run(request: Request) -> int | None:
 def _operator_fields(request: Request, options: RankOptions) -> Document:
     spec, resolved = request.spec, request.resolved
     barrier = WAIT_AT_BARRIER if resolved.gang and options.barrier_in_main else ()
-    prelude = (*barrier, *options.prelude, *hang_prelude(spec.hang_timeout))
+    unpack = upload_prelude(spec, _message_path(spec, options))
+    prelude = (*barrier, *options.prelude, *unpack, *hang_prelude(spec.hang_timeout))
     key, words = ("args", spec.args or []) if spec.runs_entrypoint else ("command", identity.argv(spec, prelude))
     main = {
         "name": MAIN,
@@ -120,6 +128,8 @@ def _operator_fields(request: Request, options: RankOptions) -> Document:
     pod: Document = {"metadata": metadata, "spec": _without_unset(pod_spec)}
     if spec.checkpoint:
         mount_checkpoints(pod, spec.checkpoint, mounted=options.checkpoint_mount is not None)
+    if spec.upload:
+        mount_upload(pod, spec.upload)
     if spec.hang_timeout:
         mount_stack_printer(pod)
     if spec.report:
@@ -140,10 +150,14 @@ def _environment(request: Request, options: RankOptions) -> dict[str, str]:
     return env
 
 
-def _result_env(spec: JobSpec, main: Document, base: Document) -> dict[str, str]:
+def _result_env(spec: JobSpec, options: RankOptions) -> dict[str, str]:
     """The result is main's termination message, so it needs no shell. With a report, that takes its place."""
-    merged = next(iter(base.get("containers", ())), {}) | main
-    return {} if spec.report else {"DISPATCH_RESULT": merged.get("terminationMessagePath", TERMINATION_LOG)}
+    return {} if spec.report else {RESULT: _message_path(spec, options)}
+
+
+def _message_path(spec: JobSpec, options: RankOptions) -> str:
+    main = next(iter(options.base.get("containers", ())), {}) | user_main_container(spec)
+    return str(main.get("terminationMessagePath") or TERMINATION_LOG)
 
 
 def _escape_dollars(text: str) -> str:

@@ -10,10 +10,11 @@ from shlex import quote
 
 from dispatch_adapters.slurm import names, notes
 from dispatch_adapters.slurm.sbatch import options
+from dispatch_adapters.slurm.sbatch.uploads import archive_path
 from dispatch_adapters.slurm.settings import Settings
 from dispatch_operator.api.slurm import Slurm
 from dispatch_operator.api.units import MEBIBYTE, amount, span
-from dispatch_operator.core import hangs, identity
+from dispatch_operator.core import hangs, identity, uploads
 from dispatch_operator.core.checkpoints import helpers, use_is_watched
 from dispatch_operator.core.port import Request
 from dispatch_operator.runner import stack_printer
@@ -47,7 +48,7 @@ def submit_script(request: Request, settings: Settings) -> str:
     slurm = request.spec.slurm or Slurm()
     written = {
         "job.sh": "\n".join(["#!/bin/sh", *map(notes.read_script, ("notes.sh", "sbatch/warning.sh", "sbatch/job.sh"))]),
-        "rank.sh": "\n".join(_rank_script(request, folder)) + "\n",
+        "rank.sh": "\n".join(_rank_script(request, settings, folder)) + "\n",
         "rules": "".join(f"{line}\n" for line in _rules(request)),
     }
     programs = {f"helpers/{name}": text for name, text in helpers(request.spec.checkpoint).items()}
@@ -134,7 +135,7 @@ def _rules(request: Request) -> Iterator[str]:
                 yield f"{cause} {code} {tail}"
 
 
-def _rank_script(request: Request, folder: str) -> Iterator[str]:
+def _rank_script(request: Request, settings: Settings, folder: str) -> Iterator[str]:
     spec, checkpoint = request.spec, request.spec.checkpoint
     checkpoints = (checkpoint and checkpoint.path) or ""
     env = identity.torchrun_environment(request, rank=_RANK, leader=_LEADER) | spec.env
@@ -163,9 +164,15 @@ def _rank_script(request: Request, folder: str) -> Iterator[str]:
     if checkpoint and checkpoint.url:
         yield "dispatch_scratch=" + (quote(spec.env["TMPDIR"]) if spec.env.get("TMPDIR") else "${TMPDIR:-/tmp}")
         yield _SCRATCH
-    yield f"cd {quote(spec.working_dir or folder.rpartition('/')[0])} || dispatch_unlaunched"
+    job_folder = names.job_folder(settings.directory, request.job)
+    yield f"cd {quote(spec.working_dir or job_folder)} || dispatch_unlaunched"
     # In one command, so that a user's variable cannot change the value of a later one.
     yield "export " + " ".join(f"{name}={word}" for name, word in words.items())
+    if spec.upload:
+        # As on pods, each rank of each run has a copy of its own. So nodes never write to the same files.
+        work = quote(f"{job_folder}/work/") + '"$DISPATCH_ATTEMPT.$dispatch_rank"'
+        archive = archive_path(settings.directory, request.job, spec.upload.sha256)
+        yield from uploads.before_setup(spec, folder=work, archive=archive, give_up="dispatch_unlaunched")
     if not spec.setup:
         program = quote(spec.command[0])
         yield f"command -v -- {program} >/dev/null || {{ printf '%s: not found\\n' {program}; dispatch_unlaunched; }}"

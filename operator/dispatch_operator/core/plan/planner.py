@@ -8,7 +8,7 @@ from dispatch_operator.api.plan import Plan, PlannedRule, Refusal, Resolved
 from dispatch_operator.api.policy import Policy, Rule
 from dispatch_operator.api.text import printable
 from dispatch_operator.api.vocabulary import Capability, Enforcer, RefusalClass, Support
-from dispatch_operator.core import checkpoints
+from dispatch_operator.core import checkpoints, expiry, uploads
 from dispatch_operator.core.plan import reasons, rules, validation
 from dispatch_operator.core.plan.limits import DEFAULT_LIMITS, Limits
 from dispatch_operator.core.plan.site import Site
@@ -61,8 +61,10 @@ def plan(
         *summarise(made),
         *reasons.notes(spec.policy, site),
         *_entrypoint_notes(spec),
+        *uploads.notes(spec),
         *checkpoints.notes(spec),
         *site.profile.notes(spec, resolved),
+        *expiry.plan_sentences(spec.ttl_after_finished, "job"),
     ]
     return made
 

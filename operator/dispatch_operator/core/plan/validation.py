@@ -7,7 +7,7 @@ from dispatch_operator.api.plan import Resolved
 from dispatch_operator.api.policy import Growth, Rule
 from dispatch_operator.api.units import amount, span
 from dispatch_operator.api.vocabulary import RERUNS
-from dispatch_operator.core import checkpoints
+from dispatch_operator.core import checkpoints, uploads
 
 # A restart records the node of every rank, and status has to stay small.
 MAX_RESTARTED_NODES = 128
@@ -24,6 +24,7 @@ def problems(spec: JobSpec, cycle: Sequence[str]) -> Iterator[str]:
         yield "spec.gang: the ranks of an array are independent, and never wait for each other; remove it"
     if spec.checkpoint:
         yield from checkpoints.problems(spec.checkpoint)
+    yield from uploads.problems(spec)
     rules = spec.policy.rules
     for index, rule in enumerate(rules):
         for problem in (*_rule_problems(rule, spec.nodes), *_clashes(rule, rules[:index])):
@@ -49,6 +50,8 @@ def _command_problems(spec: JobSpec) -> Iterator[str]:
             yield needs_shell("spec.setup", "runs in the program's own shell")
         if spec.checkpoint:
             yield needs_shell("spec.checkpoint", "needs its folder made first")
+        if spec.upload:
+            yield needs_shell("spec.upload", "has to be unpacked first")
         if spec.hang_timeout:
             yield needs_shell("spec.hangTimeout", "needs DISPATCH_HEARTBEAT opened first")
     elif not spec.command or not spec.command[0]:
