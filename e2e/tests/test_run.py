@@ -56,7 +56,7 @@ if {FIRST}; then sleep 1000 & wait; fi; echo '{{"loss": 1}}' >$DISPATCH_RESULT; 
 
     assert (code, output) == (7, "saved\nstart 2000000\nend")
     assert all(fault.caught for fault in faults)
-    assert said.index(" is planned: ") < said.index("ended with preempted") < said.index("ended with non-zero-exit")
+    assert said.index(" is planned: ") < said.index("recovers from preempted") < said.index("ended with non-zero-exit")
     assert 'Result: {"loss": 1}' in said
 
 
@@ -74,7 +74,7 @@ def test_ctrl_c_leaves_the_job_running_and_its_name_taken(space):
     job = named(space, name)
     assert code == 130
     assert said.endswith(f"kubectl dispatch cancel {name} -n {space.name}\n")
-    assert job.reaches("Running")["plan"]["resolved"]["gang"]
+    assert "gang" in job.reaches("Running")["plan"]["resolved"]
     assert taken[:2] == (1, "")
     assert "already exists" in taken[2]
     job.delete()

@@ -1,14 +1,19 @@
 """The manifest that `run` writes, and its exit codes."""
 
+import asyncio
+import signal
+
 import pytest
 import yaml
 
 from cli.plugin import NOON, job, plan, run, stored, stream
 from dispatch_operator.api.names import API_VERSION
 from dispatch_operator.cli import run_manifest
+from dispatch_operator.cli.commands import run as run_command
 from dispatch_operator.cli.run_report import exit_code
 from dispatch_operator.client.connection import Connection
 from dispatch_operator.client.manifests.drafts import Draft, PlanInputs
+from dispatch_operator.kube.cluster import Cluster
 
 ODD = ["sh", "", "--name", "-n", "--", "no", "1e3", "a 'b' \"c\"\r\n$(X) $$ \\ é\x1b\x85\u2028 ", "-h"]
 
@@ -145,6 +150,41 @@ def test_bad_input_names_the_flag_and_the_fix(arguments, base, words):
     result = run("run", *(["-f", "-"] if base else []), *arguments, stdin=base and stream(*base))
 
     assert (result.exit_code, result.stdout) == (2, "")
+    assert words in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("step", "presses", "code", "stdout", "words"),
+    [
+        ("submit", 0, 0, "train\n", "kubectl dispatch watch train -n team --context prod"),
+        ("print_plan", 1, 130, "", "Nothing was created"),
+        ("submit", 1, 130, "", "Detached from dj/train"),
+        ("submit", 2, 130, "", "dj/train may or may not exist"),
+    ],
+)
+def test_ctrl_c_around_the_submit_says_whether_there_is_a_job(monkeypatch, step, presses, code, stdout, words):
+    async def submit(_api, _proposal):
+        assert step == "submit"
+        for _ in range(presses):
+            asyncio.get_running_loop().call_soon(signal.raise_signal, signal.SIGINT)
+            await asyncio.sleep(0.01)
+        return stored()
+
+    async def no_wait(_self, _watch):
+        """There is no cluster to list anything in."""
+
+    monkeypatch.setattr(Connection, "connected", lambda _self, work: work(None))
+    monkeypatch.setattr(Cluster, "fill", no_wait)
+    monkeypatch.setattr(run_command, "submit", submit)
+    if step == "print_plan":
+        monkeypatch.setattr(run_command, step, lambda *_: signal.raise_signal(signal.SIGINT))
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        result = run("run", "--detach", "--context", "prod", "-f", "-", stdin=stream(job()))
+    finally:
+        signal.signal(signal.SIGINT, before)
+
+    assert (result.exit_code, result.stdout) == (code, stdout)
     assert words in result.stderr
 
 

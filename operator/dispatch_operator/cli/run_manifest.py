@@ -58,16 +58,16 @@ def build(flags: Flags, base: Manifest | None) -> Manifest:
             raise InvalidArgumentError(f"{base.place}: each of spec.tasks has a command of its own; {fix}")
         if not spec.get("tasks"):
             spec["sweep"] = _with_command(_mapping(base, spec, "spec.sweep"), command)
-        command = spec.get("sweep", {}).get("command")
+        final = _mapping(base, spec, "spec.sweep").get("command")
     else:
         spec = _with_command(_with_flags(base, spec, flags, "spec"), command)
-        command = spec.get("command")
+        final = spec.get("command")
     metadata = _mapping(base, base.document, "metadata")
     if flags.name:
         metadata.pop("generateName", None)
         metadata["name"] = flags.name
     elif metadata.get("name") is None:
-        metadata.setdefault("generateName", f"{name_stem(command if isinstance(command, list) else ())}-")
+        metadata.setdefault("generateName", f"{name_stem(final if isinstance(final, list) else ())}-")
     return Manifest(base.place, base.document | {"metadata": metadata, "spec": spec})
 
 

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from itertools import pairwise
 
 from dispatch_operator.api.history import Execution
 from dispatch_operator.cli.next_commands import answer_command, command_for
@@ -23,11 +24,18 @@ class JobReport:
         self._began = time.monotonic()
         self._line = ""
         self._told: set[str] = set()
+        self._lost: set[str] = set()
+        """The executions whose loss was told, and whose successor was not."""
 
     def state(self, job: StoredJob) -> None:
         self.job = job
         if job.phase is None and time.monotonic() - self._began < _UNSEEN_SECONDS:
             return
+        for lost, execution in pairwise(job.record.executions):
+            # The phase Recovering may be over between two looks.
+            if lost.id in self._lost:
+                self._lost.remove(lost.id)
+                print_stderr(f"{job} recovers from {lost.cause}, with execution {execution.id}.")
         line = f"{job} {job.phase or 'New'}: {job.record.message or 'No operator has seen it yet.'}"
         if line != self._line:
             print_stderr(line)
@@ -43,6 +51,7 @@ class JobReport:
     def end(self, execution: Execution) -> None:
         if execution.cause in (None, "none"):
             return
+        self._lost.add(execution.id)
         rank = next(iter(blamed_ranks(execution)), 0)
         if rank == 0 and not execution.evidence:
             # The rest of the detail is output that was just shown.

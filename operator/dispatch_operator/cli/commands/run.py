@@ -52,7 +52,7 @@ class _CommandAfterDashes(TyperCommand):
         """Otherwise a stray word would become the program, or one of the program's flags would become ours."""
         after_dashes = len(args) - args.index("--") - 1 if "--" in args else 0
         rest = super().parse_args(ctx, list(args))
-        if len(command := ctx.params["command"] or ()) > after_dashes:
+        if len(command := list(ctx.params["command"] or ())) > after_dashes:
             fix = "put -- before the command, and a name after --name"
             raise CommandError(f"{command[0][:80]!r} belongs to no flag; {fix}", EXIT_BAD_INPUT)
         return rest
