@@ -21,7 +21,11 @@ ROOT = Path(__file__).parents[2]
 PAGE = (ROOT / "docs/python-api.md").read_text()
 PACKAGES = "dispatch_(?:operator|adapters|sandbox|checkpoint)"
 ENTRY_POINT_GROUP = "dispatch_operator.adapters"
-EXAMPLE_FILES = [ROOT / "examples/train.py", *ROOT.glob("examples/adapter/[dt]*/*.py")]
+EXAMPLE_FILES = [
+    ROOT / "examples/train.py",
+    ROOT / "examples/optuna_study.py",
+    *ROOT.glob("examples/adapter/[dt]*/*.py"),
+]
 
 
 class Entry(NamedTuple):

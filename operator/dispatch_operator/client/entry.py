@@ -91,13 +91,14 @@ class Client:
         return self._handle(blocking.run(self._connection.call(lambda api: fetch_subject(api, self.namespace, named))))
 
     def _submit(self, manifests: Sequence[Manifest], folder: Path | None, url: str | None) -> list[Job | Batch]:
-        packed, created = _packed(manifests, folder, url), list[Subject]()
+        packed, begun, created = _packed(manifests, folder, url), list[str](), list[Subject]()
 
         async def create(api: Api) -> None:
             proposals = await self._propose(api, packed)
             for proposal in proposals:
                 proposal.plan()
             for proposal in proposals:
+                begun.append(proposal.draft.title)
                 created.append(await submission.submit(api, proposal))
 
         try:
@@ -105,6 +106,8 @@ class Client:
         except (ClientError, KeyboardInterrupt) as error:
             if created:
                 error.add_note(f"Submitted before this, and left running: {', '.join(map(str, created))}")
+            if isinstance(error, KeyboardInterrupt) and len(begun) > len(created):
+                error.add_note(f"{begun[-1]} may or may not be submitted")
             raise
         return [self._handle(subject) for subject in created]
 

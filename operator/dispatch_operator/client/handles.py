@@ -9,6 +9,7 @@ from dispatch_operator.api.vocabulary import BatchAnswerAction
 from dispatch_operator.client import answers, blocking, results
 from dispatch_operator.client.connection import Connection
 from dispatch_operator.client.errors import InvalidArgumentError, NotApplicableError, ResultError
+from dispatch_operator.client.following import Listener, follow_output
 from dispatch_operator.client.output import OutputQuery, job_output, task_output
 from dispatch_operator.client.results import Row
 from dispatch_operator.client.statuses import BatchStatus, JobStatus
@@ -100,7 +101,10 @@ class Handle(Generic[S]):
         previous: bool = False,
         follow: bool = False,
     ) -> str | Iterator[str]:
-        """A rank's output so far, or that of a batch's `task`. With `follow`, its lines as they come, until it ends."""
+        """A rank's output so far, or that of a batch's `task`. With `follow`, its lines as they come.
+
+        With `follow` alone it gives rank 0 of each execution in turn, until the job has finished.
+        """
         if isinstance(self._subject, StoredBatch) != (task is not None):
             fix = "name a task, as in logs(task=0)" if task is None else "task is for batches"
             raise InvalidArgumentError(f"{self._subject} is a {self._subject.KIND}; {fix}")
@@ -174,7 +178,7 @@ class Handle(Generic[S]):
 
     def _final_rows(self, timeout: Seconds | None, raise_on_hold: bool) -> list[Row]:
         async def read(api: Api, subject: Subject) -> list[Row]:
-            rows = await results.rows(api, subject) if subject.result else []
+            rows = await _rows(api, subject) if subject.result else []
             raise_unless_well(subject, rows)
             if not subject.result:
                 raise NotApplicableError(f"{subject} is only planned, so it has no result; remove spec.planOnly")
@@ -208,11 +212,19 @@ class Batch(Handle[BatchStatus]):
 
     def rows(self) -> list[Row]:
         """A row for each task as it stands now, whatever the batch's phase."""
-        return self._call(results.rows)
+        return self._call(_rows)
 
 
 async def _itself(_: Api, subject: Subject) -> Subject:
     return subject
+
+
+async def _rows(api: Api, subject: Subject) -> list[Row]:
+    rows = await results.rows(api, subject)
+    if isinstance(subject, StoredBatch):
+        # Its results go with it, so rows that were read after its deletion would lack them in silence.
+        await fetch_again(api, subject)
+    return rows
 
 
 def _output(api: Api, subject: Subject, task: str, query: OutputQuery) -> AsyncIterator[bytes]:
@@ -220,6 +232,8 @@ def _output(api: Api, subject: Subject, task: str, query: OutputQuery) -> AsyncI
         return task_output(
             api, subject, task, query, on_end=lambda _: None, on_gone=lambda gone: warn(gone.summary), on_note=warn
         )
+    if query == OutputQuery(follow=True):
+        return follow_output(api, subject, Listener(on_warning=warn))
     return job_output(api, subject, query, warn)
 
 

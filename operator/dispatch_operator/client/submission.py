@@ -60,9 +60,10 @@ def completed(manifest: Manifest, archive: upload.Archive | None) -> Manifest:
     if first_problem(manifest):
         return manifest
     metadata = only(manifest.metadata, *USER_METADATA)
+    prefix = metadata.pop("generateName", "")
     if metadata.get("name") is None:
         suffix = "".join(secrets.choice(_SUFFIX_LETTERS) for _ in range(_SUFFIX_LENGTH))
-        metadata["name"] = metadata["generateName"][: LABEL_LIMIT - _SUFFIX_LENGTH] + suffix
+        metadata["name"] = prefix[: LABEL_LIMIT - _SUFFIX_LENGTH] + suffix
     document = only(manifest.document, "apiVersion", "kind") | {"metadata": metadata}
     document["spec"] = spec = copy.copy(manifest.document["spec"])
     if archive and isinstance(spec, dict):
@@ -130,8 +131,9 @@ async def _create(api: Api, proposal: Proposal, spec: Document) -> Subject:
 
     async def create() -> Subject:
         try:
-            path = kind.RESOURCE.path(draft.namespace)
-            return kind(await api.call("POST", path, document, fieldManager=edits.FIELD_MANAGER))
+            # Strict, or CRDs of an earlier release would drop a field such as `upload` and run the job without it.
+            path, manager = kind.RESOURCE.path(draft.namespace), edits.FIELD_MANAGER
+            return kind(await api.call("POST", path, document, fieldManager=manager, fieldValidation="Strict"))
         except ApiError as error:
             # A repeat may be refused for a quota that the first create has filled.
             if error.status not in (HTTPStatus.CONFLICT, HTTPStatus.FORBIDDEN):

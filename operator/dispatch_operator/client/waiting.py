@@ -20,7 +20,7 @@ from dispatch_operator.client.errors import (
 from dispatch_operator.client.notices import open_notices
 from dispatch_operator.client.progress import follow
 from dispatch_operator.client.results import Row
-from dispatch_operator.client.subjects import StoredJob, Subject, fetch_again
+from dispatch_operator.client.subjects import StoredJob, Subject, as_expired, fetch_again
 from dispatch_operator.kube.api import Api, ApiError
 from dispatch_operator.kube.refusals import reply_to
 
@@ -55,9 +55,14 @@ class Wait:
         deadline = None if self.seconds is None else now + self.seconds
 
         async def look(api: Api) -> T:
-            async for subject in follow(api, await fetch_again(api, self.subject), _raise):
-                self._note(subject)
-                limit.reschedule(deadline)
+            try:
+                async for subject in follow(api, await fetch_again(api, self.subject), _raise):
+                    self._note(subject)
+                    limit.reschedule(deadline)
+            except NotFoundError:
+                if (expired := await as_expired(api, self.subject)) is None:
+                    raise
+                self.subject = expired
             limit.reschedule(None)
             return await read(api, self.subject)
 
@@ -69,15 +74,12 @@ class Wait:
                         return await self.connection.connected(look)
                     except ApiError as error:
                         self._note_error(error)
-                    if not limit.expired():
-                        limit.reschedule(deadline)
+                    if limit.expired():
+                        raise TimeoutError
+                    limit.reschedule(deadline)
                     await asyncio.sleep(_RETRY_SECONDS)
         except TimeoutError:
             raise self._timed_out() from None
-        except NotFoundError as error:
-            if self.subject.spec.get("ttlAfterFinished"):
-                raise NotFoundError(f"{error}; if its ttlAfterFinished did that, make it longer") from None
-            raise
 
     def _note(self, subject: Subject) -> None:
         self.subject = subject

@@ -26,7 +26,11 @@ _BATCH_KEYS = {"template", "tasks", "sweep"}
 def read_all(source: Source, warn: Warn) -> list[Manifest]:
     """Each is a job or a batch, with a name or a generateName."""
     if isinstance(source, str | os.PathLike):
-        files = list(read_files([os.path.expanduser(source)], warn))  # noqa: PTH111 - that one raises
+        if {"\n", "\0"} & set(path := os.fspath(source)):
+            raise InvalidArgumentError(
+                f"{path[:40]!r} is not a file's path; parse a manifest's text, and pass the dict"
+            )
+        files = list(read_files([os.path.expanduser(path)], warn))  # noqa: PTH111 - that one raises
     else:
         files = [File("the manifest", "", _as_json(_as_manifest(source)), warn)]
     manifests = [manifest for file in files for manifest in file.manifests()]
