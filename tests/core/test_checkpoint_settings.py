@@ -10,7 +10,8 @@ from dispatch_adapters.kubernetes.pod.signals import PodSignals
 from dispatch_adapters.kubernetes.pod.watches import POD_WATCH
 from dispatch_operator.api.job import JobSpec
 from dispatch_operator.api.names import API_VERSION
-from dispatch_operator.cli.commands import rerun, status
+from dispatch_operator.cli.commands import status
+from dispatch_operator.client import rerun
 from dispatch_operator.core import checkpoints, identity
 from dispatch_operator.core.port import JobRef, Request
 from dispatch_operator.runner import helper_files
@@ -128,9 +129,11 @@ def test_a_later_execution_is_told_so_even_in_a_batchs_job(report):
 
 
 def test_rerun_keeps_the_bucket_and_the_framework_and_resumes():
-    made = rerun.manifest(stored({"executions": [EXECUTION]}, checkpoint=BOTH), "new", from_scratch=False)
+    new = rerun.copy_of(stored({"executions": [EXECUTION]}, checkpoint=BOTH), "new")
 
-    assert made["spec"]["checkpoint"] == BOTH | {"resumeFrom": UID}
+    rerun.resume_job(new, new.old, from_scratch=False)
+
+    assert new.spec["checkpoint"] == BOTH | {"resumeFrom": UID}
 
 
 def test_status_and_rerun_pass_on_the_warning(capsys):
@@ -138,11 +141,10 @@ def test_status_and_rerun_pass_on_the_warning(capsys):
     old = stored(record, {"creationTimestamp": NOON}, checkpoint=BOTH)
 
     status._print_details(old, None)
-    rerun.manifest(old, "new", from_scratch=False)
+    rerun.resume_job(new := rerun.copy_of(old, "new"), old, from_scratch=False)
 
-    printed = capsys.readouterr()
-    assert "Warning: Call the helper." in printed.out
-    assert "--from-scratch" in printed.err
+    assert "Warning: Call the helper." in capsys.readouterr().out
+    assert "--from-scratch" in new.remarks[0]
 
 
 @pytest.mark.parametrize(

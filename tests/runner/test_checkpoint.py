@@ -170,7 +170,8 @@ def test_the_shipped_files_are_small_and_run_from_their_own_folder(tmp_path):
     # They travel in a pod's annotations, whose 256 KiB the user needs too.
     sets = [helper_files(bucket=True, framework=framework) for framework in (None, "transformers", "lightning")]
     assert max(sum(map(len, files.values())) for files in sets) < 88 * 1024
-    on_disk = {str(file.relative_to(HELPERS)) for file in HELPERS.rglob("*.py")} - {"__init__.py", "inject/stacks.py"}
+    others = {"__init__.py", "inject/stacks.py", "fetch_upload.py"}
+    on_disk = {str(file.relative_to(HELPERS)) for file in HELPERS.rglob("*.py")} - others
     assert set().union(*sets) == on_disk | {"dispatch-checkpoint"}
     (tmp_path / "dispatch-checkpoint").write_text(helper_files()["dispatch-checkpoint"])
     (tmp_path / "dispatch-checkpoint").chmod(0o555)

@@ -1,6 +1,6 @@
 """What a finished batch hands on to its rerun: the tasks that are left to do, and the jobs with their checkpoints."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -73,7 +73,8 @@ class History:
     def resume_from(self, tasks: Ranges) -> list[Document]:
         """Newest first. A task may not have called the helper in its latest job, so all of them are named."""
         inherited = ((job.uid, Ranges.parse(job.tasks)) for job in self.spec.resume_from)
-        wanted = ((uid, Ranges.of(t for t in had if t in tasks)) for uid, had in (*self._own_jobs(), *inherited))
+        jobs: list[tuple[str, Iterable[int]]] = [*self._own_jobs(), *inherited]
+        wanted = ((uid, Ranges.of(task for task in had if task in tasks)) for uid, had in jobs)
         return [{"uid": uid, "tasks": str(had)} for uid, had in wanted if had]
 
     def untraced(self, tasks: Ranges) -> Ranges:
