@@ -3,7 +3,6 @@
 import codecs
 import os
 import re
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -82,8 +81,7 @@ def _compile(glob: str) -> re.Pattern[str] | None:
     glob = re.sub(r"\[:([a-z]+):\]", lambda named: _CLASSES.get(named[1], named[0]), glob)
     try:
         regex, _ = GitIgnoreSpecPattern.pattern_to_regex(glob + ("/*" if glob.endswith("/**") else "") + _END)
-        with warnings.catch_warnings(action="ignore", category=FutureWarning):
-            return re.compile(regex, re.DOTALL) if regex else None
+        return re.compile(regex, re.DOTALL) if regex else None
     except (ValueError, re.error):
         return None
 

@@ -16,11 +16,11 @@ dispatch_upload() {
   command -v tar >/dev/null || dispatch_no_upload "there is no tar on the PATH; add tar and gzip to the image"
   if [ "$dispatch_url" ]; then
     dispatch_archive=$dispatch_work/.dispatch-$dispatch_sha256
-    dispatch_late="do that in spec.setup, and follow it with the line dispatch_upload"
+    dispatch_late="in spec.setup before a line dispatch_upload"
     dispatch_find_obstore ||
-      dispatch_no_upload "a bucket needs a Python with obstore; add it to the image, or $dispatch_late"
+      dispatch_no_upload "a bucket needs a Python with obstore; add it to the image, or install it $dispatch_late"
     dispatch_words=$("$dispatch_python" -c "$dispatch_fetcher" "$dispatch_url" "$dispatch_archive" 2>&1) ||
-      dispatch_no_upload "cannot read $dispatch_url: $dispatch_words; check that it exists, and give the job the credentials and endpoint in its env, or $dispatch_late"
+      dispatch_no_upload "cannot read $dispatch_url; check that it exists, and set the credentials and endpoint in the job's env, or $dispatch_late: $dispatch_words"
   fi
   [ -f "$dispatch_archive" ] ||
     dispatch_no_upload "$dispatch_source is gone, or holds no archive; upload the folder again"
