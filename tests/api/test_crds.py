@@ -51,10 +51,10 @@ def test_a_new_object_is_not_taken_for_ready(parts):
     assert parts["status"]["default"] == {"observedGeneration": -1}
 
 
-def test_only_cancel_and_answers_escape_the_freeze():
+def test_only_cancel_answers_and_the_ttl_escape_the_freeze():
     job = ROOTS["DispatchJob"]
     (freeze,) = job["x-kubernetes-validations"]
     free = {
         field for field in job["properties"]["spec"]["properties"] if f"oldSelf.spec.{field} :" not in freeze["rule"]
     }
-    assert free == {"cancel", "answers"}
+    assert free == {"cancel", "answers", "ttlAfterFinished"}

@@ -114,9 +114,9 @@ def test_a_file_in_another_encoding_is_told_so():
 
 
 def test_a_note_goes_to_standard_error_and_into_a_comment():
-    result = convert(sample("job.yaml"))
+    result = convert(edited(sample("job.yaml"), ("spec", "managedBy"), "example.com/other"))
 
-    note = "dropped: spec.ttlSecondsAfterFinished: has no equivalent\n"
+    note = "dropped: spec.managedBy: has no equivalent\n"
     assert f"standard input: {note}" in result.notes
     assert f"# {note}" in result.text
 

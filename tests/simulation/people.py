@@ -40,6 +40,10 @@ class People:
         for _ in range(timeline.random.choice((0, 0, 3)) + self._world.theme.people_look):
             timeline.after(timeline.between(20, 900), self.follow_advice, job)
 
+    def set_ttl(self, job, ttl):
+        self._timeline.note("person", "sets ttlAfterFinished of", job.ref.name, "to", ttl)
+        self._server.edit(job, ttl=ttl)
+
     def follow_advice(self, job):
         """Runs the commands that status gives, and lifts the holds that it names. Says whether there were any."""
         status = job.status

@@ -1,6 +1,7 @@
 """The loop's ports as one operator sees them: through its own caches, which lag but never go back in time."""
 
 from dispatch_operator.api.job import JobSpec
+from dispatch_operator.core.expiry import needs
 from dispatch_operator.core.identity import fingerprint
 from dispatch_operator.core.port import BackendError, Found, Reply
 from simulation.culprits import numbers_in, tails
@@ -26,6 +27,9 @@ class StorePort:
             spec = waiting and not waiting.status.keys() & {"submissions", "outcome"} and waiting.subject.spec
             if isinstance(spec, JobSpec) and name in spec.after:
                 self._operator.wake((NAMESPACE, other))
+        for needed in sorted({need.name for need in _needs(before) ^ _needs(self.cached((NAMESPACE, name)))}):
+            if (other := self.cached((NAMESPACE, needed))) and other.subject.ttl:
+                self._operator.wake((NAMESPACE, needed))
 
     def cached(self, key):
         return self._cache.get(key[1], (0, None))[1]
@@ -48,12 +52,31 @@ class StorePort:
         )
         await self._operator.call("server", self._server.protect, stored, wanted)
 
+    async def delete(self, stored):
+        self._operator.world.note_action(self._operator, "expires", stored.subject.ref.name)
+        await self._operator.call("server", self._server.expire, stored)
+
+    def needs(self, namespace, name):
+        return [need for _, stored in self._cache.values() for need in _needs(stored)]
+
+    async def catch_up(self, namespace):
+        server = self._server
+        for entry in await self._operator.call("server", lambda: [(name, *server.get(name)) for name in server.jobs]):
+            if entry[2] is not self.cached((NAMESPACE, entry[0])):
+                self.receive(*entry)
+
     async def announce(self, ref, event):
         self._operator.world.note_action(self._operator, "announces", event.key)
         await self._operator.call("server", self._server.jobs_by_uid[ref.uid].events.add, event.key)
 
     def site(self, backend, namespace):
         return self._server.sites[backend]
+
+
+def _needs(stored):
+    if stored is None or not isinstance(spec := stored.subject.spec, JobSpec):
+        return set()
+    return set(needs("DispatchJob", stored.subject.ref.name, spec.after, stored.status))
 
 
 class BackendPort:

@@ -1,5 +1,6 @@
 """P7 and P11, judged when nothing is left to happen: whatever is not settled now will wait for ever."""
 
+from simulation.expiry_checks import check_kept
 from simulation.later_release import check_person_is_called
 from simulation.record_checks import in_force, true_conditions
 from simulation.recovery_checks import check_nothing_is_owed
@@ -12,6 +13,7 @@ def check_rest(world):
         processes = [p for p in world.scheduler.processes.values() if p.run.job is job and p.present]
         if job.exists:
             _check_job(world, job, processes)
+            check_kept(world, job)
         if not job.exists or "outcome" in job.status:
             kept = [process.state.name for process in processes if process.state.retained]
             require(not kept, "P7", f"{kept} are retained for a job that is over")

@@ -11,6 +11,7 @@ from dispatch_operator.controller.interfaces import StaleError, Stored
 from dispatch_operator.core.job.inputs import Job
 from dispatch_operator.core.plan.site import Site
 from simulation.culprits import BACKEND_SIGNATURE
+from simulation.expiry_checks import check_expiry
 from simulation.referee import Write
 from simulation.rules import may_be_left_to_the_scheduler
 from simulation.timeline import START
@@ -121,6 +122,11 @@ class Server:
         if not wanted:
             self._world.referee.unprotecting(job)
         self._store(job, replace(job.stored.subject, protected=wanted), job.status)
+
+    def expire(self, stored):
+        job = self._unchanged(stored)
+        check_expiry(self._world, job)
+        self.edit(job, deleting=True)
 
     def _unchanged(self, stored):
         job = self.jobs_by_uid[stored.subject.ref.uid]

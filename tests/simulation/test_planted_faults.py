@@ -9,7 +9,7 @@ import pytest
 
 from dispatch_operator.controller.job.handler import JobHandler
 from dispatch_operator.controller.reconciler import Reconciler
-from dispatch_operator.core import escalations, record, unreadable
+from dispatch_operator.core import escalations, expiry, record, unreadable
 from dispatch_operator.core.diagnosis import blame
 from dispatch_operator.core.effects import Announce
 from dispatch_operator.core.job import (
@@ -390,6 +390,15 @@ CULPRITS = {
     "the backend's signatures are not used": ("P4", edit(Site.resolve, "list(self.signatures)", "[]")),
     "reasons have no precedence": ("P11", edit(rules.covering, "bool(it.rule.reasons)", "False")),
 }
+EXPIRY = {
+    "a job is deleted while a dependent needs it": (
+        "P9",
+        lambda monkeypatch: monkeypatch.setattr(expiry.Need, "is_for", lambda need, ref: False),
+    ),
+    "a job is deleted with an open escalation": ("P7", edit(expiry._obstacle, "if escalation.open]", "if False]")),
+    "a job is deleted early": ("P9", edit(expiry.review, "if ctx.reached(due):", "if True:")),
+    "nothing wakes a job for its deletion": ("P7", edit(expiry.review, "ctx.reached(due)", "ctx.now >= due")),
+}
 # Each kind of fault, with the theme whose seeds are tried first. That only saves time.
 KINDS = [
     ({plant.__name__.replace("_", " "): (promise, plant) for promise, plant in PATCHED}, scenario.ANYTHING),
@@ -410,6 +419,7 @@ KINDS = [
     (REFUSALS, scenario.OUTGROWN),
     (PARTIAL_CREATES, scenario.GANGS),
     (CULPRITS, scenario.CULPRITS),
+    (EXPIRY, scenario.ANYTHING),
 ]
 PLANTED = {name: (*fault, theme) for faults, theme in KINDS for name, fault in faults.items()}
 

@@ -38,6 +38,7 @@ CASES = {
     "zombie": ("late-success", "late-start", "late-rerun"),
     "objects": ("listed", "digest", "deleted"),
     "record": ("folded",),
+    "expiry": ("deleted", "deleted-after-ack", "deleted-after-its-dependent", "kept-for-an-escalation"),
     "job": ("after", "made-again"),
 }
 

@@ -15,11 +15,13 @@ from simulation.timeline import BrokenPromise, Timeline
 
 _A_YEAR = 365 * 86400
 _MAX_ROUNDS_OF_ANSWERS = 12
+_TTLS = ("0s", "0s", "20s", "1h")
 
 
 class World:
     def __init__(self, seed, trace=None):
         self.timeline = timeline = Timeline(seed, trace)
+        self._ttl = _TTLS[seed // 5 % len(_TTLS)] if seed % 5 == 0 else None
         self.theme = theme = theme_of(seed)
         timeline.rates = draw_rates(timeline, theme)
         self.loss_rate = timeline.random.choice((0.9, 1.5, 2) if theme.recovers else (0.3, 0.8, 1.0))
@@ -82,7 +84,9 @@ class World:
         if timeline.fault("outage"):
             self.outages.schedule(count=timeline.random.choice((1, 2, 2)))
         self._people.apply("train")
-        if timeline.chance(0.08):
+        if self._ttl:
+            self._people.set_ttl(self.server.jobs["train"], self._ttl)
+        if timeline.chance(0.6 if self._ttl else 0.08):
             self._people.apply("report", after=["train"] if timeline.chance(0.9) else ["train", "missing"])
         timeline.after(timeline.between(*self.theme.storm_lengths), self._calm)
         timeline.run()

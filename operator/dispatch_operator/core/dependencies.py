@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from dispatch_operator.api.after import BATCH, JOB, NOUNS, Kind, parse_entry, qualified
 from dispatch_operator.api.status import Dependency, Record
+from dispatch_operator.api.text import printable
 from dispatch_operator.core.context import Context
 from dispatch_operator.core.effects import Announce, E, R
 from dispatch_operator.core.phases import short_list
@@ -82,7 +83,7 @@ def _follow(ctx: Context[R, E], dependency: Dependency) -> str | None:
 
 
 def _clash(dependency: Dependency) -> str:
-    kind, name = target(dependency)
+    kind, name = target(dependency)[0], printable(dependency.name, 80)
     return (
         f"Warning: {name} in after is both a job and a batch, and is bound to the {NOUNS[kind or JOB]}; "
         f"write {qualified(JOB, name)} or {qualified(BATCH, name)}."
