@@ -1,10 +1,8 @@
 """A job or a batch as the cluster holds it, and the calls that get and list them."""
 
-import asyncio
 import re
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
@@ -23,7 +21,7 @@ from dispatch_operator.core.inputs import owning_batch
 from dispatch_operator.core.job.record import read_record
 from dispatch_operator.core.port import JobRef
 from dispatch_operator.core.record import Status
-from dispatch_operator.kube.api import Api, ApiError
+from dispatch_operator.kube.api import Api
 from dispatch_operator.kube.resources import BATCHES, JOBS, Document, Resource
 
 
@@ -138,7 +136,6 @@ SubjectName = tuple[Kind | None, str]
 S = TypeVar("S", bound=Subject)
 
 _KINDS: tuple[type[Subject], ...] = (StoredJob, StoredBatch)
-_REPLAY_SECONDS = 10
 _PREFIXES: dict[Kind, str] = {"DispatchJob": "dj|dispatchjobs?", "DispatchBatch": "dbatch|dispatchbatch(es)?"}
 
 
@@ -182,22 +179,3 @@ async def fetch_again(api: Api, subject: S) -> S:
     if (current := replace(subject, document=document)).ref != subject.ref:
         raise NotFoundError(f"{subject} was replaced meanwhile by a new job of that name, which is left alone")
     return current
-
-
-async def as_expired(api: Api, subject: S) -> S | None:
-    """For one that is gone: its last state, if it had finished and has a ttlAfterFinished.
-
-    A short ttl deletes it between two polls. The API server remembers recent changes for a minute or more.
-    """
-    if not subject.spec.get("ttlAfterFinished"):
-        return None
-    if subject.result and isinstance(subject, StoredJob):
-        return subject
-    since = subject.document["metadata"]["resourceVersion"]
-    with suppress(ApiError, TimeoutError):
-        async with asyncio.timeout(_REPLAY_SECONDS):
-            async for event in api.changes(subject.RESOURCE, subject.ref.namespace, "", since):
-                if event["type"] == "DELETED" and event["object"]["metadata"]["uid"] == subject.ref.uid:
-                    last = replace(subject, document=event["object"])
-                    return last if last.result else None
-    return None

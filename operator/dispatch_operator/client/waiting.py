@@ -17,10 +17,11 @@ from dispatch_operator.client.errors import (
     RefusedError,
     WaitTimeoutError,
 )
+from dispatch_operator.client.following import as_it_finished
 from dispatch_operator.client.notices import open_notices
 from dispatch_operator.client.progress import follow
 from dispatch_operator.client.results import Row
-from dispatch_operator.client.subjects import StoredJob, Subject, as_expired, fetch_again
+from dispatch_operator.client.subjects import StoredJob, Subject, fetch_again
 from dispatch_operator.kube.api import Api, ApiError
 from dispatch_operator.kube.refusals import reply_to
 
@@ -60,7 +61,8 @@ class Wait:
                     self._note(subject)
                     limit.reschedule(deadline)
             except NotFoundError:
-                if (expired := await as_expired(api, self.subject)) is None:
+                expires = "ttlAfterFinished" in self.subject.spec
+                if not (expires and (expired := await as_it_finished(api, self.subject))):
                     raise
                 self.subject = expired
             limit.reschedule(None)
