@@ -44,6 +44,14 @@ def test_flags_become_fields_and_the_command_is_untouched():
     }
 
 
+def test_a_short_flag_takes_its_value_after_an_equals_sign_but_not_in_a_value_or_the_command():
+    result = run("-n=team", "run", "--dry-run", "-f=-", "--image", "-n=x", "--", "a", "-n=b", stdin=stream(job()))
+
+    manifest = yaml.safe_load(result.stdout)
+    assert manifest["metadata"]["namespace"] == "team"
+    assert manifest["spec"] == {"image": "-n=x", "command": ["a", "-n=b"]}
+
+
 @pytest.mark.parametrize(
     ("command", "stem"),
     [

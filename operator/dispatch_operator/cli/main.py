@@ -1,6 +1,8 @@
 """`kubectl dispatch`. Each module in `commands` has a Typer app of its own, and they are joined here."""
 
+from collections.abc import Iterator
 from importlib.metadata import version
+from itertools import islice
 from typing import Annotated, Any
 
 import typer
@@ -31,7 +33,10 @@ class _Plugin(TyperGroup):
         start = 0
         while start < len(args) and args[start].startswith(CONNECTION_FLAGS):
             start += 2 if args[start] in CONNECTION_FLAGS else 1
-        return super().parse_args(ctx, [*args[start : start + 1], *args[:start], *args[start + 1 :]])
+        name, words = args[start : start + 1], [*args[:start], *args[start + 1 :]]
+        if name and (command := self.commands.get(name[0])):
+            words = list(_split_short_flags(command, words))
+        return super().parse_args(ctx, [*name, *words])
 
     def invoke(self, ctx: Any) -> Any:
         try:
@@ -39,6 +44,18 @@ class _Plugin(TyperGroup):
         except (CommandError, ClientError) as error:
             print_stderr(f"error: {error}")
             raise typer.Exit(exit_code(error)) from None
+
+
+def _split_short_flags(command: Any, words: list[str]) -> Iterator[str]:
+    """kubectl reads `-o=json` as `-o json`, where typer would take `=json` for the value."""
+    with_value = {flag for option in command.params if not getattr(option, "is_flag", True) for flag in option.opts}
+    rest = iter(words)
+    for word in rest:
+        yield from (word[:2], word[3:]) if word[:2] in with_value and word[2:3] == "=" else (word,)
+        if word == "--":
+            yield from rest
+        elif word in with_value:
+            yield from islice(rest, 1)
 
 
 app = typer.Typer(cls=_Plugin, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)

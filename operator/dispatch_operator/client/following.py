@@ -142,7 +142,7 @@ class _Follower:
     ) -> AsyncGenerator[bytes]:
         """One read. It raises TimeoutError if it is silent for long after the execution has ended."""
         query = {"container": main_container(pod), "timestamps": "true", "follow": str(follow).lower()}
-        chunks = self._api.chunks(log_path(pod), query, _SILENT_SECONDS if follow else 0)
+        chunks = self._api.chunks(log_path(self._job, pod), query, _SILENT_SECONDS if follow else 0)
         cursor.rewind()
         while chunk := await self._next(chunks, execution):
             for line in cursor.feed(chunk):

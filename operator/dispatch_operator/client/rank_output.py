@@ -122,14 +122,14 @@ def main_container(pod: Document) -> str:
     return str(pod["metadata"].get("annotations", {}).get(names.MAIN_ANNOTATION, "main"))
 
 
-def log_path(pod: Document) -> str:
-    return f"{PODS.path(pod['metadata']['namespace'], pod['metadata']['name'])}/log"
+def log_path(job: StoredJob, pod: Document) -> str:
+    return f"{PODS.path(job.ref.namespace, pod['metadata']['name'])}/log"
 
 
 async def _from_pod(api: Api, job: StoredJob, execution: Execution, rank: int, follow: bool) -> AsyncIterator[bytes]:
     if pod := await find_pod(api, job, execution, rank):
         try:
-            chunks = api.chunks(log_path(pod), {"container": main_container(pod), "follow": str(follow).lower()})
+            chunks = api.chunks(log_path(job, pod), {"container": main_container(pod), "follow": str(follow).lower()})
             if not (first := await anext(chunks, b"")).startswith(_LOG_REMOVED):
                 yield first
                 async for chunk in chunks:
