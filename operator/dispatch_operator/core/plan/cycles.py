@@ -20,7 +20,7 @@ def cycle_from(kind: Kind, name: str, after: After) -> list[str]:
             if found := given or next((one for one in KINDS if after(one, other) is not None), None):
                 yield _shown(found, other)
 
-    return cycle_through(_shown(kind, name), waits_for)
+    return _cycle_through(_shown(kind, name), waits_for)
 
 
 def batch_refusal(cycle: Sequence[str]) -> Refusal:
@@ -28,7 +28,7 @@ def batch_refusal(cycle: Sequence[str]) -> Refusal:
     return refusal("Invalid", 1, f"spec.template.after: {problem}")
 
 
-def cycle_through(name: str, waits_for: Callable[[str], Iterable[str]]) -> list[str]:
+def _cycle_through(name: str, waits_for: Callable[[str], Iterable[str]]) -> list[str]:
     came_from: dict[str, str] = {}
     reached = [name]
     for job in reached:
