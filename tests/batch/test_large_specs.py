@@ -123,7 +123,7 @@ def copy_of_a_batchs_job(**more):
 LARGER = {
     "env": {"env": {"A": "y"}},
     "nodes": {"nodes": 2},
-    "command": {"command": ["x" * 10_000]},
+    "command": {"command": ["x" * 20_000]},
     "what a pod escapes": {"command": ["<$" * 1500]},
     "empty words": {"command": ["work", *[""] * 4095, "x" * 200]},
     "another field": {"workingDir": "/x"},
