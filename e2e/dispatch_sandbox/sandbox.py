@@ -118,7 +118,9 @@ class Sandbox:
                 site.check_machine()
                 site.start()
             S3Store(self._folder, inventory).link_machines()
-            site.register(self._cluster)
+            # A backend that is there may have been opened to more namespaces since.
+            if not (was_alive and self._cluster.kubectl("get", "dispatchbackend/slurm", "--ignore-not-found")):
+                site.register(self._cluster)
             return not was_alive
 
     def add_torch(self) -> bool:

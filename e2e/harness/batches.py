@@ -17,6 +17,8 @@ class Batch(Job):
     def __init__(self, space, template=None, name=None, **spec):
         job = space.manifest([], name, **(template or {}))
         del job["spec"]["command"]
+        if job["spec"].get("backend", "").startswith("slurm"):
+            del job["spec"]["pod"]
         job["spec"]["env"] = job["spec"].get("env", {}) | {"BATCH": job["metadata"]["name"]}
         batches = space.jobs.replace("dispatchjobs", "dispatchbatches")
         manifest = job | {"kind": "DispatchBatch", "spec": {"template": job["spec"]} | spec}

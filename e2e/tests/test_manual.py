@@ -1,26 +1,48 @@
 """The tutorial, and the manual's manifests for plain pods, on a real cluster."""
 
 import json
+import re
 import subprocess
 
+import pytest
 import yaml
 
 from harness.manual import CHECKOUT, examples
 
+NEXT_STEP = "--- the next step"
 
+
+def without_seconds(text):
+    """A table of results, whatever its times and the widths of its columns."""
+    return re.sub(" +", " ", re.sub(r"(?<=succeeded) +[0-9.]+", "", text))
+
+
+@pytest.fixture
+def slurm_open(own_space):
+    """The sandbox's own backend, for this namespace too."""
+    own_space.kube.sandbox.add_slurm()
+    patch = json.dumps([{"op": "add", "path": "/spec/namespaces/-", "value": own_space.name}])
+    own_space.kube.kubectl("patch", "dispatchbackend/slurm", "--type=json", "-p", patch)
+
+
+@pytest.mark.timeout(600)
+@pytest.mark.usefixtures("slurm_open")
 def test_the_tutorial_prints_what_it_says(own_space, operator, tmp_path):
     operator.start()
     config = json.loads(own_space.kube.kubectl("config", "view", "--raw", "--flatten", "-o", "json").stdout)
     config["contexts"][0]["context"]["namespace"] = own_space.name
     (tmp_path / "own").write_text(json.dumps(config))
-    env, printed = own_space.kube.env | {"KUBECONFIG": str(tmp_path / "own")}, ""
+    env = own_space.kube.env | {"KUBECONFIG": str(tmp_path / "own")}
+    steps = [example for example in examples("sh", "text") if example.page == "tutorial.md"]
+    typed = f"echo {NEXT_STEP}\n".join(step.text for step in steps if step.language == "sh")
 
-    for step in (example for example in examples("sh", "text") if example.page == "tutorial.md"):
+    outputs = iter(subprocess.check_output(["sh", "-ec", typed], cwd=tmp_path, env=env, text=True).split(NEXT_STEP))
+
+    for step in steps:
         if step.language == "sh":
-            printed = subprocess.check_output(["sh", "-ec", step.text], cwd=tmp_path, env=env, text=True)
+            printed = next(outputs)
         else:
-            assert step.text in printed, step
-
+            assert without_seconds(step.text) in without_seconds(printed), f"{step}\n{printed}"
     assert "deleted" in printed
 
 

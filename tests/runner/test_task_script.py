@@ -27,10 +27,10 @@ class Group:
     def __init__(self, shell, folder):
         self.shell, self.folder, self.process = shell, folder, None
 
-    def start(self, tasks=None, *, gpus=None, env=(), **fields):
+    def start(self, tasks=None, *, gpus=None, env=(), own=None, **fields):
         listed = [{"command": ["sh", "-c", task]} if isinstance(task, str) else task for task in tasks or ()]
         spec = BatchSpec.model_validate({"tasks": listed} | fields)
-        listing = script.listing(spec, gpus, range(grouping.task_count(spec)))
+        listing = script.listing(spec, gpus, own or range(grouping.task_count(spec)))
         (self.folder / "report").write_text("")
         given = {"PATH": os.environ["PATH"], "DISPATCH_REPORT": str(self.folder / "report"), "DISPATCH_ATTEMPT": "a"}
         command = [*self.shell, "-c", task_script(), "tasks", listing]
@@ -44,7 +44,7 @@ class Group:
     def finish(self, code=0):
         self.output = self.process.stdout.read()
         assert self.process.wait() == code, self.output
-        return (self.folder / "report").read_text()
+        return (self.folder / "report").read_text(errors="replace")
 
     def processes(self):
         """Those that work in the folder, whoever their parent is by now."""

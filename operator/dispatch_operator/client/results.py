@@ -111,7 +111,8 @@ async def _runs(api: Api, batch: StoredBatch) -> dict[int, _Run]:
         number = int(text) if (text := config_map["metadata"]["labels"].get(PASS_LABEL, "")).isdecimal() else 0
         for task, entry in task_results.stored(config_map).items():
             succeeded = entry.letter == "S" and task not in failed
-            found.append((task, _Run(number, *(("succeeded", None) if succeeded else ("failed", _DELETED)), entry)))
+            run = _Run(number, "succeeded", None, entry) if succeeded else _Run(number, "failed", _DELETED, entry)
+            found.append((task, run))
     return dict(sorted(found, key=lambda pair: pair[1].pass_number))
 
 

@@ -78,7 +78,7 @@ class Handler(Protocol[S, R, O, E]):
         """May raise UnreadableError."""
 
     async def observe(self, subject: S, record: R, now: datetime, to_confirm: Decision[R, E] | None, /) -> O:
-        """Changes nothing. With a decision to confirm, it uses no cache."""
+        """Changes no job and no object of one. With a decision to confirm, it uses no cache."""
 
     def decide(self, subject: S, record: R, seen: O, now: datetime, /) -> Decision[R, E]: ...
 

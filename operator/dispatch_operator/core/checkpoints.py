@@ -9,7 +9,7 @@ from dispatch_operator.runner import helper_files
 _INJECT = 'export PYTHONPATH="$DISPATCH_HELPERS/inject${PYTHONPATH:+:$PYTHONPATH}"'
 
 UNUSED_MARK = "dispatch-checkpoint: unused"
-"""Each rank starts by writing this to the file DISPATCH_CHECKPOINT_UNUSED. The helper empties that file."""
+"""Each rank starts by writing this to the file DISPATCH_CHECKPOINT_UNUSED. The helper removes that line."""
 _MARK = f'{{ echo "{UNUSED_MARK} by this rank" >"$DISPATCH_CHECKPOINT_UNUSED"; }} 2>/dev/null || :'
 _NOT_CALLED = "dispatch: this execution starts from zero, as no earlier one called the checkpoint helper"
 _CALLED = "dispatch: the checkpoint helper has been called now"

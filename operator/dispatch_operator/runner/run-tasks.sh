@@ -17,17 +17,22 @@ _d_report() { printf %s "$_d_done" 1<>"$DISPATCH_REPORT"; }
 # Sets _d_now to a file's first word. A signal can cut read short.
 _d_read() { while _d_signalled= _d_now=; read -r _d_now _d_word <"$1"; [ -n "$_d_signalled" ]; do :; done 2>/dev/null; }
 
+# Each line break becomes a tab, which JSON also allows only between values.
+_d_read_result() {
+  _d_text= _d_size=$(wc -c <"$_d_file")
+  [ $((_d_size += 0)) -gt 2053 ] || [ $_d_size -gt $_d_room ] ||
+    while IFS= read -r _d_line || { _d_text=$_d_text$_d_line; false; }; do _d_text="$_d_text$_d_line	"; done <"$_d_file"
+}
+
 # Prints a line with the task's letter, its time, the size of its result and the result. The log may go with the pod
 # before it is read, so the line of a result goes into the report too, while that is under the kubelet's 4 KiB.
 _d_tell() {
   _d_file=$_d_results/$1 _d_size=0 _d_text=
   _d_read "$_d_file.took"
   if [ -f "$_d_file" ] && [ -s "$_d_file" ]; then
-    # Slurm's signals reach these programs too.
-    while _d_signalled=; _d_size=$(wc -c <"$_d_file") _d_text=$(head -c 2053 "$_d_file" | LC_ALL=C tr '\n\r\000' '\t\t\001')
-      [ -n "$_d_signalled" ]; do :; done
+    while _d_signalled=; _d_read_result; [ -n "$_d_signalled" ]; do :; done
     true >"$_d_file"
-    if [ $((_d_size += 0)) -gt 2053 ] || [ $_d_size -gt $_d_room ]; then _d_text=; else _d_room=$((_d_room - _d_size)); fi
+    [ -z "$_d_text" ] || _d_room=$((_d_room - _d_size))
     [ -n "$_d_free" ] || { printf '\n+\n' >>"$DISPATCH_REPORT"; _d_free=$((4090 - _d_count)); }
   fi
   _d_line="--- result $DISPATCH_ATTEMPT $1 $2 ${_d_now:--} $_d_size"
@@ -125,7 +130,8 @@ _d_run() {
     echo "--- task $1 started"
     _d_timed_out= _d_timer=
     # An earlier try may have left a result, and an earlier task may have emptied /tmp.
-    [ -z "$_d_results" ] || { [ -d "$_d_results" ] || mkdir -m 700 "$_d_results"; true >"$_d_results/$1"; } 2>/dev/null
+    [ -d "${_d_results:-.}" ] || mkdir -m 700 "$_d_results"
+    [ ! -f "${_d_results:-/dev/null}/$1" ] || true >"$_d_results/$1"
     _d_clock
     _d_began=$_d_now
     _d_exec "$@" 2>&1 &

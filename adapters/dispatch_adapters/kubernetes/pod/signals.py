@@ -16,6 +16,7 @@ from dispatch_operator.core import results
 from dispatch_operator.core.checkpoints import UNUSED_MARK
 from dispatch_operator.core.hangs import LINE_BREAK
 from dispatch_operator.core.port import End, Object
+from dispatch_operator.core.uploads import UNPACK_FAILED
 from dispatch_operator.kube.resources import Document
 
 STOP_DEADLINE = 1
@@ -44,6 +45,7 @@ TERMINATIONS: dict[str, Cause] = {
     "OOMKilled": "out-of-memory",
     "StartError": "launch-failed",
     "ContainerCannotRun": "launch-failed",
+    "UploadFailed": "launch-failed",  # Our own word, for a main that says that it could not unpack its upload.
 }
 """The cause for each reason with which the main container terminates. For any other, its exit code decides."""
 
@@ -395,7 +397,11 @@ class PodSignals:
     @cached_property
     def _state(self) -> Document:
         """That of the run that counts, which is not a rerun."""
-        return dict(self._main_status.get("lastState" if self._rerun else "state", {}))
+        state = dict(self._main_status.get("lastState" if self._rerun else "state", {}))
+        exit_ = state.get("terminated", {})
+        if exit_.get("exitCode") and exit_.get("message", "").startswith(UNPACK_FAILED):
+            state["terminated"] = exit_ | {"reason": "UploadFailed"}
+        return state
 
     @property
     def _lost(self) -> tuple[str, int] | None:

@@ -17,7 +17,7 @@ from dispatch_operator.core.plan.site import Site
 
 _PREVIEWED_GROUPS = 5
 _PREVIEWED_TASKS = 10
-_SCRIPT_ROOM = 10 * 1024
+_SCRIPT_ROOM = 11 * 1024
 """What the task script takes in a job's command."""
 _EARLIER_ROOM = 4 * 1024
 """What the UIDs of earlier jobs take in the command of a retry, and again in that of a rerun."""
