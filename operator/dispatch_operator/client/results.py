@@ -113,6 +113,9 @@ async def _runs(api: Api, batch: StoredBatch) -> dict[int, _Run]:
             succeeded = entry.letter == "S" and task not in failed
             run = _Run(number, "succeeded", None, entry) if succeeded else _Run(number, "failed", _DELETED, entry)
             found.append((task, run))
+    # A failure that was retried says nothing any more, even if the retry's job is gone.
+    retried_before = 0 if batch.record.retry else batch.record.retried_at_pass
+    found = [(task, run) for task, run in found if run.state != "failed" or run.pass_number >= retried_before]
     return dict(sorted(found, key=lambda pair: pair[1].pass_number))
 
 
