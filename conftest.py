@@ -5,4 +5,4 @@ import signal
 # nohup and `&` make us ignore these. Children inherit an ignored signal, but not a handler.
 for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
     if signal.getsignal(number) is signal.SIG_IGN:
-        signal.signal(number, lambda *_: None)
+        signal.signal(number, signal.default_int_handler if number == signal.SIGINT else lambda *_: None)

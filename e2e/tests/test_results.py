@@ -47,11 +47,15 @@ def test_a_bad_result_is_reported_and_a_log_is_not_taken_for_one(space):
     large = space.run(sh(f"PAD=9000 DISPATCH_TASK_INDEX=0; {PADDED}"))
     logged = space.run(sh("""echo '{"level": "error"}'; exit 1"""))
     failed = space.run(sh(f"echo diverged; {BY_RANK}; exit 1"))
+    torn = space.run(sh("""printf '{"loss": ' >"$DISPATCH_RESULT"; printf '{"level": "error"}\\n%.0s' 1 2; exit 1"""))
+    two_lines = space.run(sh("""printf '{"level": "error"}\\n%.0s' 1 2; exit 1"""))
 
     assert "is not JSON" in malformed.ends("none")["resultWarning"]
     assert "is not JSON" in until(lambda: malformed.events(reason="ResultNotKept"), "the Event")[0]["message"]
     assert "larger than the limit of 2 KiB" in large.ends("none")["resultWarning"]
-    assert not logged.ends("non-zero-exit").keys() & {"result", "resultWarning"}
+    assert "is not JSON" in torn.ends("non-zero-exit")["resultWarning"]
+    for job in logged, two_lines:
+        assert not job.ends("non-zero-exit").keys() & {"result", "resultWarning"}
     assert failed.ends("non-zero-exit")["result"] == '{"rank": 0}'
 
 
@@ -83,6 +87,18 @@ def test_each_task_has_a_row_that_outlives_its_job(space, hpc, backend, packing)
     batch.delete()
     owned = {"labelSelector": f"dispatch-operator.dev/results-of={batch.uid}"}
     until(lambda: not space.kube.items(f"{space.core}/configmaps", **owned), "the results to go with their batch")
+
+
+def test_a_row_has_nothing_of_a_run_that_was_killed(space):
+    first = """printf '{"torn' >"$DISPATCH_RESULT"; dd if=/dev/zero of=/dev/null bs=200M count=1; exit 137"""
+    template = {"rules": [resubmit("out-of-memory")], "resources": {"memory": "32Mi"}}
+    batch = Batch(space, template, sweep=sweep(1, f"[ $DISPATCH_EPOCH != 1000000 ] || {{ {first}; }}"))
+
+    status, (row,) = batch.reaches("Succeeded"), rows(batch)
+
+    assert batch.runs() == {0: 2}
+    assert (row["result"], row["reason"], status.get("resultWarning")) == (None, None, None)
+    assert row["seconds"] is not None
 
 
 def evictable(space, count, pad, first="true"):
@@ -133,7 +149,7 @@ def test_a_quota_that_refuses_the_results_is_reported_and_the_batch_goes_on(own_
     own_space.kube.call("POST", f"{own_space.core}/resourcequotas", quota)
     operator.start()
 
-    batch = Batch(own_space, sweep=sweep(2, BY_RANK), groupSize=2)
+    batch = Batch(own_space, sweep=sweep(2, f"{BY_RANK}; exit $DISPATCH_TASK_INDEX"), groupSize=2, tolerate=1)
 
     assert "quota" in batch.reaches("Succeeded")["resultWarning"]
     assert all("no result is kept" in row["reason"] for row in rows(batch))

@@ -15,6 +15,7 @@ from dispatch_operator.core.uploads import LABEL
 from dispatch_operator.kube.api import Api
 from harness.batches import Batch
 from harness.jobs import causes, resubmit, unique
+from harness.proxy import UNAVAILABLE
 from harness.training import s3, torch_image  # noqa: F401
 from harness.waiting import until
 from slurm.fixtures import hpc, site  # noqa: F401
@@ -172,3 +173,19 @@ def test_a_large_folder_goes_through_a_bucket(space, hpc, s3, torch_image, tmp_p
 def owners(space, name):
     metadata = space.kube.get(f"{space.core}/configmaps/{name}")["metadata"]
     return [owner["uid"] for owner in metadata.get("ownerReferences", ())]
+
+
+def test_a_ttl_hands_the_upload_over_to_a_rerun_before_it_deletes(own_space, operator, proxy, tmp_path):
+    operator.start()
+    first = run(own_space, "pods", upload.pack(code(tmp_path)))
+    first.ends("none")
+    operator.kill()
+    manifest = yaml.safe_load(own_space.kube.kubectl("dispatch", "rerun", "-n", own_space.name, first.name).stdout)
+    second = own_space.create(manifest | {"spec": manifest["spec"] | {"planOnly": True}})
+    first.patch(ttlAfterFinished="0s")
+    proxy.add("PATCH", "/configmaps/", answer=UNAVAILABLE, times=6)
+
+    operator.start()
+
+    name = manifest["spec"]["upload"]["configMap"]
+    until(lambda: owners(own_space, name) == [second.uid], "the first owner to go")

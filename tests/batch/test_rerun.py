@@ -278,6 +278,7 @@ def one_job_each(count):
     ("fields", "message"),
     [
         ({"indexes": "3,1000000"}, "spec.indexes: there is no task 1000000"),
+        ({"indexes": "0,4", "only": "1-3"}, "spec.only: names none of the tasks in spec.indexes"),
         ({"indexes": "3-"}, "spec.indexes: '3-' is not an index"),
         ({"resumeFrom": [{"uid": "b-0", "tasks": 1}]}, "spec.resumeFrom[0].uid: 'b-0' must be a job's metadata.uid"),
         ({"resumeFrom": [{"uid": A_UID, "tasks": "0-999999999"}]}, "spec.resumeFrom[0].tasks: there is no task"),

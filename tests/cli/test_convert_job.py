@@ -47,6 +47,7 @@ def test_fields_move_to_their_own_place_and_the_rest_goes_to_pod():
         "resources": {"cpu": "2", "memory": "1Gi"},
         "queue": "team-a",
         "timeLimit": "1h30m",
+        "ttlAfterFinished": "1m",
         "pod": {"spec": {"volumes": [{"name": "scratch", "emptyDir": {}}], "containers": [main]}},
     }
 

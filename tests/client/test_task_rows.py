@@ -10,6 +10,9 @@ from dispatch_operator.client.subjects import StoredBatch
 
 def rows_of(world):
     class Api:
+        async def get(self, path):
+            return world.server.handle("GET", path)
+
         async def list(self, resource, *_):
             for job in world.jobs.values() if resource.plural == JOBS else ():
                 yield job

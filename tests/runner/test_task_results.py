@@ -80,6 +80,21 @@ def test_a_task_has_the_time_and_the_result_of_its_last_try(group):
     assert entries[0].centiseconds >= 29
 
 
+def test_a_file_that_a_task_links_to_is_its_result_and_is_left_as_it_is(group):
+    (group.folder / "tmp").mkdir()
+    (group.folder / "own").mkdir()
+    (group.folder / "own/0").write_text("{}")
+    (group.folder / "own/1").write_bytes(sized(9000))
+    link = 'ln -s "$PWD/$DISPATCH_TASK_INDEX" "$DISPATCH_RESULT" && [ -e tried ] || { : >tried; exit 1; }'
+    task = {"command": ["sh", "-c", link], "workingDir": "own"}
+
+    report = group.start([task, task], env=ENV | {"TMPDIR": "tmp"}, taskRetries=1).finish()
+
+    assert reports.word(report) == "SS"
+    assert task_results.written(JOB, report)[0].result() == {}
+    assert [(group.folder / "own" / name).stat().st_size for name in "01"] == [2, 9000]
+
+
 def test_an_interrupted_task_has_no_result_and_no_folder_is_left(group):
     (temporary := group.folder / "tmp").mkdir()
     group.start([INDEX, f"{INDEX}; echo waiting; sleep 100"], env=ENV | {"TMPDIR": str(temporary)}).sees("waiting")

@@ -49,7 +49,8 @@ def imported_distributions(*folders):
 def test_the_dependencies_are_exactly_what_the_operator_and_its_adapters_import():
     declared = {canonicalize_name(Requirement(text).name) for text in DEPENDENCIES}
 
-    assert declared == imported_distributions("operator", "adapters") - {"pydantic-core"}  # pydantic pins its core.
+    # pydantic pins its core, and obstore is the extra `bucket`.
+    assert declared == imported_distributions("operator", "adapters") - {"pydantic-core", "obstore"}
     assert imported_distributions("e2e/dispatch_sandbox") - declared in ({"rattler"}, {"py-rattler"})
 
 

@@ -6,11 +6,13 @@ from typing import get_args
 from dispatch_adapters.kubernetes.kueue.workloads import KUEUE_PRESENCE
 from dispatch_adapters.kubernetes.manifests.plain_pod import has_peers
 from dispatch_adapters.kubernetes.manifests.validation import invalid_reasons, sample_pod
+from dispatch_adapters.kubernetes.metadata import MAIN
 from dispatch_operator.api.job import JobSpec
 from dispatch_operator.api.model import Input
 from dispatch_operator.api.plan import Resolved
 from dispatch_operator.api.policy import Rule
 from dispatch_operator.api.vocabulary import Capability, Support
+from dispatch_operator.core import results
 from dispatch_operator.kube.cache import Watch
 from dispatch_operator.kube.cluster import Cluster
 
@@ -18,6 +20,8 @@ _NO_GANG_NOTE = (
     "With neither gang nor queue, each rank starts as soon as it has a node. On a full cluster some may hold their "
     "nodes while the others get none, and a person is called after {limit}."
 )
+_MESSAGES_BYTES = 12 * 1024
+"""The termination messages of a pod's containers share this equally."""
 OWN_DNS_POLICIES = ("Default", "None")
 
 
@@ -62,7 +66,11 @@ class KubernetesProfile:
             notes.append(self.pods_ready_note)
         elif has_peers(spec) and not spec.gang:
             notes.append(_NO_GANG_NOTE.format(limit=resolved.launch_limit))
-        policy = (spec.pod or {}).get("spec", {}).get("dnsPolicy")
+        pod = (spec.pod or {}).get("spec", {})
+        names = {MAIN, *(one["name"] for key in ("containers", "initContainers") for one in pod.get(key, ()))}
+        if (room := _MESSAGES_BYTES // (len(names) + bool(spec.gang))) < results.MAX_BYTES and not spec.report:
+            notes.append(f"With so many containers, the kubelet cuts a result at {room:,} bytes.")
+        policy = pod.get("dnsPolicy")
         if has_peers(spec) and policy in OWN_DNS_POLICIES:
             notes.append(dns_note(f"spec.pod sets dnsPolicy: {policy}"))
         return notes

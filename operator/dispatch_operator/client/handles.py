@@ -178,7 +178,7 @@ class Handle(Generic[S]):
 
     def _final_rows(self, timeout: Seconds | None, raise_on_hold: bool) -> list[Row]:
         async def read(api: Api, subject: Subject) -> list[Row]:
-            rows = await _rows(api, subject) if subject.result else []
+            rows = await results.rows(api, subject) if subject.result else []
             raise_unless_well(subject, rows)
             if not subject.result:
                 raise NotApplicableError(f"{subject} is only planned, so it has no result; remove spec.planOnly")
@@ -199,7 +199,7 @@ class Job(Handle[JobStatus]):
         """Waits as `wait` does, and gives what rank 0 wrote to $DISPATCH_RESULT, or None if it wrote nothing."""
         [row] = self._final_rows(timeout, raise_on_hold)
         if row.result_problem:
-            raise ResultError(f"{self._subject} has succeeded, but has no result: {row.result_problem}")
+            raise ResultError(f"{self._subject} has succeeded. {row.result_problem}")
         return row.result
 
 
@@ -212,19 +212,11 @@ class Batch(Handle[BatchStatus]):
 
     def rows(self) -> list[Row]:
         """A row for each task as it stands now, whatever the batch's phase."""
-        return self._call(_rows)
+        return self._call(results.rows)
 
 
 async def _itself(_: Api, subject: Subject) -> Subject:
     return subject
-
-
-async def _rows(api: Api, subject: Subject) -> list[Row]:
-    rows = await results.rows(api, subject)
-    if isinstance(subject, StoredBatch):
-        # Its results go with it, so rows that were read after its deletion would lack them in silence.
-        await fetch_again(api, subject)
-    return rows
 
 
 def _output(api: Api, subject: Subject, task: str, query: OutputQuery) -> AsyncIterator[bytes]:

@@ -110,7 +110,7 @@ async def task_output(
             on_gone(gone)
         if found:
             return
-    raise NotFoundError(f"there is no output of task {index} in {job}")
+    raise NotFoundError(f"there is no output of task {index} in {job}; `logs {job.ref.name}` has that job's own")
 
 
 def _task_index(batch: StoredBatch, task: str) -> int:

@@ -1,5 +1,6 @@
 """The results of a job, or of each task of a batch."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -10,7 +11,7 @@ from dispatch_operator.api.plan import Refusal
 from dispatch_operator.api.status import JobStatus, TaskFailure
 from dispatch_operator.client.errors import NotApplicableError
 from dispatch_operator.client.progress import parse_ranges
-from dispatch_operator.client.subjects import StoredBatch, StoredJob, Subject
+from dispatch_operator.client.subjects import StoredBatch, StoredJob, Subject, fetch_again
 from dispatch_operator.core import results
 from dispatch_operator.core.batch import grouping, script, task_results
 from dispatch_operator.core.batch.children import ChildJob
@@ -22,7 +23,7 @@ from dispatch_operator.kube.api import Api
 from dispatch_operator.kube.resources import CONFIG_MAPS
 
 State = Literal["succeeded", "failed", "cancelled", "active", "pending", "unsubmitted", "unknown"]
-_DELETED = "its job was deleted"
+_DELETED = "its job, which has the reason, was deleted"
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,8 @@ async def rows(api: Api, subject: Subject) -> list[Row]:
     if isinstance(spec, Refusal):
         raise NotApplicableError(f"the tasks of {subject} cannot be listed: {spec.message}")
     runs, record = await _runs(api, subject), subject.record
+    # Its results go with it, so rows that were read after its deletion would lack them in silence.
+    await fetch_again(api, subject)
     indexes = grouping.indexes(spec)
     if len(runs) < len(indexes) and record.selections:
         runs = _without_a_job(record, grouping.group(spec), runs) | runs
@@ -78,7 +81,7 @@ def _job_row(job: StoredJob) -> Row:
         index=0,
         state=outcome.result if outcome else _unfinished(record),
         params={name: str(value) for name, value in (job.spec.get("env") or {}).items()},
-        reason="; ".join(filter(None, [why, problem])) or None,
+        reason=" ".join(filter(None, [why, problem])) or None,
         seconds=next(map(_seconds, record.executions[-1:]), None),
         result=results.parse(record.result) if record.result else None,
         result_problem=problem,
@@ -127,18 +130,18 @@ def _child_runs(child: ChildJob, entries: dict[int, Entry], *, cancelled: bool) 
         if entry is None and len(child.tasks) == 1 and record.executions:
             seconds = _seconds(record.executions[-1])
             entry = Entry(".", None if seconds is None else round(100 * seconds))
+        unkept = f"no result is kept. {record.result_warning}" if record.result_warning and not entries else None
         if task not in unsuccessful:
             # An entry with another letter is that of an earlier run.
             entry = entry if entry and entry.letter in "S." else None
-            unkept = record.result_warning if task not in entries else None
-            run = _Run(child.pass_number, "succeeded", None, entry, unkept and f"no result is kept. {unkept}")
+            run = _Run(child.pass_number, "succeeded", None, entry, unkept)
         elif not (child.finished or failed_itself):
             run = _Run(child.pass_number, _unfinished(record))
         elif cancelled and not failed_itself:
             run = _Run(child.pass_number, "cancelled")
         else:
             why = _why(task, failures.get(at), None if failed_itself else record)
-            run = _Run(child.pass_number, "failed", why, entry)
+            run = _Run(child.pass_number, "failed", why, entry, unkept)
         runs[task] = run
     return runs
 
@@ -147,9 +150,11 @@ def _why(task: int, failure: TaskFailure | None, lost: JobStatus | None) -> str:
     """`lost` is the record of its job, unless the task failed by itself."""
     cause = _cause(lost) if lost and lost.outcome and lost.outcome.result != "succeeded" else None
     if failure is None:
-        return f"{cause}: its job ended before it had finished" if cause else "it failed; logs --task has its output"
+        unfinished = lost and cause and f"{cause}: its job ended before it had finished. {_summary(lost)}"
+        return unfinished or "it failed; logs --task has its output"
     # Errors of one kind may differ in their numbers, and only one of them is on record.
-    error = failure.error if failure.example == task else f"{failure.error} (as task {failure.example})"
+    exact = failure.example == task or not re.search(r"(?<!code )(?<![0-9])[0-9]", failure.error)
+    error = failure.error if exact else f"{failure.error} (as task {failure.example})"
     return ": ".join(filter(None, [failure.reason or cause, error]))
 
 
@@ -164,7 +169,7 @@ def _without_a_job(record: BatchStatus, groups: grouping.Grouping, runs: dict[in
                 if task in failed:
                     found[task] = _Run(0, "failed", _DELETED)
                 else:
-                    found[task] = _Run(0, "succeeded") if certain else _Run(0, "unknown", _DELETED)
+                    found[task] = _Run(0, "succeeded") if certain else _Run(0, "unknown", "its job was deleted")
     return found
 
 
@@ -177,7 +182,8 @@ def _cause(record: JobStatus) -> str:
 
 
 def _summary(record: JobStatus) -> str:
-    return (record.outcome.detail if record.outcome else "").partition("\n")[0]
+    """A failed job's message starts with its error, where that is known."""
+    return (record.message or "").partition("\n")[0]
 
 
 def _seconds(execution: Execution) -> float | None:

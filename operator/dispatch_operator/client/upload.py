@@ -151,7 +151,7 @@ class _Capped(io.BytesIO):
         if self.tell() + len(data) > MAX_IN_CLUSTER:
             raise self._listing.refusal(
                 f"is over {size_text(MAX_IN_CLUSTER)} compressed, which is all that the cluster takes",
-                f", or name a bucket in the variable {URL_VARIABLE}, such as s3://bucket/folder",
+                f", or name a bucket with --upload-url or the variable {URL_VARIABLE}, such as s3://bucket/folder",
             )
         return super().write(data)
 

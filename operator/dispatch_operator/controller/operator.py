@@ -80,6 +80,7 @@ class Operator:
         self._connections = Connections(cluster, self._jobs.wake)
         self._keeper = OutputKeeper(cluster, self._connections, self._outputs.wake, self._job_store.announce)
         self._upload_keeper = UploadKeeper(cluster, self._uploads.wake)
+        self._job_store.before_delete = self._batch_store.before_delete = self._upload_keeper.hand_over
         notifiers = [
             AppriseNotifier(api, cluster.cache(watch), options.delivery_secret, queue.wake)
             for watch, queue in ((JOB_WATCH, self._jobs), (BATCH_WATCH, self._batches))

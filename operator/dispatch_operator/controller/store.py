@@ -4,6 +4,7 @@ import asyncio
 import itertools
 from abc import ABC, abstractmethod
 from collections import OrderedDict, defaultdict
+from collections.abc import Awaitable, Callable
 from http import HTTPStatus
 from typing import Generic
 
@@ -58,6 +59,7 @@ class ClusterStore(ABC, Generic[S]):
         self._listing: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._listed: dict[str, int] = {}
         """By namespace: the turn at which the latest complete listing began."""
+        self.before_delete: Callable[[JobRef], Awaitable[None]] | None = None
         self._cache.listen(self._forget_deleted)
         self.follow(watch)
         for planning_watch in (BACKEND_WATCH, *(w for a in adapters().values() for w in a.planning_watches)):
@@ -88,6 +90,8 @@ class ClusterStore(ABC, Generic[S]):
 
     async def delete(self, stored: Stored[S]) -> None:
         ref = stored.subject.ref
+        if self.before_delete:
+            await self.before_delete(ref)
         preconditions = {"uid": ref.uid, "resourceVersion": stored.version}
         body = {"preconditions": preconditions, "propagationPolicy": "Background"}
         try:

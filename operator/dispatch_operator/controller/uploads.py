@@ -14,7 +14,7 @@ from dispatch_operator.controller.job.store import JOB_WATCH
 from dispatch_operator.controller.queue import now
 from dispatch_operator.controller.store import key_of
 from dispatch_operator.core.inputs import owning_batch
-from dispatch_operator.core.port import JobKey
+from dispatch_operator.core.port import JobKey, JobRef
 from dispatch_operator.core.uploads import LABEL
 from dispatch_operator.kube.api import MERGE_PATCH, ApiError
 from dispatch_operator.kube.cluster import Cluster
@@ -46,6 +46,17 @@ class UploadKeeper:
                     age = now() - datetime.fromisoformat(metadata["creationTimestamp"])
                     waits.append(min(max(age, _FIRST_WAIT), _LONGEST_WAIT))
         return now() + min(waits) if waits else None
+
+    async def hand_over(self, leaving: JobRef) -> None:
+        """Call before deleting a job or a batch, since the queue may not have got to others that name its upload."""
+        cached = self._caches[leaving.kind].get(leaving.namespace, leaving.name)
+        if not (cached and (name := _config_map_of(decompress(cached)))):
+            return
+        for kind, cache in self._caches.items():
+            near = [one for one in cache.all() if one["metadata"]["namespace"] == leaving.namespace]
+            for other in (decompress(one) for one in near if not (owning_batch(one) or is_true(one, "Settled"))):
+                if _config_map_of(other) == name and "deletionTimestamp" not in other["metadata"]:
+                    await self._add_owner(name, kind, other["metadata"])
 
     async def _add_owner(self, name: str, kind: str, owner: Document) -> bool:
         """Returns whether the ConfigMap exists."""

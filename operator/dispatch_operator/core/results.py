@@ -30,14 +30,15 @@ def is_valid(text: str) -> bool:
 def parse(text: str) -> dict[str, Any]:
     """NaN and Infinity are taken, since Python writes them, and a diverged run is a result too."""
     if "\ufffd" in text:
-        raise BadResultError("its result is not UTF-8 text")
+        raise BadResultError("its result is not UTF-8 text, or has an unescaped U+FFFD")
     if len((text := trimmed(text)).encode()) > MAX_BYTES:
         raise BadResultError(TOO_LARGE)
     shown = printable(text, 60).replace("\n", " ")
     try:
         value = json.loads(text)
     except json.JSONDecodeError as error:
-        raise BadResultError(f"its result is not JSON ({error.msg} at character {error.pos + 1}): {shown}") from None
+        where = f"{error.msg.removesuffix(' at')} at character {error.pos + 1}"
+        raise BadResultError(f"its result is not JSON ({where}): {shown}") from None
     except RecursionError:
         raise BadResultError("its result is nested too deeply") from None
     if not isinstance(value, dict):

@@ -14,7 +14,7 @@ KEY = "upload.tar.gz"
 MAX_IN_CLUSTER = MEBIBYTE
 UNPACK_FAILED = "dispatch: cannot unpack the upload"
 """How a rank's last words begin if it could not get its folder."""
-UPLOAD_AGAIN = "upload the folder again"
+UPLOAD_AGAIN = "upload the folder again, for a new job or batch"
 _UNPACK = "dispatch_upload"
 
 

@@ -31,7 +31,7 @@ _d_tell() {
   _d_read "$_d_file.took"
   if [ -f "$_d_file" ] && [ -s "$_d_file" ]; then
     while _d_signalled=; _d_read_result; [ -n "$_d_signalled" ]; do :; done
-    true >"$_d_file"
+    [ $_d_size -le 2053 ] || rm -f "$_d_file"
     [ -z "$_d_text" ] || _d_room=$((_d_room - _d_size))
     [ -n "$_d_free" ] || { printf '\n+\n' >>"$DISPATCH_REPORT"; _d_free=$((4090 - _d_count)); }
   fi
@@ -131,7 +131,7 @@ _d_run() {
     _d_timed_out= _d_timer=
     # An earlier try may have left a result, and an earlier task may have emptied /tmp.
     [ -d "${_d_results:-.}" ] || mkdir -m 700 "$_d_results"
-    [ ! -f "${_d_results:-/dev/null}/$1" ] || true >"$_d_results/$1"
+    [ ! -e "${_d_results:-/dev/null}/$1" ] || rm -rf "$_d_results/$1"
     _d_clock
     _d_began=$_d_now
     _d_exec "$@" 2>&1 &
@@ -287,6 +287,7 @@ _d_count=${#_d_done} _d_free=
 _d_room=$((_d_count * ${_d_share:-2053}))
 [ $_d_room -lt 921600 ] || _d_room=921600
 _d_results=$({ mktemp -d || mktemp -dp /dev/shm; } 2>/dev/null)
+case $_d_results in '' | /*) ;; *) _d_results=$PWD/$_d_results ;; esac
 _d_copy 2>/dev/null
 _d_visit_tasks ''
 [ -z "$_d_results" ] || rm -rf "$_d_results"

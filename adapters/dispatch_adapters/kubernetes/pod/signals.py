@@ -221,6 +221,8 @@ class PodSignals:
             return None
         if self._report.startswith(UNUSED_MARK):
             return False
+        if self._result:  # It has overwritten the mark, if that was still there.
+            return None
         return True if not self._report or self._state["terminated"]["exitCode"] else None
 
     @property
@@ -228,8 +230,13 @@ class PodSignals:
         if not self.main_ended or self._reports:
             return None
         text = self._report.partition("\n")[2] if self._report.startswith(UNUSED_MARK) else self._report
-        # After a failure, anything but a result is the end of the log, or the program's own last words.
-        return text if text and (not self._state["terminated"]["exitCode"] or results.is_valid(text)) else None
+        exit_ = self._state["terminated"]
+        if not (text and exit_["exitCode"]):
+            return text or None
+        # After a failure it may be the program's last words, or the end of the log, which is short and ends a line.
+        cut_short = text.startswith("{") and not exit_["message"].endswith("\n")
+        too_large = len(text) > results.MAX_BYTES and text.endswith("}")
+        return text if cut_short or too_large or results.is_valid(text) else None
 
     @property
     def _main_spec(self) -> Document:

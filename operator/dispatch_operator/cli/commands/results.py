@@ -36,10 +36,11 @@ def results(
     connection, named = Connection(namespace, context, kubeconfig), options.subject_name(name)
     sys.setrecursionlimit(max(sys.getrecursionlimit(), _RECURSION_LIMIT))
 
-    async def read(api: Api) -> list[Row]:
-        return await rows(api, await fetch_subject(api, connection.namespace, named))
+    async def read(api: Api) -> tuple[list[Row], str | None]:
+        subject = await fetch_subject(api, connection.namespace, named)
+        return await rows(api, subject), subject.record.result_warning
 
-    found = connection.run(read)
+    found, warning = connection.run(read)
     table = ResultTable(found)
     if sort is not None:
         table.sort(sort)
@@ -48,3 +49,5 @@ def results(
     if bad := [row for row in found if row.result_problem]:
         count = "1 result" if len(bad) == 1 else f"{len(bad):,} results"
         print_stderr(f"warning: {count} cannot be shown; that of task {bad[0].index}: {bad[0].result_problem}")
+    elif warning:
+        print_stderr(f"warning: {warning.splitlines()[0]}")

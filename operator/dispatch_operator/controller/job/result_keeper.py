@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from http import HTTPStatus
 
-from dispatch_operator.api.job import JobSpec
 from dispatch_operator.api.names import PASS_LABEL
 from dispatch_operator.api.status import JobStatus
 from dispatch_operator.api.text import printable
@@ -59,8 +58,9 @@ class ResultKeeper:
         if not (ended := [one for one in ended if one.uid not in progress.kept]):
             return progress.warning
         tasks, wanted = task_failures.tasks_of(spec), any(reports.has_results(one.reports[0]) for one in ended)
-        # The record says how long a job's only task took.
-        if len(tasks) == 1 and not spec.array and not wanted:
+        # The record says how long a job's only task took. But an earlier run's entry has to be replaced.
+        nothing_new = len(tasks) == 1 and not spec.array and not wanted
+        if nothing_new and len(record.executions) == 1:
             return progress.warning
         self._progress[job.ref.uid] = progress
         if len(self._progress) > _MAX_REMEMBERED:
@@ -68,7 +68,17 @@ class ResultKeeper:
         waited = now() - progress.failing_since if progress.failing_since else timedelta()
         patience = _PATIENCE if wanted and not (job.cancel or job.deleting) else timedelta()
         try:
-            progress.warning = await self._copy(backend, job.ref, spec, tasks, ended, patient=waited < patience)
+            stored = await self._api.get(_path(job.ref))
+            if stored or not nothing_new:
+                # A warning with nothing stored means that the results of an earlier execution were refused.
+                wanted = wanted or bool(record.result_warning and not stored)
+                known = task_results.stored(stored or {})
+                entries = dict(known)
+                for target in ended:
+                    own = tasks[target.rank or 0 :] if spec.array else tasks
+                    entries |= await _read(backend, job.ref, target, own, known, wanted, waited < patience)
+                stored = stored if entries == known else await self._write(job.ref, stored, entries)
+                progress.warning = task_results.warning(task_results.stored(stored or {}))
         except BackendError as error:
             if waited < 2 * patience and not (isinstance(error, ApiError) and error.status in _REFUSALS):
                 progress.failing_since = progress.failing_since or now()
@@ -80,20 +90,6 @@ class ResultKeeper:
         progress.failing_since = None
         return progress.warning
 
-    async def _copy(
-        self, backend: Backend, job: JobRef, spec: JobSpec, tasks: list[int], ended: list[Object], *, patient: bool
-    ) -> str | None:
-        path = CONFIG_MAPS.path(job.namespace, task_results.name_for(job))
-        stored = await self._api.get(path)
-        entries = task_results.stored(stored) if stored else {}
-        for target in ended:
-            own = tasks[target.rank or 0 :] if spec.array else tasks
-            letters = dict(zip(own, reports.word(target.reports[0]), strict=False))
-            entries |= await _read(backend, job, target, letters, entries, patient=patient)
-        if entries != (task_results.stored(stored) if stored else {}):
-            stored = await self._write(job, stored, entries)
-        return task_results.warning(task_results.stored(stored)) if stored else None
-
     async def _write(self, job: JobRef, stored: Document | None, entries: Entries) -> Document | None:
         document = await self._api.get(JOBS.path(job.namespace, job.name))
         if not (document and (batch := owning_batch(document))):
@@ -103,18 +99,25 @@ class ResultKeeper:
             await self._api.call("POST", CONFIG_MAPS.path(job.namespace), body)
         elif task_results.is_owned_by(batch, stored):
             body["metadata"] |= {key: stored["metadata"][key] for key in ("uid", "resourceVersion")}
-            await self._api.call("PUT", CONFIG_MAPS.path(job.namespace, task_results.name_for(job)), body)
+            await self._api.call("PUT", _path(job), body)
         else:
             raise ApiError(HTTPStatus.FORBIDDEN, "one of that name exists, and the batch does not own it")
         return body
 
 
+def _path(job: JobRef) -> str:
+    return CONFIG_MAPS.path(job.namespace, task_results.name_for(job))
+
+
 async def _read(
-    backend: Backend, job: JobRef, target: Object, letters: dict[int, str], known: Entries, *, patient: bool
+    backend: Backend, job: JobRef, target: Object, tasks: list[int], known: Entries, any_results: bool, patient: bool
 ) -> Entries:
     """An entry for each task that the object has ended. `known` has those that earlier executions ended."""
     report = target.reports[0]
     entries, wanted = task_results.written(job, report), reports.has_results(report)
+    letters = dict(zip(tasks, reports.word(report), strict=False))
+    # A task that was killed has run again since.
+    known = {task: entry for task, entry in known.items() if entry.letter != "K"}
 
     def missing() -> list[int]:
         have = known | entries
@@ -138,7 +141,7 @@ async def _read(
         if len(log.encode()) < size // 2:
             break
     # A pod that is being deleted will not get its log back.
-    if missing() and patient and not target.stopping:
+    if missing() and wanted and patient and not target.stopping:
         raise BackendError(f"the results of its tasks cannot be read from the log of {target.name} yet")
-    lost = {task: Entry(letters[task], size=None if wanted else 0) for task in missing()}
+    lost = {task: Entry(letters[task], size=None if any_results else 0) for task in missing()}
     return {task: entry for task, entry in entries.items() if task in letters} | lost

@@ -20,7 +20,6 @@ from dispatch_operator.core.batch import (
 )
 from dispatch_operator.core.batch.context import BatchContext
 from dispatch_operator.core.batch.effects import BatchEffect
-from dispatch_operator.core.batch.grouping import task_count
 from dispatch_operator.core.batch.inputs import Batch, BatchObservation
 from dispatch_operator.core.batch.record import shrink_to_fit, unstarted
 from dispatch_operator.core.effects import Decision
@@ -86,7 +85,7 @@ def _plan(ctx: BatchContext) -> BatchPlan | Refusal:
         return spec
     if isinstance(controls, str):
         return refusal("Invalid", 1, controls)
-    if problem := next(validation.selection_problems(controls, task_count(spec)), None):
+    if problem := next(validation.selection_problems(controls, spec), None):
         return refusal("Invalid", 1, problem)
     if ctx.batch.ttl_problem:
         return refusal("Invalid", 1, ctx.batch.ttl_problem)

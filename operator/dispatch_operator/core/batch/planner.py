@@ -19,6 +19,8 @@ _PREVIEWED_GROUPS = 5
 _PREVIEWED_TASKS = 10
 _SCRIPT_ROOM = 11 * 1024
 """What the task script takes in a job's command."""
+_SCRIPT_UNCOUNTED = _SCRIPT_ROOM - 8 * 1024
+"""The limits on pods count a fixed part of it, so that a longer script refuses no batch that once ran."""
 _EARLIER_ROOM = 4 * 1024
 """What the UIDs of earlier jobs take in the command of a retry, and again in that of a rerun."""
 _PINNED = ("resources", "queue", "timeLimit")
@@ -77,7 +79,7 @@ def plan(
         [*validation.listing_problems(spec, size), *validation.resume_problems(groups)]
     ):
         return refused
-    largest = job_spec(spec, ["#" * _script_room(spec), listing], made.resolved.nodes)
+    largest = job_spec(spec, ["#" * (_script_room(spec) - _SCRIPT_UNCOUNTED), listing], made.resolved.nodes)
     jobs_at_once, slowed = None, []
     if limits and isinstance(site, Site):
         if problem := limits.pod_problem(largest, made.resolved, site.profile):

@@ -11,7 +11,6 @@ from dispatch_operator.core.batch import selections, validation
 from dispatch_operator.core.batch.children import ChildJob, NewJob
 from dispatch_operator.core.batch.context import BatchContext
 from dispatch_operator.core.batch.effects import CreateJob, EditJob
-from dispatch_operator.core.batch.grouping import task_count
 from dispatch_operator.core.context import timestamp
 from dispatch_operator.core.effects import Announce
 from dispatch_operator.core.escalations import unused_id
@@ -55,7 +54,7 @@ def submit_next(ctx: BatchContext) -> None:
         ctx.obstacle = "the spec was changed after the batch started; change it back"
     elif isinstance(controls, str):
         ctx.obstacle = controls
-    elif problem := next(validation.selection_problems(controls, task_count(spec)), None):
+    elif problem := next(validation.selection_problems(controls, spec), None):
         ctx.obstacle = problem
     elif groups and not (record.submitting or record.stopped_by):
         pass_number = record.pass_number

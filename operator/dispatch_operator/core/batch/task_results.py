@@ -68,7 +68,8 @@ def written(job: JobRef, text: str) -> Entries:
 
 
 def warning(entries: Entries) -> str | None:
-    for task, entry in sorted(entries.items()):
+    # A task that was killed may have been cut off as it wrote, and may run again.
+    for task, entry in sorted(pair for pair in entries.items() if pair[1].letter != "K"):
         try:
             entry.result()
         except results.BadResultError as problem:

@@ -16,15 +16,19 @@ _MAX_INLINE_BYTES = 1024**2
 def problems(spec: BatchSpec) -> Iterator[str]:
     """Only the first is taken, so each check may rely on those before it."""
     yield from _task_problems(spec)
-    yield from selection_problems(spec, grouping.task_count(spec))
+    yield from selection_problems(spec, spec)
     yield from reruns.problems(spec)
     yield from _grouping_problems(spec)
     yield from _running_problems(spec)
 
 
-def selection_problems(controls: Controls, total: int) -> Iterator[str]:
+def selection_problems(controls: Controls, spec: BatchSpec) -> Iterator[str]:
     if controls.only:
-        yield from reruns.index_problems("spec.only", Ranges.parse(controls.only), total)
+        only = Ranges.parse(controls.only)
+        yield from reruns.index_problems("spec.only", only, grouping.task_count(spec))
+        own = grouping.indexes(spec)
+        if len(Ranges.joining([*only.spans, *own.spans])) == len(only) + len(own):
+            yield "spec.only: names none of the tasks in spec.indexes, which keep their numbers; name some of those"
 
 
 def longest_listing(spec: BatchSpec, gpus: int | None) -> tuple[str, int]:

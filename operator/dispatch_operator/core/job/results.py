@@ -16,12 +16,12 @@ def note(ctx: JobContext) -> None:
         return
     execution = record.executions[-1]
     written = next((obj.result for obj in ctx.objects_of(execution).objects if obj.result and not obj.rank), "")
-    if not results.trimmed(written) or _is_output(execution, written):
+    if not results.trimmed(written) or (not ctx.resolved.backend.outside and _is_output(execution, written)):
         return
     try:
         results.parse(written)
     except results.BadResultError as problem:
-        record.result_warning = f"The job has no result, as {problem}"
+        record.result_warning = f"No result is kept for the job: {problem}"
         ctx.effects.append(announcement(record.result_warning))
     else:
         record.result = results.trimmed(written)
