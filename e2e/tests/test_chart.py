@@ -113,6 +113,26 @@ def test_its_rights_suffice_to_report_a_failure_with_the_output_and_an_event(rel
     assert len(job.events(type="Warning")) == 1
 
 
+def test_its_rights_suffice_to_share_an_upload_keep_results_and_delete_a_batch(release, team, tmp_path):
+    def dispatch(*words, stdin=None):
+        return team.kube.kubectl("dispatch", "-n", team.name, *words, stdin=stdin).stdout
+
+    (tmp_path / "result.json").write_text('{"loss": 1}')
+    name, tasks = unique("batch"), {"command": ["sh", "-c", 'cp result.json "$DISPATCH_RESULT"'], "count": 2}
+    spec = {"template": {"image": "busybox"}, "sweep": tasks, "groupSize": 2}
+    base = json.dumps({"apiVersion": API_VERSION, "kind": "DispatchBatch", "spec": spec})
+    dispatch("run", "-f", "-", "--name", name, "--upload", str(tmp_path), stdin=base)
+    assert dispatch("results", name, "-o", "json").count('{"loss": 1}') == 2
+
+    team.kube.kubectl("create", "-f-", stdin=dispatch("rerun", name))
+    team.kube.kubectl("patch", "-n", team.name, "dbatch", name, "--type=merge", '-p={"spec":{"ttlAfterFinished":"0s"}}')
+    team.kube.kubectl("wait", "-n", team.name, "--for=delete", "--timeout=2m", f"dbatch/{name}")
+
+    dispatch("watch", f"{name}-rerun-1")
+    assert name in team.kube.kubectl("get", "-n", team.name, "configmaps", "-l", f"{GROUP}/upload").stdout
+    assert "forbidden" not in release.logs().lower()
+
+
 def test_the_operator_may_write_a_jobs_kept_output_and_no_other_config_map(release, team):
     account = f"--as=system:serviceaccount:{release.namespace}:dispatch-operator"
     job, path = team.run(sh("echo last words")), f"{team.core}/configmaps"

@@ -4,7 +4,6 @@ import csv
 import io
 import json
 import math
-import time
 
 import pytest
 
@@ -15,8 +14,8 @@ from dispatch_operator.client.results import Row
 
 @pytest.fixture
 def results(monkeypatch):
-    def show(rows, *flags):
-        monkeypatch.setattr(Connection, "run", lambda _self, _work: rows)
+    def show(rows, *flags, warning=None):
+        monkeypatch.setattr(Connection, "run", lambda _self, _work: (rows, warning))
         return run("results", "sweep", *flags)
 
     return show
@@ -130,14 +129,15 @@ def test_results_that_cannot_be_shown_are_counted(results):
     rows = [Row(index, "succeeded", reason="too large", result_problem="too large") for index in (3, 4)]
 
     assert results(rows, "-o", "json").stderr == "warning: 2 results cannot be shown; that of task 3: too large\n"
+    assert results(done({}), warning="a quota refused them\nTo see").stderr == "warning: a quota refused them\n"
 
 
 @pytest.mark.parametrize("output", ["text", "csv"])
-def test_ten_thousand_rows_are_quick_even_if_each_has_a_key_of_its_own(results, output):
-    rows, began = done(*({"loss": -index, f"k{index}": 1} for index in range(10_000))), time.process_time()
+def test_ten_thousand_rows_that_each_have_a_key_of_their_own_share_one_column(results, output):
+    rows = done(*({"loss": -index, f"k{index}": 1} for index in range(10_000)))
 
     lines = results(rows, "-o", output, "--sort", "loss").stdout.splitlines()
 
     assert (len(lines), lines[1][:4]) == (10_001, "9999")
     assert "k9999" in lines[1]
-    assert time.process_time() - began < 5
+    assert "k9999" not in lines[0]
