@@ -1,6 +1,7 @@
 """The labels, annotations and owner reference that tie an object to its job: how they are written and read."""
 
 from dispatch_operator.api import names
+from dispatch_operator.core.ownership import reference_to
 from dispatch_operator.core.port import JobKey, JobRef, Request
 from dispatch_operator.kube.resources import Document
 
@@ -31,8 +32,7 @@ def attempt_labels(request: Request) -> dict[str, str]:
 
 
 def owned_by(job: JobRef) -> list[Document]:
-    owner = {"apiVersion": names.API_VERSION, "kind": "DispatchJob", "name": job.name, "uid": job.uid}
-    return [owner | {"controller": True, "blockOwnerDeletion": True}]
+    return [reference_to(job) | {"controller": True, "blockOwnerDeletion": True}]
 
 
 def job_key(document: Document) -> JobKey:

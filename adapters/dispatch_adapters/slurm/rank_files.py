@@ -49,7 +49,7 @@ class Left:
 async def left_by(shell: Shell, folder: str, ended: Sequence[Object]) -> dict[str, Left]:
     runs = {one.uid: f"{one.name}.{len(one.reruns)}" for one in ended}
     script = f"""cd {quote(folder)} 2>/dev/null || exit 0
-for file in {" ".join(f"{run}.*.report {run}.*.result" for run in runs.values())}; do
+for file in {" ".join(f"{run}.*.report {run}.0.result" for run in runs.values())}; do
     [ ! -f "$file" ] || {{ printf '%s ' "$file"; head -c {_LEFT_BYTES} "$file" | base64 | tr -d '\\n'; echo; }}
 done"""
     files = re.findall(

@@ -1,13 +1,13 @@
 """An entry of `after`: the name of a job or a batch, with its kind in front where the name alone is not enough."""
 
-from typing import Annotated, Final, Literal
+from typing import Annotated, Final
 
 from pydantic import AfterValidator, Field
 
 from dispatch_operator.api.names import SHORT_NAMES
 from dispatch_operator.api.text import LONGEST_NAME, NAME_RULE, is_object_name
+from dispatch_operator.api.vocabulary import Kind
 
-Kind = Literal["DispatchJob", "DispatchBatch"]
 JOB: Final = "DispatchJob"
 BATCH: Final = "DispatchBatch"
 KINDS: tuple[Kind, ...] = (JOB, BATCH)
@@ -25,6 +25,11 @@ def parse_entry(entry: str) -> tuple[Kind | None, str]:
 
 def qualified(kind: str, name: str) -> str:
     return f"{SHORT_NAMES[kind]}/{name}"
+
+
+def shown(kind: Kind, name: str) -> str:
+    """A bare name means the job, so only a batch needs its prefix."""
+    return qualified(kind, name) if kind == BATCH else name
 
 
 def _entry(text: str) -> str:

@@ -2,14 +2,14 @@
 
 import shlex
 
-from dispatch_operator.api.names import SHORT_NAMES
+from dispatch_operator.api.after import shown
 from dispatch_operator.client.connection import Connection
 from dispatch_operator.client.notices import OpenNotice
 from dispatch_operator.core.port import JobRef
 
 
 def command_for(connection: Connection, verb: str, ref: JobRef, *more: str) -> str:
-    name = ref.name if ref.kind == "DispatchJob" else f"{SHORT_NAMES[ref.kind]}/{ref.name}"
+    name = shown(ref.kind, ref.name)
     given = {"-n": ref.namespace, "--context": connection.context, "--kubeconfig": connection.kubeconfig}
     flags = [word for flag, value in given.items() if value for word in (flag, value)]
     return shlex.join(["kubectl", "dispatch", verb, name, *more, *flags])

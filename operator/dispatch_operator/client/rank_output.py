@@ -17,6 +17,7 @@ from dispatch_operator.core.job.cleanup import last_ended
 from dispatch_operator.core.job.objects import recorded_objects
 from dispatch_operator.core.job.record import attempts
 from dispatch_operator.core.kept_output import KeptOutput
+from dispatch_operator.core.ownership import is_owned_by
 from dispatch_operator.core.port import BackendError, KeepsOutput
 from dispatch_operator.kube.api import Api, ApiError
 from dispatch_operator.kube.cluster import Cluster
@@ -81,7 +82,7 @@ async def kept_end(api: Api, job: StoredJob, execution: Execution, rank: int) ->
                 raise
             gone = f"the log of rank {rank} of execution {execution.id} is gone, and you may not read what was kept"
             raise OutputGoneError(f"{gone} ({error})", _in_record(execution, rank)) from None
-        owned = stored and kept_output.is_owned_by(job.ref, stored)
+        owned = stored and is_owned_by(job.ref, stored)
         kept = KeptOutput.from_document(stored) if stored and owned else KeptOutput()
         if execution.id in kept.complete or not polls_left:
             return kept.texts.get(kept_output.key_for(execution.id, rank))

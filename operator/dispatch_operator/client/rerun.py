@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import count
 
-from dispatch_operator.api.after import NOUNS, parse_entry
+from dispatch_operator.api.after import NOUNS, parse_entry, shown
 from dispatch_operator.api.names import API_VERSION, GROUP
 from dispatch_operator.api.plan import Refusal
 from dispatch_operator.api.text import LONGEST_NAME, is_object_name, printable
@@ -78,7 +78,7 @@ async def rerun(
     if failed and isinstance(old, StoredJob):
         raise NotApplicableError(f"--failed picks among a batch's tasks, and {old} is a job; leave it out")
     if old.result is None:
-        cancel = old.ref.name if isinstance(old, StoredJob) else old
+        cancel = shown(old.KIND, old.ref.name)
         raise NotApplicableError(f"{old} has not finished; wait for it, or first run: kubectl dispatch cancel {cancel}")
     if problem := depth_problem(old.spec, "spec"):
         raise NotApplicableError(f"{old} cannot be copied: {problem}")

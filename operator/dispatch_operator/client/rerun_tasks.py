@@ -15,6 +15,7 @@ from dispatch_operator.client.subjects import StoredBatch
 from dispatch_operator.core.batch import grouping, selections
 from dispatch_operator.core.batch.children import ChildJob
 from dispatch_operator.core.batch.planner import read_batch_spec
+from dispatch_operator.core.inputs import frozen_spec
 from dispatch_operator.kube.api import Api
 from dispatch_operator.kube.resources import Document
 
@@ -35,7 +36,7 @@ class History:
         if batch.record.active or batch.record.submitting:
             raise NotApplicableError(f"{batch} is still stopping its jobs, whose tasks may yet succeed; wait for them")
         # A mistake in a field that stays editable must not keep the rest from being read.
-        frozen = {key: value for key, value in batch.spec.items() if key not in BatchSpec.EDITABLE}
+        frozen = frozen_spec(batch.document, BatchSpec.EDITABLE)
         if isinstance(spec := read_batch_spec(frozen, limits=None), Refusal):
             raise NotApplicableError(f"the tasks of {batch} cannot be worked out: {spec.message}")
         jobs = map(ChildJob.from_document, await batch.jobs(api))

@@ -13,12 +13,13 @@ from dispatch_operator.client.errors import NotApplicableError
 from dispatch_operator.client.progress import parse_ranges
 from dispatch_operator.client.subjects import StoredBatch, StoredJob, Subject, fetch_again
 from dispatch_operator.core import results
-from dispatch_operator.core.batch import grouping, script, task_results
+from dispatch_operator.core.batch import grouping, script, selections, task_results
 from dispatch_operator.core.batch.children import ChildJob
 from dispatch_operator.core.batch.planner import read_batch_spec
 from dispatch_operator.core.batch.task_results import Entry
 from dispatch_operator.core.job.reports import letters
 from dispatch_operator.core.job.task_failures import explained
+from dispatch_operator.core.ownership import is_owned_by
 from dispatch_operator.kube.api import Api
 from dispatch_operator.kube.resources import CONFIG_MAPS
 
@@ -102,7 +103,7 @@ async def _runs(api: Api, batch: StoredBatch) -> dict[int, _Run]:
     # The jobs are listed first, since results are stored before their job's end is.
     children = [ChildJob.from_document(job) for job in await batch.jobs(api)]
     listed = api.list(CONFIG_MAPS, batch.ref.namespace, f"{task_results.BATCH_LABEL}={batch.ref.uid}")
-    kept = {task_results.job_uid(one): one async for one in listed if task_results.is_owned_by(batch.ref, one)}
+    kept = {task_results.job_uid(one): one async for one in listed if is_owned_by(batch.ref, one)}
     found: list[tuple[int, _Run]] = []
     failed = parse_ranges(batch.record.failed_indexes or "")
     for child in children:
@@ -160,17 +161,11 @@ def _why(task: int, failure: TaskFailure | None, lost: JobStatus | None) -> str:
 
 def _without_a_job(record: BatchStatus, groups: grouping.Grouping, runs: dict[int, _Run]) -> dict[int, _Run]:
     """The tasks that were submitted, and of which only the batch's own record is left."""
-    failed, found = parse_ranges(record.failed_indexes or ""), {}
+    failed = parse_ranges(record.failed_indexes or "")
     certain = not (record.failed_indexes_cut or record.cancelled_at or record.retry or record.active)
-    for selection in record.selections:
-        only = parse_ranges(selection.only or "")
-        for task in (task for group in range(min(selection.next_group, len(groups))) for task in groups[group]):
-            if task not in runs and (selection.only is None or task in only):
-                if task in failed:
-                    found[task] = _Run(0, "failed", _DELETED)
-                else:
-                    found[task] = _Run(0, "succeeded") if certain else _Run(0, "unknown", "its job was deleted")
-    return found
+    unlisted = _Run(0, "succeeded") if certain else _Run(0, "unknown", "its job was deleted")
+    tasks = set(groups.order).difference(runs, selections.never_submitted(record, groups))
+    return {task: _Run(0, "failed", _DELETED) if task in failed else unlisted for task in tasks}
 
 
 def _unfinished(record: JobStatus) -> State:

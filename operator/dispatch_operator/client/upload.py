@@ -17,11 +17,11 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from dispatch_operator.api import names
 from dispatch_operator.api.text import BucketUrl
 from dispatch_operator.client.errors import ClusterError, InvalidArgumentError
 from dispatch_operator.client.subjects import Subject
 from dispatch_operator.client.upload_folder import Entry, Listing, list_folder, size_text
+from dispatch_operator.core.ownership import reference_to
 from dispatch_operator.core.uploads import KEY, LABEL, MAX_IN_CLUSTER
 from dispatch_operator.kube.api import Api, ApiError
 from dispatch_operator.kube.resources import CONFIG_MAPS, Document
@@ -114,8 +114,7 @@ async def store(api: Api, archive: Archive, owner: Subject) -> None:
     if (document := config_map(archive, upload, ref.namespace)) is None:
         await _put(archive, upload["url"])
         return
-    reference = {"apiVersion": names.API_VERSION, "kind": ref.kind, "name": ref.name, "uid": ref.uid}
-    document["metadata"]["ownerReferences"] = [reference]
+    document["metadata"]["ownerReferences"] = [reference_to(ref)]
     try:
         await api.call("POST", CONFIG_MAPS.path(ref.namespace), document)
     except ApiError as error:

@@ -31,7 +31,7 @@ def compress_job(job: Document) -> Document:
 
 def compress_batch(batch: Document) -> Document:
     cached = _compress_spec(batch, 0)
-    cached["spec"]["template"] = only(batch["spec"].get("template", {}), "after")
+    cached["spec"]["template"] = only(batch["spec"].get("template", {}), "after", "upload")
     return cached
 
 
@@ -66,7 +66,7 @@ def _compress_spec(document: Document, from_size: int) -> Document:
     plain = only(metadata, "namespace", "name", "uid", "resourceVersion", "ownerReferences", "finalizers")
     return only(document, "status") | {
         "metadata": plain | {"labels": only(metadata.get("labels", {}), GROUP_LABEL)},
-        "spec": only(document["spec"], "after", "ttlAfterFinished"),
+        "spec": only(document["spec"], "after", "ttlAfterFinished", "upload"),
         "compressed": zlib.compress(text, 1),
     }
 

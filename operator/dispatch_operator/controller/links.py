@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 
-from dispatch_operator.api.after import BATCH, JOB, Kind, parse_entry
+from dispatch_operator.api.after import BATCH, JOB, parse_entry
 from dispatch_operator.api.names import job_label
+from dispatch_operator.api.vocabulary import Kind
 from dispatch_operator.backends import Wake
 from dispatch_operator.core.expiry import Need, needs
 from dispatch_operator.kube.cache import Cache, name_of

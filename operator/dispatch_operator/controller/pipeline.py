@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-from dispatch_operator.api.after import BATCH, JOB, KINDS, Kind, parse_entry, qualified
+from dispatch_operator.api.after import BATCH, JOB, KINDS, parse_entry, qualified
 from dispatch_operator.api.batch import BatchSpec
 from dispatch_operator.api.job import JobSpec
 from dispatch_operator.api.names import job_label
 from dispatch_operator.api.status import Dependency
+from dispatch_operator.api.vocabulary import Kind
 from dispatch_operator.controller.interfaces import Store, Stored
 from dispatch_operator.core import dependencies
 from dispatch_operator.core.batch.inputs import Batch

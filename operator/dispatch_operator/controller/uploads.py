@@ -3,10 +3,12 @@
 import json
 import logging
 from datetime import datetime, timedelta
+from functools import partial
 from http import HTTPStatus
 
-from dispatch_operator.api.names import API_VERSION
+from dispatch_operator.api.after import BATCH, JOB
 from dispatch_operator.api.text import is_object_name
+from dispatch_operator.api.vocabulary import Kind
 from dispatch_operator.backends import Wake
 from dispatch_operator.controller.batch.store import BATCH_WATCH
 from dispatch_operator.controller.compression import decompress, is_true
@@ -14,9 +16,11 @@ from dispatch_operator.controller.job.store import JOB_WATCH
 from dispatch_operator.controller.queue import now
 from dispatch_operator.controller.store import key_of
 from dispatch_operator.core.inputs import owning_batch
+from dispatch_operator.core.ownership import reference_to
 from dispatch_operator.core.port import JobKey, JobRef
 from dispatch_operator.core.uploads import LABEL
 from dispatch_operator.kube.api import MERGE_PATCH, ApiError
+from dispatch_operator.kube.cache import Cache
 from dispatch_operator.kube.cluster import Cluster
 from dispatch_operator.kube.resources import CONFIG_MAPS, Document
 
@@ -30,16 +34,16 @@ class UploadKeeper:
     def __init__(self, cluster: Cluster, wake: Wake) -> None:
         self._api = cluster.api
         self._wake = wake
-        self._caches = {"DispatchJob": cluster.cache(JOB_WATCH), "DispatchBatch": cluster.cache(BATCH_WATCH)}
-        for cache in self._caches.values():
-            cache.listen(self._changed)
+        self._caches: dict[Kind, Cache] = {JOB: cluster.cache(JOB_WATCH), BATCH: cluster.cache(BATCH_WATCH)}
+        for kind, cache in self._caches.items():
+            cache.listen(partial(self._changed, kind))
 
     async def keep(self, key: JobKey) -> datetime | None:
         """Returns when to look again for a ConfigMap that is not there yet. It may be applied after its job."""
         waits = []
         for kind, cache in self._caches.items():
             for document in map(decompress, cache.where("key", key)):
-                name, metadata = _config_map_of(document), document["metadata"]
+                name, metadata = _config_map_of(kind, document), document["metadata"]
                 if name is None or "deletionTimestamp" in metadata or owning_batch(document):
                     continue
                 if not await self._add_owner(name, kind, metadata) and not is_true(document, "Settled"):
@@ -50,22 +54,24 @@ class UploadKeeper:
     async def hand_over(self, leaving: JobRef) -> None:
         """Call before deleting a job or a batch, since the queue may not have got to others that name its upload."""
         cached = self._caches[leaving.kind].get(leaving.namespace, leaving.name)
-        if not (cached and (name := _config_map_of(decompress(cached)))):
+        if not (cached and (name := _config_map_of(leaving.kind, cached))):
             return
         for kind, cache in self._caches.items():
             near = [one for one in cache.all() if one["metadata"]["namespace"] == leaving.namespace]
-            for other in (decompress(one) for one in near if not (owning_batch(one) or is_true(one, "Settled"))):
-                if _config_map_of(other) == name and "deletionTimestamp" not in other["metadata"]:
+            sharing = [one for one in near if _config_map_of(kind, one) == name]
+            for other in (decompress(one) for one in sharing if not (owning_batch(one) or is_true(one, "Settled"))):
+                if "deletionTimestamp" not in other["metadata"]:
                     await self._add_owner(name, kind, other["metadata"])
 
-    async def _add_owner(self, name: str, kind: str, owner: Document) -> bool:
+    async def _add_owner(self, name: str, kind: Kind, its_metadata: Document) -> bool:
         """Returns whether the ConfigMap exists."""
-        path = CONFIG_MAPS.path(owner["namespace"], name)
+        owner = JobRef(its_metadata["namespace"], its_metadata["name"], its_metadata["uid"], kind)
+        path = CONFIG_MAPS.path(owner.namespace, name)
         try:
             metadata = json.loads(await self._api.send("GET", path, None, _WITHOUT_DATA, {}))["metadata"]
             owners = metadata.get("ownerReferences", [])
-            if LABEL in metadata.get("labels", {}) and all(one["uid"] != owner["uid"] for one in owners):
-                added = {"apiVersion": API_VERSION, "kind": kind, "name": owner["name"], "uid": owner["uid"]}
+            if LABEL in metadata.get("labels", {}) and all(one["uid"] != owner.uid for one in owners):
+                added = reference_to(owner)
                 patch = {"resourceVersion": metadata["resourceVersion"], "ownerReferences": [*owners, added]}
                 await self._api.send(
                     "PATCH", path, {"metadata": patch}, _WITHOUT_DATA | {"Content-Type": MERGE_PATCH}, {}
@@ -75,13 +81,13 @@ class UploadKeeper:
                 return False
             if error.status != HTTPStatus.FORBIDDEN:
                 raise
-            log.warning("%s/%s cannot keep its upload %s: %s", owner["namespace"], owner["name"], name, error)
+            log.warning("%s/%s cannot keep its upload %s: %s", owner.namespace, owner.name, name, error)
         return True
 
-    def _changed(self, old: Document | None, new: Document | None) -> None:
+    def _changed(self, kind: Kind, old: Document | None, new: Document | None) -> None:
         if new is None or owning_batch(new):
             return
-        if (old is None or _identity(old) != _identity(new)) and ("compressed" in new or "upload" in new["spec"]):
+        if (old is None or _identity(old) != _identity(new)) and _config_map_of(kind, new):
             self._wake(key_of(new))
 
 
@@ -90,7 +96,8 @@ def _identity(cached: Document) -> tuple[object, ...]:
     return cached["metadata"]["uid"], cached.get("compressed"), cached["spec"].get("upload")
 
 
-def _config_map_of(document: Document) -> str | None:
+def _config_map_of(kind: Kind, document: Document) -> str | None:
     """The CRD has checked the types, but nothing has checked the name."""
-    name = document["spec"].get("template", document["spec"]).get("upload", {}).get("configMap")
+    spec = document["spec"].get("template", {}) if kind == BATCH else document["spec"]
+    name = spec.get("upload", {}).get("configMap")
     return name if name and is_object_name(name) else None

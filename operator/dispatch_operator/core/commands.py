@@ -4,6 +4,7 @@ import json
 import shlex
 from functools import lru_cache
 
+from dispatch_operator.api.after import shown
 from dispatch_operator.api.names import SHORT_NAMES, short_hash
 from dispatch_operator.api.vocabulary import BatchAnswerAction
 from dispatch_operator.core.context import Context
@@ -33,7 +34,7 @@ def logs(job: JobRef, rank: int) -> str:
 
 
 def rerun(job: JobRef) -> str:
-    name = job.name if job.kind == "DispatchJob" else f"{SHORT_NAMES[job.kind]}/{job.name}"
+    name = shown(job.kind, job.name)
     return shlex.join(["kubectl", "dispatch", "rerun", name, "-n", job.namespace]) + " | kubectl apply -f -"
 
 

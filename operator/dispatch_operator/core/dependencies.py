@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
-from dispatch_operator.api.after import BATCH, JOB, NOUNS, Kind, parse_entry, qualified
+from dispatch_operator.api.after import BATCH, JOB, NOUNS, parse_entry, qualified
 from dispatch_operator.api.status import Dependency, Record
 from dispatch_operator.api.text import printable
+from dispatch_operator.api.vocabulary import Kind
 from dispatch_operator.core.context import Context
 from dispatch_operator.core.effects import Announce, E, R
 from dispatch_operator.core.phases import short_list

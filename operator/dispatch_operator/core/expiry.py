@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from dispatch_operator.api.after import BATCH, JOB, NOUNS, Kind, parse_entry
+from dispatch_operator.api.after import BATCH, JOB, NOUNS, parse_entry
 from dispatch_operator.api.status import Expiry
 from dispatch_operator.api.text import printable
 from dispatch_operator.api.units import span
+from dispatch_operator.api.vocabulary import Kind
 from dispatch_operator.core.context import Context, timestamp
 from dispatch_operator.core.effects import E, Expire, R
 from dispatch_operator.core.phases import short_list

@@ -6,12 +6,11 @@ from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Generic, TypeVar
 
-from dispatch_operator.api.after import Kind
 from dispatch_operator.api.job import Answer, JobSpec
 from dispatch_operator.api.names import GROUP, short_hash
 from dispatch_operator.api.plan import Plan, Refusal
 from dispatch_operator.api.reading import UnreadableError, read
-from dispatch_operator.api.vocabulary import Result
+from dispatch_operator.api.vocabulary import Kind, Result
 from dispatch_operator.core.plan.limits import DEFAULT_LIMITS, Limits
 from dispatch_operator.core.port import JobRef, Reply
 

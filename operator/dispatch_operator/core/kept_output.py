@@ -10,6 +10,7 @@ from dispatch_operator.api import names
 from dispatch_operator.api.history import Execution
 from dispatch_operator.api.units import MEBIBYTE
 from dispatch_operator.core.identity import job_stem
+from dispatch_operator.core.ownership import reference_to
 from dispatch_operator.core.port import TAIL_BYTES, JobRef
 
 JOB_BYTES = MEBIBYTE
@@ -27,10 +28,6 @@ def name_for(job: JobRef) -> str:
 
 def key_for(execution: str, rank: int) -> str:
     return f"{execution}.{rank}"
-
-
-def is_owned_by(job: JobRef, config_map: Mapping[str, Any]) -> bool:
-    return any(owner["uid"] == job.uid for owner in config_map["metadata"].get("ownerReferences", ()))
 
 
 def blamed_ranks(execution: Execution) -> list[int]:
@@ -53,13 +50,12 @@ class KeptOutput:
         return cls(texts, set(config_map["metadata"].get("annotations", {}).get(_COMPLETE, "").split()))
 
     def document(self, job: JobRef, batch: JobRef | None) -> dict[str, Any]:
-        owner = {"apiVersion": names.API_VERSION, "kind": job.kind, "name": job.name, "uid": job.uid}
         labels = {names.JOB_LABEL: names.job_label(job.name), names.UID_LABEL: job.uid}
         metadata = {
             "name": name_for(job),
             "labels": labels | ({BATCH_UID_LABEL: batch.uid} if batch else {}),
             "annotations": {_COMPLETE: " ".join(sorted(self.complete))},
-            "ownerReferences": [owner | {"controller": True}],
+            "ownerReferences": [reference_to(job) | {"controller": True}],
         }
         data, binary = {}, {}
         for key, raw in self.texts.items():

@@ -6,12 +6,13 @@ from dataclasses import dataclass, field
 from http import HTTPStatus
 from typing import Self
 
-from dispatch_operator.api.after import BATCH, JOB, Kind
+from dispatch_operator.api.after import BATCH, JOB
 from dispatch_operator.api.backend import RESERVED_NAMES
 from dispatch_operator.api.batch import BatchSpec
 from dispatch_operator.api.job import JobSpec
 from dispatch_operator.api.names import SHORT_NAMES
 from dispatch_operator.api.plan import Plan, Refusal
+from dispatch_operator.api.vocabulary import Kind
 from dispatch_operator.backends import adapters, site_for
 from dispatch_operator.client.connection import Connection, is_namespace
 from dispatch_operator.client.errors import InvalidArgumentError

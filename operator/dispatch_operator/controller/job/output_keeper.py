@@ -30,6 +30,7 @@ from dispatch_operator.core.inputs import owning_batch
 from dispatch_operator.core.job.cleanup import last_ended
 from dispatch_operator.core.job.record import attempts, read_record
 from dispatch_operator.core.kept_output import KeptOutput
+from dispatch_operator.core.ownership import is_owned_by
 from dispatch_operator.core.port import (
     TAIL_BYTES,
     BackendError,
@@ -206,7 +207,7 @@ class OutputKeeper:
 
     async def _stored(self, job: JobRef) -> Document | None:
         stored = await self._api.get(CONFIG_MAPS.path(job.namespace, kept_output.name_for(job)))
-        if stored and not kept_output.is_owned_by(job, stored):
+        if stored and not is_owned_by(job, stored):
             raise ApiError(HTTPStatus.FORBIDDEN, "a ConfigMap of that name exists, and the job does not own it")
         return stored
 

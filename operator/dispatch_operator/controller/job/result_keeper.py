@@ -19,6 +19,7 @@ from dispatch_operator.core.job import reports, task_failures
 from dispatch_operator.core.job.inputs import Job
 from dispatch_operator.core.job.objects import match_objects
 from dispatch_operator.core.job.record import attempt_of
+from dispatch_operator.core.ownership import is_owned_by
 from dispatch_operator.core.port import TAIL_BYTES, Backend, BackendError, Found, JobRef, Object, ShowsTails
 from dispatch_operator.kube.api import Api, ApiError
 from dispatch_operator.kube.resources import CONFIG_MAPS, JOBS, Document
@@ -97,7 +98,7 @@ class ResultKeeper:
         body = task_results.document(job, batch, document["metadata"].get("labels", {}).get(PASS_LABEL, ""), entries)
         if stored is None:
             await self._api.call("POST", CONFIG_MAPS.path(job.namespace), body)
-        elif task_results.is_owned_by(batch, stored):
+        elif is_owned_by(batch, stored):
             body["metadata"] |= {key: stored["metadata"][key] for key in ("uid", "resourceVersion")}
             await self._api.call("PUT", _path(job), body)
         else:

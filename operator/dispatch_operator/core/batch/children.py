@@ -15,6 +15,7 @@ from dispatch_operator.api.status import JobStatus
 from dispatch_operator.core.batch import script
 from dispatch_operator.core.batch.planner import job_spec
 from dispatch_operator.core.job.record import read_record
+from dispatch_operator.core.ownership import reference_to
 from dispatch_operator.core.port import JobRef
 from dispatch_operator.core.record import readable_part
 
@@ -56,7 +57,6 @@ class NewJob:
         # These come from the plan, since the backend's defaults may have changed since then.
         pinned = {"resources": resolved.resources, "queue": resolved.queue, "time_limit": resolved.time_limit}
         spec = job_spec(self.spec, command, len(self.tasks)).model_copy(update=pinned | {"plan_only": True})
-        owner = {"apiVersion": names.API_VERSION, "kind": batch.kind, "name": batch.name, "uid": batch.uid}
         labels = {
             names.BATCH_LABEL: names.job_label(batch.name),
             names.GROUP_LABEL: str(self.group),
@@ -67,7 +67,7 @@ class NewJob:
             "labels": labels,
             "annotations": {names.TASKS_ANNOTATION: " ".join(map(str, self.tasks))},
             "finalizers": [names.BATCH_FINALIZER],
-            "ownerReferences": [owner | {"controller": True, "blockOwnerDeletion": True}],
+            "ownerReferences": [reference_to(batch) | {"controller": True, "blockOwnerDeletion": True}],
         }
         return {"apiVersion": names.API_VERSION, "kind": "DispatchJob", "metadata": metadata, "spec": spec.document()}
 

@@ -9,6 +9,7 @@ from dispatch_operator.api.job import JobTemplate
 from dispatch_operator.api.units import span
 from dispatch_operator.core.batch import task_results
 from dispatch_operator.core.batch.grouping import task_count
+from dispatch_operator.core.job.reports import letters
 from dispatch_operator.core.results import FILE_BYTES
 
 MAX_TASKS_IN_A_JOB = 4000
@@ -70,9 +71,7 @@ def earlier_line(uids: Sequence[str]) -> str:
 
 def succeeded(reports: Sequence[str], count: int, *, array: bool) -> list[bool]:
     """For each task of a job, whether its success is recorded: by its own element, or else by every rank."""
-    if array:
-        return [position < len(reports) and reports[position] == "S" for position in range(count)]
-    return [bool(reports) and all(report[at : at + 1] == "S" for report in reports) for at in range(count)]
+    return [letters(reports, at, array=array) == {"S"} for at in range(count)]
 
 
 def _sets_process_count(template: JobTemplate) -> bool:

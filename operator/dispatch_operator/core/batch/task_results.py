@@ -13,6 +13,7 @@ from dispatch_operator.api.units import MEBIBYTE
 from dispatch_operator.core import results
 from dispatch_operator.core.hangs import LINE_BREAK
 from dispatch_operator.core.identity import job_stem
+from dispatch_operator.core.ownership import reference_to
 from dispatch_operator.core.port import JobRef
 
 JOB_BYTES = 900 * 1024
@@ -89,17 +90,12 @@ def document(job: JobRef, batch: JobRef, pass_label: str, entries: Entries) -> d
         kept, room = (entry, room - size) if size <= room else (replace(entry, text=""), room)
         numbers = ("-" if number is None else number for number in (kept.centiseconds, kept.size))
         lines.append(" ".join(map(str, (task, kept.letter, *numbers, kept.text, ";\n"))))
-    owner = {"apiVersion": names.API_VERSION, "kind": batch.kind, "name": batch.name, "uid": batch.uid}
     metadata = {
         "name": name_for(job),
         "labels": {BATCH_LABEL: batch.uid, _JOB_LABEL: job.uid, names.PASS_LABEL: pass_label},
-        "ownerReferences": [owner | {"controller": True}],
+        "ownerReferences": [reference_to(batch) | {"controller": True}],
     }
     return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"tasks": "".join(lines)}}
-
-
-def is_owned_by(batch: JobRef, config_map: Mapping[str, Any]) -> bool:
-    return any(owner["uid"] == batch.uid for owner in config_map["metadata"].get("ownerReferences", ()))
 
 
 def job_uid(config_map: Mapping[str, Any]) -> str:

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from dispatch_operator.api.after import BATCH, JOB, KINDS, Kind, parse_entry, qualified
+from dispatch_operator.api.after import JOB, KINDS, parse_entry, shown
 from dispatch_operator.api.plan import Refusal
+from dispatch_operator.api.vocabulary import Kind
 from dispatch_operator.core.plan.planner import refusal
 
 After = Callable[[Kind, str], Iterable[str] | None]
@@ -13,14 +14,14 @@ After = Callable[[Kind, str], Iterable[str] | None]
 def cycle_from(kind: Kind, name: str, after: After) -> list[str]:
     """The shortest way from a job or a batch back to itself, or nothing. A batch is shown as dbatch/NAME."""
 
-    def waits_for(shown: str) -> Iterator[str]:
-        own_kind, own_name = parse_entry(shown)
+    def waits_for(own: str) -> Iterator[str]:
+        own_kind, own_name = parse_entry(own)
         for entry in after(own_kind or JOB, own_name) or ():
             given, other = parse_entry(entry)
             if found := given or next((one for one in KINDS if after(one, other) is not None), None):
-                yield _shown(found, other)
+                yield shown(found, other)
 
-    return _cycle_through(_shown(kind, name), waits_for)
+    return _cycle_through(shown(kind, name), waits_for)
 
 
 def batch_refusal(cycle: Sequence[str]) -> Refusal:
@@ -42,7 +43,3 @@ def _cycle_through(name: str, waits_for: Callable[[str], Iterable[str]]) -> list
                 came_from[other] = job
                 reached.append(other)
     return []
-
-
-def _shown(kind: Kind, name: str) -> str:
-    return qualified(kind, name) if kind == BATCH else name
