@@ -345,6 +345,10 @@ spec:
                     description: 'How long a rank''s node may be not Ready. Past it the cause is node-lost. Default:
                       30s.'
                     x-kubernetes-int-or-string: true
+                  nodeSilentAfter:
+                    description: How long a rank's node may go without renewing its Lease, at least 20s. Past it
+                      the cause is node-lost.
+                    x-kubernetes-int-or-string: true
                   nodes:
                     description: 'How many ranks run together, one pod or Slurm node each. Default: 1.'
                     type: integer
@@ -503,6 +507,10 @@ spec:
                                 type: string
                               maxItems: 16
                               type: array
+                            refill:
+                              description: 'checkpoint: the budget counts only the losses since a step above all
+                                earlier ones was published.'
+                              type: string
                             whenSpent:
                               description: 'What follows a loss once the budget is spent. Default: fail.'
                               enum:
@@ -558,6 +566,10 @@ spec:
                     description: A PriorityClass, or under Kueue a WorkloadPriorityClass.
                     maxLength: 512
                     type: string
+                  progress:
+                    description: Gives the job DISPATCH_HELPERS/dispatch-progress, to report its step. A job with
+                      a checkpoint always has it.
+                    type: boolean
                   queue:
                     description: A Kueue LocalQueue, or a Slurm partition.
                     maxLength: 512
@@ -1025,6 +1037,9 @@ spec:
                       nodeLostAfter:
                         description: How long a rank's node may be not Ready.
                         type: string
+                      nodeSilentAfter:
+                        description: How long a rank's node may go without renewing its Lease.
+                        type: string
                       nodes:
                         description: The number of ranks.
                         type: integer
@@ -1174,6 +1189,10 @@ spec:
                               items:
                                 type: string
                               type: array
+                            refill:
+                              description: 'checkpoint: the budget counts only the losses since a step above all
+                                earlier ones was published.'
+                              type: string
                             whenSpent:
                               description: 'What follows a loss once the budget is spent. Default: fail.'
                               type: string
@@ -1266,6 +1285,10 @@ spec:
                               items:
                                 type: string
                               type: array
+                            refill:
+                              description: 'checkpoint: the budget counts only the losses since a step above all
+                                earlier ones was published.'
+                              type: string
                             whenSpent:
                               description: 'What follows a loss once the budget is spent. Default: fail.'
                               type: string

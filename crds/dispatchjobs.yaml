@@ -18,6 +18,9 @@ spec:
     - jsonPath: .status.phase
       name: Phase
       type: string
+    - jsonPath: .status.progress.summary
+      name: Progress
+      type: string
     - jsonPath: .status.plan.resolved.backend.name
       name: Backend
       type: string
@@ -224,6 +227,10 @@ spec:
                 description: 'How long a rank''s node may be not Ready. Past it the cause is node-lost. Default:
                   30s.'
                 x-kubernetes-int-or-string: true
+              nodeSilentAfter:
+                description: How long a rank's node may go without renewing its Lease, at least 20s. Past it the
+                  cause is node-lost.
+                x-kubernetes-int-or-string: true
               nodes:
                 description: 'How many ranks run together, one pod or Slurm node each. Default: 1.'
                 type: integer
@@ -383,6 +390,10 @@ spec:
                             type: string
                           maxItems: 16
                           type: array
+                        refill:
+                          description: 'checkpoint: the budget counts only the losses since a step above all earlier
+                            ones was published.'
+                          type: string
                         whenSpent:
                           description: 'What follows a loss once the budget is spent. Default: fail.'
                           enum:
@@ -438,6 +449,10 @@ spec:
                 description: A PriorityClass, or under Kueue a WorkloadPriorityClass.
                 maxLength: 512
                 type: string
+              progress:
+                description: Gives the job DISPATCH_HELPERS/dispatch-progress, to report its step. A job with a
+                  checkpoint always has it.
+                type: boolean
               queue:
                 description: A Kueue LocalQueue, or a Slurm partition.
                 maxLength: 512
@@ -734,6 +749,9 @@ spec:
                     cause:
                       description: Why it ended; none means success. Absent while it has not ended.
                       type: string
+                    checkpoint:
+                      description: The last step that it published.
+                      type: integer
                     detail:
                       description: What happened, with the error or the end of that rank's output.
                       type: string
@@ -750,11 +768,20 @@ spec:
                     exitCode:
                       description: The exit code of the rank that exited first.
                       type: integer
+                    heldAt:
+                      description: When the job was held after its loss.
+                      format: date-time
+                      type: string
                     hint:
                       description: What to do about the reason.
                       type: string
                     id:
                       description: Its DISPATCH_ATTEMPT.
+                      type: string
+                    keptUntil:
+                      description: When it published that step. If it is lost, what it ran after this is thrown
+                        away.
+                      format: date-time
                       type: string
                     node:
                       description: That rank's node.
@@ -839,6 +866,22 @@ spec:
                     reason:
                       description: What lies behind the cause, if a signature or the health of a node shows that.
                       type: string
+                    releasedAt:
+                      description: When that hold ended.
+                      format: date-time
+                      type: string
+                    resumedFrom:
+                      description: The step of the checkpoint that it resumed from. Absent if it started from zero,
+                        or has not said.
+                      type: integer
+                    runningAt:
+                      description: When its last rank started.
+                      format: date-time
+                      type: string
+                    scheduledAt:
+                      description: 'Until the job has run: when its last rank got a node.'
+                      format: date-time
+                      type: string
                     startedAt:
                       description: When its first rank started.
                       format: date-time
@@ -870,6 +913,9 @@ spec:
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
                       type: array
+                    suspendedSeconds:
+                      description: How long the scheduler had it suspended.
+                      type: integer
                   required:
                   - id
                   - epoch
@@ -903,6 +949,41 @@ spec:
                       type: integer
                     description: How many old executions are no longer listed, by cause.
                     type: object
+                  losses:
+                    description: What their losses cost. Past 16 entries, the cheapest give up their node and reason,
+                      and are merged.
+                    items:
+                      properties:
+                        cause:
+                          description: The cause of these losses.
+                          type: string
+                        count:
+                          description: How many there were.
+                          type: integer
+                        heldSeconds:
+                          description: The time that they were held for.
+                          type: integer
+                        lostGpuHours:
+                          description: The GPU time that they threw away.
+                          type: number
+                        lostSeconds:
+                          description: The running time that they threw away.
+                          type: integer
+                        node:
+                          description: The node on which they began.
+                          type: string
+                        reason:
+                          description: Their reason.
+                          type: string
+                        recoveringSeconds:
+                          description: The time that it took to run again.
+                          type: integer
+                      required:
+                      - cause
+                      - count
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: array
                   submissions:
                     description: How many old submissions are no longer listed.
                     type: integer
@@ -910,6 +991,54 @@ spec:
                     description: How many attempts no longer list their objects, although those were not seen to
                       end.
                     type: integer
+                  usage:
+                    description: The part of status.usage that those executions account for.
+                    properties:
+                      goodput:
+                        description: keptSeconds as a share of all the seconds, from 0 to 1.
+                        type: number
+                      gpuHours:
+                        description: The time that it ran, times its GPUs.
+                        type: number
+                      heldSeconds:
+                        description: Waiting for a person.
+                        type: integer
+                      keptSeconds:
+                        description: Running, with the work kept. A live execution counts here until it is lost.
+                        type: integer
+                      lostGpuHours:
+                        description: The part of that which was thrown away.
+                        type: number
+                      lostSeconds:
+                        description: Running, with the work then thrown away.
+                        type: integer
+                      queuedSeconds:
+                        description: Waiting for its first nodes, and for the jobs in after. Also time that the
+                          scheduler suspended it for.
+                        type: integer
+                      recoveringSeconds:
+                        description: From a loss until all ranks ran again, apart from holds.
+                        type: integer
+                      startingSeconds:
+                        description: From having its first nodes until all ranks ran.
+                        type: integer
+                      until:
+                        description: The seconds add up to the time from its creation to this. They are updated
+                          only when status changes anyway.
+                        format: date-time
+                        type: string
+                    required:
+                    - queuedSeconds
+                    - startingSeconds
+                    - keptSeconds
+                    - lostSeconds
+                    - recoveringSeconds
+                    - heldSeconds
+                    - gpuHours
+                    - lostGpuHours
+                    - goodput
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               hold:
@@ -1049,6 +1178,9 @@ spec:
                         type: string
                       nodeLostAfter:
                         description: How long a rank's node may be not Ready.
+                        type: string
+                      nodeSilentAfter:
+                        description: How long a rank's node may go without renewing its Lease.
                         type: string
                       nodes:
                         description: The number of ranks.
@@ -1199,6 +1331,10 @@ spec:
                               items:
                                 type: string
                               type: array
+                            refill:
+                              description: 'checkpoint: the budget counts only the losses since a step above all
+                                earlier ones was published.'
+                              type: string
                             whenSpent:
                               description: 'What follows a loss once the budget is spent. Default: fail.'
                               type: string
@@ -1291,6 +1427,10 @@ spec:
                               items:
                                 type: string
                               type: array
+                            refill:
+                              description: 'checkpoint: the budget counts only the losses since a step above all
+                                earlier ones was published.'
+                              type: string
                             whenSpent:
                               description: 'What follows a loss once the budget is spent. Default: fail.'
                               type: string
@@ -1337,6 +1477,33 @@ spec:
                 - checkpoint
                 - unmatched
                 - resolved
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              progress:
+                description: How far it is. Absent until it reports a step, or publishes or resumes a checkpoint.
+                properties:
+                  at:
+                    description: When this was recorded.
+                    format: date-time
+                    type: string
+                  checkpoint:
+                    description: The last step that it published.
+                    type: integer
+                  highestCheckpoint:
+                    description: The highest step that it has ever published.
+                    type: integer
+                  secondsPerStep:
+                    description: Its pace, once an execution has reported two steps.
+                    type: number
+                  step:
+                    description: The latest step that the job reported. It goes back when a rerun resumes.
+                    type: integer
+                  summary:
+                    description: The step and the total, for the column of `kubectl get`.
+                    type: string
+                  total:
+                    description: How many steps there are, if the job said so.
+                    type: integer
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               quickLosses:
@@ -1602,6 +1769,54 @@ spec:
                 - detail
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              usage:
+                description: Where its time went.
+                properties:
+                  goodput:
+                    description: keptSeconds as a share of all the seconds, from 0 to 1.
+                    type: number
+                  gpuHours:
+                    description: The time that it ran, times its GPUs.
+                    type: number
+                  heldSeconds:
+                    description: Waiting for a person.
+                    type: integer
+                  keptSeconds:
+                    description: Running, with the work kept. A live execution counts here until it is lost.
+                    type: integer
+                  lostGpuHours:
+                    description: The part of that which was thrown away.
+                    type: number
+                  lostSeconds:
+                    description: Running, with the work then thrown away.
+                    type: integer
+                  queuedSeconds:
+                    description: Waiting for its first nodes, and for the jobs in after. Also time that the scheduler
+                      suspended it for.
+                    type: integer
+                  recoveringSeconds:
+                    description: From a loss until all ranks ran again, apart from holds.
+                    type: integer
+                  startingSeconds:
+                    description: From having its first nodes until all ranks ran.
+                    type: integer
+                  until:
+                    description: The seconds add up to the time from its creation to this. They are updated only
+                      when status changes anyway.
+                    format: date-time
+                    type: string
+                required:
+                - queuedSeconds
+                - startingSeconds
+                - keptSeconds
+                - lostSeconds
+                - recoveringSeconds
+                - heldSeconds
+                - gpuHours
+                - lostGpuHours
+                - goodput
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
             type: object
             x-kubernetes-map-type: atomic
             x-kubernetes-preserve-unknown-fields: true
@@ -1632,18 +1847,21 @@ spec:
             && self.spec.launchLimit == oldSelf.spec.launchLimit : !has(oldSelf.spec.launchLimit))) ? ''spec.launchLimit
             cannot change'' : !((has(self.spec.nodeLostAfter) ? has(oldSelf.spec.nodeLostAfter) && self.spec.nodeLostAfter
             == oldSelf.spec.nodeLostAfter : !has(oldSelf.spec.nodeLostAfter))) ? ''spec.nodeLostAfter cannot change''
-            : !((has(self.spec.hangTimeout) ? has(oldSelf.spec.hangTimeout) && self.spec.hangTimeout == oldSelf.spec.hangTimeout
-            : !has(oldSelf.spec.hangTimeout))) ? ''spec.hangTimeout cannot change'' : !((has(self.spec.after) ?
-            has(oldSelf.spec.after) && self.spec.after == oldSelf.spec.after : !has(oldSelf.spec.after))) ? ''spec.after
+            : !((has(self.spec.nodeSilentAfter) ? has(oldSelf.spec.nodeSilentAfter) && self.spec.nodeSilentAfter
+            == oldSelf.spec.nodeSilentAfter : !has(oldSelf.spec.nodeSilentAfter))) ? ''spec.nodeSilentAfter cannot
+            change'' : !((has(self.spec.hangTimeout) ? has(oldSelf.spec.hangTimeout) && self.spec.hangTimeout ==
+            oldSelf.spec.hangTimeout : !has(oldSelf.spec.hangTimeout))) ? ''spec.hangTimeout cannot change'' : !((has(self.spec.after)
+            ? has(oldSelf.spec.after) && self.spec.after == oldSelf.spec.after : !has(oldSelf.spec.after))) ? ''spec.after
             cannot change'' : !((has(self.spec.checkpoint) ? has(oldSelf.spec.checkpoint) && self.spec.checkpoint
-            == oldSelf.spec.checkpoint : !has(oldSelf.spec.checkpoint))) ? ''spec.checkpoint cannot change'' : !((has(self.spec.output)
-            ? has(oldSelf.spec.output) && self.spec.output == oldSelf.spec.output : !has(oldSelf.spec.output)))
-            ? ''spec.output cannot change'' : !((has(self.spec.pod) ? has(oldSelf.spec.pod) && self.spec.pod ==
-            oldSelf.spec.pod : !has(oldSelf.spec.pod))) ? ''spec.pod cannot change'' : !((has(self.spec.kubeflow)
-            ? has(oldSelf.spec.kubeflow) && self.spec.kubeflow == oldSelf.spec.kubeflow : !has(oldSelf.spec.kubeflow)))
-            ? ''spec.kubeflow cannot change'' : !((has(self.spec.slurm) ? has(oldSelf.spec.slurm) && self.spec.slurm
-            == oldSelf.spec.slurm : !has(oldSelf.spec.slurm))) ? ''spec.slurm cannot change'' : !((has(self.spec.submit)
-            ? has(oldSelf.spec.submit) && self.spec.submit == oldSelf.spec.submit : !has(oldSelf.spec.submit)))
+            == oldSelf.spec.checkpoint : !has(oldSelf.spec.checkpoint))) ? ''spec.checkpoint cannot change'' : !((has(self.spec.progress)
+            ? has(oldSelf.spec.progress) && self.spec.progress == oldSelf.spec.progress : !has(oldSelf.spec.progress)))
+            ? ''spec.progress cannot change'' : !((has(self.spec.output) ? has(oldSelf.spec.output) && self.spec.output
+            == oldSelf.spec.output : !has(oldSelf.spec.output))) ? ''spec.output cannot change'' : !((has(self.spec.pod)
+            ? has(oldSelf.spec.pod) && self.spec.pod == oldSelf.spec.pod : !has(oldSelf.spec.pod))) ? ''spec.pod
+            cannot change'' : !((has(self.spec.kubeflow) ? has(oldSelf.spec.kubeflow) && self.spec.kubeflow == oldSelf.spec.kubeflow
+            : !has(oldSelf.spec.kubeflow))) ? ''spec.kubeflow cannot change'' : !((has(self.spec.slurm) ? has(oldSelf.spec.slurm)
+            && self.spec.slurm == oldSelf.spec.slurm : !has(oldSelf.spec.slurm))) ? ''spec.slurm cannot change''
+            : !((has(self.spec.submit) ? has(oldSelf.spec.submit) && self.spec.submit == oldSelf.spec.submit : !has(oldSelf.spec.submit)))
             ? ''spec.submit cannot change'' : !((has(self.spec.unresolvedAge) ? has(oldSelf.spec.unresolvedAge)
             && self.spec.unresolvedAge == oldSelf.spec.unresolvedAge : !has(oldSelf.spec.unresolvedAge))) ? ''spec.unresolvedAge
             cannot change'' : !((has(self.spec.cleanupDeadline) ? has(oldSelf.spec.cleanupDeadline) && self.spec.cleanupDeadline
@@ -1677,22 +1895,24 @@ spec:
             == oldSelf.spec.queueLimit : !has(oldSelf.spec.queueLimit))) && ((has(self.spec.launchLimit) ? has(oldSelf.spec.launchLimit)
             && self.spec.launchLimit == oldSelf.spec.launchLimit : !has(oldSelf.spec.launchLimit))) && ((has(self.spec.nodeLostAfter)
             ? has(oldSelf.spec.nodeLostAfter) && self.spec.nodeLostAfter == oldSelf.spec.nodeLostAfter : !has(oldSelf.spec.nodeLostAfter)))
-            && ((has(self.spec.hangTimeout) ? has(oldSelf.spec.hangTimeout) && self.spec.hangTimeout == oldSelf.spec.hangTimeout
-            : !has(oldSelf.spec.hangTimeout))) && ((has(self.spec.after) ? has(oldSelf.spec.after) && self.spec.after
-            == oldSelf.spec.after : !has(oldSelf.spec.after))) && ((has(self.spec.checkpoint) ? has(oldSelf.spec.checkpoint)
-            && self.spec.checkpoint == oldSelf.spec.checkpoint : !has(oldSelf.spec.checkpoint))) && ((has(self.spec.output)
-            ? has(oldSelf.spec.output) && self.spec.output == oldSelf.spec.output : !has(oldSelf.spec.output)))
-            && ((has(self.spec.pod) ? has(oldSelf.spec.pod) && self.spec.pod == oldSelf.spec.pod : !has(oldSelf.spec.pod)))
-            && ((has(self.spec.kubeflow) ? has(oldSelf.spec.kubeflow) && self.spec.kubeflow == oldSelf.spec.kubeflow
-            : !has(oldSelf.spec.kubeflow))) && ((has(self.spec.slurm) ? has(oldSelf.spec.slurm) && self.spec.slurm
-            == oldSelf.spec.slurm : !has(oldSelf.spec.slurm))) && ((has(self.spec.submit) ? has(oldSelf.spec.submit)
-            && self.spec.submit == oldSelf.spec.submit : !has(oldSelf.spec.submit))) && ((has(self.spec.unresolvedAge)
-            ? has(oldSelf.spec.unresolvedAge) && self.spec.unresolvedAge == oldSelf.spec.unresolvedAge : !has(oldSelf.spec.unresolvedAge)))
-            && ((has(self.spec.cleanupDeadline) ? has(oldSelf.spec.cleanupDeadline) && self.spec.cleanupDeadline
-            == oldSelf.spec.cleanupDeadline : !has(oldSelf.spec.cleanupDeadline))) && ((has(self.spec.policy) ?
-            has(oldSelf.spec.policy) && self.spec.policy == oldSelf.spec.policy : !has(oldSelf.spec.policy))) &&
-            ((has(self.spec.command) ? has(oldSelf.spec.command) && self.spec.command == oldSelf.spec.command :
-            !has(oldSelf.spec.command))) && ((has(self.spec.args) ? has(oldSelf.spec.args) && self.spec.args ==
+            && ((has(self.spec.nodeSilentAfter) ? has(oldSelf.spec.nodeSilentAfter) && self.spec.nodeSilentAfter
+            == oldSelf.spec.nodeSilentAfter : !has(oldSelf.spec.nodeSilentAfter))) && ((has(self.spec.hangTimeout)
+            ? has(oldSelf.spec.hangTimeout) && self.spec.hangTimeout == oldSelf.spec.hangTimeout : !has(oldSelf.spec.hangTimeout)))
+            && ((has(self.spec.after) ? has(oldSelf.spec.after) && self.spec.after == oldSelf.spec.after : !has(oldSelf.spec.after)))
+            && ((has(self.spec.checkpoint) ? has(oldSelf.spec.checkpoint) && self.spec.checkpoint == oldSelf.spec.checkpoint
+            : !has(oldSelf.spec.checkpoint))) && ((has(self.spec.progress) ? has(oldSelf.spec.progress) && self.spec.progress
+            == oldSelf.spec.progress : !has(oldSelf.spec.progress))) && ((has(self.spec.output) ? has(oldSelf.spec.output)
+            && self.spec.output == oldSelf.spec.output : !has(oldSelf.spec.output))) && ((has(self.spec.pod) ? has(oldSelf.spec.pod)
+            && self.spec.pod == oldSelf.spec.pod : !has(oldSelf.spec.pod))) && ((has(self.spec.kubeflow) ? has(oldSelf.spec.kubeflow)
+            && self.spec.kubeflow == oldSelf.spec.kubeflow : !has(oldSelf.spec.kubeflow))) && ((has(self.spec.slurm)
+            ? has(oldSelf.spec.slurm) && self.spec.slurm == oldSelf.spec.slurm : !has(oldSelf.spec.slurm))) && ((has(self.spec.submit)
+            ? has(oldSelf.spec.submit) && self.spec.submit == oldSelf.spec.submit : !has(oldSelf.spec.submit)))
+            && ((has(self.spec.unresolvedAge) ? has(oldSelf.spec.unresolvedAge) && self.spec.unresolvedAge == oldSelf.spec.unresolvedAge
+            : !has(oldSelf.spec.unresolvedAge))) && ((has(self.spec.cleanupDeadline) ? has(oldSelf.spec.cleanupDeadline)
+            && self.spec.cleanupDeadline == oldSelf.spec.cleanupDeadline : !has(oldSelf.spec.cleanupDeadline)))
+            && ((has(self.spec.policy) ? has(oldSelf.spec.policy) && self.spec.policy == oldSelf.spec.policy : !has(oldSelf.spec.policy)))
+            && ((has(self.spec.command) ? has(oldSelf.spec.command) && self.spec.command == oldSelf.spec.command
+            : !has(oldSelf.spec.command))) && ((has(self.spec.args) ? has(oldSelf.spec.args) && self.spec.args ==
             oldSelf.spec.args : !has(oldSelf.spec.args))) && ((has(self.spec.report) ? has(oldSelf.spec.report)
             && self.spec.report == oldSelf.spec.report : !has(oldSelf.spec.report))) && ((has(self.spec.array) ?
             has(oldSelf.spec.array) && self.spec.array == oldSelf.spec.array : !has(oldSelf.spec.array))) && ((has(self.spec.planOnly)

@@ -41,6 +41,7 @@ def _job_crd() -> dict[str, Any]:
     schema["x-kubernetes-validations"] = _freeze(schema["properties"]["spec"], JobSpec.EDITABLE, "submissions", _RERUN)
     columns = [
         _column("Phase", ".status.phase"),
+        _column("Progress", ".status.progress.summary"),
         _column("Backend", ".status.plan.resolved.backend.name"),
         _column("Cause", ".status.outcome.cause"),
         _column("Reason", ".status.reason"),

@@ -5,6 +5,7 @@ from typing import Literal, Self
 from pydantic import AwareDatetime, Field, model_validator
 
 from dispatch_operator.api.model import Model
+from dispatch_operator.api.usage import LossCost, Usage
 from dispatch_operator.api.vocabulary import Cause
 
 AttemptState = Literal["Intended", "Chosen", "Refused", "Discarded", "Unresolved", "PresumedAbsent", "Abandoned"]
@@ -140,6 +141,22 @@ class Execution(Loss):
     """With gang: when every rank was seen to have a node. The barrier is lifted only once this is recorded."""
     started_at: AwareDatetime | None = None
     """When its first rank started."""
+    scheduled_at: AwareDatetime | None = None
+    """Until the job has run: when its last rank got a node."""
+    running_at: AwareDatetime | None = None
+    """When its last rank started."""
+    resumed_from: int | None = None
+    """The step of the checkpoint that it resumed from. Absent if it started from zero, or has not said."""
+    checkpoint: int | None = None
+    """The last step that it published."""
+    kept_until: AwareDatetime | None = None
+    """When it published that step. If it is lost, what it ran after this is thrown away."""
+    suspended_seconds: int = 0
+    """How long the scheduler had it suspended."""
+    held_at: AwareDatetime | None = None
+    """When the job was held after its loss."""
+    released_at: AwareDatetime | None = None
+    """When that hold ended."""
     alive_at: AwareDatetime | None = None
     """With hangTimeout: its latest known sign of life."""
     provisional: Loss | None = None
@@ -155,3 +172,7 @@ class Folded(Model):
     """How many attempts no longer list their objects, although those were not seen to end."""
     executions: dict[str, int] = Field(default_factory=dict)
     """How many old executions are no longer listed, by cause."""
+    usage: Usage | None = None
+    """The part of status.usage that those executions account for."""
+    losses: list[LossCost] = Field(default_factory=list)
+    """What their losses cost. Past 16 entries, the cheapest give up their node and reason, and are merged."""

@@ -123,6 +123,8 @@ class JobTemplate(Input):
     when only some of the ranks have had nodes for this long."""
     node_lost_after: Duration = "30s"
     """How long a rank's node may be not Ready. Past it the cause is node-lost."""
+    node_silent_after: Duration | None = None
+    """How long a rank's node may go without renewing its Lease, at least 20s. Past it the cause is node-lost."""
     hang_timeout: Limit | None = None
     """How long all ranks may go without a line of output or a heartbeat. Past it the cause is hung."""
     after: list[Entry] = Field(default_factory=list, max_length=32)
@@ -130,6 +132,8 @@ class JobTemplate(Input):
     name that is both means the job."""
     checkpoint: Checkpoint | None = None
     """Where executions keep checkpoints."""
+    progress: bool = False
+    """Gives the job DISPATCH_HELPERS/dispatch-progress, to report its step. A job with a checkpoint always has it."""
     output: Output = Output()
     """What you rely on the job's output for. The plan checks it against the backend."""
     pod: dict[str, Any] | None = None

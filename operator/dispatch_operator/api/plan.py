@@ -62,6 +62,8 @@ class Resolved(Model):
     """How long a rank that has a node may take to start."""
     node_lost_after: str
     """How long a rank's node may be not Ready."""
+    node_silent_after: str | None = None
+    """How long a rank's node may go without renewing its Lease."""
     hang_timeout: str | None = None
     """How long all ranks may show no sign of life."""
     max_retries: int

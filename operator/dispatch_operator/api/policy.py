@@ -78,6 +78,8 @@ class Rule(Input):
     hold: wait for a person. escalate: fail the job and call a person."""
     budget: int | None = Field(None, ge=1, le=10_000)
     """How often the rule may act. Required on resubmit, restart and requeue."""
+    refill: Literal["checkpoint"] | None = None
+    """checkpoint: the budget counts only the losses since a step above all earlier ones was published."""
     backoff: Duration | None = None
     """How long to wait after the loss before running again. Without it nothing is waited, unless executions keep being
     lost within a minute: the wait then doubles from 1s up to 5m."""

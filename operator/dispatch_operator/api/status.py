@@ -8,6 +8,7 @@ from dispatch_operator.api.escalation import Escalation, Notice
 from dispatch_operator.api.history import Execution, Folded, Submission
 from dispatch_operator.api.model import Model
 from dispatch_operator.api.plan import Plan, Refusal
+from dispatch_operator.api.usage import Progress, Usage
 from dispatch_operator.api.vocabulary import BatchAnswerAction, Cause, Phase, Rerun, Result
 
 
@@ -188,6 +189,10 @@ class Record(Model):
 class JobStatus(Record):
     reason: str | None = None
     """The reason of the loss that the job failed with, is held for or is recovering from."""
+    progress: Progress | None = None
+    """How far it is. Absent until it reports a step, or publishes or resumes a checkpoint."""
+    usage: Usage | None = None
+    """Where its time went."""
     submissions: list[Submission] = Field(default_factory=list)
     """The latest submissions."""
     executions: list[Execution] = Field(default_factory=list)
