@@ -778,6 +778,10 @@ spec:
                     id:
                       description: Its DISPATCH_ATTEMPT.
                       type: string
+                    incomplete:
+                      description: Whether some of its ranks have started and others have not. That time does not
+                        count as running.
+                      type: boolean
                     keptUntil:
                       description: When it published that step. If it is lost, what it ran after this is thrown
                         away.
@@ -863,6 +867,9 @@ spec:
                     rank:
                       description: The rank at fault. Absent if the evidence singles out none.
                       type: integer
+                    ranksAtOnce:
+                      description: 'For an array: how many of its ranks ran at a time, on average.'
+                      type: number
                     reason:
                       description: What lies behind the cause, if a signature or the health of a node shows that.
                       type: string
@@ -916,6 +923,9 @@ spec:
                     suspendedSeconds:
                       description: How long the scheduler had it suspended.
                       type: integer
+                    tasksKept:
+                      description: 'For a batch''s job: how many successes of tasks its ranks reported.'
+                      type: integer
                   required:
                   - id
                   - epoch
@@ -950,7 +960,7 @@ spec:
                     description: How many old executions are no longer listed, by cause.
                     type: object
                   losses:
-                    description: What their losses cost. Past 16 entries, the cheapest give up their node and reason,
+                    description: What their losses cost. Past 16 entries, the rarest give up their node and reason,
                       and are merged.
                     items:
                       properties:

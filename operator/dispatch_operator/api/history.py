@@ -145,6 +145,12 @@ class Execution(Loss):
     """Until the job has run: when its last rank got a node."""
     running_at: AwareDatetime | None = None
     """When its last rank started."""
+    incomplete: bool = False
+    """Whether some of its ranks have started and others have not. That time does not count as running."""
+    ranks_at_once: float | None = None
+    """For an array: how many of its ranks ran at a time, on average."""
+    tasks_kept: int = 0
+    """For a batch's job: how many successes of tasks its ranks reported."""
     resumed_from: int | None = None
     """The step of the checkpoint that it resumed from. Absent if it started from zero, or has not said."""
     checkpoint: int | None = None
@@ -175,4 +181,4 @@ class Folded(Model):
     usage: Usage | None = None
     """The part of status.usage that those executions account for."""
     losses: list[LossCost] = Field(default_factory=list)
-    """What their losses cost. Past 16 entries, the cheapest give up their node and reason, and are merged."""
+    """What their losses cost. Past 16 entries, the rarest give up their node and reason, and are merged."""

@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field
+from datetime import datetime
 from typing import Any, Generic, TypeVar
 
 from dispatch_operator.api.job import Answer, JobSpec
@@ -42,6 +43,7 @@ class Subject:
     generation: int
     _: KW_ONLY
     spec_hash: str
+    created: datetime | None = None
     cancel: bool = False
     deleting: bool = False
     answers: Sequence[Answer] = ()

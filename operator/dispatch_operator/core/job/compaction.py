@@ -1,11 +1,12 @@
 """Keeps status small by turning old history into counts. Escalations and answers always stay."""
 
 from collections.abc import Iterator
+from datetime import datetime
 
 from dispatch_operator.api.history import Attempt, Folded, Submission
 from dispatch_operator.api.status import JobStatus
 from dispatch_operator.api.text import printable
-from dispatch_operator.core.job import cleanup, submissions
+from dispatch_operator.core.job import cleanup, submissions, usage
 from dispatch_operator.core.job.record import attempts
 from dispatch_operator.core.record import fits
 
@@ -15,9 +16,9 @@ KEPT_ATTEMPTS = 6
 KEPT_UNSTOPPED = 2
 
 
-def fold(record: JobStatus) -> None:
+def fold(record: JobStatus, created: datetime | None, now: datetime) -> None:
     folded = record.folded or Folded()
-    _fold_executions(record, folded, KEPT_EXECUTIONS)
+    _fold_executions(record, folded, KEPT_EXECUTIONS, created, now)
     _forget_objects(record, folded, KEPT_UNSTOPPED)
     for submission in record.submissions:
         latest = submission is record.submissions[-1]
@@ -40,17 +41,17 @@ def fold(record: JobStatus) -> None:
         record.folded = folded
 
 
-def shrink_to_fit(record: JobStatus) -> None:
+def shrink_to_fit(record: JobStatus, created: datetime | None, now: datetime) -> None:
     """Drops details that no decision needs, the least useful first, until the record fits."""
     # A record with so few entries always fits, and serialising it to measure its size is slow.
     if len(record.escalations) + len(record.answers) + len(record.executions) + len(record.submissions) <= 6:
         return
-    for _ in _compaction_steps(record):
+    for _ in _compaction_steps(record, created, now):
         if fits(record):
             return
 
 
-def _compaction_steps(record: JobStatus) -> Iterator[None]:
+def _compaction_steps(record: JobStatus, created: datetime | None, now: datetime) -> Iterator[None]:
     """Yields before each step, so that the caller can stop once the record fits."""
     yield
     for escalation in record.escalations:
@@ -61,7 +62,7 @@ def _compaction_steps(record: JobStatus) -> Iterator[None]:
         answer.target = answer.target and printable(answer.target, 40)
     yield
     record.folded = folded = record.folded or Folded()
-    _fold_executions(record, folded, cleanup.EXECUTIONS_WITH_OBJECTS)
+    _fold_executions(record, folded, cleanup.EXECUTIONS_WITH_OBJECTS, created, now)
     _forget_objects(record, folded, 0)
     for _, attempt in list(attempts(record))[:-1]:
         attempt.detail = attempt.detail and printable(attempt.detail, 80)
@@ -75,9 +76,13 @@ def _compaction_steps(record: JobStatus) -> Iterator[None]:
             escalation.detail = ""
     for answer in record.answers[:-4]:
         answer.target = None
+    yield
+    usage.shorten(folded, 0)
 
 
-def _fold_executions(record: JobStatus, folded: Folded, kept: int) -> None:
+def _fold_executions(record: JobStatus, folded: Folded, kept: int, created: datetime | None, now: datetime) -> None:
+    if len(record.executions) > kept:
+        usage.fold(record, folded, kept, created, now)
     for execution in record.executions[:-kept]:
         folded.executions[str(execution.cause)] = folded.executions.get(str(execution.cause), 0) + 1
     del record.executions[:-kept]

@@ -8,6 +8,7 @@ from dispatch_operator.core import notices
 from dispatch_operator.core.effects import Decision, Expire
 from dispatch_operator.core.escalations import cleanup_abandoned, note_trouble
 from dispatch_operator.core.job import (
+    accounting,
     answers,
     checkpoint_use,
     cleanup,
@@ -74,9 +75,10 @@ def decide(job: Job, record: JobStatus, seen: JobObservation, now: datetime) -> 
     notices.send(ctx, ctx.record.hold, wording.standing_output(ctx.record))
     # Before old history is folded away, as the comparison needs it.
     needs_fresh_look, lost = freshness.needs_fresh_look(record, ctx.record), freshness.newly_lost(record, ctx)
-    compaction.fold(ctx.record)
+    compaction.fold(ctx.record, job.created, now)
     phases.describe(ctx)
-    compaction.shrink_to_fit(ctx.record)
+    accounting.note(ctx, record)
+    compaction.shrink_to_fit(ctx.record, job.created, now)
     _unprotect(ctx)
     return Decision(ctx.record, ctx.effects, ctx.wake_at, needs_fresh_look, lost)
 

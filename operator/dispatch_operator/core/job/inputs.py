@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any, Self
 
 from dispatch_operator.api.job import Answer, JobSpec
@@ -55,6 +56,7 @@ class Job(Subject):
             generation=metadata["generation"],
             spec=spec,
             spec_hash="" if limits and isinstance(spec, Refusal) else spec_hash(frozen),
+            created=datetime.fromisoformat(at) if (at := metadata.get("creationTimestamp")) else None,
             cancel=document["spec"].get("cancel") is True,
             answers=read_answers(document, Answer),
             deleting="deletionTimestamp" in metadata,
