@@ -893,6 +893,10 @@ spec:
                       description: When its first rank started.
                       format: date-time
                       type: string
+                    stoppedAt:
+                      description: 'After a loss: when its last rank stopped, or was given up with its node.'
+                      format: date-time
+                      type: string
                     submission:
                       description: The submission that it belongs to.
                       type: integer

@@ -5,8 +5,11 @@ import sys
 from collections import Counter
 
 from harness.stage import stage
+from soak.lost_time import by_journal, by_status
 from soak.run import Soak
 from soak.verdict import broken_promises
+
+TOLERANCE = 0.05
 
 
 def main(count, seed):
@@ -33,6 +36,12 @@ def main(count, seed):
     if verdicts:
         sys.exit(f"{len(verdicts)} jobs had a promise broken.")
     print("No promise was broken.")
+    pairs = [(by_status(case), by_journal(case)) for case in cases.values()]
+    reported, true = map(sum, zip(*pairs, strict=True))
+    worst = max(abs(ours - theirs) for ours, theirs in pairs)
+    print(f"Lost: {reported} s by status and {true:.0f} s by the journals. One job's differ by {worst:.1f} s at most.")
+    if abs(reported - true) > TOLERANCE * true:
+        sys.exit(f"They differ by more than {TOLERANCE:.0%}.")
 
 
 main(*map(int, sys.argv[1:]))

@@ -1,22 +1,28 @@
 # One rank of a soak job. Its checkpoint lists each step so far, with the epoch that ran it.
 set -e
 note() { echo "$DISPATCH_EPOCH $DISPATCH_RANK $DISPATCH_ATTEMPT $*" >> "/mnt/shared/$DISPATCH_JOB.journal"; }
+tick() { read -r up _ < /proc/uptime; echo "$DISPATCH_EPOCH $DISPATCH_RANK $up $*" >> "/mnt/shared/$DISPATCH_JOB.ticks"; }
+work() { sleep 0.2; tick; }
 
 # As a job does that saves its state on TERM.
 trap 'exit 0' TERM
+tick
 note started
 checkpoint=$("$DISPATCH_HELPERS/dispatch-checkpoint" resume)
 steps_done=$(cat "${checkpoint:-/dev/null}")
 note resumed $steps_done
 set -- $steps_done
 for step in $(seq $(($# + 1)) "$STEPS"); do
-    sleep 1
+    work; work; work; work; work
     echo "step $step"
     steps_done="$steps_done $step:$DISPATCH_EPOCH"
-    if [ "$DISPATCH_RANK" = 0 ]; then
+    unsaved="$unsaved $step"
+    if [ "$DISPATCH_RANK" = 0 ] && [ $((step % SAVE_EVERY)) = 0 ]; then
         echo "$steps_done" > "$DISPATCH_CHECKPOINT_DIR/$step"
-        note publishing "$step"
+        note publishing $unsaved
         "$DISPATCH_HELPERS/dispatch-checkpoint" publish "$step" "$DISPATCH_CHECKPOINT_DIR/$step"
+        tick "$step"
+        unsaved=
     fi
     if [ "$DISPATCH_EPOCH $step" = "1000000 2" ] && [ -n "$BEFALLS" ]; then
         note "$BEFALLS"
@@ -25,7 +31,7 @@ for step in $(seq $(($# + 1)) "$STEPS"); do
         memory-kill) dd if=/dev/zero of=/dev/null bs=200M count=1 || true ;;
         full-disk) dd if=/dev/zero of=/scratch/file bs=1M count=2 ;;
         esac
-        while sleep 0.2; do [ "$BEFALLS" = memory-kill ] || echo working; done
+        while work; do [ "$BEFALLS" = memory-kill ] || echo working; done
     fi
 done
 note done $steps_done

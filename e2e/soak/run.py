@@ -11,6 +11,7 @@ from dispatch_operator.api.names import JOB_LABEL
 from harness.jobs import holds, resubmit, unique
 from harness.room import Room
 from harness.waiting import until
+from soak.lost_time import ticks
 from soak.verdict import Case, entries
 
 RANK = (Path(__file__).parent / "rank.sh").read_text()
@@ -89,10 +90,11 @@ class Soak:
         return {name: self._case(job) for name, job in self._jobs.items()}
 
     def _case(self, job):
-        file = self.space.shared / f"{job.name}.journal"
+        journal, times = (self.space.shared / f"{job.name}.{kind}" for kind in ("journal", "ticks"))
         return Case(
             spec=self.kube.get(job.path)["spec"],
-            journal=entries(file.read_text() if file.exists() else ""),
+            journal=entries(journal.read_text() if journal.exists() else ""),
+            ticks=ticks(times.read_text() if times.exists() else ""),
             statuses=self._statuses[job.name],
             warnings=[event["message"] for event in job.events(type="Warning")],
             due_causes=self._due_causes[job.name],
@@ -129,7 +131,7 @@ class Soak:
         manifest = self.space.manifest(
             ["sh", "-c", RANK],
             unique("calm" if due else "job"),
-            env={"STEPS": str(rng.randint(3, 20)), "BEFALLS": befalls},
+            env={"STEPS": str(rng.randint(3, 30)), "SAVE_EVERY": str(rng.choice((1, 5, 15))), "BEFALLS": befalls},
             node=self.kube.sandbox.nodes[0] if due else None,
             nodeLostAfter="10m" if due else "2s",
             checkpoint={"volume": "shared"},

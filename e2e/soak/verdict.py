@@ -28,6 +28,8 @@ class Case:
     """The messages of its Warning Events."""
     due_causes: list | None = None
     """How its executions must end, if no fault but its own was aimed at its pods or their node."""
+    ticks: tuple = ()
+    """When its ranks were running."""
 
     def entries_of(self, what):
         return [entry for entry in self.journal if entry.what == what]
@@ -99,7 +101,7 @@ def _resumed_validly(case):
     valid, newest = set(), 0
     for entry in case.journal:
         if entry.what == "publishing" and entry.epoch >= newest:
-            valid.add(f"{entry.words[0]}:{entry.epoch}")
+            valid.update(f"{step}:{entry.epoch}" for step in entry.words)
         elif entry.what == "resumed":
             newest = max(newest, entry.epoch)
             if void := set(entry.words) - valid:

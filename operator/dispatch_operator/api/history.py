@@ -159,6 +159,8 @@ class Execution(Loss):
     """When it published that step. If it is lost, what it ran after this is thrown away."""
     suspended_seconds: int = 0
     """How long the scheduler had it suspended."""
+    stopped_at: AwareDatetime | None = None
+    """After a loss: when its last rank stopped, or was given up with its node."""
     held_at: AwareDatetime | None = None
     """When the job was held after its loss."""
     released_at: AwareDatetime | None = None

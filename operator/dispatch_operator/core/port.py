@@ -75,6 +75,8 @@ class Object:
     unreachable_since: datetime | None = None
     end: End | None = None
     """Known as soon as its result is, which can be before its processes are gone."""
+    exited_at: datetime | None = None
+    """When its command exited, if that can be later than `end.at`, as after an eviction."""
     reruns: tuple[End, ...] = ()
     """How its earlier runs ended, if the scheduler has run it again by itself."""
     reports: tuple[str, ...] = ()

@@ -127,6 +127,7 @@ class PodSignals:
             started_at=self._started_at,
             unreachable_since=self._unreachable_since() if self._alive else None,
             end=self._end,
+            exited_at=self.main_ended_at,
             reports=(self._report,) if self._reports and self.main_ended else (),
             alive=self._alive,
             stopping="deletionTimestamp" in metadata or self._sidecars_stopped,

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 
 from dispatch_operator.api.history import Execution
 from dispatch_operator.api.status import JobStatus
-from dispatch_operator.core.job import usage
+from dispatch_operator.core.job import losses, usage
 from dispatch_operator.core.job.context import JobContext
 from dispatch_operator.core.job.spans import ran_from
 from dispatch_operator.core.port import Object
@@ -20,6 +20,8 @@ def note(ctx: JobContext, before: JobStatus) -> None:
         was_live = not any(one.id == execution.id and one.cause for one in before.executions)
         if was_live and ctx.seen.found is not None:
             _note_ranks(ctx, execution)
+        if before.usage and execution.cause not in (None, "none") and execution.stopped_at is None:
+            _note_stop(ctx, execution, before.usage.until or ctx.now)
         if ctx.job.in_batch and record.reports != before.reports:
             _note_tasks(ctx, execution, before.reports)
         _note_hold(ctx, before, execution)
@@ -56,6 +58,18 @@ def _when(times: Sequence[datetime | None], *, array: bool) -> datetime | None:
 def _at_once(ranks: Sequence[Object], start: datetime, end: datetime) -> float | None:
     runs = (min((obj.end and obj.end.at) or end, end) - obj.started_at for obj in ranks if obj.started_at)
     return round(sum((max(run, timedelta()) for run in runs), timedelta()) / (end - start), 2) if end > start else None
+
+
+def _note_stop(ctx: JobContext, execution: Execution, last_write: datetime) -> None:
+    """Ranks run on after a loss, and hold their GPUs, until they are stopped."""
+    matched = ctx.objects_of(execution)
+    stopping = any(obj.alive and not (obj.exited_at or losses.on_lost_node(ctx, obj)) for obj in matched.runners)
+    if matched.unseen or not (execution.started_at and execution.ended_at) or (stopping and not ctx.open_submission):
+        return
+    # One that is gone ended just now, unless no operator was running.
+    gone_at = min(ctx.now, last_write + losses.KILL_MARGIN)
+    ends = (obj.exited_at or (ctx.now if obj.alive else obj.end and obj.end.at) or gone_at for obj in matched.runners)
+    execution.stopped_at = max(execution.ended_at, *ends, execution.started_at)
 
 
 def _note_tasks(ctx: JobContext, execution: Execution, earlier: Sequence[str]) -> None:

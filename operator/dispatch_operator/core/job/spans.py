@@ -117,4 +117,4 @@ def _run(execution: Execution, start: datetime) -> Iterator[_Mark]:
     else:
         # It may have published after its loss, as it was being stopped.
         yield "kept", execution.kept_until or start, execution
-        yield "lost", loss.ended_at, execution
+        yield "lost", execution.stopped_at or loss.ended_at, execution
