@@ -79,7 +79,8 @@ class Rule(Input):
     budget: int | None = Field(None, ge=1, le=10_000)
     """How often the rule may act. Required on resubmit, restart and requeue."""
     refill: Literal["checkpoint"] | None = None
-    """checkpoint: the budget counts only the losses since a step above all earlier ones was published."""
+    """checkpoint: the budget counts only the losses since a step above all earlier ones was published. It needs an
+    isolated checkpoint, and is not for batches or arrays."""
     backoff: Duration | None = None
     """How long to wait after the loss before running again. Without it nothing is waited, unless executions keep being
     lost within a minute: the wait then doubles from 1s up to 5m."""
@@ -116,5 +117,11 @@ class Policy(Input):
 
     @property
     def has_reasons(self) -> bool:
-        """If so, no rule is left to a scheduler: it would run the job again before the reason is known."""
         return any(rule.reasons for rule in self.rules)
+
+    @property
+    def supervised_for(self) -> Literal["reasons", "refill"] | None:
+        """The field that leaves no rule to a scheduler, which knows neither a loss's reason nor the job's progress."""
+        if self.has_reasons:
+            return "reasons"
+        return "refill" if any(rule.refill for rule in self.rules) else None

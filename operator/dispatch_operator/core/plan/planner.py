@@ -15,7 +15,6 @@ from dispatch_operator.core.plan.site import Site
 from dispatch_operator.core.plan.summary import summarise
 
 _MAY_BE_UNKNOWN: tuple[Capability, ...] = ("OutputRead", "OutputFollow", "OutputRetained")
-_SUPERVISOR_ONLY = "only the supervisor can enforce a policy that has reasons"
 
 
 class _RefusedError(Exception):
@@ -137,7 +136,7 @@ def _read_accept_lists(policy: Policy) -> tuple[dict[int, Enforcer], set[int]]:
 
 
 def _take_offer(spec: JobSpec, site: Site, support: Sequence[Support]) -> Sequence[int]:
-    if spec.policy.has_reasons or (spec.checkpoint and spec.checkpoint.mode == "shared"):
+    if spec.policy.supervised_for or (spec.checkpoint and spec.checkpoint.mode == "shared"):
         return ()
     offered = site.profile.offer(spec)
     for index in offered:
@@ -163,11 +162,13 @@ def _choose_enforcers(
     accepted: dict[int, Enforcer],
     unenforced: set[int],
 ) -> Iterator[Enforcer]:
+    supervisor_only = f"only the supervisor can enforce a policy that has {policy.supervised_for}"
     for index, rule in enumerate(policy.rules):
         field, backend = f"spec.policy.rules[{index}]", f"backend {site.address.name}"
-        if policy.has_reasons and accepted.get(index) == "backend":
-            problem = f"acceptUnverified names the backend, but {_SUPERVISOR_ONLY}"
-            _refuse("Rejected", 8, f"{field}: {problem}; name the supervisor, or remove reasons from every rule")
+        if policy.supervised_for and accepted.get(index) == "backend":
+            problem = f"acceptUnverified names the backend, but {supervisor_only}"
+            fix = f"name the supervisor, or remove {policy.supervised_for} from every rule"
+            _refuse("Rejected", 8, f"{field}: {problem}; {fix}")
         elif support[index] == "No":
             _refuse("Unsupported", 8, f"{field}: {backend} cannot {rule.action}; choose another action")
         elif support[index] == "Unknown":
@@ -187,7 +188,7 @@ def _choose_enforcers(
             yield "nobody"
         else:
             fix = f"set supervisor: true, or add {index} to acceptUnenforced"
-            why = _SUPERVISOR_ONLY if policy.has_reasons else f"{backend} does not offer to"
+            why = supervisor_only if policy.supervised_for else f"{backend} does not offer to"
             _refuse("Rejected", 8, f"{field}: nobody would enforce it, as {why}; {fix}")
 
 

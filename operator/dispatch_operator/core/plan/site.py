@@ -36,6 +36,7 @@ class Site:
             queue_limit=spec.queue_limit,
             launch_limit=spec.launch_limit,
             node_lost_after=spec.node_lost_after,
+            node_silent_after=spec.node_silent_after,
             hang_timeout=spec.hang_timeout,
             max_retries=spec.submit.max_retries,
             first_wait=spec.submit.first_wait,

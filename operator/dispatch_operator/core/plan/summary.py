@@ -18,6 +18,15 @@ def summarise(plan: Plan) -> Iterator[str]:
         partly = any(it.rule.reasons and set(it.rule.causes) & set(plan.uncovered) for it in plan.rules)
         but = ", except for the reasons above" if partly else ""
         yield f"No rule covers [{' '.join(plan.uncovered)}]{but}: each fails the job and calls a person."
+    for rule, index in ((it.rule, it.index) for it in plan.rules if it.rule.refill and it.enforcer != "nobody"):
+        yield f"Rule {index}'s budget of {rule.budget} counts only the losses since a new highest step was published."
+    if any(planned.rule.refill for planned in plan.rules):
+        yield "The backend knows no steps, so it enforces no rule."
+    if silence := plan.resolved.node_silent_after:
+        yield (
+            f"A node that has not renewed its Lease for {silence} is lost, and the next submission avoids it, "
+            "unless many nodes fell silent together or the operator was itself cut off."
+        )
     if gang := plan.resolved.gang:
         until = f"for {limit} at most" if (limit := plan.resolved.queue_limit) else "with no limit"
         yield (

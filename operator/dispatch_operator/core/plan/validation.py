@@ -11,6 +11,8 @@ from dispatch_operator.core import checkpoints, uploads
 
 # A restart records the node of every rank, and status has to stay small.
 MAX_RESTARTED_NODES = 128
+# A kubelet renews its Lease every 10s, so one late renewal must not lose a node.
+MIN_NODE_SILENCE = "20s"
 
 
 def problems(spec: JobSpec, cycle: Sequence[str]) -> Iterator[str]:
@@ -22,12 +24,15 @@ def problems(spec: JobSpec, cycle: Sequence[str]) -> Iterator[str]:
         yield f"spec.after: {' -> '.join(cycle)} is a cycle, so none of them could start; remove one link"
     if spec.gang and spec.array:
         yield "spec.gang: the ranks of an array are independent, and never wait for each other; remove it"
+    if spec.node_silent_after is not None and span(spec.node_silent_after) < span(MIN_NODE_SILENCE):
+        why = "a healthy node renews its Lease only every 10s"
+        yield f"spec.nodeSilentAfter: {spec.node_silent_after} is too short, as {why}; use {MIN_NODE_SILENCE} or more"
     if spec.checkpoint:
         yield from checkpoints.problems(spec.checkpoint)
     yield from uploads.problems(spec)
     rules = spec.policy.rules
     for index, rule in enumerate(rules):
-        for problem in (*_rule_problems(rule, spec.nodes), *_clashes(rule, rules[:index])):
+        for problem in (*_rule_problems(rule, spec.nodes), *_refill_problems(rule, spec), *_clashes(rule, rules[:index])):
             yield f"spec.policy.rules[{index}].{problem}"
 
 
@@ -79,7 +84,7 @@ def _rule_problems(rule: Rule, nodes: int) -> Iterator[str]:
         if rule.budget is None:
             yield f"budget: is required on {rule.action}; say how often the rule may act, such as 3"
     else:
-        given = {"budget": rule.budget, "backoff": rule.backoff, "whenSpent": rule.when_spent}
+        given = {"budget": rule.budget, "refill": rule.refill, "backoff": rule.backoff, "whenSpent": rule.when_spent}
         for field in (field for field, value in given.items() if value is not None):
             yield f"{field}: has no meaning on {rule.action}, which runs nothing again; remove it"
     may_hold = "hold" in (rule.action, rule.when_spent)
@@ -89,6 +94,17 @@ def _rule_problems(rule: Rule, nodes: int) -> Iterator[str]:
         yield "holdFor: has no meaning on a rule that never holds; remove it, or add whenSpent: hold"
     if rule.action != "resubmit" and (rule.grow or rule.avoid_nodes):
         yield f"{'grow' if rule.grow else 'avoidNodes'}: goes with resubmit only; remove it, or use resubmit"
+
+
+def _refill_problems(rule: Rule, spec: JobSpec) -> Iterator[str]:
+    if not rule.refill:
+        return
+    if spec.array:
+        yield "refill: follows the steps of one run, and the ranks of an array are independent; remove it"
+    if spec.checkpoint is None:
+        yield "refill: follows the steps that the job publishes; add spec.checkpoint with mode: isolated, or remove it"
+    elif spec.checkpoint.mode != "isolated":
+        yield "refill: no step is published to a shared checkpoint; set spec.checkpoint.mode to isolated, or remove it"
 
 
 def _clashes(rule: Rule, earlier: Sequence[Rule]) -> Iterator[str]:
