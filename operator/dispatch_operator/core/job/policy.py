@@ -10,7 +10,8 @@ from dispatch_operator.api.units import span
 from dispatch_operator.api.vocabulary import Cause
 from dispatch_operator.core import commands
 from dispatch_operator.core.effects import Announce
-from dispatch_operator.core.job import outcome, wording
+from dispatch_operator.core.identity import EPOCHS_PER_SUBMISSION
+from dispatch_operator.core.job import outcome, refills, wording
 from dispatch_operator.core.job.context import JobContext
 from dispatch_operator.core.plan import rules
 from dispatch_operator.core.port import Object
@@ -18,10 +19,13 @@ from dispatch_operator.core.port import Object
 QUICK_LOSS = timedelta(minutes=1)
 """An execution that is lost this soon after it was opened may be part of a crash loop."""
 _LONGEST_BACKOFF = timedelta(minutes=5)
+# The rest of a submission's epochs is left for attempts that are given back, and for the scheduler's own reruns.
+_MOST_RERUNS_IN_A_SUBMISSION = EPOCHS_PER_SUBMISSION // 2
 
 
 def apply(ctx: JobContext) -> None:
     """Decides what follows a loss: a recovery, a hold or a failure."""
+    refills.review(ctx, undecided=awaits_rule(ctx))
     if not awaits_rule(ctx) or ctx.not_understood or ctx.seen.found is None:
         return
     execution = ctx.record.executions[-1]
@@ -42,6 +46,10 @@ def apply(ctx: JobContext) -> None:
         case "resubmit" | "restart" | "requeue":
             if not ctx.budget_left(planned):
                 spent = f"{name} has spent its budget of {rule.budget}"
+                if rule.refill:
+                    if refills.may_yet_refill(ctx, execution):
+                        return
+                    spent += f" {refills.spent_verdict(ctx, execution)}"
                 if rule.when_spent == "hold":
                     _hold(ctx, execution, planned, spent)
                 else:
@@ -50,11 +58,14 @@ def apply(ctx: JobContext) -> None:
                 fail(ctx, execution, f"the backend did not {rule.action} it as {name} says")
             else:
                 _spend(ctx, execution, planned)
+                # A budget that is refilled does not keep restarts from running into the next submission's epochs.
+                has_epochs = execution.epoch % EPOCHS_PER_SUBMISSION < _MOST_RERUNS_IN_A_SUBMISSION
+                action = rule.action if has_epochs else "resubmit"
                 ctx.record.recovery = Recovery(
-                    action=rule.action,
+                    action=action,
                     rule=planned.index,
-                    not_before=ctx.now + _backoff(ctx, execution, rule.backoff),
-                    same_nodes=_node_of_each_rank(ctx, execution) if rule.action == "restart" else [],
+                    not_before=ctx.now + _backoff(ctx, execution, planned),
+                    same_nodes=_node_of_each_rank(ctx, execution) if action == "restart" else [],
                 )
         case _:
             assert_never(rule.action)
@@ -111,11 +122,14 @@ def cause_of(execution: Execution) -> Cause:
     return execution.cause
 
 
-def _backoff(ctx: JobContext, execution: Execution, backoff: str | None) -> timedelta:
+def _backoff(ctx: JobContext, execution: Execution, planned: PlannedRule) -> timedelta:
     """The rule's own. Without one, the second quick loss in a row waits a second, and each later one twice as long."""
-    if backoff is not None:
+    if (backoff := planned.effective.backoff) is not None:
         return span(backoff)
     ctx.record.quick_losses = streak = ctx.record.quick_losses + _was_quick(ctx, execution)
+    if planned.effective.refill:
+        # A job that gets on is in no crash loop, however short its executions are.
+        streak = min(streak, ctx.spent(planned.index))
     return min(timedelta(seconds=2 ** min(streak - 2, 10)), _LONGEST_BACKOFF) if streak > 1 else timedelta()
 
 
@@ -152,6 +166,7 @@ def _charge(ctx: JobContext, planned: PlannedRule) -> None:
 
 def _spend(ctx: JobContext, execution: Execution, planned: PlannedRule) -> None:
     _charge(ctx, planned)
+    refills.note_loss(ctx, execution, planned)
     rule = planned.effective
     verdict = f"rule {planned.index} says to {rule.action} ({ctx.spent(planned.index)} of {rule.budget})"
     ctx.effects.append(Announce(f"loss:{execution.id}", "Recovering", wording.ending(execution, verdict)))
@@ -162,6 +177,7 @@ def fail(ctx: JobContext, execution: Execution, verdict: str) -> None:
 
 
 def _hold(ctx: JobContext, execution: Execution, planned: PlannedRule, verdict: str) -> None:
+    refills.note_loss(ctx, execution, None)
     _record_hold(ctx, execution.epoch, cause_of(execution), planned, wording.ending(execution, verdict))
 
 
