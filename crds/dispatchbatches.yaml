@@ -509,7 +509,8 @@ spec:
                               type: array
                             refill:
                               description: 'checkpoint: the budget counts only the losses since a step above all
-                                earlier ones was published.'
+                                earlier ones was published. It needs an isolated checkpoint, and is not for batches
+                                or arrays.'
                               type: string
                             whenSpent:
                               description: 'What follows a loss once the budget is spent. Default: fail.'
@@ -1191,7 +1192,8 @@ spec:
                               type: array
                             refill:
                               description: 'checkpoint: the budget counts only the losses since a step above all
-                                earlier ones was published.'
+                                earlier ones was published. It needs an isolated checkpoint, and is not for batches
+                                or arrays.'
                               type: string
                             whenSpent:
                               description: 'What follows a loss once the budget is spent. Default: fail.'
@@ -1287,7 +1289,8 @@ spec:
                               type: array
                             refill:
                               description: 'checkpoint: the budget counts only the losses since a step above all
-                                earlier ones was published.'
+                                earlier ones was published. It needs an isolated checkpoint, and is not for batches
+                                or arrays.'
                               type: string
                             whenSpent:
                               description: 'What follows a loss once the budget is spent. Default: fail.'

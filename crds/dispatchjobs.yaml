@@ -392,7 +392,7 @@ spec:
                           type: array
                         refill:
                           description: 'checkpoint: the budget counts only the losses since a step above all earlier
-                            ones was published.'
+                            ones was published. It needs an isolated checkpoint, and is not for batches or arrays.'
                           type: string
                         whenSpent:
                           description: 'What follows a loss once the budget is spent. Default: fail.'
@@ -618,11 +618,19 @@ spec:
                 description: How much of each rule's budget is spent.
                 items:
                   properties:
+                    checkpoint:
+                      description: 'With refill: the highest step that the job has published.'
+                      type: integer
                     rule:
                       description: The rule's number.
                       type: integer
+                    sinceStart:
+                      description: 'With refill: how many of those losses came since a lost execution last started.
+                        If that one turns out to have published a higher step, only they still count.'
+                      type: integer
                     spent:
-                      description: How often it has acted.
+                      description: 'How often it has acted. With refill: only on the losses since the step in checkpoint
+                        was published.'
                       type: integer
                   required:
                   - rule
@@ -1347,7 +1355,8 @@ spec:
                               type: array
                             refill:
                               description: 'checkpoint: the budget counts only the losses since a step above all
-                                earlier ones was published.'
+                                earlier ones was published. It needs an isolated checkpoint, and is not for batches
+                                or arrays.'
                               type: string
                             whenSpent:
                               description: 'What follows a loss once the budget is spent. Default: fail.'
@@ -1443,7 +1452,8 @@ spec:
                               type: array
                             refill:
                               description: 'checkpoint: the budget counts only the losses since a step above all
-                                earlier ones was published.'
+                                earlier ones was published. It needs an isolated checkpoint, and is not for batches
+                                or arrays.'
                               type: string
                             whenSpent:
                               description: 'What follows a loss once the budget is spent. Default: fail.'
