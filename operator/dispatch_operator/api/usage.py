@@ -16,6 +16,8 @@ class Progress(Model):
     """The highest step that it has ever published."""
     seconds_per_step: float | None = None
     """Its pace, once an execution has reported two steps."""
+    step_at: AwareDatetime | None = None
+    """When the job reached that step. Absent if it only resumed there."""
     summary: str | None = None
     """The step and the total, for the column of `kubectl get`."""
     at: AwareDatetime | None = None

@@ -124,6 +124,29 @@ class Tail:
 
 
 @dataclass(frozen=True)
+class Resumed:
+    """What an execution started from. With nothing set, that is zero."""
+
+    epoch: int | None = None
+    """That of the execution which published it, or 0 if another job did."""
+    step: int | None = None
+    published_at: datetime | None = None
+
+
+@dataclass(frozen=True)
+class Reported:
+    """What the ranks of one run have said of their progress. The times are by their clocks."""
+
+    step: int | None = None
+    total: int | None = None
+    step_at: datetime | None = None
+    published: int | None = None
+    """The highest step that they published before any later execution had started."""
+    published_at: datetime | None = None
+    resumed: Resumed | None = None
+
+
+@dataclass(frozen=True)
 class Recorded:
     """An object that the record names. For a job of many ranks the record has no room for its name."""
 
@@ -293,4 +316,15 @@ class ShowsTails(Protocol):
         """The last `size` bytes of each rank that runs in the object itself. Runs count from 0, as `reruns` does.
 
         It works for a while after a stop too. A rank whose output cannot be read is left out.
+        """
+
+
+@runtime_checkable
+class ShowsProgress(Protocol):
+    """A backend on which a job can say how far it is."""
+
+    async def progress(self, job: JobRef, target: Object, run: int, size: int) -> Reported:
+        """What the ranks in the object itself last reported, looking through about `size` bytes of output at most.
+
+        Runs count as for `tails`. It is also asked just after the object has gone, for what it said as it stopped.
         """

@@ -22,7 +22,7 @@ from dispatch_operator.core.inputs import (
 from dispatch_operator.core.plan.limits import DEFAULT_LIMITS, Limits
 from dispatch_operator.core.plan.planner import plan, refusal
 from dispatch_operator.core.plan.site import Site
-from dispatch_operator.core.port import TAIL_BYTES, Found, JobRef, Object, Tail
+from dispatch_operator.core.port import TAIL_BYTES, Found, JobRef, Object, Reported, Tail
 
 
 def read_spec(
@@ -93,6 +93,8 @@ class JobObservation(Observation):
     """The last lines of a lost object, by its UID."""
     tails: Mapping[tuple[str, int], Sequence[Tail]] = field(default_factory=dict)
     """What was read for a diagnosis, by the object's UID and run."""
+    progress: Mapping[str, Reported] | None = None
+    """What executions have reported, by their ids. None if the job or its backend has no reports."""
     unknown_setting: str | None = None
     """What the adapter does not understand in the plan's backend settings."""
     helper_called: bool | None = None
