@@ -898,6 +898,54 @@ spec:
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
                 type: array
+              finishedUsage:
+                description: The part of that from the jobs that are no longer active. It stays when they are deleted.
+                properties:
+                  goodput:
+                    description: keptSeconds as a share of all the seconds, from 0 to 1.
+                    type: number
+                  gpuHours:
+                    description: The time that it ran, times its GPUs.
+                    type: number
+                  heldSeconds:
+                    description: Waiting for a person.
+                    type: integer
+                  keptSeconds:
+                    description: Running, with the work kept. A live execution counts here until it is lost.
+                    type: integer
+                  lostGpuHours:
+                    description: The part of that which was thrown away.
+                    type: number
+                  lostSeconds:
+                    description: Running, with the work then thrown away.
+                    type: integer
+                  queuedSeconds:
+                    description: Waiting for its first nodes, and for the jobs in after. Also time that the scheduler
+                      suspended it for.
+                    type: integer
+                  recoveringSeconds:
+                    description: From a loss until all ranks ran again, apart from holds.
+                    type: integer
+                  startingSeconds:
+                    description: From having its first nodes until all ranks ran.
+                    type: integer
+                  until:
+                    description: The seconds add up to the time from its creation to this. They are updated only
+                      when status changes anyway.
+                    format: date-time
+                    type: string
+                required:
+                - queuedSeconds
+                - startingSeconds
+                - keptSeconds
+                - lostSeconds
+                - recoveringSeconds
+                - heldSeconds
+                - gpuHours
+                - lostGpuHours
+                - goodput
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               message:
                 description: What it is doing or waiting for, and until when.
                 type: string
@@ -1565,6 +1613,55 @@ spec:
                 required:
                 - since
                 - detail
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              usage:
+                description: The sum of its jobs' usage, with those of every retry. The seconds add up to the lives
+                  of those jobs.
+                properties:
+                  goodput:
+                    description: keptSeconds as a share of all the seconds, from 0 to 1.
+                    type: number
+                  gpuHours:
+                    description: The time that it ran, times its GPUs.
+                    type: number
+                  heldSeconds:
+                    description: Waiting for a person.
+                    type: integer
+                  keptSeconds:
+                    description: Running, with the work kept. A live execution counts here until it is lost.
+                    type: integer
+                  lostGpuHours:
+                    description: The part of that which was thrown away.
+                    type: number
+                  lostSeconds:
+                    description: Running, with the work then thrown away.
+                    type: integer
+                  queuedSeconds:
+                    description: Waiting for its first nodes, and for the jobs in after. Also time that the scheduler
+                      suspended it for.
+                    type: integer
+                  recoveringSeconds:
+                    description: From a loss until all ranks ran again, apart from holds.
+                    type: integer
+                  startingSeconds:
+                    description: From having its first nodes until all ranks ran.
+                    type: integer
+                  until:
+                    description: The seconds add up to the time from its creation to this. They are updated only
+                      when status changes anyway.
+                    format: date-time
+                    type: string
+                required:
+                - queuedSeconds
+                - startingSeconds
+                - keptSeconds
+                - lostSeconds
+                - recoveringSeconds
+                - heldSeconds
+                - gpuHours
+                - lostGpuHours
+                - goodput
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
             type: object

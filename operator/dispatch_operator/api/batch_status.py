@@ -5,6 +5,7 @@ from pydantic import AwareDatetime, Field
 from dispatch_operator.api.model import Model
 from dispatch_operator.api.plan import Plan
 from dispatch_operator.api.status import Record
+from dispatch_operator.api.usage import Usage
 
 
 class GroupPreview(Model):
@@ -101,6 +102,10 @@ class BatchStatus(Record):
     """The plan of each job, and how tasks are packed."""
     tasks: TaskCounts | None = None
     """How many tasks are in each state."""
+    usage: Usage | None = None
+    """The sum of its jobs' usage, with those of every retry. The seconds add up to the lives of those jobs."""
+    finished_usage: Usage | None = None
+    """The part of that from the jobs that are no longer active. It stays when they are deleted."""
     failed_indexes: str | None = None
     """The failed tasks, as ranges."""
     failed_indexes_cut: bool = False

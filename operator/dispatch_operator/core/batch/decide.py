@@ -8,6 +8,7 @@ from dispatch_operator.api.batch_status import BatchPlan, BatchStatus, Selection
 from dispatch_operator.api.plan import Refusal
 from dispatch_operator.core import notices
 from dispatch_operator.core.batch import (
+    accounting,
     answers,
     escalations,
     pacing,
@@ -66,6 +67,7 @@ def decide(
     notices.send(ctx)
     phases.describe(ctx)
     shrink_to_fit(record)
+    accounting.note(ctx, before)
     # A batch needs no fresh look: a job's outcome never changes, and a job counts as gone only if the server says so.
     return replace(ctx.decision(), deferral=pacing.deferral(before, ctx))
 

@@ -18,6 +18,7 @@ _UNDER_WAY = ("Submitting", "Queued", "Running")
 _PROGRESS: dict[str, Any] = {
     **dict.fromkeys(("tasks", "active", "submitting", "failed_indexes", "failed_indexes_cut"), True),
     **dict.fromkeys(("failed_jobs", "task_failures", "phase", "message", "conditions"), True),
+    **dict.fromkeys(("usage", "finished_usage"), True),
     "selections": {"__all__": {"next_group"}},
     "retry": {"next_group"},
 }

@@ -10,7 +10,7 @@ from dispatch_operator.api.batch_status import GroupJob
 from dispatch_operator.api.status import Outcome
 from dispatch_operator.api.vocabulary import Result
 from dispatch_operator.core import commands
-from dispatch_operator.core.batch import earlier_jobs, failures, selections
+from dispatch_operator.core.batch import accounting, earlier_jobs, failures, selections
 from dispatch_operator.core.batch.children import ChildJob
 from dispatch_operator.core.batch.context import BatchContext
 from dispatch_operator.core.batch.effects import BatchEffect, DeleteJob, EditJob, ReleaseJob
@@ -27,6 +27,7 @@ def collect(ctx: BatchContext) -> None:
         if not (child.finished if child else entry.uid in ctx.seen.gone):
             continue
         ctx.record.active.remove(entry)
+        accounting.add_finished(ctx.record, child)
         # If the job was removed by force, none of its tasks can be shown to have succeeded.
         tasks_known = child is not None and len(child.tasks) == entry.tasks
         unsuccessful = child.unsuccessful if child and tasks_known else _tasks_of(ctx, entry)

@@ -7,7 +7,7 @@ from dispatch_operator.api.batch_status import GroupJob, SubmitLogEntry, Submitt
 from dispatch_operator.api.text import printable
 from dispatch_operator.api.units import span
 from dispatch_operator.core import commands
-from dispatch_operator.core.batch import selections, validation
+from dispatch_operator.core.batch import accounting, selections, validation
 from dispatch_operator.core.batch.children import ChildJob, NewJob
 from dispatch_operator.core.batch.context import BatchContext
 from dispatch_operator.core.batch.effects import CreateJob, EditJob
@@ -40,6 +40,7 @@ def follow(ctx: BatchContext) -> None:
         _accept(ctx, entry, list(child.tasks))
     elif child.record.outcome:
         record.submitting = None
+        accounting.add_finished(record, child)
         if record.cancelled_at is None:
             _stop_submitting(ctx, entry.group, child.record.outcome.detail)
     elif child.gated and record.cancelled_at is None and not ctx.not_understood:
