@@ -2,13 +2,15 @@
 
 import sys
 
-from bench import batches, bucket, large, node_loss, opening, scale
+from bench import batches, bucket, crash, faults, large, node_loss, opening, scale
 
 BENCHMARKS = {
     "throughput": opening.throughput,
     "unthrottled": opening.unthrottled,
     "latency": opening.latency,
     "node-loss": node_loss.node_loss,
+    "crash": crash.crash,
+    "faults": faults.faults,
     "scale": scale.scale,
     "fairness": scale.fairness,
     "planning": batches.planning,

@@ -1,55 +1,61 @@
-"""From cutting a node off until the job runs again, with default settings for the cluster and the jobs."""
+"""From cutting a node off until the job runs again, on a cluster with stock timings."""
 
-import time
-
+from bench.cuts import Cuts, open_to_round, placement
 from bench.figures import ROUNDS, show
-from bench.load import stock
+from bench.peers import IMPATIENT, IN_PLACE, PEERS, POLICY, fail_evicted_pods, listing
 from harness.jobs import resubmit
 from harness.stage import stage
 from harness.waiting import until
+
+_OURS = {"default": {}, "silent": {"nodeSilentAfter": "25s"}}
+_SIDES = [*_OURS, *(peer.key for peer in PEERS)]
 
 
 def node_loss():
     # With more than half of its nodes lost, Kubernetes would stop evicting.
     with stage(nodes=2 * ROUNDS, default_timings=True) as on:
-        to_cut_off = on.kube.sandbox.nodes[:ROUNDS]
-        for node in to_cut_off:
-            _start_a_pair(on, node)
-        for node in to_cut_off:
-            on.kube.kubectl("cordon", node)
+        nodes = on.kube.sandbox.nodes
+        to_cut_off, spare = nodes[:ROUNDS], nodes[ROUNDS:]
+        for number, node in enumerate(to_cut_off):
+            open_to_round(on.kube, number, node)
+            _start_all_sides(on.space, number, node)
+            open_to_round(on.kube, number, *spare)
+        cuts = Cuts(on.kube.sandbox)
+        cut_at = [cuts.cut_off(node) for node in to_cut_off]
+        until(lambda: _all_run_again(on.space, to_cut_off), "all to run again", 600, lambda: listing(on.space))
+        rounds = [
+            {side: _mark(on.space, side, number, ".again").stat().st_mtime - at for side in _SIDES}
+            for number, at in enumerate(cut_at)
+        ]
+    for what, side, peers in (
+        ("Node cut off to running again", "default", [IN_PLACE]),
+        ("With nodeSilentAfter", "silent", [POLICY, IN_PLACE, IMPATIENT]),
+    ):
+        for peer in peers:
+            show(what, "s", peer.title, [(seconds[side], seconds[peer.key]) for seconds in rounds])
 
-        cut = {}
-        # One after the other, or the Jobs would also wait for the limit on how fast nodes are tainted.
-        for node in to_cut_off:
-            cut[node] = time.time()
-            on.kube.sandbox.partition(node)
-            on.kube.await_node(node, ready=False)
-        pairs = [[_second_start(on, f"{side}-{node}") - cut[node] for side in ("ours", "job")] for node in to_cut_off]
-    show("Node cut off to running again", "s", "a Job", pairs)
 
+def _start_all_sides(space, number, node):
+    def manifest(side, **spec):
+        name = f"{side}-{number}"
+        script = f"cd /mnt/shared; [ ! -e {name} ] || touch {name}.again; touch {name}; exec sleep 3600"
+        placed = placement(number, node)
+        return space.manifest(["sh", "-c", script], name, rules=[resubmit("node-lost")], pod_spec=placed, **spec)
 
-def _start_a_pair(on, node):
-    there = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
-    preference = {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "preference": there}]}
-    placed = {"affinity": {"nodeAffinity": preference}}
-    job = on.space.run(_marker_command(f"ours-{node}"), rules=[resubmit("node-lost")], pod_spec=placed)
-    path, peer = stock(on.space, f"job-{node}", _marker_command(f"job-{node}"), placed)
-    template = on.kube.get(job.path)["spec"]["pod"]["spec"]
-    pod = peer["spec"]["template"]["spec"]
-    pod["volumes"], pod["containers"][0]["volumeMounts"] = (
-        template["volumes"],
-        template["containers"][0]["volumeMounts"],
+    for side, spec in _OURS.items():
+        space.create(manifest(side, **spec))
+    for peer in PEERS:
+        peer.create(space, f"{peer.key}-{number}", manifest(peer.key))
+    until(
+        lambda: all(_mark(space, side, number).exists() for side in _SIDES), "all to run", show=lambda: listing(space)
     )
-    on.kube.call("POST", path, peer)
-    until(lambda: all((on.space.shared / f"{side}-{node}").exists() for side in ("ours", "job")), "both to run")
-    assert [pod["spec"]["nodeName"] for pod in on.space.pods()].count(node) == 2
 
 
-def _marker_command(name):
-    return ["sh", "-c", f"cd /mnt/shared; [ ! -e {name} ] || touch {name}.again; touch {name}; exec sleep 3600"]
+def _all_run_again(space, nodes):
+    for number, node in enumerate(nodes):
+        fail_evicted_pods(space, f"{POLICY.key}-{number}", node)
+    return all(_mark(space, side, number, ".again").exists() for side in _SIDES for number in range(len(nodes)))
 
 
-def _second_start(on, name):
-    mark = on.space.shared / f"{name}.again"
-    until(mark.exists, f"{name} to run again", timeout=600)
-    return mark.stat().st_mtime
+def _mark(space, side, number, suffix=""):
+    return space.shared / f"{side}-{number}{suffix}"
