@@ -106,6 +106,9 @@ class Object:
     """Each of its nodes that a health agent has marked, and what the mark says."""
     result: str | None = None
     """What its first rank left in DISPATCH_RESULT, or the first 4 KiB of that. It is there once a success is."""
+    silent_since: datetime | None = None
+    """Its node's last sign of life, once that node has been silent for `Search.silent_after`, and not as one of many.
+    `unreachable_since` is then set too: to the same time, if the scheduler still thinks that the node is well."""
 
 
 @dataclass(frozen=True)
@@ -167,6 +170,20 @@ class Search:
     """Ask the scheduler, not a cache: something final is about to be recorded."""
     started: bool = False
     """Whether the record says that the live execution has started, for a scheduler that can forget it."""
+    silent_after: timedelta | None = None
+    """Fill in `silent_since`, and wake the job when that changes."""
+    silent_nodes: Sequence[str] = ()
+    """Nodes that fell silent earlier. Say which of them are back, and wake the job when one is."""
+
+
+@dataclass(frozen=True)
+class NodeNews:
+    back: Collection[str] = ()
+    """Those of `Search.silent_nodes` that there is no more reason to avoid."""
+    unheard: str | None = None
+    """Why silence cannot be noticed, and what to do about that."""
+    outage_ended_at: datetime | None = None
+    """When the scheduler last came back after an outage. Nodes need a while after that to report to it again."""
 
 
 @dataclass(frozen=True)
@@ -174,6 +191,7 @@ class Found:
     objects: Sequence[Object] = ()
     gone: Sequence[Recorded] = ()
     """Proven not to exist. Of a recorded object that is in neither list, nothing is concluded."""
+    nodes: NodeNews = NodeNews()
 
 
 @dataclass(frozen=True)
