@@ -3,7 +3,7 @@ import pytest
 from dispatch_operator.api.backend import BackendSpec
 from dispatch_operator.backends import Connections, site_of
 from dispatch_operator.conformance import FAILS, SUCCEEDS, Conformance, Rig
-from dispatch_operator.conformance.rig import SPEAKS
+from dispatch_operator.conformance.rig import REPORTS, SPEAKS
 from dispatch_operator.core.port import JobRef
 from dispatch_operator.kube.cluster import Cluster
 
@@ -17,6 +17,9 @@ class MemoryRig(Rig):
             if script == SPEAKS:
                 self.backend.write(target.uid, "\n".join([*map(str, range(1, 30001)), f"rank {target.rank}"]))
                 entry.last_words = "stopping"
+            elif script == REPORTS:
+                self.backend.report(target.uid, step=3, total=10, step_at=entry.state.started_at)
+                entry.last_step = 4
         elif script == SUCCEEDS:
             self.backend.finish(target.uid, "none", 0)
         elif script == FAILS:

@@ -3,14 +3,27 @@
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any
 
 from dispatch_operator.api.vocabulary import Cause
 from dispatch_operator.backends import Wake
 from dispatch_operator.core.identity import fingerprint, job_stem
-from dispatch_operator.core.port import TAIL_BYTES, End, Found, JobKey, JobRef, Object, Reply, Request, Search, Tail
+from dispatch_operator.core.port import (
+    TAIL_BYTES,
+    BackendError,
+    End,
+    Found,
+    JobKey,
+    JobRef,
+    Object,
+    Reply,
+    Reported,
+    Request,
+    Search,
+    Tail,
+)
 
 
 @dataclass
@@ -25,6 +38,10 @@ class Entry:
     """When each line of `output` was written."""
     last_words: str = ""
     """What it writes when it is stopped."""
+    last_step: int | None = None
+    """The step that it reports when it is stopped."""
+    reported: dict[int, Reported] = field(default_factory=dict)
+    """Its progress in each of its runs."""
 
 
 class MemoryScheduler:
@@ -77,6 +94,8 @@ class MemoryScheduler:
         if (entry := self.entries.get(target.uid)) and entry.state.alive:
             if entry.last_words and not entry.state.stopping:
                 self.write(target.uid, entry.last_words)
+            if entry.last_step is not None:
+                self.report(target.uid, step=entry.last_step, step_at=self._clock())
             end = entry.state.end or End("unknown", self._clock(), "it was stopped")
             # An object on an unreachable node cannot be stopped, so it stays alive.
             self.change(target.uid, stopping=True, end=end, alive=entry.state.unreachable_since is not None)
@@ -98,6 +117,11 @@ class MemoryScheduler:
         text = entry.output.encode()[-size:].decode(errors="ignore")
         lines_cut = entry.output.count("\n") - text.count("\n")
         return [Tail(target.rank or 0, text, entry.written_at, entry.line_times[lines_cut:])]
+
+    async def progress(self, job: JobRef, target: Object, run: int, size: int) -> Reported:
+        if (entry := self.entries.get(target.uid)) and entry.state.unreachable_since:
+            raise BackendError(f"the node of {target.name} is out of reach")
+        return entry.reported.get(run, Reported()) if entry else Reported()
 
     def retaining(self, key: JobKey) -> Sequence[JobRef]:
         return list(dict.fromkeys(e.job for e in self.entries.values() if e.state.retained and e.job.key == key))
@@ -125,6 +149,18 @@ class MemoryScheduler:
         entry.output += text.removesuffix("\n") + "\n"
         entry.written_at = at
         entry.line_times = [*entry.line_times, *[at] * (entry.output.count("\n") - len(entry.line_times))]
+
+    def report(self, uid: str, **fields: Any) -> None:
+        """Sets fields of what the rank has reported in its current run. As on a real scheduler, that wakes nobody."""
+        entry = self.entries[uid]
+        run = len(entry.state.reruns)
+        entry.reported[run] = replace(entry.reported.get(run, Reported()), **fields)
+
+    def publish(self, uid: str, step: int) -> None:
+        entry, now = self.entries[uid], self._clock()
+        self.report(uid, step=step, step_at=now)
+        if (highest := entry.reported[len(entry.state.reruns)].published) is None or step > highest:
+            self.report(uid, published=step, published_at=now)
 
     def finish(self, uid: str, cause: Cause, exit_code: int | None = None) -> None:
         self.change(uid, end=End(cause, self._clock(), exit_code=exit_code), alive=False, deletable=True)

@@ -16,6 +16,9 @@ SUCCEEDS, FAILS, RUNS_ON = "exit 0", "echo last words; exit 3", "sleep 1000"
 # Slurm may signal the sleep before its shell, which must still be there for its own signal.
 SPEAKS = "trap 'echo stopping; exit 1' TERM; seq 30000; echo rank $DISPATCH_RANK; while :; do sleep 1000 & wait; done"
 
+REPORTS = """step() { "$DISPATCH_HELPERS/dispatch-progress" "$@"; }
+trap 'step 4 10; exit 1' TERM; step 2 10; step 3 10; while :; do sleep 1000 & wait; done"""
+
 
 class Rig:
     """One job on one backend, and the things that only other people or the scheduler can do to it."""

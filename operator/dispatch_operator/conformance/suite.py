@@ -1,14 +1,27 @@
 """What every adapter must do."""
 
 import asyncio
+from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from typing import get_args
 
 from dispatch_operator.api.vocabulary import Capability, Support
-from dispatch_operator.conformance.rig import FAILS, RUNS_ON, SPEAKS, SUCCEEDS, Rig, runners
+from dispatch_operator.conformance.rig import FAILS, REPORTS, RUNS_ON, SPEAKS, SUCCEEDS, Rig, runners
 from dispatch_operator.core.identity import fingerprint
-from dispatch_operator.core.port import End, HasBarrier, KeepsEnded, Object, Recorded, ShowsTails, Tail
+from dispatch_operator.core.port import (
+    TAIL_BYTES,
+    BackendError,
+    End,
+    HasBarrier,
+    KeepsEnded,
+    Object,
+    Recorded,
+    Reported,
+    ShowsProgress,
+    ShowsTails,
+    Tail,
+)
 
 
 def recorded(target: Object) -> Recorded:
@@ -38,6 +51,16 @@ async def tails_with(rig: Rig, targets: list[Object], words: str, size: int) -> 
             tails = [tail for target in targets for tail in await rig.backend.tails(rig.job, target, 0, size)]
             if sum(words in tail.text for tail in tails) == 2:
                 return sorted(tails, key=lambda tail: tail.rank)
+            await asyncio.sleep(0.2)
+
+
+async def progress_at(rig: Rig, target: Object, step: int) -> Reported:
+    assert isinstance(rig.backend, ShowsProgress)
+    async with asyncio.timeout(120):
+        while True:
+            with suppress(BackendError):
+                if (reported := await rig.backend.progress(rig.job, target, 0, TAIL_BYTES)).step == step:
+                    return reported
             await asyncio.sleep(0.2)
 
 
@@ -124,6 +147,20 @@ class Conformance:
         for tail in await tails_with(rig, ranks, "stopping", 50_000):
             assert len(tail.text) == 50_000, tail.text[-100:]
             assert tail.text.count("\n30000\n") == 1
+
+    async def test_progress_is_the_last_report_even_if_that_is_made_during_a_stop(self, rig: Rig) -> None:
+        if not isinstance(rig.backend, ShowsProgress):
+            return
+        rig.spec_fields = [*dict(rig.spec_fields).items(), ("progress", True)]
+        (target,) = await rig.run(REPORTS, lambda target: target.started_at)
+
+        running = await progress_at(rig, target, 3)
+        for found in (await rig.find()).objects:
+            await rig.backend.stop(rig.job, found)
+        (stopped,) = runners(await rig.until(lambda found: all(map(ended, runners(found))))) or [target]
+
+        assert (running.total, running.published, running.resumed) == (10, None, None)
+        assert in_order(running.step_at, (await progress_at(rig, stopped, 4)).step_at)
 
     async def test_a_running_object_shows_when_it_was_last_active(self, rig: Rig) -> None:
         await rig.run(RUNS_ON, lambda target: target.started_at)
