@@ -120,6 +120,8 @@ def _running_problems(spec: BatchSpec) -> Iterator[str]:
         yield "spec.asArray: runs each task by itself, so there are no waves; remove parallelDegree and gpuRoundRobin"
     if template.checkpoint and template.checkpoint.resume_from:
         yield "spec.template.checkpoint.resumeFrom: names one job's checkpoint, but each task has its own; remove it"
+    if template.progress:
+        yield "spec.template.progress: a batch's progress is its count of tasks, in status.tasks; remove it"
     for index in (index for index, rule in enumerate(template.policy.rules) if rule.refill):
         why = "follows one checkpoint, but each task has its own"
         yield f"spec.template.policy.rules[{index}].refill: {why}; remove it and raise budget, or use a DispatchJob"

@@ -24,9 +24,11 @@ def summarise(plan: Plan) -> Iterator[str]:
         yield "The backend knows no steps, so it enforces no rule."
     if silence := plan.resolved.node_silent_after:
         yield (
-            f"A node that has not renewed its Lease for {silence} is lost, and the next submission avoids it, "
-            "unless many nodes fell silent together or the operator was itself cut off."
+            f"A node that has not renewed its Lease for {silence} is lost, unless many fell silent together; "
+            "the next submission avoids it until it is back."
         )
+        if plan.checkpoint == "none":
+            yield "Nothing fences the ranks on a silent node: they may still run, and write, beside the next execution."
     if gang := plan.resolved.gang:
         until = f"for {limit} at most" if (limit := plan.resolved.queue_limit) else "with no limit"
         yield (

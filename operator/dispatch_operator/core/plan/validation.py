@@ -32,7 +32,11 @@ def problems(spec: JobSpec, cycle: Sequence[str]) -> Iterator[str]:
     yield from uploads.problems(spec)
     rules = spec.policy.rules
     for index, rule in enumerate(rules):
-        for problem in (*_rule_problems(rule, spec.nodes), *_refill_problems(rule, spec), *_clashes(rule, rules[:index])):
+        for problem in (
+            *_rule_problems(rule, spec.nodes),
+            *_refill_problems(rule, spec),
+            *_clashes(rule, rules[:index]),
+        ):
             yield f"spec.policy.rules[{index}].{problem}"
 
 
