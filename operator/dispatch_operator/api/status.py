@@ -29,9 +29,9 @@ class Budget(Model):
     rule: int
     """The rule's number."""
     spent: int
-    """How often it has acted. With refill: only on the losses since the step in checkpoint was published."""
+    """How often it has acted. With refill: only on the losses since the highest step was published."""
     checkpoint: int | None = None
-    """With refill: the highest step that the job has published."""
+    """With refill: the highest step that was known when the losses were last counted."""
     since_start: int | None = None
     """With refill: how many of those losses came since a lost execution last started. If that one turns out to have
     published a higher step, only they still count."""

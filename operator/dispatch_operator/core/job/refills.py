@@ -1,6 +1,5 @@
 """`refill: checkpoint`: a budget that counts only the losses since a step above all earlier ones was published."""
 
-from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 from dispatch_operator.api.history import Execution
@@ -8,14 +7,15 @@ from dispatch_operator.api.plan import PlannedRule
 from dispatch_operator.api.status import Budget, JobStatus
 from dispatch_operator.api.units import span
 from dispatch_operator.core.effects import Announce
-from dispatch_operator.core.job import losses
+from dispatch_operator.core.job import losses, progress
 from dispatch_operator.core.job.context import JobContext
 from dispatch_operator.core.phases import short_list
 from dispatch_operator.core.plan import rules
 from dispatch_operator.core.port import Object
 
-READING_TIME = timedelta(minutes=1)
+_READING_TIME = timedelta(minutes=1)
 """How long after the ranks have stopped their last progress is waited for."""
+_BETWEEN_READS = timedelta(seconds=5)
 
 
 def review(ctx: JobContext, *, undecided: bool) -> None:
@@ -24,7 +24,8 @@ def review(ctx: JobContext, *, undecided: bool) -> None:
         return
     for budget in ctx.record.budgets:
         planned = ctx.plan.rules[budget.rule]
-        if not planned.effective.refill or (budget.checkpoint is not None and step <= budget.checkpoint):
+        counted = budget.checkpoint is not None and step <= budget.checkpoint
+        if counted or not (planned.effective.refill and budget.spent):
             continue
         spent = min(budget.spent, _losses_since(ctx, budget, step, undecided=undecided))
         if spent < budget.spent:
@@ -51,7 +52,10 @@ def may_yet_refill(ctx: JobContext, execution: Execution) -> bool:
     """Whether it is too early to call the budget spent. An evicted job often publishes on TERM, after its loss."""
     if _stopping(ctx, execution):
         return True
-    return not _was_read(ctx, execution) and not ctx.reached(_stopped_at(ctx, execution) + READING_TIME)
+    if progress.read_to_end(ctx, execution) or ctx.reached(_stopped_at(ctx, execution) + _READING_TIME):
+        return False
+    ctx.reached(ctx.now + _BETWEEN_READS)
+    return True
 
 
 def spent_verdict(ctx: JobContext, execution: Execution) -> str:
@@ -59,8 +63,8 @@ def spent_verdict(ctx: JobContext, execution: Execution) -> str:
     step = highest_step(ctx.record)
     since = "with no step published" if step is None else f"since step {step} was published"
     runners = ctx.objects_of(execution).runners
-    unheard = any(obj.alive and obj.started_at and not obj.exited_at for obj in runners)
-    return since + (", as far as its progress could be read" if unheard or not _was_read(ctx, execution) else "")
+    heard = progress.read_to_end(ctx, execution) and all(progress.has_stopped(obj) for obj in runners if obj.started_at)
+    return since if heard else f"{since}, as far as its progress could be read"
 
 
 def waiting_message(ctx: JobContext) -> str | None:
@@ -78,22 +82,12 @@ def waiting_message(ctx: JobContext) -> str | None:
 def _losses_since(ctx: JobContext, budget: Budget, step: int, *, undecided: bool) -> int:
     """A publish that is learnt late still counts from where it happened."""
     executions = ctx.record.executions
-    if (first := _publisher(executions, step)) is None:
-        # It was folded, or the step is that of the job that this one resumes from.
-        return budget.since_start or 0 if ctx.record.folded and ctx.record.folded.executions else budget.spent
+    first = next((place for place, execution in enumerate(executions) if execution.checkpoint == step), None)
+    if first is None:
+        # The execution that published it has been folded.
+        return budget.since_start or 0
     covering = (_rule_for(ctx, execution) for execution in executions[first : -1 if undecided else None])
     return sum(planned is not None and planned.index == budget.rule for planned in covering)
-
-
-def _publisher(executions: Sequence[Execution], step: int) -> int | None:
-    """The place of the execution that first published the step, if it is listed."""
-    for place, execution in enumerate(executions):
-        if execution.resumed_from == step:
-            return max((earlier for earlier in range(place) if executions[earlier].started_at), default=None)
-        if execution.checkpoint == step:
-            return place
-    # It has published a lower step since.
-    return max((place for place, execution in enumerate(executions) if execution.checkpoint is not None), default=None)
 
 
 def _rule_for(ctx: JobContext, execution: Execution) -> PlannedRule | None:
@@ -110,7 +104,7 @@ def _stopping(ctx: JobContext, execution: Execution) -> list[str]:
 
 
 def _may_publish(ctx: JobContext, obj: Object, deadline: datetime) -> bool:
-    if not (obj.alive and obj.started_at) or losses.on_lost_node(ctx, obj):
+    if obj.started_at is None or progress.has_stopped(obj) or losses.on_lost_node(ctx, obj):
         return False
     # The deadline may have passed while no operator ran, so it counts only once a stop was at least tried.
     untried = not obj.stopping and ctx.seen.trouble is None
@@ -120,7 +114,3 @@ def _may_publish(ctx: JobContext, obj: Object, deadline: datetime) -> bool:
 def _stopped_at(ctx: JobContext, execution: Execution) -> datetime:
     ends = (obj.exited_at or (obj.end and obj.end.at) for obj in ctx.objects_of(execution).runners)
     return max(filter(None, (execution.ended_at, execution.stopped_at, *ends)), default=ctx.now)
-
-
-def _was_read(ctx: JobContext, execution: Execution) -> bool:
-    return True
