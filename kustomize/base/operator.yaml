@@ -369,6 +369,23 @@ rules:
   - update
 ---
 apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  labels:
+    app.kubernetes.io/instance: dispatch-operator
+    app.kubernetes.io/name: dispatch-operator
+  name: dispatch-operator.dispatch-system:node-leases
+  namespace: kube-node-lease
+rules:
+- apiGroups:
+  - coordination.k8s.io
+  resources:
+  - leases
+  verbs:
+  - list
+  - watch
+---
+apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   labels:
@@ -380,6 +397,23 @@ roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
   name: dispatch-operator.dispatch-system:lease
+subjects:
+- kind: ServiceAccount
+  name: dispatch-operator
+  namespace: dispatch-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/instance: dispatch-operator
+    app.kubernetes.io/name: dispatch-operator
+  name: dispatch-operator.dispatch-system:node-leases
+  namespace: kube-node-lease
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: dispatch-operator.dispatch-system:node-leases
 subjects:
 - kind: ServiceAccount
   name: dispatch-operator

@@ -61,6 +61,8 @@ class SlurmProfile:
             return "spec.checkpoint.url: with launcher none, the nodes have no rank to name their part by; use path"
         if spec.gang:
             return "spec.gang: Slurm starts all ranks of a job together by itself; remove it"
+        if spec.node_silent_after:
+            return "spec.nodeSilentAfter: Slurm's SlurmdTimeout says when a node is lost; remove it"
         if spec.priority:
             return "spec.priority: Slurm has no priority classes; use spec.slurm.qos"
         if spec.array and any(rule.action == "restart" for rule in spec.policy.rules):
@@ -105,7 +107,7 @@ def _notes(spec: JobSpec, resolved: Resolved) -> Iterator[str]:
             "An end after the warning of --signal counts as time-limit, even with exit code 0, unless the job removes "
             "the file $DISPATCH_UNFINISHED."
         )
-    none_is_native = spec.array or spec.report or spec.policy.has_reasons
+    none_is_native = spec.array or spec.report or spec.policy.supervised_for
     for index, rule in enumerate(spec.policy.rules):
         if rule.action == "requeue" and (none_is_native or not _script_can_enforce(rule)):
             yield f"Slurm cannot carry out rule {index} by itself, so each requeue is a new Slurm job."

@@ -58,6 +58,12 @@
   verbs: [create]
 {{- end }}
 
+{{- define "dispatch.nodeLeaseRules" }}
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  verbs: [list, watch]
+{{- end }}
+
 {{- define "dispatch.leaseRules" }}
 - apiGroups: [coordination.k8s.io]
   resources: [leases]
@@ -72,6 +78,7 @@ metadata:
   labels: {{ include "dispatch.labels" . }}
 {{- include "dispatch.grant" (dict "root" . "purpose" "cluster" "rules" (include "dispatch.clusterRules" .)) }}
 {{- include "dispatch.grant" (dict "root" . "purpose" "lease" "namespace" .Release.Namespace "rules" (include "dispatch.leaseRules" .)) }}
+{{- include "dispatch.grant" (dict "root" . "purpose" "node-leases" "namespace" "kube-node-lease" "rules" (include "dispatch.nodeLeaseRules" .)) }}
 {{- range .Values.namespaces | default (list "") }}
 {{- include "dispatch.grant" (dict "root" $ "purpose" "jobs" "namespace" . "rules" (include "dispatch.jobRules" $)) }}
 {{- end }}

@@ -118,6 +118,7 @@ class Operator:
                 group.create_task(self._serve(self._uploads, self._upload_keeper.keep)),
                 group.create_task(self._resync()),
                 group.create_task(self._check_for_rewind()),
+                group.create_task(self._cluster.leases.run(self._leading)),
             ]
             await watches.watch(self._cluster)
             while self._cluster.rewound.is_set():
@@ -179,6 +180,7 @@ class Operator:
         self._cluster.rewound.clear()
 
     async def _check_for_rewind(self) -> None:
+        self._cluster.outages.answered()
         while True:
             await asyncio.sleep(_REWIND_CHECK_SECONDS)
             with suppress(ApiError):

@@ -7,6 +7,8 @@ from http import HTTPStatus
 from dispatch_operator.kube.api import Api, ApiError
 from dispatch_operator.kube.cache import Cache, Lack, Watch, name_of, version_of
 from dispatch_operator.kube.node_health import DEFAULT_NODE_HEALTH, NodeHealth
+from dispatch_operator.kube.node_leases import NodeLeases
+from dispatch_operator.kube.outages import Outages
 from dispatch_operator.kube.resources import Document
 
 LACKS: dict[int, Lack] = {HTTPStatus.NOT_FOUND: "absent", HTTPStatus.FORBIDDEN: "forbidden"}
@@ -18,6 +20,8 @@ class Cluster:
         self.namespaces = namespaces
         self.node_health = node_health
         self.caches: dict[Watch, Cache] = {}
+        self.leases = NodeLeases(api)
+        self.outages = Outages()
         self.namespace: str | None = None
         """The namespace of the job that is being planned."""
         self.rewound = asyncio.Event()
@@ -67,6 +71,7 @@ class Cluster:
         if (current := await self.api.current_version(watch.resource, self.scopes(watch)[0])) < latest:
             self.rewound.set()
         cache.latest_version = max(cache.latest_version, current)
+        self.outages.answered()
 
     async def refresh(self, watch: Watch, namespace: str, selector: str, cached: Sequence[Document]) -> None:
         """Asks the server for what matches the selector. `cached` is what the cache believes to match."""

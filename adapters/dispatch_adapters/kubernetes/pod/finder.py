@@ -3,6 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from dispatch_adapters.kubernetes.conditions import condition_of
 from dispatch_adapters.kubernetes.events import Events
@@ -14,9 +15,10 @@ from dispatch_adapters.kubernetes.pod.watches import NODE_WATCH, POD_WATCH
 from dispatch_operator.api import names
 from dispatch_operator.backends import Wake
 from dispatch_operator.core.identity import fingerprint
-from dispatch_operator.core.port import JobKey, JobRef, Object, Recorded, Search
+from dispatch_operator.core.port import JobKey, JobRef, NodeNews, Object, Recorded, Search
 from dispatch_operator.kube.cache import name_of
 from dispatch_operator.kube.cluster import Cluster
+from dispatch_operator.kube.node_leases import FORBIDDEN, Interest
 from dispatch_operator.kube.resources import PODS, Document, only
 
 _MAX_GONE_OBJECTS = 10_000
@@ -82,12 +84,24 @@ class PodFinder:
             (pod, self._naming.place_of(job, pod)) for pod in pods.values() if not belongs_to_other_job(job, pod)
         )
         found = [await self._read(pod, place, search) for pod, place in placed]
+        await self._listen_to_nodes(job, found, search)
+        found = [self._with_silence(job, pod) for pod in found]
+        found = [await self._with_activity(pod) for pod in found] if search.activity else found
         return await self._with_obstacles(job, found, search), gone
+
+    def node_news(self, search: Search) -> NodeNews:
+        leases = self._cluster.leases
+        return NodeNews(
+            back=[node for node in search.silent_nodes if leases.is_back(node) and self._nodes.get("", node)],
+            unheard=FORBIDDEN if search.silent_after and leases.forbidden else None,
+            outage_ended_at=self._cluster.outages.last_ended_at,
+        )
 
     def cached(self, job: JobRef) -> list[FoundPod]:
         """The job's own pods as the cache has them. The server is not asked."""
         places = ((pod, self._naming.place_of(job, pod)) for pod in self._pods.where("job", job.key))
-        return [self._signals(pod).as_found(place) for pod, place in places if place != FOREIGN]
+        own = (self._signals(pod).as_found(place) for pod, place in places if place != FOREIGN)
+        return [self._with_silence(job, pod) for pod in own]
 
     def retaining(self, key: JobKey) -> Sequence[JobRef]:
         held = (pod for pod in self._pods.where("job", key) if names.FINALIZER in pod["metadata"].get("finalizers", ()))
@@ -146,10 +160,31 @@ class PodFinder:
         if found.object.unreachable_since and (search.fresh or signals.node is None):
             node = await self._cluster.read(NODE_WATCH, "", found.object.nodes[0])
             found = replace(signals, node=node).as_found(place)
-        rank = self._with_health(found)
-        found = replace(found, object=rank)
+        return replace(found, object=self._with_health(found))
+
+    async def _listen_to_nodes(self, job: JobRef, pods: Sequence[FoundPod], search: Search) -> None:
+        leases, alive = self._cluster.leases, [pod.object for pod in pods if pod.object.alive]
+        if not (search.silent_after and (alive or search.silent_nodes)):
+            leases.follow(job.uid, None)
+            return
+        nodes, wake = {node for rank in alive for node in rank.nodes}, partial(self._wake, job.key)
+        leases.follow(job.uid, Interest(search.silent_after.total_seconds(), nodes, search.silent_nodes, wake))
+        confirmed: set[str] = set()
+        # Another node may fall due while one is read.
+        while search.fresh and (node := next((n for n in nodes - confirmed if leases.silent_since(job.uid, n)), None)):
+            await leases.confirm(node)
+            confirmed.add(node)
+
+    def _with_silence(self, job: JobRef, pod: FoundPod) -> FoundPod:
+        rank = pod.object
+        if not (rank.alive and rank.nodes and (since := self._cluster.leases.silent_since(job.uid, rank.nodes[0]))):
+            return pod
+        return replace(pod, object=replace(rank, silent_since=since, unreachable_since=rank.unreachable_since or since))
+
+    async def _with_activity(self, found: FoundPod) -> FoundPod:
+        rank = found.object
         running = rank.started_at and not (rank.end or rank.unreachable_since)
-        if search.activity and running and rank.submission is not None:
+        if running and rank.submission is not None:
             return replace(found, object=replace(rank, active_at=await last_output_at(self._cluster.api, found)))
         return found
 

@@ -24,11 +24,16 @@ _SIGKILLED = 137
 _CLOCK_SKEW = timedelta(seconds=2)
 KILL_MARGIN = timedelta(seconds=30)
 """How long after its grace period a killed object may still show as alive."""
+_TIME_TO_REPORT = timedelta(seconds=30)
+"""How long nodes get after an outage of their scheduler, in which they could not say that they were well."""
+NOT_RENEWED = "has not renewed its Lease"
 
 
 def reported(ctx: JobContext, objects: Sequence[Object]) -> Iterator[Lost]:
     for obj in objects:
-        if not _has_result(obj) and obj.unreachable_since and on_lost_node(ctx, obj):
+        if not _has_result(obj) and obj.silent_since and obj.alive:
+            yield obj, _fell_silent(ctx, obj, obj.silent_since)
+        elif not _has_result(obj) and obj.unreachable_since and on_lost_node(ctx, obj):
             detail = f"its node has not been Ready since {timestamp(obj.unreachable_since)}"
             yield obj, End("node-lost", obj.unreachable_since, detail)
         if obj.end and obj.end.cause != "none":
@@ -57,7 +62,21 @@ def may_still_be_lost(obj: Object) -> bool:
 
 def on_lost_node(ctx: JobContext, obj: Object) -> bool:
     since = obj.unreachable_since
-    return obj.alive and since is not None and ctx.reached(since + span(ctx.resolved.node_lost_after))
+    return obj.alive and since is not None and (obj.silent_since is not None or ctx.reached(node_deadline(ctx, since)))
+
+
+def node_deadline(ctx: JobContext, unreachable_since: datetime) -> datetime:
+    due, outage = unreachable_since + span(ctx.resolved.node_lost_after), ctx.found.nodes.outage_ended_at
+    return max(due, outage + _TIME_TO_REPORT) if outage else due
+
+
+def _fell_silent(ctx: JobContext, obj: Object, since: datetime) -> End:
+    detail = f"its node {', '.join(obj.nodes)} {NOT_RENEWED} since {timestamp(since)}"
+    detail += f", and nodeSilentAfter is {ctx.resolved.node_silent_after}"
+    if obj.unreachable_since == since:
+        detail += "; Kubernetes still called it Ready"
+    # The rank's start is a sign of life too, and a rank may be given a node that is already silent.
+    return End("node-lost", max(filter(None, (since, obj.placed_at, obj.started_at))), detail)
 
 
 def past_limits(ctx: JobContext, execution: Execution, objects: Sequence[Object]) -> Iterator[Lost]:

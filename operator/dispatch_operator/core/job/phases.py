@@ -9,7 +9,7 @@ from dispatch_operator.api.vocabulary import FINAL_PHASES, Phase
 from dispatch_operator.core import commands, dependencies, expiry
 from dispatch_operator.core.context import timestamp
 from dispatch_operator.core.effects import Announce
-from dispatch_operator.core.job import cleanup, executions, losses, placement, recovery, submissions, wording
+from dispatch_operator.core.job import cleanup, executions, losses, placement, recovery, refills, submissions, wording
 from dispatch_operator.core.job.context import JobContext
 from dispatch_operator.core.job.record import standing_loss
 from dispatch_operator.core.phases import PhaseAndMessage, nothing_new, set_phase, short_list
@@ -76,7 +76,8 @@ def _current_phase(ctx: JobContext) -> PhaseAndMessage:
             return "Queued", f"{what}. The next is due at {timestamp(due)}."
         return "Submitting", _submitting(ctx, submission)
     if record.executions:
-        return "Recovering", f"Lost to {record.executions[-1].cause}; waiting for the scheduler to answer."
+        unanswered = f"Lost to {record.executions[-1].cause}; waiting for the scheduler to answer."
+        return "Recovering", refills.waiting_message(ctx) or unanswered
     return _unsubmitted(ctx)
 
 
@@ -133,7 +134,7 @@ def _executing(ctx: JobContext, execution: Execution) -> PhaseAndMessage:
         return phase, f"{name}: waiting for the scheduler to show its objects."
     for obj in working:
         if since := obj.unreachable_since:
-            deadline = timestamp(since + span(ctx.resolved.node_lost_after))
+            deadline = timestamp(losses.node_deadline(ctx, since))
             return (
                 phase,
                 f"{name}: node {', '.join(obj.nodes)} is not Ready, and counts as lost at {deadline}.",
