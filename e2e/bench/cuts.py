@@ -3,9 +3,9 @@
 import threading
 import time
 
-# Nodes that fall silent together are not taken for lost, and Kubernetes limits how fast it taints them.
+# Nodes that fall silent within some 20 s are not taken for lost, and Kubernetes limits how fast it taints them.
 # The odd seconds spread three rounds evenly over the 10 s between two renewals of a Lease.
-SECONDS_APART = 53.3
+SECONDS_APART = 33.3
 
 
 class Cuts:

@@ -1,6 +1,6 @@
 """The training that both sides run: two ranks of PyTorch DDP, which keep a journal of what they do.
 
-The arguments are its folder, the seconds that a step takes, and the steps between checkpoints.
+The arguments are its folder, the seconds that a step takes, the steps between checkpoints, and the seconds to load.
 """
 
 import itertools
@@ -13,6 +13,7 @@ from datetime import timedelta
 from pathlib import Path
 
 FOLDER, STEP_SECONDS, SAVE_EVERY = Path(sys.argv[1]), float(sys.argv[2]), int(sys.argv[3])
+LOADED_AT = time.monotonic() + float(sys.argv[4])
 OURS = "DISPATCH_RANK" in os.environ
 RANK = int(os.environ["DISPATCH_RANK" if OURS else "JOB_COMPLETION_INDEX"])
 LEADER = os.environ["DISPATCH_LEADER" if OURS else "LEADER"]
@@ -39,6 +40,7 @@ def meet():
 
 note("start")
 import torch  # noqa: E402
+import torch._dynamo  # noqa: E402
 import torch.distributed as dist  # noqa: E402
 
 if OURS:
@@ -58,6 +60,10 @@ def save(step, state):
 
 model, done = torch.nn.Linear(16, 1), 0
 optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+# Loading keeps to the clock too, so that it costs the same however many ranks are importing PyTorch at once.
+if (to_spare := LOADED_AT - time.monotonic()) < 0:
+    note("late")
+time.sleep(max(0, to_spare))
 dist.init_process_group("gloo", f"tcp://{meet()}:{STORE_PORT}", PEER_TIMEOUT, world_size=2, rank=RANK)
 if found := dispatch_checkpoint.resume() if OURS else next(FOLDER.glob("latest.pt"), None):
     done, state = torch.load(found)

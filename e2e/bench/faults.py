@@ -15,7 +15,7 @@ from harness.waiting import until
 SEED = 1
 # One of each. A Job's backoff doubles with every fault, so a longer schedule would measure little else.
 KINDS = "a crash", "an eviction", "an outage", "a dead node"
-OUTAGE_SECONDS = 60
+OUTAGE_SECONDS, LOAD_SECONDS = 60, 10
 _STEPS_TO_SETTLE = 6
 
 
@@ -62,7 +62,8 @@ class _Round:
         self._to_cut_off = list(zip(own, spare, strict=True))
         open_to_round(self._kube, number, *own)
         self._sides = {
-            peer and peer.key: Training(space, number, peer, placement(number, *own)) for peer in (*PEERS, None)
+            peer and peer.key: Training(space, number, peer, placement(number, *own), LOAD_SECONDS)
+            for peer in (*PEERS, None)
         }
         for training in self._sides.values():
             training.await_steps(_STEPS_TO_SETTLE)
@@ -79,7 +80,8 @@ class _Round:
         for training in self._sides.values():
             training.await_steps(_STEPS_TO_SETTLE, since=began)
         lost = {side: training.delay() - before[side] for side, training in self._sides.items()}
-        each = ", ".join(f"{side or 'ours'} {seconds:.1f} s" for side, seconds in lost.items())
+        late = {side: " (slow to load)" * bool(one.journal("late", began)) for side, one in self._sides.items()}
+        each = ", ".join(f"{side or 'ours'} {seconds:.1f} s{late[side]}" for side, seconds in lost.items())
         print(f"Round {self._number + 1} lost to {fault.kind}: {each}", flush=True)
         return lost
 

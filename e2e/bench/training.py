@@ -23,7 +23,7 @@ class Entry(NamedTuple):
 
 
 class Training:
-    def __init__(self, space, round_number, peer=None, placement=None):
+    def __init__(self, space, round_number, peer=None, placement=None, load_seconds=0):
         """Without a `peer` it is ours."""
         self.space, self.peer = space, peer
         self.name = name = f"{peer.key if peer else 'ours'}-{round_number}"
@@ -35,7 +35,14 @@ class Training:
         pod = {"terminationGracePeriodSeconds": 30} | (placement or {})
         pod["affinity"] = pod.get("affinity", {}) | _apart(name)
         manifest = space.manifest(
-            ["sh", "-c", _LAUNCHER, "train", f"/mnt/shared/{name}", str(STEP_SECONDS), str(SAVE_EVERY)],
+            [
+                "sh",
+                "-c",
+                _LAUNCHER,
+                "train",
+                f"/mnt/shared/{name}",
+                *map(str, (STEP_SECONDS, SAVE_EVERY, load_seconds)),
+            ],
             name,
             image="torch:sandbox",
             nodes=2,
