@@ -22,6 +22,11 @@ monitoring:
   serviceMonitor: false
   alerts: false
   labels: {}
+  dashboard:
+    enabled: false
+    namespace: ""
+    labels: {grafana_dashboard: "1"}
+    annotations: {}
 
 replicas: 2
 leaseDuration: 15s

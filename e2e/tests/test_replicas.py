@@ -1,7 +1,6 @@
 """Two replicas with a Lease, and what an operator shows of itself."""
 
 import json
-import socket
 
 import pytest
 import requests
@@ -9,17 +8,13 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from harness.jobs import AWAIT_GO, resubmit, sh
 from harness.operator import Operator
+from harness.prometheus import free_address
 from harness.proxy import UNAVAILABLE
 from harness.waiting import until
 
 
 def leads(operator):
     return until(lambda: "Leading as" in operator.log.read_text(), "it to lead", show=operator.log.read_text)
-
-
-def free_address():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return f"127.0.0.1:{server.getsockname()[1]}"
 
 
 def scrape(address):

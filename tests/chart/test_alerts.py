@@ -2,12 +2,11 @@
 
 import json
 import re
-import shutil
 
 import pytest
 
-from dispatch_sandbox import programs
-from dispatch_sandbox.commands import run, succeeds
+from dispatch_sandbox.commands import run
+from harness import prometheus
 from harness.chart import ROOT, render
 
 OWN = 'job="dispatch-operator",namespace="dispatch-system"'
@@ -25,13 +24,7 @@ HEALTHY = {
 
 @pytest.fixture(scope="module")
 def promtool():
-    if found := shutil.which("promtool"):
-        return found
-    if not shutil.which("apt-get"):
-        pytest.skip("needs promtool, which conda-forge lacks")
-    # Until Debian 13 it came with the server.
-    package = "promtool" if succeeds("apt-cache", "show", "promtool") else "prometheus"
-    return programs.from_debian("promtool", package) / "usr/bin/promtool"
+    return prometheus.program("promtool")
 
 
 @pytest.fixture(scope="module")

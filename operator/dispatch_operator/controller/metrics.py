@@ -9,15 +9,16 @@ from typing import Any
 
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, REGISTRY, Counter, generate_latest
-from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from dispatch_operator.api.escalation import kind_of
 from dispatch_operator.controller.batch.store import BATCH_WATCH
 from dispatch_operator.controller.compression import status_of
 from dispatch_operator.controller.job.store import JOB_WATCH
+from dispatch_operator.controller.metrics_usage import UsageMetrics
 from dispatch_operator.controller.notifier import AppriseNotifier
-from dispatch_operator.controller.queue import Queue
+from dispatch_operator.controller.queue import Queue, now
 from dispatch_operator.controller.store import open_escalations
 from dispatch_operator.core.inputs import owning_batch
 from dispatch_operator.kube.cluster import Cluster
@@ -44,8 +45,19 @@ class Metrics(Collector):
         self._notifiers = notifiers
         self._jobs.listen(self._changed)
         self._batches.listen(self._changed)
+        self._usage = UsageMetrics(leading.is_set, now)
 
-    def collect(self) -> Iterator[GaugeMetricFamily]:
+    def register(self) -> None:
+        """Call it before the caches are filled. An operator that serves no metrics does not add up usage."""
+        self._jobs.listen(self._usage.changed)
+        REGISTRY.register(self)
+
+    def scrape(self, request: web.Request) -> bytes:
+        self._usage.scraped(request.remote if "X-Prometheus-Scrape-Timeout-Seconds" in request.headers else None)
+        return generate_latest()
+
+    def collect(self) -> Iterator[Metric]:
+        yield from self._usage.collect()
         yield GaugeMetricFamily("dispatch_leader", "1 on the replica that works.", value=self._leading.is_set())
         if not self._leading.is_set():
             return
@@ -81,8 +93,8 @@ class Metrics(Collector):
 
 @asynccontextmanager
 async def serving(address: tuple[str, int], metrics: Metrics, ready: asyncio.Event) -> AsyncIterator[None]:
-    async def scrape(_: web.Request) -> web.Response:
-        return web.Response(body=generate_latest(), headers={"Content-Type": CONTENT_TYPE_LATEST})
+    async def scrape(request: web.Request) -> web.Response:
+        return web.Response(body=metrics.scrape(request), headers={"Content-Type": CONTENT_TYPE_LATEST})
 
     async def alive(_: web.Request) -> web.Response:
         return web.Response(text="alive\n")
@@ -90,7 +102,7 @@ async def serving(address: tuple[str, int], metrics: Metrics, ready: asyncio.Eve
     async def readiness(_: web.Request) -> web.Response:
         return web.Response(text="ready\n") if ready.is_set() else web.Response(status=503, text="still listing\n")
 
-    REGISTRY.register(metrics)
+    metrics.register()
     app = web.Application()
     app.add_routes([web.get("/metrics", scrape), web.get("/healthz", alive), web.get("/readyz", readiness)])
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
