@@ -16,6 +16,7 @@ from dispatch_operator.cli.commands import (
     escalations,
     logs,
     plan,
+    report,
     rerun,
     results,
     run,
@@ -59,7 +60,7 @@ def _split_short_flags(command: Any, words: list[str]) -> Iterator[str]:
 
 
 app = typer.Typer(cls=_Plugin, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for module in (run, plan, drill, status, watch, logs, results, escalations, cancel, answers, rerun, convert):
+for module in (run, plan, drill, status, watch, logs, results, report, escalations, cancel, answers, rerun, convert):
     app.add_typer(module.commands)
 
 

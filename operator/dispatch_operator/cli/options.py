@@ -1,5 +1,7 @@
 """The options and arguments that commands share, spelt as kubectl spells them."""
 
+import re
+from contextlib import suppress
 from datetime import timedelta
 from typing import Annotated, Literal
 
@@ -12,6 +14,7 @@ from dispatch_operator.client.subjects import SubjectName, parse_name
 from dispatch_operator.core.plan.limits import Limits
 
 CONNECTION_FLAGS = ("-n", "--namespace", "--context", "--kubeconfig")
+_HOURS = {"d": 24, "w": 168}
 
 Namespace = Annotated[
     str | None, typer.Option("--namespace", "-n", metavar="NAME", help="The namespace. Default: the context's.")
@@ -61,6 +64,16 @@ def limits(settings: list[str] | None) -> Limits:
         return Limits.parse(settings or ())
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint="--limit") from None
+
+
+def window(text: str) -> timedelta:
+    """A duration that may also have weeks and days."""
+    in_hours = re.sub(r"([0-9]+(?:\.[0-9]+)?)([wd])", lambda term: f"{float(term[1]) * _HOURS[term[2]]:f}h", text)
+    with suppress(ValueError):
+        if (length := span(in_hours)) >= timedelta(seconds=1):
+            return length
+    fix = "write a duration from 1s to 3650d, as in 7d, 2w or 1d12h"
+    raise typer.BadParameter(f"{text[:80]!r} cannot be used; {fix}", param_hint="--since")
 
 
 def timeout(text: str) -> timedelta:

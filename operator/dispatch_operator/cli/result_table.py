@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from dispatch_operator.api.text import printable
+from dispatch_operator.cli.cells import NUMBER, aligned, inert, quoted
 from dispatch_operator.cli.terminal import EXIT_BAD_INPUT, CommandError, print_stderr
 from dispatch_operator.client.results import Row
 
@@ -15,11 +16,7 @@ MAX_RESULT_COLUMNS = 500
 _MAX_KEY_DEPTH = 8
 _MAX_KEYS_NAMED = 50
 _CELL_BYTES, _REASON_BYTES = 80, 200
-_NUMBER = re.compile(r"-?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _STRING_OR_NOT_FINITE = re.compile(r'("(?:[^"\\]|\\.)*")|NaN|-?Infinity')
-_CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")
-# Some spreadsheets skip leading spaces, and take the full-width signs for the plain ones.
-_FORMULA = re.compile(r"[\t\r\n]|\s*[-=+@\uff0d\uff1d\uff0b\uff20]")
 
 Column = tuple[str, ...]
 """The path to a value in a row's JSON, such as `("result", "val", "loss")`."""
@@ -51,9 +48,9 @@ class ResultTable:
 
     def csv_lines(self) -> Iterator[str]:
         columns = [_INDEX, *self._params, _STATE, _REASON, _SECONDS, *self._result_columns()]
-        yield ",".join(map(_quoted, _distinct(_inert(self._header(column)) for column in columns)))
+        yield ",".join(map(quoted, _distinct(inert(self._header(column)) for column in columns)))
         for _, cells in self._rows:
-            yield ",".join(_quoted(_inert(_text(cells[column]))) if column in cells else "" for column in columns)
+            yield ",".join(quoted(inert(_text(cells[column]))) if column in cells else "" for column in columns)
 
     def text_lines(self) -> Iterator[str]:
         """The reason is last, since it is the longest."""
@@ -61,9 +58,7 @@ class ResultTable:
         lines = [_distinct(_short(self._header(column), _CELL_BYTES) for column in columns)]
         for _, cells in self._rows:
             lines.append([_shown(column, cells[column]) if column in cells else "-" for column in columns])
-        widths = [max(map(len, texts)) for texts in zip(*lines, strict=True)]
-        for line in lines:
-            yield "  ".join(map(str.ljust, line, widths)).rstrip()
+        return aligned(lines)
 
     def _header(self, column: Column) -> str:
         return self._names.get(column, column[0])
@@ -132,7 +127,7 @@ def _distinct(names: Iterable[str]) -> list[str]:
 
 
 def _rank(value: Any, *, is_param: bool) -> tuple[int, Any]:
-    if is_param and value and _NUMBER.fullmatch(value):
+    if is_param and value and NUMBER.fullmatch(value):
         # A float would round a long seed.
         value = int(value) if re.fullmatch(r"-?[0-9]{1,100}", value) else float(value)
     if value is None or (isinstance(value, float) and math.isnan(value)):
@@ -164,14 +159,3 @@ def _short(text: str, limit: int) -> str:
     if len(text) > limit or not text.isprintable():
         text = printable(text, limit).replace("\n", " ")
     return text or "-"
-
-
-def _inert(text: str) -> str:
-    """A spreadsheet shows a cell that starts with an apostrophe as text."""
-    text = _CONTROL.sub("?", text)
-    return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
-
-
-def _quoted(text: str) -> str:
-    """The csv module would leave a CR unquoted where lines end with LF. Some locales split at semicolons."""
-    return '"{}"'.format(text.replace('"', '""')) if re.search(r'[",;\t\r\n]', text) else text

@@ -62,6 +62,8 @@ def print_warning(text: str) -> None:
 
 
 def _write(stream: TextIO, text: str) -> None:
-    stream.write(text.encode(stream.encoding, "replace").decode(stream.encoding))
+    # While a progress bar is shown, rich stands in for the stream with one that has no encoding.
+    encoding = getattr(stream, "rich_proxied_file", stream).encoding
+    stream.write(text.encode(encoding, "replace").decode(encoding))
     # If the pipe is closed, this raises while the command still runs, and typer then exits with no traceback.
     stream.flush()

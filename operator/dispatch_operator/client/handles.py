@@ -1,7 +1,7 @@
 """What `Client.submit` and `Client.get` return. Every method blocks."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Any, Generic, Literal, TypeVar, overload
 
 from dispatch_operator.api.text import printable
@@ -14,6 +14,7 @@ from dispatch_operator.client.output import OutputQuery, job_output, task_output
 from dispatch_operator.client.results import Row
 from dispatch_operator.client.statuses import BatchStatus, JobStatus
 from dispatch_operator.client.subjects import StoredBatch, Subject, fetch_again
+from dispatch_operator.client.usage import current_usage
 from dispatch_operator.client.waiting import Wait, raise_unless_well, warn
 from dispatch_operator.kube.api import Api
 
@@ -56,7 +57,7 @@ class Handle(Generic[S]):
         return self._subject.ref.uid
 
     def status(self) -> S:
-        """Reads it now. Its phase is None until an operator has seen it."""
+        """Reads it, and brings a job's usage up to now. Its phase is None until an operator has seen it."""
         self._subject = self._call(_itself)
         return self._status_of(self._subject)
 
@@ -189,7 +190,9 @@ class Handle(Generic[S]):
     def _status_of(self, subject: Subject) -> S:
         if subject.problem:
             warn(str(subject.unreadable_error()))
-        return self._STATUS.model_construct(**dict(subject.record))
+        status = self._STATUS.model_construct(**dict(subject.record))
+        status.usage = current_usage(subject, datetime.now(UTC))
+        return status
 
 
 class Job(Handle[JobStatus]):

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 
 from dispatch_operator.core.hangs import LINE_BREAK
 from dispatch_operator.core.port import TAIL_BYTES
+from dispatch_operator.core.progress import without_markers
 
 _BREAK = LINE_BREAK.encode()
 _STAMPED = re.compile(rb"(\d{4}-\d\d-\d\dT\S+) (.*)", re.DOTALL)
@@ -39,7 +40,7 @@ class LogCursor:
             # The kubelet's own errors come in the log's place, with no timestamp.
             if (found := _STAMPED.match(line)) and self._is_new(line, found[1]):
                 self._unfinished = b""
-                yield self._noted(found[2] + b"\n")
+                yield self._noted(without_markers(found[2] + b"\n"))
         if (found := _STAMPED.match(self._rest)) and (not self._repeating or found[1] > self._newest):
             self._unfinished = max(self._unfinished, found[2], key=len)
 

@@ -12,6 +12,7 @@ from dispatch_operator.client.subjects import StoredBatch, StoredJob, fetch_agai
 from dispatch_operator.core.batch.children import ChildJob
 from dispatch_operator.core.hangs import LINE_BREAK
 from dispatch_operator.core.kept_output import blamed_ranks
+from dispatch_operator.core.progress import without_markers
 from dispatch_operator.kube.api import Api
 
 _POLL_SECONDS = 0.5
@@ -51,8 +52,8 @@ async def job_output(
 
 
 def as_written(line: bytes) -> bytes:
-    """Without the mark with which `hangTimeout` ends an unfinished line."""
-    return line.removesuffix(LINE_BREAK.encode())
+    """Without the mark with which `hangTimeout` ends an unfinished line, and the helpers' reports of progress."""
+    return without_markers(line).removesuffix(LINE_BREAK.encode())
 
 
 def numbered_executions(job: StoredJob) -> list[tuple[int, Execution]]:

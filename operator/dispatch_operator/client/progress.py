@@ -1,4 +1,4 @@
-"""Follows a job or a batch until it has finished, and says how far a batch's tasks have got."""
+"""Follows a job or a batch until it has finished, and says how far it has got."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
@@ -7,13 +7,17 @@ from datetime import datetime, timedelta
 
 from dispatch_operator.api.batch_status import BatchStatus
 from dispatch_operator.api.ranges import Ranges
+from dispatch_operator.api.status import JobStatus
 from dispatch_operator.client.subjects import StoredBatch, Subject, fetch_again
 from dispatch_operator.core.batch.children import ChildJob
 from dispatch_operator.core.batch.selections import not_retried
+from dispatch_operator.core.job.record import live_execution
 from dispatch_operator.kube.api import Api, ApiError
 
 _POLL_SECONDS = 0.5
 _RETRY_SECONDS = 5
+# Progress is written every 30 s at best. A job that is silent for much longer may have stopped moving.
+_COUNTDOWN_SECONDS = 60
 
 
 async def follow(api: Api, subject: Subject, on_error: Callable[[ApiError], None]) -> AsyncIterator[Subject]:
@@ -67,6 +71,18 @@ class TimeEstimator:
             return None
         seconds = (now - since).total_seconds() * (progress.total - progress.done) / (progress.done - before)
         return timedelta(seconds=max(1, round(seconds)))
+
+
+def job_time_left(record: JobStatus, now: datetime) -> float | None:
+    """In seconds. None unless the execution that runs now has reported, since a rerun may go back."""
+    progress, execution = record.progress, live_execution(record)
+    if not (progress and progress.step_at and execution and execution.started_at and record.phase == "Running"):
+        return None
+    steps = (progress.total or 0) - (progress.step or 0)
+    if progress.step is None or steps <= 0 or not progress.seconds_per_step or progress.step_at < execution.started_at:
+        return None
+    passed = min(max(0, (now - progress.step_at).total_seconds()), _COUNTDOWN_SECONDS)
+    return max(0, steps * progress.seconds_per_step - passed)
 
 
 async def failed_tasks(api: Api, batch: StoredBatch) -> Ranges:

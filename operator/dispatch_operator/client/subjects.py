@@ -47,6 +47,10 @@ class _Stored(ABC, Generic[R]):
         return self.RESOURCE.path(self.ref.namespace, self.ref.name)
 
     @property
+    def created(self) -> datetime:
+        return datetime.fromisoformat(self.document["metadata"]["creationTimestamp"])
+
+    @property
     def spec(self) -> Document:
         """Not validated, so that a job whose spec is refused can still be answered."""
         return self.document.get("spec") or {}

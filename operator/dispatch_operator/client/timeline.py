@@ -5,7 +5,7 @@ from datetime import datetime
 
 from dispatch_operator.api.batch_status import BatchStatus
 from dispatch_operator.api.history import Execution
-from dispatch_operator.api.status import Record
+from dispatch_operator.api.status import JobStatus, Record
 from dispatch_operator.client.progress import parse_ranges
 from dispatch_operator.client.subjects import StoredJob, Subject
 from dispatch_operator.core.context import timestamp
@@ -16,9 +16,8 @@ Entry = tuple[datetime, str]
 
 
 def timeline(subject: Subject) -> list[Entry]:
-    created = datetime.fromisoformat(subject.document["metadata"]["creationTimestamp"])
     own = _job_entries(subject) if isinstance(subject, StoredJob) else _batch_entries(subject.record)
-    return sorted([(created, "Created"), *own, *_common_entries(subject.record)], key=lambda entry: entry[0])
+    return sorted([(subject.created, "Created"), *own, *_common_entries(subject.record)], key=lambda entry: entry[0])
 
 
 def _job_entries(job: StoredJob) -> Iterator[Entry]:
@@ -34,12 +33,26 @@ def _job_entries(job: StoredJob) -> Iterator[Entry]:
             yield execution.opened_at, f"{name} opened, with epoch {execution.epoch}"
         if execution.started_at and earliest:
             yield max(execution.started_at, earliest), f"{name} started"
+            if resumed := resumption(record, execution):
+                yield max(execution.started_at, earliest), resumed
+            if execution.checkpoint is not None and execution.kept_until:
+                published = max(execution.kept_until, execution.started_at, earliest)
+                yield published, f"{name} last published step {execution.checkpoint:,}"
         if ended := execution.ended_at:
             yield max(ended, earliest or ended), "\n".join(ending(execution))
     if hold := job.hold:
         since = job.held_since(hold)
         ended = (record.executions[-1].ended_at if record.executions else None) or since
         yield max(since, ended), f"Held as {hold.instance}, overdue at {timestamp(hold.deadline)}"
+
+
+def resumption(record: JobStatus, execution: Execution) -> str | None:
+    """Only an isolated checkpoint shows us what a job resumes from."""
+    if execution.resumed_from is not None:
+        return f"Execution {execution.id} resumed from step {execution.resumed_from:,}"
+    if record.plan and record.plan.checkpoint == "isolated":
+        return f"Execution {execution.id} resumed from no checkpoint that is on record"
+    return None
 
 
 def ending(execution: Execution) -> Iterator[str]:

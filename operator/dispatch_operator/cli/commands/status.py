@@ -1,12 +1,15 @@
 """`status`: what has happened to one job or batch, or a line for each."""
 
+import shutil
 from collections.abc import Iterator
+from datetime import UTC, datetime
 
 import typer
 
 from dispatch_operator.api.batch_status import BatchStatus, TaskCounts
 from dispatch_operator.api.ranges import Ranges
 from dispatch_operator.api.status import JobStatus
+from dispatch_operator.api.usage import Usage
 from dispatch_operator.cli import options
 from dispatch_operator.cli.terminal import (
     EXIT_BAD_INPUT,
@@ -16,10 +19,12 @@ from dispatch_operator.cli.terminal import (
     print_stderr,
     print_text,
 )
+from dispatch_operator.cli.usage_text import progress_text, usage_lines
 from dispatch_operator.client.connection import Connection
 from dispatch_operator.client.progress import failed_tasks
 from dispatch_operator.client.subjects import StoredBatch, Subject, fetch_subject, list_subjects
 from dispatch_operator.client.timeline import task_failures, timeline
+from dispatch_operator.client.usage import batch_usage, current_usage
 from dispatch_operator.core.batch.failures import commonest
 from dispatch_operator.core.context import timestamp
 from dispatch_operator.kube.api import Api
@@ -36,7 +41,7 @@ def status(
     context: options.Context = None,
     kubeconfig: options.Kubeconfig = None,
 ) -> None:
-    """Show a job's or a batch's timeline. Without a name, list them."""
+    """Show a job's or a batch's progress, goodput and timeline. Without a name, list them."""
     connection = Connection(namespace, context, kubeconfig)
     if name is None:
         scope = None if all_namespaces else connection.namespace
@@ -49,10 +54,14 @@ def status(
     async def show(api: Api) -> None:
         subject = await fetch_subject(api, connection.namespace, named)
         failed = await failed_tasks(api, subject) if isinstance(subject, StoredBatch) else None
+        now = datetime.now(UTC)
+        usage = (
+            await batch_usage(api, subject, now) if isinstance(subject, StoredBatch) else current_usage(subject, now)
+        )
         if output == "json":
-            print_json(_details(subject, failed))
+            print_json(_details(subject, failed, usage))
         else:
-            _print_details(subject, failed)
+            _print_details(subject, failed, usage)
         if subject.problem:
             print_stderr(f"warning: {subject.unreadable_error()}")
 
@@ -64,11 +73,15 @@ def _summary(subject: Subject) -> dict[str, object]:
     return {"namespace": ref.namespace, "kind": ref.kind, "name": ref.name} | state
 
 
-def _details(subject: Subject, failed: Ranges | None) -> dict[str, object]:
+def _details(subject: Subject, failed: Ranges | None, usage: Usage | None) -> dict[str, object]:
     events = [{"at": timestamp(at), "what": what} for at, what in timeline(subject)]
     # Until an operator has seen it, status holds only the CRD's default.
     record = {} if subject.status == {"observedGeneration": -1} else subject.status
-    optional = {"failedIndexes": str(failed or ""), "unreadable": subject.problem}
+    optional = {
+        "usage": usage and usage.model_dump(mode="json", by_alias=True, exclude_none=True),
+        "failedIndexes": str(failed or ""),
+        "unreadable": subject.problem,
+    }
     return _summary(subject) | {"timeline": events, "status": record} | {k: v for k, v in optional.items() if v}
 
 
@@ -88,7 +101,7 @@ async def _print_list(api: Api, namespace: str | None, *, as_json: bool) -> None
         print_stderr(f"There is no job or batch in {f'the namespace {namespace}' if namespace else 'any namespace'}.")
 
 
-def _print_details(subject: Subject, failed: Ranges | None) -> None:
+def _print_details(subject: Subject, failed: Ranges | None, usage: Usage | None = None) -> None:
     record = subject.record
     print_text(f"{subject} is {subject.phase or 'not seen by an operator yet'}. {record.message or ''}")
     if isinstance(record, JobStatus) and record.checkpoint_warning:
@@ -97,6 +110,12 @@ def _print_details(subject: Subject, failed: Ranges | None) -> None:
         print_text(f"Result: {' '.join(record.result.split())}")
     if record.result_warning:
         print_text(f"Warning: {record.result_warning}")
+    now = datetime.now(UTC)
+    if isinstance(record, JobStatus) and (progress := progress_text(record, now)):
+        print_text(f"Progress: {progress}")
+    # `print_text` would strip the chart's indentation. It holds no text of a user's.
+    for line in usage_lines(subject, usage, now, shutil.get_terminal_size().columns):
+        print_document(f"{line}\n")
     if record.plan:
         print_text("Plan")
         print_text("\n".join(record.plan.summary), indent=2)

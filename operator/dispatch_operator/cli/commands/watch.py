@@ -8,16 +8,18 @@ from typing import Annotated
 
 import typer
 
+from dispatch_operator.api.status import JobStatus
 from dispatch_operator.api.text import printable
 from dispatch_operator.api.units import duration_text
 from dispatch_operator.cli import options
 from dispatch_operator.cli.terminal import EXIT_FAILED, print_stderr, print_text
+from dispatch_operator.cli.usage_text import progress_bar, progress_text
 from dispatch_operator.client.connection import Connection
 from dispatch_operator.client.errors import NotFoundError
 from dispatch_operator.client.following import as_it_finished
 from dispatch_operator.client.progress import Progress, TimeEstimator, follow, progress_of
 from dispatch_operator.client.subjects import StoredBatch, StoredJob, Subject, fetch_subject
-from dispatch_operator.client.timeline import ending, task_failures
+from dispatch_operator.client.timeline import ending, resumption, task_failures
 from dispatch_operator.kube.api import Api
 
 commands = typer.Typer()
@@ -49,8 +51,9 @@ def watch(
 async def show_progress(api: Api, subject: Subject, *, bar: bool = True) -> Subject:
     """Returns the subject as it has ended."""
     states = follow(api, subject, lambda error: print_stderr(f"warning: {error}; trying again"))
-    with_bar = isinstance(subject, StoredBatch) and sys.stdout.isatty() and bar
-    with _bar_display() if with_bar else nullcontext(_line_display()) as display:
+    bar = bar and sys.stdout.isatty()
+    bar_display = _batch_bar_display if isinstance(subject, StoredBatch) else _job_bar_display
+    with bar_display() if bar else nullcontext(_line_display()) as display:
         try:
             async for subject in states:
                 display(subject)
@@ -58,7 +61,7 @@ async def show_progress(api: Api, subject: Subject, *, bar: bool = True) -> Subj
             if (finished := await as_it_finished(api, subject)) is None:
                 raise
             display(subject := finished)
-    for paragraph in _findings(subject) if with_bar else ():
+    for paragraph in _findings(subject) if bar and isinstance(subject, StoredBatch) else ():
         print_text(paragraph)
     return subject
 
@@ -76,17 +79,20 @@ def _progress_text(batch: StoredBatch, progress: Progress, estimator: TimeEstima
     return f"{progress.done:,}/{progress.total:,} tasks, {progress.failed:,} failed{remaining}"
 
 
-def _line_display() -> Display:
-    """Prints a line whenever the phase or the message has changed, and the diagnosis of each loss that has one."""
+def _line_display(*, each_step: bool = True) -> Display:
+    """Prints a line whenever the phase, the message or the step has changed, and each diagnosis and resumption."""
     printed, estimator, told = None, TimeEstimator(), set[str]()
 
     def display(subject: Subject) -> None:
         nonlocal printed
-        message, counts = subject.record.message, ""
-        for execution in subject.record.executions if isinstance(subject, StoredJob) else ():
-            if execution.id not in told and (execution.evidence or execution.reason or execution.suspects):
-                told.add(execution.id)
-                print_text("\n".join(ending(execution)), indent=12)
+        message, counts, step = subject.record.message, "", None
+        if isinstance(subject, StoredJob):
+            for key, news in _execution_news(subject.record):
+                if key not in told:
+                    told.add(key)
+                    print_text(news, indent=12)
+            if subject.record.progress and (text := progress_text(subject.record, datetime.now(UTC))):
+                counts, step = f"[{text}] ", subject.record.progress.step if each_step else None
         # Scripts read the result from the last line.
         for paragraph in _findings(subject) if subject.result else ():
             if paragraph not in told:
@@ -94,15 +100,49 @@ def _line_display() -> Display:
                 print_text(paragraph, indent=12)
         if isinstance(subject, StoredBatch) and (progress := progress_of(subject.record)):
             counts = f"[{_progress_text(subject, progress, estimator)}] "
-        if printed != (current := (subject.phase, message)):
+        if printed != (current := (subject.phase, message, step)):
             print_text(f"{subject.phase or 'New':<10}  {counts}{message or 'No operator has seen it yet.'}")
         printed = current
 
     return display
 
 
+def _execution_news(record: JobStatus) -> Iterator[tuple[str, str]]:
+    """Each with a key, by which it is told only once."""
+    for execution in record.executions:
+        if execution.resumed_from is not None and (resumed := resumption(record, execution)):
+            yield resumed, resumed
+        if execution.evidence or execution.reason or execution.suspects:
+            yield execution.id, "\n".join(ending(execution))
+
+
 @contextmanager
-def _bar_display() -> Iterator[Display]:
+def _job_bar_display() -> Iterator[Display]:
+    """The usual lines, and below them a bar while the job has progress to show."""
+    from rich.live import Live
+    from rich.text import Text
+
+    print_lines, live = _line_display(each_step=False), Live(auto_refresh=False, transient=True)
+
+    def display(subject: Subject) -> None:
+        text = None
+        if isinstance(subject, StoredJob) and not subject.result:
+            text = progress_bar(subject.record, datetime.now(UTC), live.console.width)
+        if text is None:
+            live.stop()
+        print_lines(subject)
+        if text is not None:
+            live.start()
+            live.update(Text(text), refresh=True)
+
+    try:
+        yield display
+    finally:
+        live.stop()
+
+
+@contextmanager
+def _batch_bar_display() -> Iterator[Display]:
     from rich.console import Group
     from rich.live import Live
     from rich.progress_bar import ProgressBar
