@@ -19,7 +19,7 @@ from harness.manual import PAGES, examples
 
 ROOT = Path(__file__).parents[2]
 PAGE = (ROOT / "docs/python-api.md").read_text()
-PACKAGES = "dispatch_(?:operator|adapters|sandbox|checkpoint)"
+PACKAGES = "dispatch_(?:operator|adapters|sandbox|checkpoint|progress)"
 ENTRY_POINT_GROUP = "dispatch_operator.adapters"
 EXAMPLE_FILES = [
     ROOT / "examples/train.py",
@@ -60,7 +60,7 @@ LISTED, RELEASED = list(entries_on_the_page()), list(released_entries())
 
 @functools.cache
 def load(module):
-    if module != "dispatch_checkpoint":
+    if module not in ("dispatch_checkpoint", "dispatch_progress"):
         return importlib.import_module(module)
     helper = types.ModuleType(module)
     exec(helper_files()[f"{module}.py"], vars(helper))

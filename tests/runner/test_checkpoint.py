@@ -169,10 +169,10 @@ def test_resume_from_starts_from_zero_only_if_the_other_job_did(job):
 def test_the_shipped_files_are_small_and_run_from_their_own_folder(tmp_path):
     # They travel in a pod's annotations, whose 256 KiB the user needs too.
     sets = [helper_files(bucket=True, framework=framework) for framework in (None, "transformers", "lightning")]
-    assert max(sum(map(len, files.values())) for files in sets) < 88 * 1024
+    assert max(sum(map(len, files.values())) for files in sets) < 100 * 1024
     others = {"__init__.py", "inject/stacks.py", "fetch_upload.py"}
     on_disk = {str(file.relative_to(HELPERS)) for file in HELPERS.rglob("*.py")} - others
-    assert set().union(*sets) == on_disk | {"dispatch-checkpoint"}
+    assert set().union(*sets) == on_disk | {"dispatch-checkpoint", "dispatch-progress"}
     (tmp_path / "dispatch-checkpoint").write_text(helper_files()["dispatch-checkpoint"])
     (tmp_path / "dispatch-checkpoint").chmod(0o555)
     usage = subprocess.run([tmp_path / "dispatch-checkpoint", "publish"], capture_output=True, text=True)

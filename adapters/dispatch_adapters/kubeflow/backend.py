@@ -33,6 +33,7 @@ from dispatch_operator.core.port import (
     Object,
     Recorded,
     Reply,
+    Reported,
     Request,
     Search,
     Tail,
@@ -101,7 +102,8 @@ class KubeflowBackend:
                 lost_pods=place[:2] in with_lost_pods,
             )
             objects += [await self._with_failure_event(job, signals, place, search), *signals.ranks()]
-        return Found([*objects, *(pod.object for rest in attempts.values() for pod in rest)], [*gone, *gone_pods])
+        objects += (pod.object for rest in attempts.values() for pod in rest)
+        return Found(objects, [*gone, *gone_pods], self._pods.node_news(search))
 
     async def open(self, job: JobRef, target: Object) -> None:
         if target.rank is not None:
@@ -144,6 +146,9 @@ class KubeflowBackend:
 
     async def tails(self, job: JobRef, target: Object, run: int, size: int = TAIL_BYTES) -> Sequence[Tail]:
         return await self._logs.tails(target, size)
+
+    async def progress(self, job: JobRef, target: Object, run: int, size: int) -> Reported:
+        return await self._logs.progress(target, size)
 
     async def delete_orphans(self, job: JobRef) -> None:
         await self._orphans.delete(job)

@@ -27,6 +27,7 @@ from dispatch_operator.core.port import (
     Object,
     Recorded,
     Reply,
+    Reported,
     Request,
     Search,
     Tail,
@@ -92,7 +93,7 @@ class PodsBackend:
             else with_kueue_status(pod, self._workloads.of(pod.document), peers[pod.attempt])
             for pod in pods
         ]
-        return Found(objects, gone)
+        return Found(objects, gone, self._finder.node_news(search))
 
     async def open(self, job: JobRef, target: Object) -> None:
         pod = await Handle(self._cluster, POD_WATCH, target).current()
@@ -125,6 +126,9 @@ class PodsBackend:
 
     async def tails(self, job: JobRef, target: Object, run: int, size: int = TAIL_BYTES) -> Sequence[Tail]:
         return await self._logs.tails(target, size)
+
+    async def progress(self, job: JobRef, target: Object, run: int, size: int) -> Reported:
+        return await self._logs.progress(target, size)
 
     async def delete_orphans(self, job: JobRef) -> None:
         await self._orphans.delete(job)

@@ -27,6 +27,7 @@ from dispatch_operator.core.port import (
     JobRef,
     Object,
     Reply,
+    Reported,
     Request,
     Search,
     Tail,
@@ -120,6 +121,9 @@ class SlurmBackend:
 
     async def tails(self, job: JobRef, target: Object, run: int, size: int = TAIL_BYTES) -> Sequence[Tail]:
         return await rank_tails.read(self._shell, self._folder(job, target), target, run, size)
+
+    async def progress(self, job: JobRef, target: Object, run: int, size: int) -> Reported:
+        return await rank_files.reported(self._shell, self._folder(job, target), target, run)
 
     async def read_output(self, job: JobRef, execution: str, rank: int, offset: int) -> bytes:
         submission, attempt, run = parts_of(execution)

@@ -1,4 +1,4 @@
-"""Reads what ranks write in the attempt's folder, as <job id>.<run>.<rank>.out, .beat, .report and .result."""
+"""Reads what ranks write in the attempt's folder, as <job id>.<run>.<rank>.out, .beat, .report and so on."""
 
 import base64
 import re
@@ -8,8 +8,9 @@ from shlex import quote
 
 from dispatch_adapters.slurm.queries import parse_time, resumed_at
 from dispatch_adapters.slurm.shell import Shell
+from dispatch_operator.core import progress
 from dispatch_operator.core.identity import NO_REPORT
-from dispatch_operator.core.port import Object
+from dispatch_operator.core.port import Object, Reported
 
 _LEFT_BYTES = 4096
 _READ_BYTES = 1024**2
@@ -36,6 +37,13 @@ for file in *.{run}.{rank}.out; do
     [ ! -f "$file" ] || {{ tail -c +{offset + 1} "$file" | head -c {size} | base64; exit; }}
 done"""
     return base64.b64decode(await shell.output("reading the job's output", script))
+
+
+async def reported(shell: Shell, folder: str, target: Object, run: int) -> Reported:
+    """Of all its ranks, in one round trip. A file may end with the rest of a longer line that it held before."""
+    script = f"""cd {quote(folder)} 2>/dev/null || exit 0
+find . -maxdepth 1 -type f -size -2 -name {quote(f"{target.name}.{run}.*.progress.*")} -exec head -qn 1 {{}} + || :"""
+    return progress.parse(await shell.output("reading the job's progress", script))
 
 
 @dataclass(frozen=True)
@@ -68,7 +76,8 @@ done"""
 async def with_activity(shell: Shell, folder: str, objects: Sequence[Object]) -> list[Object]:
     if not any(one.alive and one.started_at for one in objects):
         return list(objects)
-    script = f"cd {quote(folder)} && find . -name '*.out' -o -name '*.beat' | xargs -r stat -c '%n %Y'"
+    signs = "-name '*.out' -o -name '*.beat' -o -name '*.progress.*'"
+    script = f"cd {quote(folder)} && find . {signs} | xargs -r stat -c '%n %Y'"
     # A job writes nothing while it is suspended, so its silence counts from when it was resumed.
     resumed = [one.uid for one in objects if one.alive and one.suspended_for and not one.suspended]
     latest = {slurm_id: at for slurm_id in resumed if (at := await resumed_at(shell, slurm_id))}

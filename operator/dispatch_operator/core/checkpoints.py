@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from dispatch_operator.api.job import Checkpoint, JobSpec
 from dispatch_operator.core.port import Request
-from dispatch_operator.runner import helper_files
+from dispatch_operator.runner import helper_files, progress_files
 
 _INJECT = 'export PYTHONPATH="$DISPATCH_HELPERS/inject${PYTHONPATH:+:$PYTHONPATH}"'
 
@@ -69,9 +69,11 @@ def environment(request: Request, attempt: str, root: str) -> dict[str, str]:
     return env
 
 
-def helpers(checkpoint: Checkpoint | None) -> Mapping[str, str]:
+def helpers(spec: JobSpec) -> Mapping[str, str]:
     """The files in DISPATCH_HELPERS, by path."""
-    return helper_files(bucket=bool(checkpoint.url), framework=checkpoint.framework) if checkpoint else {}
+    if checkpoint := spec.checkpoint:
+        return helper_files(bucket=bool(checkpoint.url), framework=checkpoint.framework)
+    return progress_files() if spec.progress else {}
 
 
 def before_setup(spec: JobSpec) -> list[str]:

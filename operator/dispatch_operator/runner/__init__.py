@@ -40,9 +40,16 @@ def stack_printer() -> str:
 
 
 @cache
+def progress_files() -> Mapping[str, str]:
+    """The contents of `$DISPATCH_HELPERS` for a job without a checkpoint."""
+    names = ("dispatch-progress", "dispatch_progress.py")
+    return {name: files(__name__).joinpath(name).read_text(encoding="utf-8") for name in names}
+
+
+@cache
 def helper_files(*, bucket: bool = False, framework: str | None = None) -> Mapping[str, str]:
     """The contents of `$DISPATCH_HELPERS`, by path. Every pod carries a copy, so it gets only what it can use."""
-    names = ["dispatch-checkpoint", "dispatch_checkpoint.py", "dispatch_training.py"]
+    names = ["dispatch-checkpoint", "dispatch_checkpoint.py", "dispatch_training.py", *progress_files()]
     names += ["dispatch_bucket.py"] if bucket else []
     # Without a framework, a script may import either integration as a callback.
     names += ["inject/sitecustomize.py", *_INTEGRATIONS[framework]] if framework else chain(*_INTEGRATIONS.values())

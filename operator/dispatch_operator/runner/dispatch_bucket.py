@@ -52,10 +52,12 @@ class Bucket(Volume):
         return [one["path"].rpartition(f"/{folder}/")[2] for one in self._objects(folder)]
 
     def has(self, name: str) -> bool:
+        return self.written_at(name) is not None
+
+    def written_at(self, name: str) -> float | None:
         with self._explained(), suppress(FileNotFoundError):
-            self._client.head(self._key(name))
-            return True
-        return False
+            return float(self._client.head(self._key(name))["last_modified"].timestamp())
+        return None
 
     def has_checkpoint(self, path: str) -> bool:
         return self.has(f"{path}/index.json")

@@ -12,10 +12,15 @@ import re
 import shutil
 import sys
 import tempfile
+import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
+
+with suppress(ImportError):  # A script may carry a copy of this file alone.
+    import dispatch_progress
+    from dispatch_progress import progress as progress
 
 _NUMBER = "(?:0|[1-9][0-9]{0,14})"
 _PIN = "[A-Za-z0-9][-A-Za-z0-9_.]{0,62}"
@@ -29,6 +34,7 @@ def resume() -> str | None:
     """The checkpoint that this execution starts from, the same for every rank and every call."""
     execution = Execution()
     start = execution.start()
+    execution.report_resume()
     return None if start.path == "-" else str(execution.storage.resume(start))
 
 
@@ -81,6 +87,8 @@ class Execution:
     """The protocol, as this execution takes part in it. It is the same on a volume and in a bucket."""
 
     trainer_publishes = False
+    _imported_step = ""
+    """The step of another job's checkpoint, if this process copied it. The start file does not say."""
 
     def __init__(self) -> None:
         if os.getenv("DISPATCH_CHECKPOINT_MODE") == "shared":
@@ -94,6 +102,7 @@ class Execution:
             raise CheckpointError("DISPATCH_CHECKPOINT_DIR must end in /exec/$DISPATCH_ATTEMPT")
         self.job = Path(folder).parent.parent.resolve()
         self.storage = self._open(os.getenv("DISPATCH_CHECKPOINT_URL") or str(self.job))
+        self._reports = bool(os.getenv("DISPATCH_PROGRESS")) and "dispatch_progress" in globals()
 
     def start(self) -> Record:
         _note_use()
@@ -126,6 +135,27 @@ class Execution:
         later = (name for name in _list(self.storage, "fence") if int(name) > self.epoch)
         return any(_valid(self.storage, "fence", name) for name in later)
 
+    def report_resume(self) -> None:
+        """Says which execution published our start, and when, as that one may never have been heard from."""
+        with suppress(CheckpointError, OSError):
+            label = _read_start(self.storage, f"start/{self.epoch}").label if self._reports else ""
+            if "-" in label:
+                at = self.storage.written_at(f"pub/{label}")
+                dispatch_progress.resumed(f"{label.replace('-', ',')},{int(at) if at else ''}")
+            elif label == "from":
+                dispatch_progress.resumed(f"0,{self._imported_step},")
+            elif label and os.getenv("DISPATCH_CHECKPOINT_RERUN") == "1":
+                dispatch_progress.resumed(",,")
+
+    def report_others_publish(self) -> None:
+        """In a bucket any node may complete a step, and in a large job the operator reads only some of them."""
+        if not (self._reports and self.storage.parts > 1 and os.getenv("DISPATCH_RANK") == "0"):
+            return
+        with suppress(CheckpointError, OSError):
+            for name in [name for name in _list(self.storage, "pub") if name.startswith(f"{self.epoch}-")][:1]:
+                if (at := self.storage.written_at(f"pub/{name}")) and not self.superseded():
+                    dispatch_progress.published(int(name.partition("-")[2]), at)
+
     def publish(self, step: int | str, path: str | os.PathLike[str], pins: Sequence[str], whole: bool) -> None:
         label = f"{self.epoch}-{number('STEP', step)}"
         keep = number("DISPATCH_CHECKPOINT_KEEP", os.getenv("DISPATCH_CHECKPOINT_KEEP") or 3)
@@ -143,6 +173,7 @@ class Execution:
             inside = str(data.relative_to(self.job))
             offer = Record(label, inside, dict.fromkeys([*pins, *_best_pin(data)], inside))
             if (stored := storage.store(offer, keep, whole)) is None:
+                self.report_others_publish()
                 return  # The node that stores the last part goes on from here.
             storage.write_once(marker, stored)
         if published := storage.read(marker):
@@ -150,7 +181,7 @@ class Execution:
                 raise CheckpointError(f"step {step} was already published without this pin; pin it as you publish")
             if storage.local(published.path) not in (data, None):
                 warn(f"step {step} was already published with another path, which stands")
-        self._prune(keep, start)
+        self._prune(keep, start, number("STEP", step))
 
     def _open(self, place: str) -> Volume:
         if not os.getenv("DISPATCH_CHECKPOINT_URL"):
@@ -178,6 +209,7 @@ class Execution:
                 chosen = _choose(other)
                 if not chosen:
                     raise CheckpointError(f"resumeFrom: no job has started in {other}")
+                step = chosen.label.partition("-")[2]
                 if chosen != _NO_CHECKPOINT:
                     folders = {path: f"{copy}/.pin.{name}" for name, path in chosen.pins.items()}
                     folders[chosen.path] = copy
@@ -188,6 +220,7 @@ class Execution:
                     if chosen == _NO_CHECKPOINT and os.getenv("DISPATCH_CHECKPOINT_FROM"):
                         warn(f"resumeFrom: nothing was published in {other}")
                     storage.write_once(start, chosen)
+                    self._imported_step = step if storage.read(start) == chosen else ""
                     return
             except (CheckpointError, OSError):
                 if not before or _list(other, "pub") == before:
@@ -197,7 +230,7 @@ class Execution:
                     storage.remove(copy)
         raise CheckpointError(f"resumeFrom: {other} keeps changing; stop that job first")
 
-    def _prune(self, keep: int, start: Record) -> None:
+    def _prune(self, keep: int, start: Record, step: int) -> None:
         # List markers before fences: an execution whose fence we miss will see the newest of these markers.
         storage = self.storage
         names = _list(storage, "pub")
@@ -205,6 +238,8 @@ class Execution:
         if any(int(fence.label) > self.epoch for fence in fences):
             warn("superseded: a later execution has started, so this checkpoint may be void")
             return
+        if self._reports:  # Only now is it certain that a successor will see it.
+            dispatch_progress.published(step, time.time())
         kept, unneeded = [start.path, *start.pins.values()], []
         held: set[str] = set()
         for name in names:
@@ -248,6 +283,11 @@ class Volume:
 
     def has_checkpoint(self, path: str) -> bool:
         return self.has(path)
+
+    def written_at(self, name: str) -> float | None:
+        with suppress(FileNotFoundError):
+            return (self._root / name).stat().st_mtime
+        return None
 
     def read(self, name: str) -> Record | None:
         file = self._root / name

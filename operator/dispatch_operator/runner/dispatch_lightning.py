@@ -10,6 +10,7 @@ from __future__ import annotations
 import functools
 import importlib
 import inspect
+import math
 import os
 import sys
 import time
@@ -192,8 +193,18 @@ class _Fit:
         epoch = self._loop.epoch_loop
         # Without an optimizer step there are gradients waiting, which a checkpoint does not hold.
         stepped, self._step = self._trainer.global_step > self._step, self._trainer.global_step
+        self._run.report(self._step, self._total_steps())
         if stepped and not epoch.done:
             self._run.after_step(self._step, lambda: self._save(epoch_over=False, last=False), wanted=self._due)
+
+    def _total_steps(self) -> float:
+        """As `estimated_stepping_batches`, which may load data. With manual optimization a batch is any number."""
+        trainer = self._trainer
+        limits = [trainer.max_steps] if trainer.max_steps > 0 else []
+        batches, epochs = trainer.num_training_batches, trainer.max_epochs or 0
+        if epochs > 0 and batches < math.inf and trainer.lightning_module.automatic_optimization:
+            limits.append(math.ceil(batches / trainer.accumulate_grad_batches) * epochs)
+        return float(min(limits, default=0))
 
     def _after_epoch(self, original: Any) -> None:
         original()

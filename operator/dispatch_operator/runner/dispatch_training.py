@@ -17,6 +17,7 @@ from typing import Any, NoReturn
 
 import torch
 from dispatch_checkpoint import CheckpointError, Execution, warn
+from dispatch_progress import progress
 from torch.utils.data._utils import signal_handling
 
 # A script may train several times. Each run publishes steps above those of the one before.
@@ -56,6 +57,7 @@ class Run:
 
     def resume(self) -> Path | None:
         found = self.pinned("run")
+        self._execution.report_resume()
         if self.leads:
             warn(f"resuming from {found}" if found else "nothing is published yet, so this is a first start")
         return found
@@ -85,6 +87,11 @@ class Run:
             number, handler = self._handlers.popitem()
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
+    def report(self, step: int, total: float) -> None:
+        """A total that is not known is infinite, or below 1."""
+        if self.leads:
+            progress(step, int(total) if 0 < total < _STEPS_PER_RUN else None)
+
     def after_step(self, step: int, save: Callable[[], None], *, wanted: bool = False, last: bool = False) -> None:
         """Calls `save` on all ranks if any has a reason to. If one was told to stop, this does not return."""
         now = time.monotonic()
@@ -109,6 +116,8 @@ class Run:
             names = [self._pin(name) for name in ("run", *pins, *done)]
             self._execution.publish(self._number * _STEPS_PER_RUN + step, path, names, whole=False)
         self.any(False)  # A rank that exited now would have its launcher kill the one that publishes.
+        if self.leads:
+            self._execution.report_others_publish()
         self.saved_step, self._saved_at = step, time.monotonic()
         # A publish is when a lost execution can find out.
         self._save_seconds, self._fences_read = self._saved_at - began, 0.0

@@ -81,6 +81,7 @@ class _Training:
                 saved = state.stateful_callbacks.get(type(callback).__name__)
                 for name, value in saved.get("attributes", {}).items() if isinstance(saved, dict) else ():
                     setattr(callback, name, value)
+        self._run.report(state.global_step, state.max_steps)
         return control
 
     def _batches(self, original: Any, *args: Any, **kwargs: Any) -> Any:
@@ -91,6 +92,7 @@ class _Training:
         """The Trainer calls this after each step, and once more at the end of an epoch."""
         if self._was_complete:
             return
+        self._run.report(self._trainer.state.global_step, self._trainer.state.max_steps)
         original(*args, **kwargs)
         self._publish()
         state, ending = self._trainer.state, self._trainer.control.should_training_stop

@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 
 from dispatch_adapters.kubernetes.kueue.metadata import ADMISSION_GATES, other_admission_gates
 from dispatch_adapters.kubernetes.manifests.barrier import WAIT_AT_BARRIER, add_barrier
-from dispatch_adapters.kubernetes.manifests.checkpoints import CHECKPOINTS, HELPERS, mount_checkpoints
+from dispatch_adapters.kubernetes.manifests.checkpoints import CHECKPOINTS, HELPERS, mount_checkpoints, mount_helpers
 from dispatch_adapters.kubernetes.manifests.hangs import ask_for_stacks_on_stop, hang_prelude, mount_stack_printer
 from dispatch_adapters.kubernetes.manifests.merge import merge
 from dispatch_adapters.kubernetes.manifests.probes import pause_before_term
+from dispatch_adapters.kubernetes.manifests.progress import progress_env, progress_prelude
 from dispatch_adapters.kubernetes.manifests.shared_memory import mount_shared_memory
 from dispatch_adapters.kubernetes.manifests.uploads import mount_upload, upload_prelude
 from dispatch_adapters.kubernetes.metadata import JOB_NAME, MAIN, REPORTS, attempt_labels
@@ -20,6 +21,7 @@ from dispatch_operator.api.job import JobSpec, Resources
 from dispatch_operator.api.units import span
 from dispatch_operator.core import identity
 from dispatch_operator.core.port import Request
+from dispatch_operator.core.progress import is_reported
 from dispatch_operator.kube.resources import Document
 
 GRACE = "terminationGracePeriodSeconds"
@@ -106,7 +108,7 @@ def _operator_fields(request: Request, options: RankOptions) -> Document:
     spec, resolved = request.spec, request.resolved
     barrier = WAIT_AT_BARRIER if resolved.gang and options.barrier_in_main else ()
     unpack = upload_prelude(spec, _message_path(spec, options))
-    prelude = (*barrier, *options.prelude, *unpack, *hang_prelude(spec.hang_timeout))
+    prelude = (*barrier, *options.prelude, *unpack, *hang_prelude(spec.hang_timeout), *progress_prelude(spec))
     key, words = ("args", spec.args or []) if spec.runs_entrypoint else ("command", identity.argv(spec, prelude))
     main = {
         "name": MAIN,
@@ -126,6 +128,8 @@ def _operator_fields(request: Request, options: RankOptions) -> Document:
     }
     metadata = {"labels": attempt_labels(request), "annotations": {JOB_NAME: request.job.name}}
     pod: Document = {"metadata": metadata, "spec": _without_unset(pod_spec)}
+    if is_reported(spec):
+        mount_helpers(pod, spec)
     if spec.checkpoint:
         mount_checkpoints(pod, spec.checkpoint, mounted=options.checkpoint_mount is not None)
     if spec.upload:
@@ -143,8 +147,8 @@ def _environment(request: Request, options: RankOptions) -> dict[str, str]:
     env = identity.environment(
         request, rank=options.rank, leader=options.leader, checkpoints=options.checkpoint_mount or CHECKPOINTS
     )
-    if request.spec.checkpoint:
-        env["DISPATCH_HELPERS"] = HELPERS
+    if is_reported(request.spec):
+        env |= {"DISPATCH_HELPERS": HELPERS} | progress_env(request, options.base)
     if request.spec.report:
         env["DISPATCH_REPORT"] = REPORT_FILE
     return env

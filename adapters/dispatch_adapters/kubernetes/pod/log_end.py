@@ -6,6 +6,7 @@ from datetime import datetime
 
 from dispatch_operator.core.hangs import LINE_BREAK
 from dispatch_operator.core.port import Tail
+from dispatch_operator.core.progress import without_markers
 
 _BREAK = LINE_BREAK.encode()
 _STAMP = re.compile(rb"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d{1,9})?(?:Z|[-+]\d\d:\d\d) ")
@@ -55,7 +56,8 @@ class LogEnd:
         lines, end = [], len(raw)
         while end and size > 0:
             start = raw.rfind(b"\n", 0, end - 1) + 1
-            if (stamp := _STAMP.match(raw, start)) and (text := raw[stamp.end() : end]) not in (_BREAK, b""):
+            stamp = _STAMP.match(raw, start)
+            if stamp and (text := without_markers(raw[stamp.end() : end])) not in (_BREAK, b""):
                 text = text[-size:]
                 lines.append((stamp[0], text))
                 size -= len(text)

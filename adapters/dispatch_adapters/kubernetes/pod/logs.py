@@ -8,15 +8,18 @@ import asyncio
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
 from dataclasses import dataclass, field
+from functools import partial
 
 from dispatch_adapters.kubernetes.metadata import FOREIGN, REPORTS, Place, job_of
 from dispatch_adapters.kubernetes.pod.log_end import LogEnd, joined
+from dispatch_adapters.kubernetes.pod.markers import Markers
 from dispatch_adapters.kubernetes.pod.signals import PodSignals
 from dispatch_adapters.kubernetes.pod.watches import NODE_WATCH, POD_WATCH
 from dispatch_operator.api.names import FINALIZER, RANK_LABEL
 from dispatch_operator.api.units import MEBIBYTE
 from dispatch_operator.core.batch.task_results import LOG_BYTES
-from dispatch_operator.core.port import TAIL_BYTES, JobRef, Object, Tail
+from dispatch_operator.core.port import TAIL_BYTES, BackendError, JobRef, Object, Reported, Tail
+from dispatch_operator.core.progress import text_without_markers, updated
 from dispatch_operator.kube.api import ApiError
 from dispatch_operator.kube.cache import name_of
 from dispatch_operator.kube.cluster import Cluster
@@ -26,6 +29,7 @@ from dispatch_operator.kube.resources import JOBS, PODS, Document
 # The runtime splits lines at 16 KiB, and tailLines counts the parts. So the first read is at most 4 MiB.
 _FIRST_LINES = 256
 _READ_SECONDS = 4
+_PROGRESS_SECONDS = 3
 _STOP_DELAY_SECONDS = 1.5
 _JUST_READ_SECONDS = 15
 _REMEMBER_SECONDS = 120
@@ -41,6 +45,7 @@ class _Followed:
     started: asyncio.Event = field(default_factory=asyncio.Event)
     ends: list[LogEnd] = field(default_factory=list)
     """What was there before, and what the stream has brought."""
+    markers: Markers = field(default_factory=Markers)
     task: asyncio.Task[None] = field(init=False)
 
 
@@ -54,6 +59,8 @@ class PodLogs:
         """By UID, for running pods. A stop often follows a read, and a slow kubelet may not serve another in time."""
         self._stopping: dict[object, list[Document]] = {}
         """The pods of each attempt that has just had a stop."""
+        self._markers: dict[str, Markers] = {}
+        """By UID, for the pods that exist and were asked for their progress."""
         self._starting = asyncio.Semaphore(_MAX_STARTING)
         self._pods.listen(self._pod_changed)
 
@@ -71,8 +78,22 @@ class PodLogs:
             await asyncio.wait([followed.task], timeout=1)
         if ends := [*(followed.ends if followed else ()), *filter(None, [read])]:
             return [joined(ends, size).tail(target.rank)]
-        message = PodSignals(pod, None).termination_message if pod else ""
+        message = text_without_markers(PodSignals(pod, None).termination_message) if pod else ""
         return [Tail(target.rank, message[-size:])] if message else []
+
+    async def progress(self, target: Object, size: int) -> Reported:
+        markers, pod = self._markers.get(target.uid) or Markers(), self._pods.get(*target.name.partition("/")[::2])
+        followed, before = self._followed.get(target.uid), markers.reported
+        if pod and pod["metadata"]["uid"] == target.uid and self._readable(pod):
+            self._markers[target.uid] = markers
+            try:
+                async with asyncio.timeout(_PROGRESS_SECONDS):
+                    await markers.read(partial(self._stream, pod), size)
+            except (ApiError, TimeoutError) as error:
+                # A deleted pod's log goes as it ends. And a read that fails part of the way may have found enough.
+                if not followed and markers.reported == before:
+                    raise BackendError(f"cannot read the log of {target.name}: {error!r}") from error
+        return updated(markers.reported, followed.markers.reported) if followed else markers.reported
 
     async def follow_attempt(self, job: JobRef, target: Object) -> None:
         """Call before stopping the target. All ranks are followed at once, so that their stops share one short wait."""
@@ -91,6 +112,8 @@ class PodLogs:
                     await followed.started.wait()
 
     def _pod_changed(self, old: Document | None, new: Document | None) -> None:
+        if old and (not new or new["metadata"]["uid"] != old["metadata"]["uid"]):
+            self._markers.pop(old["metadata"]["uid"], None)
         if not new or "deletionTimestamp" not in new["metadata"]:
             return
         # A rank that had only just started may show as running, and so have a log, only after its deletion.
@@ -106,6 +129,8 @@ class PodLogs:
             self._follow(new)
 
     def _readable(self, pod: Document) -> bool:
+        if self._cluster.leases.is_lost(pod["spec"].get("nodeName", "")):
+            return False
         found = PodSignals(pod, node := self._nodes.get("", pod["spec"].get("nodeName", ""))).as_object(*FOREIGN)
         # Only a pod that is alive shows as unreachable, but the log of one that has ended is on the same node.
         ready = (c["status"] == "True" for c in (node["status"]["conditions"] if node else ()) if c["type"] == "Ready")
@@ -143,8 +168,10 @@ class PodLogs:
                 earlier, end = await self._read(pod, size), LogEnd(size)
             followed.ends = [joined([*followed.ends, *filter(None, [earlier])], size), end]
             followed.started.set()
+            before = b""
             async for chunk in chunks:
                 end.feed(chunk)
+                before, _ = followed.markers.scan(before, chunk)
                 if end.bytes_seen > _FLOOD_BYTES:
                     return False
         if earlier is None and not joined(followed.ends, 1).length():

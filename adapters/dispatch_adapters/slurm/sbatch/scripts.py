@@ -17,6 +17,7 @@ from dispatch_operator.api.units import MEBIBYTE, amount, span
 from dispatch_operator.core import hangs, identity, uploads
 from dispatch_operator.core.checkpoints import helpers, use_is_watched
 from dispatch_operator.core.port import Request
+from dispatch_operator.core.progress import is_reported
 from dispatch_operator.runner import stack_printer
 
 # Placeholders for values that are known only on the node. A user's value cannot contain a NUL, so cannot match them.
@@ -51,7 +52,7 @@ def submit_script(request: Request, settings: Settings) -> str:
         "rank.sh": "\n".join(_rank_script(request, settings, folder)) + "\n",
         "rules": "".join(f"{line}\n" for line in _rules(request)),
     }
-    programs = {f"helpers/{name}": text for name, text in helpers(request.spec.checkpoint).items()}
+    programs = {f"helpers/{name}": text for name, text in helpers(request.spec).items()}
     if request.spec.hang_timeout:
         programs["stacks/sitecustomize.py"] = stack_printer()
     if not _may_requeue(request):
@@ -143,8 +144,10 @@ def _rank_script(request: Request, settings: Settings, folder: str) -> Iterator[
     words = {name: _AT_RUN_TIME.get(value) or quote(value) for name, value in env.items()}
     words["DISPATCH_ATTEMPT"] += '"$dispatch_rerun"'
     words["DISPATCH_EPOCH"] = f"$(({request.epoch} + dispatch_run))"
-    if checkpoint:
+    if is_reported(spec):
         words["DISPATCH_HELPERS"] = quote(f"{folder}/helpers")
+        words["DISPATCH_PROGRESS"] = '"$dispatch_files.progress"'
+    if checkpoint:
         if checkpoint.url:
             words["DISPATCH_CHECKPOINT_DIR"] = '"$dispatch_scratch"' + words["DISPATCH_CHECKPOINT_DIR"]
         if checkpoint.mode == "isolated":

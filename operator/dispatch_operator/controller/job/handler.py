@@ -14,6 +14,7 @@ from dispatch_operator.api.status import JobStatus
 from dispatch_operator.backends import unknown_setting
 from dispatch_operator.controller.interfaces import Store, Stored
 from dispatch_operator.controller.job.output import Reader, in_turn, read_output
+from dispatch_operator.controller.job.progress import ProgressReader
 from dispatch_operator.controller.job.result_keeper import ResultKeeper
 from dispatch_operator.controller.pipeline import Pipeline
 from dispatch_operator.core import checkpoints
@@ -74,6 +75,7 @@ class JobHandler:
         self._pipeline = Pipeline(store, batches)
         self.expire = self._pipeline.expire
         self._backends = backends
+        self._progress = ProgressReader()
         self._readings: dict[str, tuple[object, bool | None]] = {}
         """By job UID: the turn of the latest read of a rerun's first output, and what that output said."""
 
@@ -105,12 +107,15 @@ class JobHandler:
             *task_failures.to_read(job, record, found),
         ]
         lost = to_confirm.lost if to_confirm else None
-        output, tails = await read_output(self._reader, backend, job.ref, lost, wanted)
+        progress = self._progress.reads(backend, job, record, to_confirm.record if to_confirm else None, found, now)
+        output, tails = await read_output(self._reader, backend, job.ref, lost, wanted, progress)
         called = await self._helper_called(backend, job.ref, checkpoint_use.reading(job, record, found, now))
         return JobObservation(
             found=found,
             output=output,
             tails=tails,
+            progress=self._progress.reported(job.ref),
+            progress_unread=self._progress.has_unread(job.ref),
             unknown_setting=unknown,
             helper_called=called,
             result_warning=result_warning,

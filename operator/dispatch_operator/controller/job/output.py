@@ -4,9 +4,11 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import zip_longest
 
 from dispatch_operator.core.job.inputs import TailsWanted
 from dispatch_operator.core.port import Backend, BackendError, JobRef, Object, ShowsTails, Tail
+from dispatch_operator.core.progress import text_without_markers
 
 Read = Callable[[], Awaitable[None]]
 Reader = Callable[[Sequence[Read]], Awaitable[None]]
@@ -36,15 +38,23 @@ async def in_time(reads: Sequence[Read]) -> None:
 
 
 async def read_output(
-    reader: Reader, backend: Backend, job: JobRef, lost: Object | None, wanted: Iterable[TailsWanted]
+    reader: Reader,
+    backend: Backend,
+    job: JobRef,
+    lost: Object | None,
+    wanted: Iterable[TailsWanted],
+    others: Sequence[Read] = (),
 ) -> tuple[dict[str, str], dict[tuple[str, int], Sequence[Tail]]]:
-    """The `output` and the `tails` of an observation. Of two requests for the same run, the later counts."""
+    """The `output` and the `tails` of an observation. Of two requests for the same run, the later counts.
+
+    The `others` share the time limit.
+    """
     by_run = {(one.target.uid, one.run): one for one in wanted}
     output: dict[str, str] = {}
     tails: dict[tuple[str, int], Sequence[Tail]] = dict.fromkeys(by_run, ())
 
     async def read_end(target: Object) -> None:
-        output[target.uid] = await backend.output(job, target)
+        output[target.uid] = text_without_markers(await backend.output(job, target))
 
     async def read_tails(one: TailsWanted) -> None:
         target = one.target
@@ -56,6 +66,7 @@ async def read_output(
 
     reads: list[Read] = [partial(read_end, lost)] if lost and lost.started_at and not lost.unreachable_since else []
     reads += (partial(read_tails, one) for one in by_run.values())
-    if reads:
-        await reader(reads)
+    if reads or others:
+        # In pairs, so that with many ranks neither kind uses up all the time.
+        await reader([read for pair in zip_longest(reads, others) for read in pair if read])
     return output, tails

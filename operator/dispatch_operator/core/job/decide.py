@@ -22,9 +22,11 @@ from dispatch_operator.core.job import (
     phases,
     placement,
     policy,
+    progress,
     recovery,
     reports,
     results,
+    silence,
     submissions,
     task_failures,
     wording,
@@ -43,7 +45,8 @@ def search(record: JobStatus, now: datetime) -> Search:
     due = losses.activity_due(record.plan.resolved, execution) if record.plan and execution else None
     recorded = [entry for s, a in attempts(record) if not a.cleared for entry in recorded_objects(s, a)]
     started = execution is not None and execution.started_at is not None
-    return Search(recorded=recorded, activity=due is not None and now >= due, started=started)
+    asked = Search(recorded=recorded, activity=due is not None and now >= due, started=started)
+    return silence.search(record, asked)
 
 
 def decide(job: Job, record: JobStatus, seen: JobObservation, now: datetime) -> Decision[JobStatus, JobEffect]:
@@ -62,6 +65,8 @@ def decide(job: Job, record: JobStatus, seen: JobObservation, now: datetime) -> 
         submissions.retry_or_refuse(ctx)
         executions.follow(ctx)
         placement.follow(ctx)
+        silence.stop_avoiding(ctx)
+        progress.note(ctx)
         policy.apply(ctx)
         reports.collect(ctx)
         results.note(ctx)
@@ -77,6 +82,7 @@ def decide(job: Job, record: JobStatus, seen: JobObservation, now: datetime) -> 
     needs_fresh_look, lost = freshness.needs_fresh_look(record, ctx.record), freshness.newly_lost(record, ctx)
     compaction.fold(ctx.record, job.created, now)
     phases.describe(ctx)
+    progress.throttle(ctx, record)
     accounting.note(ctx, record)
     compaction.shrink_to_fit(ctx.record, job.created, now)
     _unprotect(ctx)

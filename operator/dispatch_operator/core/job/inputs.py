@@ -95,6 +95,8 @@ class JobObservation(Observation):
     """What was read for a diagnosis, by the object's UID and run."""
     progress: Mapping[str, Reported] | None = None
     """What executions have reported, by their ids. None if the job or its backend has no reports."""
+    progress_unread: bool = False
+    """Whether the last progress of a rank that has ended could not be read."""
     unknown_setting: str | None = None
     """What the adapter does not understand in the plan's backend settings."""
     helper_called: bool | None = None
