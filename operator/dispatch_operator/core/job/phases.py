@@ -9,7 +9,17 @@ from dispatch_operator.api.vocabulary import FINAL_PHASES, Phase
 from dispatch_operator.core import commands, dependencies, expiry
 from dispatch_operator.core.context import timestamp
 from dispatch_operator.core.effects import Announce
-from dispatch_operator.core.job import cleanup, executions, losses, placement, recovery, refills, submissions, wording
+from dispatch_operator.core.job import (
+    cleanup,
+    executions,
+    losses,
+    placement,
+    recovery,
+    refills,
+    silence,
+    submissions,
+    wording,
+)
 from dispatch_operator.core.job.context import JobContext
 from dispatch_operator.core.job.record import standing_loss
 from dispatch_operator.core.phases import PhaseAndMessage, nothing_new, set_phase, short_list
@@ -24,6 +34,7 @@ def describe(ctx: JobContext) -> None:
             remarks.append(f"Nothing new is started: {ctx.not_understood}.")
         elif not ctx.not_understood and ctx.job.spec_hash != record.spec_hash:
             remarks.append("The spec was changed after it was submitted: change it back, or the job cannot rerun.")
+        remarks += silence.remarks(ctx, phase)
     if record.checkpoint_warning:
         remarks.append("Warning: the job has not used its checkpoint; see status.checkpointWarning.")
     settled = cleanup.settled(ctx)

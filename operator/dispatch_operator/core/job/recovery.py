@@ -7,7 +7,7 @@ from dispatch_operator.api.history import Execution, Submission
 from dispatch_operator.api.policy import Rule
 from dispatch_operator.api.status import Recovery
 from dispatch_operator.api.units import MEBIBYTE, amount, duration_text, span
-from dispatch_operator.core.job import losses, submissions
+from dispatch_operator.core.job import losses, silence, submissions
 from dispatch_operator.core.job.context import JobContext
 from dispatch_operator.core.job.policy import cause_of, fail
 from dispatch_operator.core.port import Object
@@ -82,13 +82,12 @@ def _obstacle(ctx: JobContext, recovery: Recovery) -> str | None:
 
 def _successor(ctx: JobContext, last: Submission, execution: Execution, rule: Rule | None) -> Submission:
     following = submissions.next_submission(ctx.record)
-    following.memory, following.time_limit, following.avoid_nodes = (
-        last.memory,
-        last.time_limit,
-        last.avoid_nodes,
-    )
-    if rule and rule.avoid_nodes and execution.node and execution.node not in last.avoid_nodes:
-        following.avoid_nodes = [*last.avoid_nodes, execution.node][-MAX_AVOIDED_NODES:]
+    following.memory, following.time_limit = last.memory, last.time_limit
+    for_now = silence.avoided(ctx.record)
+    for_good = [node for node in last.avoid_nodes if node not in for_now]
+    if rule and rule.avoid_nodes and execution.node and execution.node not in for_good:
+        for_good.append(execution.node)
+    following.avoid_nodes = list(dict.fromkeys([*for_good, *silence.to_avoid(ctx)]))[-MAX_AVOIDED_NODES:]
     memory, limit = last.memory or ctx.resolved.resources.memory, losses.time_limit(ctx)
     # Another rule may already have grown it past this rule's ceiling, and growing never shrinks.
     if rule and rule.grow and (grow := rule.grow.memory) and memory:

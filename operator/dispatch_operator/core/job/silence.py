@@ -1,0 +1,88 @@
+"""Keeps a job off the nodes that fell silent, which their scheduler may still think well, until they are back."""
+
+from dataclasses import replace
+
+from dispatch_operator.api.history import Execution
+from dispatch_operator.api.status import JobStatus, Recovery
+from dispatch_operator.api.text import printable
+from dispatch_operator.api.units import span
+from dispatch_operator.api.vocabulary import Phase
+from dispatch_operator.core.effects import Announce
+from dispatch_operator.core.job import losses
+from dispatch_operator.core.job.context import JobContext
+from dispatch_operator.core.phases import short_list
+from dispatch_operator.core.plan import rules
+from dispatch_operator.core.port import Search
+
+_MAX_SILENT_NODES = 8
+
+
+def search(record: JobStatus, asked: Search) -> Search:
+    if not (record.plan and record.submissions and (after := record.plan.resolved.node_silent_after)):
+        return asked
+    return replace(asked, silent_after=span(after), silent_nodes=() if record.outcome else _known(record))
+
+
+def avoided(record: JobStatus) -> list[str]:
+    """The nodes that the latest submission avoids only because they fell silent, and not because a rule said so."""
+    plan, nodes = record.plan, record.submissions[-1].avoid_nodes
+    if plan is None or plan.resolved.node_silent_after is None:
+        return []
+    if not any(planned.rule.avoid_nodes for planned in plan.rules):
+        return nodes
+    # Where the history no longer tells which it was, a node stays avoided, as such a rule would have it.
+    covered = ((e, rules.covering(plan, e.cause, e.exit_code, e.reason)) for e in record.executions if e.cause)
+    by_rule = {execution.node for execution, planned in covered if planned and planned.rule.avoid_nodes}
+    silent = {execution.node for execution in record.executions if _fell_silent(execution)}
+    return [node for node in nodes if node in silent - by_rule]
+
+
+def to_avoid(ctx: JobContext) -> list[str]:
+    """The silent nodes, for the next submission."""
+    silent_now = [node for obj in ctx.found.objects if obj.silent_since for node in obj.nodes]
+    nodes = dict.fromkeys([*(node for node in _known(ctx.record) if node not in ctx.found.nodes.back), *silent_now])
+    return list(nodes)[-_MAX_SILENT_NODES:]
+
+
+def stop_avoiding(ctx: JobContext) -> None:
+    """Submits again if a rank waits for a node while one that it avoids is back: objects cannot be changed.
+
+    That finishes a recovery which a rule or a person has already decided, so it spends no budget.
+    """
+    execution = ctx.execution
+    if execution is None or execution.provisional or execution.opened_at is None or ctx.not_understood:
+        return
+    if not (back := [node for node in avoided(ctx.record) if node in ctx.found.nodes.back]):
+        return
+    matched = ctx.objects_of(execution)
+    working = [obj for obj in matched.runners if obj.end is None]
+    stuck = [obj for obj in working if obj.waiting and not (obj.placed_at or obj.started_at or obj.gated)]
+    # An array's other elements do useful work, and nothing fences a rank that has a shared checkpoint.
+    must_go_on = len(stuck) < len(working) and (ctx.resolved.array or ctx.plan.checkpoint == "shared")
+    if matched.unseen or must_go_on or not stuck or not ctx.reached(execution.opened_at + losses.SCHEDULING_TIME):
+        return
+    detail = printable(f"It got no node while it avoided {short_list(back)}, which had been silent and is back.", 500)
+    execution.cause, execution.detail, execution.ended_at = "no-capacity", detail, ctx.now
+    ctx.record.submissions[-1].placement = None
+    ctx.record.recovery = Recovery(action="resubmit", rule=None, not_before=ctx.now)
+    ctx.effects.append(Announce(f"loss:{execution.id}", "Recovering", f"{detail} It is submitted again."))
+
+
+def remarks(ctx: JobContext, phase: Phase) -> list[str]:
+    """For the message of a job that is not finished."""
+    record = ctx.record
+    said = [f"nodeSilentAfter has no effect: {why}."] if (why := ctx.found.nodes.unheard) else []
+    if (record.hold or record.recovery) and _fell_silent(last := record.executions[-1]):
+        return [last.summary or last.detail or "", *said]
+    if phase in ("Submitting", "Queued") and (nodes := avoided(record)):
+        said.append(f"It avoids {short_list(nodes)}, which fell silent, until that is back.")
+    return said
+
+
+def _known(record: JobStatus) -> list[str]:
+    lost = [last.node for last in record.executions[-1:] if last.node and _fell_silent(last)]
+    return [*avoided(record), *lost]
+
+
+def _fell_silent(execution: Execution) -> bool:
+    return execution.cause == "node-lost" and losses.NOT_RENEWED in (execution.summary or execution.detail or "")
