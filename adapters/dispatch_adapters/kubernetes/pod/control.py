@@ -14,6 +14,7 @@ from dispatch_adapters.kubernetes.pod.watches import POD_WATCH
 from dispatch_operator.api.names import FINALIZER, GATE
 from dispatch_operator.core.hangs import LINE_BREAK
 from dispatch_operator.core.port import FIRST_OUTPUT_BYTES, Object
+from dispatch_operator.core.progress import without_markers
 from dispatch_operator.kube.api import ApiError
 from dispatch_operator.kube.cluster import Cluster
 from dispatch_operator.kube.handle import Handle
@@ -85,4 +86,5 @@ class PodControl:
 
     async def _log(self, pod: Document, **query: str) -> str:
         query["container"] = PodSignals(pod, None).main
-        return (await self._api.send("GET", f"{self._pod.path}/log", None, {}, query)).decode(errors="replace")
+        output = await self._api.send("GET", f"{self._pod.path}/log", None, {}, query)
+        return without_markers(output).decode(errors="replace")

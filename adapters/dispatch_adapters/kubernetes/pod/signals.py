@@ -14,8 +14,8 @@ from dispatch_operator.api.names import FINALIZER, GATE, MAIN_ANNOTATION
 from dispatch_operator.api.vocabulary import Cause
 from dispatch_operator.core import results
 from dispatch_operator.core.checkpoints import UNUSED_MARK
-from dispatch_operator.core.hangs import LINE_BREAK
 from dispatch_operator.core.port import End, Object
+from dispatch_operator.core.progress import text_without_markers
 from dispatch_operator.core.uploads import UNPACK_FAILED
 from dispatch_operator.kube.resources import Document
 
@@ -212,7 +212,7 @@ class PodSignals:
     @property
     def termination_message(self) -> str:
         """The end of a failed main container's output, which the kubelet keeps in the pod's status."""
-        message = str(self._state.get("terminated", {}).get("message", "")).replace(LINE_BREAK, "")
+        message = text_without_markers(self._state.get("terminated", {}).get("message", ""))
         return "" if self._reports or message.startswith(UNUSED_MARK) else message
 
     @property
