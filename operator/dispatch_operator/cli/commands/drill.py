@@ -24,7 +24,8 @@ from dispatch_operator.core.port import JobRef
 
 _CAUSES_HELP = (
     "How each execution ends in turn, such as preempted, non-zero-exit:75, non-zero-exit:gpu-fault, "
-    "or none for success. After a hold: release, overdue or give-up. For a full cluster: partly-placed."
+    "or none for success. After a hold: release, overdue or give-up. For a full cluster: partly-placed. "
+    "While it runs: published, published:STEP or node-silent."
 )
 _NO_BATCHES = "drill takes only DispatchJobs; to try a batch's policy, put it in a job"
 

@@ -15,6 +15,9 @@ PersonAction = Literal["release", "give-up", "overdue", "cancelled"]
 """What a person does. `overdue` means that they do nothing until the hold is past its deadline."""
 PARTLY_PLACED: Final = "partly-placed"
 """Only some ranks of the current attempt get a node."""
+NODE_SILENT: Final = "node-silent"
+"""The node of rank 0 stops renewing its Lease, while Kubernetes still calls it Ready."""
+_PUBLISHED = "published"
 
 _PERSON_ACTIONS: tuple[PersonAction, ...] = get_args(PersonAction)
 _CAUSES: tuple[Cause, ...] = tuple(cause for cause in get_args(Cause) if cause not in _PERSON_ACTIONS)
@@ -30,7 +33,16 @@ class ExecutionEnd:
         return ":".join(str(part) for part in (self.cause, self.exit_code, self.reason) if part)
 
 
-DrillEvent = ExecutionEnd | PersonAction | Literal["partly-placed"]
+@dataclass(frozen=True)
+class Publish:
+    step: int | None = None
+    """None stands for the step after the highest so far."""
+
+    def __str__(self) -> str:
+        return _PUBLISHED if self.step is None else f"{_PUBLISHED}:{self.step}"
+
+
+DrillEvent = ExecutionEnd | Publish | PersonAction | Literal["partly-placed", "node-silent"]
 
 
 def parse_event(word: str) -> DrillEvent:
@@ -38,17 +50,24 @@ def parse_event(word: str) -> DrillEvent:
     for cause in _CAUSES:
         if name == cause:
             return _parse_end(word, cause, rest)
-    if rest and name in (*_PERSON_ACTIONS, PARTLY_PLACED):
+    if name == _PUBLISHED:
+        if rest and not re.fullmatch("[0-9]{1,15}", ":".join(rest)):
+            raise _bad_word(word, f"needs a step of up to 15 digits, as in {_PUBLISHED}:500, or none for a new step")
+        return Publish(int(rest[0]) if rest else None)
+    if rest and name in (*_PERSON_ACTIONS, PARTLY_PLACED, NODE_SILENT):
         raise _bad_word(word, f"takes no exit code or reason; write {name}")
     if word == PARTLY_PLACED:
         return PARTLY_PLACED
+    if word == NODE_SILENT:
+        return NODE_SILENT
     for action in _PERSON_ACTIONS:
         if word == action:
             return action
-    known = (*_CAUSES, *_PERSON_ACTIONS, PARTLY_PLACED)
+    known = (*_CAUSES, *_PERSON_ACTIONS, PARTLY_PLACED, NODE_SILENT, _PUBLISHED)
     guess = "".join(f"; did you mean {near}?" for near in get_close_matches(name.lower(), known, 1))
     choices = f"Causes: {', '.join(_CAUSES)}.\nWhat a person does: {', '.join(_PERSON_ACTIONS)}."
-    raise _bad_word(word, f"is not a cause{guess or '.'}\n{choices}\nOn a full cluster: {PARTLY_PLACED}.")
+    others = f"On a full cluster: {PARTLY_PLACED}.\nWhile it runs: {_PUBLISHED}, {_PUBLISHED}:STEP, {NODE_SILENT}."
+    raise _bad_word(word, f"is not a cause{guess or '.'}\n{choices}\n{others}")
 
 
 def check_reasons(events: Iterable[DrillEvent], known: Collection[str]) -> None:

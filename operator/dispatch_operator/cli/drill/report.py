@@ -8,9 +8,17 @@ from dispatch_operator.api.plan import PlannedRule
 from dispatch_operator.api.status import Budget, JobStatus
 from dispatch_operator.api.units import duration_text
 from dispatch_operator.api.vocabulary import Action, Cause, Enforcer, Phase, Result
-from dispatch_operator.cli.drill.events import PARTLY_PLACED, DrillEvent, ExecutionEnd, PersonAction
+from dispatch_operator.cli.drill.events import (
+    NODE_SILENT,
+    PARTLY_PLACED,
+    DrillEvent,
+    ExecutionEnd,
+    PersonAction,
+    Publish,
+)
 from dispatch_operator.cli.drill.simulation import Simulation
 from dispatch_operator.core.job.record import live_execution
+from dispatch_operator.core.job.refills import highest_step
 from dispatch_operator.core.plan.rules import covering
 
 
@@ -30,6 +38,7 @@ class RuleSummary(Model):
     enforcer: Enforcer
     budget: int | None = None
     budget_left: int | None = None
+    refill: str | None = None
 
 
 class HoldSummary(Model):
@@ -43,11 +52,15 @@ class Step(Model):
     epoch: int | None = None
     """The epoch of the execution that ended."""
     after: str | None = None
-    """For partly-placed: how long it lasted before something came of it."""
+    """For partly-placed and node-silent: how long it lasted before something came of it."""
     cause: Cause | None = None
-    """For partly-placed: the cause with which it ended the execution, if it did."""
+    """For those two: the cause with which it ended the execution, if it did."""
     reason: str | None = None
     """The reason that the execution got."""
+    published: int | None = None
+    """For published: the step."""
+    refilled: list[int] | None = None
+    """For published: the rules whose budgets it refilled."""
     rule: RuleSummary | None = None
     action: Literal["resubmit", "restart", "requeue", "hold", "fail", "give-back"] | None = None
     backoff: str | None = None
@@ -83,14 +96,21 @@ def run_drill(simulation: Simulation, events: Sequence[DrillEvent]) -> Drill:
     for event in events:
         if simulation.record.outcome:
             break
-        if not isinstance(event, ExecutionEnd) and event != "partly-placed":
-            steps.append(_apply_person_action(simulation, event))
-        elif simulation.record.hold:
-            break
-        else:
-            steps.append(
-                _end_execution(simulation, event) if isinstance(event, ExecutionEnd) else _place_partly(simulation)
-            )
+        match event:
+            case "release" | "give-up" | "overdue" | "cancelled":
+                steps.append(_apply_person_action(simulation, event))
+            case _ if simulation.record.hold:
+                break
+            case ExecutionEnd():
+                steps.append(_end_execution(simulation, event))
+            case Publish():
+                steps.append(_publish(simulation, event))
+            case "partly-placed":
+                steps.append(_place_partly(simulation))
+            case "node-silent":
+                steps.append(_silence_node(simulation))
+            case _:
+                assert_never(event)
     record, ttl = simulation.record, simulation.ttl
     return Drill(
         first=first,
@@ -114,6 +134,34 @@ def _end_execution(simulation: Simulation, end: ExecutionEnd) -> Step:
     if step.reason != end.reason:
         step.ignored = f"this job does not get the reason {end.reason} that way, and has {step.reason or 'none'}"
     _add_loss(step, simulation, before, covering(before.plan, end.cause, end.exit_code, step.reason))
+    if simulation.now > lost_at:
+        step.backoff = duration_text(simulation.now - lost_at)
+    return step
+
+
+def _publish(simulation: Simulation, event: Publish) -> Step:
+    before = simulation.record
+    assert before.plan is not None, "only a planned job is drilled"
+    if before.plan.checkpoint != "isolated":
+        return Step(given=str(event), phase=before.phase, escalations=[], ignored="the job has no isolated checkpoint")
+    number = (highest_step(before) or 0) + 1 if event.step is None else event.step
+    simulation.publish(number)
+    step = _step_since(simulation, event, before)
+    budgets = zip(before.budgets, simulation.record.budgets, strict=True)
+    step.published, step.refilled = number, [new.rule for old, new in budgets if new.spent < old.spent]
+    return step
+
+
+def _silence_node(simulation: Simulation) -> Step:
+    before, began = simulation.record, simulation.now
+    assert before.plan is not None, "only a planned job is drilled"
+    if not before.plan.resolved.node_silent_after:
+        why = "without nodeSilentAfter nothing happens until the node is not Ready; try node-lost"
+        return Step(given=NODE_SILENT, phase=before.phase, escalations=[], ignored=why)
+    lost_at = simulation.silence_node()
+    step = _step_since(simulation, NODE_SILENT, before)
+    step.after, step.cause = duration_text(lost_at - began), "node-lost"
+    _add_loss(step, simulation, before, covering(before.plan, "node-lost", None))
     if simulation.now > lost_at:
         step.backoff = duration_text(simulation.now - lost_at)
     return step
@@ -150,6 +198,7 @@ def _add_loss(step: Step, simulation: Simulation, before: JobStatus, planned: Pl
             enforcer=planned.enforcer,
             budget=rule.budget,
             budget_left=None if rule.budget is None else rule.budget - spent,
+            refill=rule.refill,
         )
         if step.next and rule.action != "escalate":
             step.action = rule.action

@@ -8,6 +8,7 @@ from typing import Any, assert_never
 from dispatch_operator.api.after import JOB, parse_entry
 from dispatch_operator.api.job import Answer, JobSpec
 from dispatch_operator.api.status import JobStatus
+from dispatch_operator.api.units import span
 from dispatch_operator.api.vocabulary import AnswerAction, Cause
 from dispatch_operator.cli.drill.events import ExecutionEnd
 from dispatch_operator.cli.drill.output import output_for
@@ -21,7 +22,7 @@ from dispatch_operator.core.job.losses import SCHEDULING_TIME
 from dispatch_operator.core.job.policy import QUICK_LOSS
 from dispatch_operator.core.job.record import live_execution
 from dispatch_operator.core.plan.site import Site
-from dispatch_operator.core.port import End, Found, JobRef, Object, Request
+from dispatch_operator.core.port import End, Found, JobRef, Object, Reported, Request
 
 _MAX_RECONCILES = 50
 
@@ -39,7 +40,7 @@ class Simulation:
             ref, 1, spec.model_copy(update={"plan_only": False}), spec_hash="drill", ttl=spec.ttl_after_finished
         )
         succeeded = {entry: Prerequisite(entry, "succeeded", parse_entry(entry)[0] or JOB) for entry in spec.after}
-        self._observation = JobObservation(site, prerequisites=succeeded)
+        self._observation = JobObservation(site, prerequisites=succeeded, progress={} if spec.checkpoint else None)
         # One for each rank. They have always ended before the next are made.
         self._objects: dict[str, Object] = {}
         self._signatures = [*spec.policy.signatures, *site.signatures]
@@ -58,6 +59,10 @@ class Simulation:
         nodes = () if ending.cause == "no-capacity" else first.nodes
         end = End(ending.cause, ended_at, exit_code=ending.exit_code, rank=0, node=next(iter(nodes), None))
         self._change_all(started_at=ended_at)
+        if (progress := self._observation.progress) is not None:
+            self._observation = replace(
+                self._observation, progress={self.record.executions[-1].id: Reported(), **progress}
+            )
         if ending.reason:
             self._show_reason(first, ending.reason)
         if ending.reason not in (None, NODE_UNHEALTHY) and self._leave_a_peer_behind(ending.cause):
@@ -90,6 +95,23 @@ class Simulation:
             self.wait_until(self._wake_at)
         self._reconcile_until_stable()
         return until
+
+    def silence_node(self) -> datetime:
+        """Rank 0's node falls silent. Returns when it counted as lost."""
+        since, first = self.now, next(iter(self._objects.values()))
+        self.now = lost_at = since + span(self.request.resolved.node_silent_after or "0")
+        self._change(first, silent_since=since, unreachable_since=since)
+        self._reconcile_until_stable()
+        return lost_at
+
+    def publish(self, step: int) -> None:
+        """The running execution publishes the step, late enough for the operator to record that at once."""
+        self.now += QUICK_LOSS
+        execution = self.record.executions[-1]
+        highest = max(step, execution.checkpoint or 0)
+        reported = Reported(step=step, step_at=self.now, published=highest, published_at=self.now)
+        self._observation = replace(self._observation, progress={execution.id: reported})
+        self._reconcile_until_stable()
 
     def answer(self, action: AnswerAction) -> None:
         target = self.record.hold.instance if self.record.hold and action == "release" else None

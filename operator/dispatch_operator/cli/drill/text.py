@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from dispatch_operator.cli.drill.events import NODE_SILENT
 from dispatch_operator.cli.drill.report import Drill, ExecutionSummary, RuleSummary, Step
 from dispatch_operator.cli.terminal import print_text
 
@@ -33,15 +34,20 @@ def print_drill(title: str, drill: Drill) -> None:
 
 
 def _heading(step: Step) -> str:
+    if step.published is not None:
+        return f"Step {step.published} is published"
     if step.after:
         ending = f", and epoch {step.epoch} ends with {step.cause}" if step.cause else ""
-        return f"Only some ranks have a node for {step.after}{ending}"
+        what = "A node is silent" if step.given == NODE_SILENT else "Only some ranks have a node"
+        return f"{what} for {step.after}{ending}"
     return f"Epoch {step.epoch} ends with {step.given}" if step.epoch else f"Then {step.given}"
 
 
 def _sentences(step: Step, last: ExecutionSummary) -> Iterator[str]:
     if step.ignored:
         yield f"Ignored: {step.ignored}."
+    if step.refilled is not None:
+        yield from [f"That refills the budget of rule {rule}." for rule in step.refilled] or ["That refills no budget."]
     if step.rule:
         yield _rule_text(step.rule, acted=step.action == step.rule.action)
     elif step.epoch and step.action == "fail":
@@ -65,7 +71,9 @@ def _rule_text(rule: RuleSummary, *, acted: bool) -> str:
     if rule.budget is None or rule.enforcer == "nobody":
         return says
     if not acted and not rule.budget_left:
-        return f"{says} Its budget of {rule.budget} is already spent."
+        return (
+            f"{says} Its budget of {rule.budget} is already spent{', with no new step since' if rule.refill else ''}."
+        )
     return f"{says} Budget left: {rule.budget_left} of {rule.budget}."
 
 
