@@ -5,6 +5,7 @@ from dispatch_operator.core.expiry import needs
 from dispatch_operator.core.identity import fingerprint
 from dispatch_operator.core.port import BackendError, Found, Reply
 from simulation.culprits import numbers_in, tails
+from simulation.scheduler import finished
 from simulation.server import NAMESPACE
 
 
@@ -173,6 +174,10 @@ class BackendPort:
             if wanted.incident:
                 wanted.incident.missed |= dict.fromkeys(numbers_in(wanted, rank), self._operator.timeline.now())
             raise
+
+    async def progress(self, ref, target, run, size):
+        memory = self._scheduler.memory
+        return await self._operator.call("scheduler", lambda: finished(memory.progress(ref, target, run, size)))
 
     async def first_output(self, ref, target):
         return await self._scheduler.memory.first_output(ref, target)

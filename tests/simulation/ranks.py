@@ -4,6 +4,7 @@ from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 
+from dispatch_operator.api.units import span
 from dispatch_operator.core.port import End
 from simulation.culprits import Incident, numbers_in
 from simulation.rules import rule_for
@@ -67,6 +68,8 @@ class Process:
             if not self._rerun_natively(self._end(cause, exit_code)):
                 self._rerun_natively(self._end("requeued", None))
         self._terminate(End("unknown", timeline.now(), "it was stopped"))
+        if self._running and (volume := self._world.volume(self.run.job)) and timeline.fault("publish-on-stop"):
+            timeline.after(timeline.between(0.05, 5), self._publish, self.run, volume)
         if self._running and timeline.fault("clean-exit-on-stop"):
             timeline.after(timeline.between(0.001, 1), self._exit, self.run, "none", 0)
 
@@ -151,7 +154,7 @@ class Process:
             if any(other.key > run.key for other in run.job.runs.values()):
                 self._timeline.coverage["zombie", "late-start"] += 1
             if (volume := self._world.volume(run.job)) and volume.resume(run):
-                volume.publish(run)
+                self._save(run, volume)
         self._reconnect()
         self._start(run)
 
@@ -167,6 +170,8 @@ class Process:
         if volume and not volume.resume(run):
             self._exit(run, "non-zero-exit", 1)
             return
+        if volume and not volume.ignored:
+            self._memory.report(self.uid, resumed=run.resumed)
         if not self._world.scheduler.one_object and timeline.fault("lost-node"):
             timeline.after(length * timeline.random.random(), self._cut_off)
             length *= 3
@@ -244,7 +249,11 @@ class Process:
 
     def _publish(self, run, volume):
         if run is self.run and self._running:
-            volume.publish(run)
+            self._save(run, volume)
+
+    def _save(self, run, volume):
+        if not (volume.ignored or self.rank.number or volume.publish(run, self.rank).void) and self.present:
+            self._memory.publish(self.uid, run.step)
 
     def _exit(self, run, cause, exit_code):
         if run is not self.run or not self._running:
@@ -348,9 +357,16 @@ class Process:
         self._fail_peers()
         if seconds != FOREVER:
             timeline.after(seconds, on_return)
+        if silence := self.run.job.spec.get("nodeSilentAfter"):
+            timeline.after(span(silence).total_seconds(), self._fall_silent, timeline.now())
+
+    def _fall_silent(self, since):
+        if self.state.unreachable_since == since:
+            self.run.job.silent_nodes.update(self.rank.nodes)
+            self._change(silent_since=since)
 
     def _reconnect(self):
-        self._change(unreachable_since=None)
+        self._change(unreachable_since=None, silent_since=None)
         if self._unreported or self.state.stopping:
             self._die(self._unreported or self.state.end)
 

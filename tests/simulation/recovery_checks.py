@@ -1,12 +1,13 @@
 """Whether what follows a loss or a refusal is what the spec says: no more (P2, P5), and no less (P11)."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from itertools import takewhile
 
 from dispatch_operator.api.units import span
 from simulation.end_checks import check_stopped_in_time
 from simulation.gang_checks import check_next_attempt
+from simulation.progress_checks import check_no_step_was_missed, least_spent, most_spent
 from simulation.ranks import GRACE, KILL_MARGIN
 from simulation.rules import (
     RERUNS,
@@ -15,6 +16,7 @@ from simulation.rules import (
     default_backoff,
     hold_time,
     most_jitter,
+    node_lost_after,
     retry_wait,
     rule_for,
     shares_checkpoint,
@@ -69,6 +71,8 @@ def check_intent(write, place, epoch):
 
 def check_request(job, request, coverage):
     intent, asked = job.intents[request.submission, request.attempt], Allocation.asked_in(request)
+    _check_avoids_silent_node(intent, asked, coverage)
+    asked = replace(asked, avoid_nodes=asked.avoid_nodes - (job.silent_nodes - intent.allocation.avoid_nodes))
     require(intent.allocation.matches(asked), "P11", f"{intent.place} asks for {asked}, not {intent.allocation}")
     first = Allocation.first(job.spec)
     for name in ("memory", "time_limit", "avoid_nodes"):
@@ -88,9 +92,17 @@ def check_request(job, request, coverage):
         require(left >= budget - len(reruns), "P11", f"rule {index} is given only {left} of its budget of {budget}")
 
 
+def _check_avoids_silent_node(intent, asked, coverage):
+    lost, end = intent.follows, intent.follows and intent.follows.recorded_end
+    resubmitted = end and "nodeSilentAfter" in lost.job.spec and intent.place[0] > lost.key[0]
+    if resubmitted and end.cause == "node-lost" and end.loss.end is None and end.node:
+        require(end.node in asked.avoid_nodes, "P11", f"{intent.place} does not avoid the silent {end.node}")
+        coverage["request", "silent_node"] += 1
+
+
 def check_hold(write, hold):
     job, lost = write.job, write.job.chosen[-1]
-    index, owed = _owed(lost)
+    index, owed = _owed(write, lost)
     if refused := job.last_intent.follows is lost:
         owed = [_owed_for_refusal(job)]
     require("hold" in owed, "P11", f"the job is held after {lost.id}, but is owed: {', '.join(owed)}")
@@ -102,6 +114,7 @@ def check_hold(write, hold):
     if refused:
         write.coverage["refusal", "held"] += 1
     elif job.rules[index]["action"] in RERUNS and not shares_checkpoint(job.spec):
+        _check_spent(write, lost, index)
         write.coverage["budget", "spent-and-held"] += 1
 
 
@@ -120,7 +133,7 @@ def check_failure(write, escalation):
         require(right, "P11", f"the job failed after attempt {last.place}, but is owed: {owed}")
     elif not job.spec_changed:
         require(last.follows is not lost and not lost.held, "P11", f"the job failed with {escalation}, for no loss")
-        index, owed = _owed(lost)
+        index, owed = _owed(write, lost)
         impossible = any(_cannot_be_carried_out(write, lost, action, index) for action in owed)
         require("fail" in owed or impossible, "P11", f"the job failed after {lost.id}, but is owed: {', '.join(owed)}")
         cause = lost.recorded_end.cause
@@ -128,7 +141,8 @@ def check_failure(write, escalation):
         require(right, "P11", f"the job was lost to {cause}, and failed with {escalation}")
         if impossible:
             write.coverage["action", "impossible"] += 1
-        elif index is not None and job.acts[index] >= job.rules[index].get("budget", 1):
+        elif index is not None and most_spent(write, index) >= job.rules[index].get("budget", 1):
+            _check_spent(write, lost, index)
             write.coverage["budget", "spent-and-failed"] += 1
 
 
@@ -139,25 +153,39 @@ def check_nothing_is_owed(job):
         require(False, "P11", f"nothing followed the loss of {lost.id}: {job.status['message']}")
 
 
-def count_action(job, index):
-    job.acts[index] += 1
+def count_action(lost, index):
+    job = lost.job
+    job.acted_on[index].append(lost)
     budget = job.rules[index]["budget"]
-    require(job.acts[index] <= budget, "P5", f"rule {index} has acted more often than its budget of {budget}")
+    require(least_spent(job, index) <= budget, "P5", f"rule {index} has acted more often than its budget of {budget}")
 
 
-def _owed(lost):
-    """The rule's number, and what may follow. That is one thing, unless a native rerun may or may not be counted."""
+def _check_spent(write, lost, index):
+    if "refill" in write.job.rules[index]:
+        check_no_step_was_missed(write, lost)
+        for rank in (rank for rank in lost.chosen_ranks if rank.started < write.began):
+            what = f"the budget is called spent while rank {rank.number} of {lost.id} may still publish"
+            require(_out_of_the_way(write, rank, "resubmit", lost.recorded_end.loss.order), "P11", what)
+        write.coverage["budget", "spent-with-refill"] += 1
+
+
+def _owed(write, lost):
+    """The rule's number, and what may follow. That is one thing, unless a native rerun or a step may be unknown."""
     job, end = lost.job, lost.recorded_end
     require(end, "P2", f"the job moved on while {lost.id} was live")
     index = rule_for(job.spec, end.cause, end.exit_code, end.reason)
     if index not in job.offer:
-        return index, [action_owed(job, index, job.acts[index])]
+        return index, [action_owed(job, index, spent) for spent in _spent(write, index)]
     reruns = [run for run in job.runs.values() if run.rerun_rule == index]
     earlier = [run for run in reruns if run.key < lost.key]
     decided_after = (lost.provisional_end or end).decided_after
     if lost in reruns and lost.rerun_at < decided_after and len(earlier) < job.rules[index]["budget"]:
         return index, ["the scheduler's own rerun"]
     return index, [action_owed(job, index, spent) for spent in (sum(map(_before_its_successor, earlier)), len(reruns))]
+
+
+def _spent(write, index):
+    return (0,) if index is None else (least_spent(write.job, index), most_spent(write, index))
 
 
 def _owed_for_refusal(job):
@@ -191,6 +219,8 @@ def _backoff(lost, rule):
 
     latest_first = lost.job.chosen[::-1]
     least = sum(run is lost or run.backed_off for run in takewhile(surely_quick, latest_first))
+    if "refill" in rule:
+        least = min(least, least_spent(lost.job, lost.job.rules.index(rule)))
     return default_backoff(least), default_backoff(len(list(takewhile(maybe_quick, latest_first))))
 
 
@@ -225,7 +255,7 @@ def _check_retry(write, last, place):
 
 def _check_rerun(write, lost, place):
     """Returns the action, and the rule whose grow and avoidNodes apply."""
-    job, (index, owed) = write.job, _owed(lost)
+    job, (index, owed) = write.job, _owed(write, lost)
     if lost.held:
         action, decided = "resubmit", _released_at(write, lost.epoch, place)
         backoff = longest = timedelta()
@@ -235,7 +265,7 @@ def _check_rerun(write, lost, place):
         require(index is not None and index not in job.offer, "P2", f"no rule let attempt {place} be made")
         rule = job.rules[index]
         require(action_owed(job, index, 0) in RERUNS, "P2", f"rule {index} does not let attempt {place} be made")
-        count_action(job, index)
+        count_action(lost, index)
         action, decided, (backoff, longest) = owed[0], lost.recorded_end.written, _backoff(lost, rule)
         lost.backed_off = "backoff" not in rule
         if lost.backed_off and backoff:
@@ -251,6 +281,9 @@ def _check_rerun(write, lost, place):
         what = f"the {action} after {lost.id} did not wait for rank {rank.number} to stop"
         require(_out_of_the_way(write, rank, action, due), "P11", what)
     check_stopped_in_time(write, lost, lost.recorded_end.written)
+    if "refill" in rule and not lost.held:
+        # A budget that looks spent is judged only once the ranks have stopped, and the backoff counts from then.
+        decided = lost.recovery_decided or write.now
     _check_not_late(write, lost, action, write.undisturbed_from(decided), longest)
     return action, rule
 
@@ -276,7 +309,7 @@ def _cannot_be_carried_out(write, lost, action, index):
 
 
 def _on_lost_node(write, rank):
-    limit = span(write.job.spec["nodeLostAfter"])
+    limit = node_lost_after(write.job.spec)
     return any(cut + limit <= write.now and back >= write.began for cut, back in rank.outages)
 
 
@@ -293,7 +326,7 @@ def _check_not_late(write, lost, action, since, backoff):
     def waited_for_until(rank):
         if action == "restart":
             return rank.dead
-        lost_after = span(write.job.spec["nodeLostAfter"])
+        lost_after = node_lost_after(write.job.spec)
         node_lost = min((cut + lost_after for cut, back in rank.outages if back > write.now), default=NEVER)
         return min(rank.dead, node_lost, since + GRACE + KILL_MARGIN)
 

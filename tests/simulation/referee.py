@@ -10,6 +10,7 @@ from simulation import gang_checks, recovery_checks
 from simulation.end_checks import check_end
 from simulation.later_release import check_later_release
 from simulation.outages import check_trouble
+from simulation.progress_checks import check_progress, check_usage
 from simulation.record_checks import check_checkpoint_warning, check_record, new_escalations
 from simulation.runs import last_executions
 from simulation.timeline import NEVER, SLACK, require
@@ -120,7 +121,7 @@ class Referee:
         self._timeline.coverage["action", "native-rerun"] += 1
         # Once it has a successor it is a zombie, which the operator has tried and failed to stop.
         if max(run.job.intents) == run.key[:2]:
-            recovery_checks.count_action(run.job, rule)
+            recovery_checks.count_action(run, rule)
 
     def unprotecting(self, job):
         abandoned = any((a.action, a.target) == ("abandon", "cleanup-deadline") for a in job.answers)
@@ -138,7 +139,9 @@ class Referee:
                 gang_checks.check_given_back(write, job.chosen.pop())
             for execution in status.get("executions", ()):
                 self._follow(write, execution)
+            check_progress(write)
             self._note_intents(write)
+            check_usage(write)
         if status["phase"] == "Running":
             started = all(min(rank.started, rank.end_shown) != NEVER for rank in job.chosen[-1].chosen_ranks)
             require(started or job.chosen[-1].provisional_end, "P7", "the job is Running, and a rank has not started")

@@ -21,7 +21,7 @@ def rule_for(spec, cause, exit_code, reason=None):
 
 
 def may_be_left_to_the_scheduler(spec):
-    return not (shares_checkpoint(spec) or any("reasons" in rule for rule in spec["policy"]["rules"]))
+    return not (shares_checkpoint(spec) or any(rule.keys() & {"reasons", "refill"} for rule in spec["policy"]["rules"]))
 
 
 def outranking(spec, cause):
@@ -29,6 +29,10 @@ def outranking(spec, cause):
     if cause == "non-zero-exit":
         return "node-lost", "preempted", "out-of-memory"
     return ("out-of-memory",) if cause == "hung" or (cause == "time-limit" and "resources" in spec) else ()
+
+
+def node_lost_after(spec):
+    return min(span(spec[name]) for name in ("nodeLostAfter", "nodeSilentAfter") if name in spec)
 
 
 def shares_checkpoint(spec):

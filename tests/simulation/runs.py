@@ -6,7 +6,8 @@ from datetime import datetime, timedelta
 from dispatch_operator.api.units import span
 from dispatch_operator.core.checkpoints import _CALLED, _NOT_CALLED
 from dispatch_operator.core.identity import environment
-from simulation.rules import gang_timeout
+from dispatch_operator.core.port import Resumed
+from simulation.rules import gang_timeout, node_lost_after
 from simulation.timeline import NEVER, require
 
 
@@ -129,6 +130,12 @@ class Run:
     rerun_rule: int | None = None
     """The rule by which the scheduler did so, if there was one."""
     resumed_at: int | None = None
+    resumed: Resumed = field(default_factory=Resumed)
+    step: int = 0
+    """The last that it has published or resumed from."""
+    stuck: bool = False
+    """Whether it only ever publishes the step that it resumed from."""
+    recovery_decided: datetime | None = None
 
     def __post_init__(self):
         request = self.request
@@ -194,7 +201,7 @@ class Run:
             # That an object was removed can be seen for ever, but not when it was.
             yield Loss(end.cause, rank, shown, rank.removed if end.at else NEVER, end=end, began=end.at)
         for cut, back in rank.outages:
-            yield Loss("node-lost", rank, cut, min(back, rank.dead), span(spec["nodeLostAfter"]), began=cut)
+            yield Loss("node-lost", rank, cut, min(back, rank.dead), node_lost_after(spec), began=cut)
         limit = span(spec["launchLimit"])
         free_to_start = max(rank.placed, rank.lifted) if gang_timeout(spec) else rank.placed
         yield Loss("launch-failed", rank, free_to_start, min(rank.started, over), limit)
@@ -213,6 +220,16 @@ class Run:
             all_started = max(NEVER if other.outages else other.started for other in ranks)
             due = rank.has_run_for(limit := span(spec["hangTimeout"]), since=rank.started)
             yield Loss("hung", rank, due - limit, over, limit, counted_by=resumed or all_started)
+
+
+@dataclass(frozen=True)
+class Publish:
+    run: Run
+    rank: Rank
+    step: int
+    at: datetime
+    void: bool
+    """Whether a later run had already started."""
 
 
 def last_executions(job):
@@ -247,19 +264,24 @@ class Volume:
             self._starts[run.epoch] = self._published.get(latest) or self._starts.get(latest)
         run.resumed_at = run.resumed_at or self._timeline.number()
         if checkpoint := self._starts[run.epoch]:
-            author, published_at = checkpoint
+            publish, published_at = checkpoint
+            author, run.step = publish.run, max(run.step, publish.step)
+            run.resumed = Resumed(author.epoch, publish.step, publish.at)
             self._timeline.coverage["checkpoint", "resumed"] += 1
             void = _superseded(author, published_at)
             require(not void, "P4", f"{run.id} resumed from what {author.id} published after a later run had started")
         return True
 
-    def publish(self, run):
-        if self.ignored:
-            return
+    def publish(self, run, rank):
         now = self._timeline.number()
-        self._published[run.epoch] = run, now
-        if _superseded(run, now):
+        run.step = max(1, run.step + (not run.stuck))
+        publish = Publish(run, rank, run.step, self._timeline.now(), _superseded(run, now))
+        if run.epoch not in self._published or not run.stuck:
+            self._published[run.epoch] = publish, now
+            run.job.publishes.append(publish)
+        if publish.void:
             self._timeline.coverage["checkpoint", "published-late"] += 1
+        return publish
 
 
 def _superseded(author, moment):

@@ -48,11 +48,13 @@ FAULTS = {
     "hidden-memory-kill": 0.4,
     "suspension": 0.5,
     "unreadable-output": 0.2,
+    "publish-on-stop": 0.6,
     # For each run or job:
     "own-error": 0.4,
     "late-error": 0.4,
     "hang": 0.3,
     "crash-loop": 0.3,
+    "same-step": 0.5,
     "two-operators": 0.8,
     "partition": 0.5,
     "outage": 0.5,
@@ -96,6 +98,8 @@ class Theme:
     gang: float = 0.3
     reasons: float = 0.1
     """The chance that a job has rules with reasons."""
+    refills: float = 0.1
+    """The chance that a job has an isolated checkpoint, and rules that it refills."""
 
 
 ANYTHING = Theme(recovers=False, budgets=(1, 1, 2, 3, 12), storm_lengths=(60, 1500), people_look=0)
@@ -177,10 +181,20 @@ CULPRITS = Theme(
     budgets=(2, 4),
     reasons=0.9,
 )
+REFILLS = Theme(
+    {"same-step": 0.3, "publish-on-stop": 0.6, "lost-node": 0.2, "hang": 0.15, "stopped-by-a-person": 0.2},
+    actions=("resubmit",) * 4 + ("restart", "requeue"),
+    nodes=(1, 1, 2),
+    backoffs=(None, "0", "15s"),
+    budgets=(1, 1, 2, 3),
+    storm_lengths=(300, 900),
+    limits={"timeLimit": 0.6},
+    refills=1,
+)
 # Seeds take these in turn.
 THEMES = (
     *(ANYTHING, GROWTH, ANYTHING, PEERS, ANYTHING, NATIVE_RERUNS),
-    *(ANYTHING, STALE_OPERATOR, GROWTH, OUTAGES, ANYTHING, LATER_RELEASE, SLOW_STOPS),
+    *(ANYTHING, STALE_OPERATOR, GROWTH, OUTAGES, REFILLS, LATER_RELEASE, SLOW_STOPS),
     *(GANGS, MISSING_PEERS, SILENT_RANKS, CRASH_LOOPS, OUTGROWN, CULPRITS),
 )
 
@@ -226,12 +240,18 @@ def draw_job(timeline, theme, *, one_object):
         spec["resources"] = {"memory": "1Gi"}
     if not one_object and chance(theme.gang):
         spec["gang"] = {"timeout": pick(("5s", "20s", "2m"))}
+    if not one_object and spec["nodeLostAfter"] == "2m" and chance(0.5):
+        spec["nodeSilentAfter"] = "25s"
     if chance(0.3):
         spec["submit"]["maxWait"] = "30s"
     for rule in rules:
         if rule["action"] == "resubmit":
             rule |= _draw_growth(timeline, spec)
-    if chance(0.6):
+    if chance(theme.refills):
+        spec["checkpoint"] = {"mode": "isolated", "path": "/checkpoints"}
+        for rule in (rule for rule in rules if "budget" in rule and chance(0.8)):
+            rule["refill"] = "checkpoint"
+    elif chance(0.6):
         spec["checkpoint"] = {"mode": "shared" if chance(0.2) else "isolated", "path": "/checkpoints"}
     if chance(0.05):
         spec["policy"] |= {"supervisor": False, "acceptUnenforced": list(range(len(rules)))}

@@ -39,6 +39,7 @@ class Scheduler:
         self._world.referee.creating(job, request)
         run, ranks = Run(job, request), [None] if self.one_object else list(range(request.spec.nodes))
         run.hangs = bool(job.spec.keys() & {"hangTimeout", "timeLimit"}) and timeline.fault("hang")
+        run.stuck = bool(self._world.volume(job)) and timeline.fault("same-step")
         run.left_out = self.room.draw_left_out(ranks)
         if Allocation.asked_in(request).memory != Allocation.first(job.spec).memory and timeline.fault("too-large"):
             job.intents[run.key[:2]].refusal = "fatal"

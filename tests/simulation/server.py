@@ -1,6 +1,6 @@
 """The API server's part: jobs with versions and finalizers, conditional writes, and Events."""
 
-from collections import Counter
+from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
@@ -28,6 +28,7 @@ class SimulatedJob:
     """The numbers of the rules that the scheduler enforces by itself."""
     stored: Stored = None
     exists: bool = True
+    created: datetime = START
     answers: list = field(default_factory=list)
     requests: dict = field(default_factory=dict)
     """What was sent to the scheduler, by submission and attempt."""
@@ -37,8 +38,12 @@ class SimulatedJob:
     """The runs that were meant to run, in order."""
     intents: dict = field(default_factory=dict)
     """The attempts that the record has announced, by submission and attempt."""
-    acts: Counter = field(default_factory=Counter)
-    """How often each rule has had the job run again."""
+    acted_on: defaultdict = field(default_factory=lambda: defaultdict(list))
+    """For each rule, the lost runs that it has had run again."""
+    silent_nodes: set = field(default_factory=set)
+    publishes: list = field(default_factory=list)
+    progress_written: datetime | None = None
+    """When the reconcile began that last wrote status for its progress alone."""
     events: set = field(default_factory=set)
     deliveries: set = field(default_factory=set)
     later_fields: list = field(default_factory=list)
@@ -93,8 +98,10 @@ class Server:
         address = Address(name=spec["backend"], adapter="memory", outside=settings.outside)
         self.sites[address.name] = Site(address, MemoryProfile(settings), signatures=[Signature(**BACKEND_SIGNATURE)])
         job = SimulatedJob(spec, settings.offer if may_be_left_to_the_scheduler(spec) else [])
+        job.created = self._world.timeline.now().replace(microsecond=0)
         uid = f"job-{self._world.timeline.number()}"
         metadata = {"namespace": NAMESPACE, "name": name, "uid": uid, "generation": 1}
+        metadata["creationTimestamp"] = job.created.isoformat()
         self.jobs[name] = self.jobs_by_uid[uid] = job
         self._world.timeline.note("person", "applies", name, uid, spec, settings.document())
         self._store(job, Job.from_document({"metadata": metadata, "spec": spec}), {"observedGeneration": -1})

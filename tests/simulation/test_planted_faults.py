@@ -23,8 +23,13 @@ from dispatch_operator.core.job import (
     phases,
     placement,
     policy,
+    progress,
     recovery,
+    refills,
+    silence,
+    spans,
     submissions,
+    usage,
 )
 from dispatch_operator.core.job import escalations as job_escalations
 from dispatch_operator.core.job.context import JobContext
@@ -399,6 +404,40 @@ EXPIRY = {
     "a job is deleted early": ("P9", edit(expiry.review, "if ctx.reached(due):", "if True:")),
     "nothing wakes a job for its deletion": ("P7", edit(expiry.review, "ctx.reached(due)", "ctx.now >= due")),
 }
+
+
+def same_step_refills(monkeypatch):
+    def refill(ctx):
+        for budget in ctx.record.budgets if ctx.execution and ctx.execution.checkpoint else ():
+            budget.spent *= not ctx.plan.rules[budget.rule].rule.refill
+
+    afterwards(monkeypatch, progress, "note", refill)
+
+
+REFILLS = {
+    "nothing refills a budget": ("P11", edit(refills.review, "if counted or", "if True or")),
+    "a rule without refill is refilled": ("P5", edit(refills.review, "planned.effective.refill and ", "")),
+    "the same step refills a budget again": ("P5", same_step_refills),
+    "a step that is learnt late wipes out the loss that followed it": (
+        "P5",
+        edit(refills._losses_since, "-1 if undecided else None", "first"),
+    ),
+    "a spent budget does not wait for a step on TERM": (
+        "P11",
+        lambda monkeypatch: monkeypatch.setattr(refills, "may_yet_refill", lambda ctx, execution: False),
+    ),
+    "progress is written every few seconds": (
+        "P9",
+        lambda monkeypatch: monkeypatch.setattr(progress, "PERIOD", timedelta(seconds=5)),
+    ),
+    "work before a checkpoint counts as lost": ("P4", edit(spans._run, "execution.kept_until or start", "start")),
+    "lost work counts as kept": ("P4", edit(spans._run, 'yield "lost"', 'yield "kept"')),
+    "folding forgets time": ("P4", edit(usage.fold, ", *filter(None, [folded.usage])", "")),
+    "a silent node is not avoided": (
+        "P11",
+        lambda monkeypatch: monkeypatch.setattr(silence, "to_avoid", lambda ctx: []),
+    ),
+}
 # Each kind of fault, with the theme whose seeds are tried first. That only saves time.
 KINDS = [
     ({plant.__name__.replace("_", " "): (promise, plant) for promise, plant in PATCHED}, scenario.ANYTHING),
@@ -420,6 +459,7 @@ KINDS = [
     (PARTIAL_CREATES, scenario.GANGS),
     (CULPRITS, scenario.CULPRITS),
     (EXPIRY, scenario.ANYTHING),
+    (REFILLS, scenario.REFILLS),
 ]
 PLANTED = {name: (*fault, theme) for faults, theme in KINDS for name, fault in faults.items()}
 

@@ -91,6 +91,9 @@ def _losses_since(ctx: JobContext, budget: Budget, step: int, *, undecided: bool
 
 
 def _rule_for(ctx: JobContext, execution: Execution) -> PlannedRule | None:
+    # Giving up a wait for nodes because a silent one is back blames no object, and spends no budget.
+    if execution.cause == "no-capacity" and execution.object is None:
+        return None
     return execution.cause and rules.covering(ctx.plan, execution.cause, execution.exit_code, execution.reason)
 
 
