@@ -117,7 +117,7 @@ class UsageMetrics:
         except (UnreadableError, LookupError, OverflowError):
             log.debug("%s/%s: its usage cannot be read", metadata["namespace"], metadata["name"])
             return None
-        times = [record.usage and record.usage.until, *(c.last_transition_time for c in record.conditions)]
+        times = [record.usage.until if record.usage else None, *(c.last_transition_time for c in record.conditions)]
         return _Account(found, created, max(filter(None, times), default=None))
 
     def _replace(self, uid: str, account: _Account) -> None:
