@@ -124,6 +124,7 @@ def test_slurm_is_offered_only_the_rules_that_its_script_can_follow(spec, enforc
 def test_a_field_that_slurm_cannot_use_is_refused_or_named_in_the_plan():
     assert "give path" in planned(checkpoint={"claimName": "a"}).message
     assert "spec.slurm.qos" in planned(priority="high").message
+    assert planned(nodeSilentAfter="25s").message.startswith("spec.nodeSilentAfter: ")
     assert "image is not used" in planned(image="busybox").summary[-1]
 
 

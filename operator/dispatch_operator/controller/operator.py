@@ -102,6 +102,8 @@ class Operator:
         """Returns when the process is told to stop."""
         listen = self._options.listen
         async with metrics.serving(listen, self._metrics, self._listed) if listen else nullcontext():
+            # We may be starting in an outage.
+            self._cluster.outages.answered()
             await self._fill(starting=True)
             log.info("Watching %s", ", ".join(self._options.namespaces) or "all namespaces")
             await self._work()
@@ -180,7 +182,6 @@ class Operator:
         self._cluster.rewound.clear()
 
     async def _check_for_rewind(self) -> None:
-        self._cluster.outages.answered()
         while True:
             await asyncio.sleep(_REWIND_CHECK_SECONDS)
             with suppress(ApiError):
