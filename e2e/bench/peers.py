@@ -3,11 +3,9 @@
 from dataclasses import dataclass
 
 RETRIES = 100
-_POLICY = {
-    # Ignored failures are backed off too. For each index the wait doubles once when all ranks fail, not once a rank.
-    "backoffLimitPerIndex": RETRIES,
-    "podFailurePolicy": {"rules": [{"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}]},
-}
+# When both ranks fail, a backoff for each index doubles once, and one for the whole Job doubles twice.
+_PER_INDEX = {"backoffLimitPerIndex": RETRIES}
+_POLICY = {"podFailurePolicy": {"rules": [{"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}]}}
 _NO_TOLERANCE = [
     {"key": f"node.kubernetes.io/{taint}", "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 0}
     for taint in ("unreachable", "not-ready")
@@ -43,8 +41,8 @@ class Peer:
         space.kube.call("POST", jobs, {"metadata": {"name": name}, "spec": job | self.job})
 
 
-POLICY = Peer("policy", "a Job with a podFailurePolicy", _POLICY, {"restartPolicy": "Never"})
-IN_PLACE = Peer("in-place", "a Job that restarts in place", {"backoffLimit": RETRIES}, {"restartPolicy": "OnFailure"})
+POLICY = Peer("policy", "a Job with a podFailurePolicy", _PER_INDEX | _POLICY, {"restartPolicy": "Never"})
+IN_PLACE = Peer("in-place", "a Job that restarts in place", _PER_INDEX, {"restartPolicy": "OnFailure"})
 IMPATIENT = Peer(
     "impatient", "the same with tolerationSeconds: 0", IN_PLACE.job, IN_PLACE.pod | {"tolerations": _NO_TOLERANCE}
 )
