@@ -182,13 +182,13 @@ CULPRITS = Theme(
     reasons=0.9,
 )
 REFILLS = Theme(
-    {"same-step": 0.3, "publish-on-stop": 0.6, "lost-node": 0.2, "hang": 0.15, "stopped-by-a-person": 0.2},
+    {"same-step": 0.4, "publish-on-stop": 0.6, "lost-node": 0.3, "hang": 0.15, "stopped-by-a-person": 0.2},
     actions=("resubmit",) * 4 + ("restart", "requeue"),
     nodes=(1, 1, 2),
     backoffs=(None, "0", "15s"),
     budgets=(1, 1, 2, 3),
     storm_lengths=(300, 900),
-    limits={"timeLimit": 0.6},
+    limits={"timeLimit": 0.6, "nodeSilentAfter": 0.6},
     refills=1,
 )
 # Seeds take these in turn.
@@ -240,8 +240,8 @@ def draw_job(timeline, theme, *, one_object):
         spec["resources"] = {"memory": "1Gi"}
     if not one_object and chance(theme.gang):
         spec["gang"] = {"timeout": pick(("5s", "20s", "2m"))}
-    if not one_object and spec["nodeLostAfter"] == "2m" and chance(0.5):
-        spec["nodeSilentAfter"] = "25s"
+    if not one_object and chance(theme.limits.get("nodeSilentAfter", 0.15)):
+        spec |= {"nodeSilentAfter": "25s", "nodeLostAfter": "2m"}
     if chance(0.3):
         spec["submit"]["maxWait"] = "30s"
     for rule in rules:

@@ -193,7 +193,10 @@ REQUESTS = {
         "P11",
         edit(recovery._successor, "last.time_limit,", "None,"),
     ),
-    "avoided nodes are dropped on the next resubmit": ("P11", edit(recovery._successor, " last.avoid_nodes,", " [],")),
+    "avoided nodes are dropped on the next resubmit": (
+        "P11",
+        edit(recovery._successor, "in last.avoid_nodes if", "in () if"),
+    ),
     "memory grows past its ceiling": ("P11", edit(recovery._successor, "min(grow.up_to, grown, key=amount)", "grown")),
     "a restart leaves its nodes": ("P11", edit(recovery.carry_out, "0, recovery.same_nodes", "0, []")),
 }
@@ -408,7 +411,7 @@ EXPIRY = {
 
 def same_step_refills(monkeypatch):
     def refill(ctx):
-        for budget in ctx.record.budgets if ctx.execution and ctx.execution.checkpoint else ():
+        for budget in ctx.record.budgets if policy.awaits_rule(ctx) and ctx.record.executions[-1].checkpoint else ():
             budget.spent *= not ctx.plan.rules[budget.rule].rule.refill
 
     afterwards(monkeypatch, progress, "note", refill)
