@@ -619,7 +619,7 @@ spec:
                 items:
                   properties:
                     checkpoint:
-                      description: 'With refill: the highest step that the job has published.'
+                      description: 'With refill: the highest step that was known when the losses were last counted.'
                       type: integer
                     rule:
                       description: The rule's number.
@@ -629,7 +629,7 @@ spec:
                         If that one turns out to have published a higher step, only they still count.'
                       type: integer
                     spent:
-                      description: 'How often it has acted. With refill: only on the losses since the step in checkpoint
+                      description: 'How often it has acted. With refill: only on the losses since the highest step
                         was published.'
                       type: integer
                   required:
@@ -1522,6 +1522,10 @@ spec:
                   step:
                     description: The latest step that the job reported. It goes back when a rerun resumes.
                     type: integer
+                  stepAt:
+                    description: When the job reached that step. Absent if it only resumed there.
+                    format: date-time
+                    type: string
                   summary:
                     description: The step and the total, for the column of `kubectl get`.
                     type: string
