@@ -48,13 +48,11 @@ FAULTS = {
     "hidden-memory-kill": 0.4,
     "suspension": 0.5,
     "unreadable-output": 0.2,
-    "publish-on-stop": 0.6,
     # For each run or job:
     "own-error": 0.4,
     "late-error": 0.4,
     "hang": 0.3,
     "crash-loop": 0.3,
-    "same-step": 0.5,
     "two-operators": 0.8,
     "partition": 0.5,
     "outage": 0.5,
@@ -98,8 +96,8 @@ class Theme:
     gang: float = 0.3
     reasons: float = 0.1
     """The chance that a job has rules with reasons."""
-    refills: float = 0.1
-    """The chance that a job has an isolated checkpoint, and rules that it refills."""
+    refills: bool = False
+    """Whether jobs have an isolated checkpoint and rules that it refills, and often `nodeSilentAfter`."""
 
 
 ANYTHING = Theme(recovers=False, budgets=(1, 1, 2, 3, 12), storm_lengths=(60, 1500), people_look=0)
@@ -188,8 +186,8 @@ REFILLS = Theme(
     backoffs=(None, "0", "15s"),
     budgets=(1, 1, 2, 3),
     storm_lengths=(300, 900),
-    limits={"timeLimit": 0.6, "nodeSilentAfter": 0.6},
-    refills=1,
+    limits={"timeLimit": 0.6},
+    refills=True,
 )
 # Seeds take these in turn.
 THEMES = (
@@ -240,14 +238,14 @@ def draw_job(timeline, theme, *, one_object):
         spec["resources"] = {"memory": "1Gi"}
     if not one_object and chance(theme.gang):
         spec["gang"] = {"timeout": pick(("5s", "20s", "2m"))}
-    if not one_object and chance(theme.limits.get("nodeSilentAfter", 0.15)):
-        spec |= {"nodeSilentAfter": "25s", "nodeLostAfter": "2m"}
     if chance(0.3):
         spec["submit"]["maxWait"] = "30s"
     for rule in rules:
         if rule["action"] == "resubmit":
             rule |= _draw_growth(timeline, spec)
-    if chance(theme.refills):
+    if theme.refills:
+        if not one_object and chance(0.6):
+            spec |= {"nodeSilentAfter": "25s", "nodeLostAfter": "2m"}
         spec["checkpoint"] = {"mode": "isolated", "path": "/checkpoints"}
         for rule in (rule for rule in rules if "budget" in rule and chance(0.8)):
             rule["refill"] = "checkpoint"

@@ -11,7 +11,7 @@ import pytest
 from dispatch_operator.api.escalation import EscalationKind
 from dispatch_operator.api.vocabulary import Action, AnswerAction, Cause
 from simulation.campaign import CI_SEEDS, run_seeds
-from simulation.scenario import FAULTS
+from simulation.scenario import FAULTS, REFILLS
 
 CASES = {
     "escalation": set(get_args(EscalationKind)) - {"jobs"},
@@ -33,7 +33,7 @@ CASES = {
     "repaired": ("plan", "value"),
     "cancelled": ("plan", "value"),
     "cause": get_args(Cause),
-    "fault": FAULTS,
+    "fault": {*FAULTS, *REFILLS.rates},
     "applied": get_args(AnswerAction),
     "ignored": get_args(AnswerAction),
     "checkpoint": ("resumed", "published-late", "warned-at-rerun", "warned-at-success"),

@@ -115,5 +115,5 @@ def _may_publish(ctx: JobContext, obj: Object, deadline: datetime) -> bool:
 
 
 def _stopped_at(ctx: JobContext, execution: Execution) -> datetime:
-    ends = (obj.exited_at or (obj.end and obj.end.at) for obj in ctx.objects_of(execution).runners)
+    ends = (obj.exited_at or (obj.end.at if obj.end else None) for obj in ctx.objects_of(execution).runners)
     return max(filter(None, (execution.ended_at, execution.stopped_at, *ends)), default=ctx.now)
