@@ -4,6 +4,7 @@ import json
 import uuid
 
 from dispatch_operator.api.names import API_VERSION, UID_LABEL
+from dispatch_operator.core.progress import MARKER
 from harness.waiting import until
 
 NOTE_RUN = 'echo "$DISPATCH_EPOCH $DISPATCH_RANK $DISPATCH_ATTEMPT" >> "/mnt/shared/$DISPATCH_JOB.runs"'
@@ -180,6 +181,9 @@ class Job:
         self.space.evict(self.pod_path(rank).rpartition("/")[2])
 
     def log(self, rank=0):
+        return MARKER.sub(b"", self.raw_log(rank).encode()).decode()
+
+    def raw_log(self, rank=0):
         return self.kube.request("GET", f"{self.pod_path(rank)}/log", container="main").content.decode()
 
     def events(self, **fields):

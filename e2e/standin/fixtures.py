@@ -6,6 +6,7 @@ PYTEST_DONT_REWRITE: test modules import it before pytest loads it as a plugin, 
 import pytest
 
 from dispatch_operator.api.names import ATTEMPT_LABEL, RANK_LABEL, SUBMISSION_LABEL, UID_LABEL
+from dispatch_operator.core.progress import MARKER
 from harness.jobs import unique
 from harness.waiting import until
 from standin import installing
@@ -88,7 +89,8 @@ def pod_of(job, rank=0):
 
 
 def log_of(job, rank=0):
-    return job.kube.kubectl("logs", "-n", job.space.name, pod_of(job, rank)["metadata"]["name"]).stdout
+    log = job.kube.kubectl("logs", "-n", job.space.name, pod_of(job, rank)["metadata"]["name"]).stdout
+    return MARKER.sub(b"", log.encode()).decode()
 
 
 def workloads(space, queue):

@@ -75,8 +75,6 @@ class Object:
     unreachable_since: datetime | None = None
     end: End | None = None
     """Known as soon as its result is, which can be before its processes are gone."""
-    exited_at: datetime | None = None
-    """When its command exited, if that can be later than `end.at`, as after an eviction."""
     reruns: tuple[End, ...] = ()
     """How its earlier runs ended, if the scheduler has run it again by itself."""
     reports: tuple[str, ...] = ()
@@ -109,6 +107,8 @@ class Object:
     silent_since: datetime | None = None
     """Its node's last sign of life, once that node has been silent for `Search.silent_after`, and not as one of many.
     `unreachable_since` is then set too: to the same time, if the scheduler still thinks that the node is well."""
+    exited_at: datetime | None = None
+    """When its command exited, if that can be later than `end.at`, as after an eviction."""
 
 
 @dataclass(frozen=True)

@@ -84,7 +84,7 @@ def note(ctx: JobContext) -> None:
 
 def throttle(ctx: JobContext, before: JobStatus) -> None:
     """Takes back a change of progress that comes too soon, unless the record is written anyway."""
-    record, written_at = ctx.record, before.progress and before.progress.at
+    record, written_at = ctx.record, before.progress.at if before.progress else None
     if written_at is None or record.progress == before.progress or len(record.executions) != len(before.executions):
         return
     executions = [
