@@ -163,8 +163,10 @@ class PodFinder:
         return replace(found, object=self._with_health(found))
 
     async def _listen_to_nodes(self, job: JobRef, pods: Sequence[FoundPod], search: Search) -> None:
+        if search.silent_after is None:
+            return  # It may be a search for something else, such as output, so the job's interest stands.
         leases, alive = self._cluster.leases, [pod.object for pod in pods if pod.object.alive]
-        if not (search.silent_after and (alive or search.silent_nodes)):
+        if not (alive or search.silent_nodes):
             leases.follow(job.uid, None)
             return
         nodes, wake = {node for rank in alive for node in rank.nodes}, partial(self._wake, job.key)
