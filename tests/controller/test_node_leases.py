@@ -2,9 +2,14 @@
 
 import asyncio
 import selectors
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
+from dispatch_adapters.kubernetes.pod.finder import PodFinder, PodNaming
+from dispatch_adapters.kubernetes.pod.watches import NODE_WATCH, POD_WATCH
+from dispatch_operator.api.names import JOB_LABEL
+from dispatch_operator.core.port import JobRef, Search
 from dispatch_operator.kube.api import ApiError
+from dispatch_operator.kube.cluster import Cluster
 from dispatch_operator.kube.node_leases import Interest, NodeLeases
 
 
@@ -157,3 +162,25 @@ async def test_a_right_that_is_granted_later_needs_no_restart(server):
     server.refusal = None
     await asyncio.sleep(30)
     assert (server.listener.forbidden, server.wakes) == (False, [False, False])
+
+
+@story
+async def test_a_search_for_a_jobs_output_does_not_end_its_interest_in_its_nodes(server):
+    cluster, job, wakes = Cluster(None), JobRef("ns", "job", "uid"), []
+    cluster.leases = server.listener
+    node = {"name": "a", "uid": "a", "resourceVersion": "1", "creationTimestamp": "2020-01-01T00:00:00Z"}
+    cluster.cache(NODE_WATCH).put({"metadata": node})
+    pod = {"namespace": "ns", "name": "p", "uid": "p", "resourceVersion": "1", "labels": {JOB_LABEL: "job"}}
+    running = [{"name": "main", "state": {"running": {"startedAt": "2020-01-01T00:00:06Z"}}}]
+    status = {"startTime": "2020-01-01T00:00:05Z", "containerStatuses": running}
+    cluster.cache(POD_WATCH).put({"metadata": pod, "spec": {"nodeName": "a"}, "status": status})
+    finder = PodFinder(cluster, wakes.append, PodNaming(lambda job, pod: (1, 1, 0), lambda job, entry: entry.name))
+    server.dead.add("a")
+
+    await finder.find(job, asked := Search(silent_after=timedelta(seconds=25)))
+    await finder.find(job, Search())
+    await asyncio.sleep(30)
+
+    (found,), _ = await finder.find(job, asked)
+    assert wakes == [job.key]
+    assert found.object.silent_since == found.object.unreachable_since is not None
