@@ -180,11 +180,11 @@ CULPRITS = Theme(
     reasons=0.9,
 )
 REFILLS = Theme(
-    {"same-step": 0.4, "publish-on-stop": 0.6, "lost-node": 0.3, "hang": 0.15, "stopped-by-a-person": 0.2},
+    {"same-step": 0.4, "publish-on-stop": 0.8, "lost-node": 0.3, "hang": 0.15, "stopped-by-a-person": 0.4},
     actions=("resubmit",) * 4 + ("restart", "requeue"),
     nodes=(1, 1, 2),
     backoffs=(None, "0", "15s"),
-    budgets=(1, 1, 2, 3),
+    budgets=(1, 2, 3, 4),
     storm_lengths=(300, 900),
     limits={"timeLimit": 0.6},
     refills=True,

@@ -100,7 +100,7 @@ def let_a_late_success_count(monkeypatch):
     def revise(ctx):
         for execution in ctx.record.executions:
             ends = [own.end for own in ctx.found.objects if own.submission == execution.submission]
-            if execution.cause == "node-lost" and all(end and end.cause == "none" for end in ends or [None]):
+            if execution.cause and all(end and end.cause == "none" for end in ends or [None]):
                 execution.cause = "none"
 
     afterwards(monkeypatch, executions, "catch_up", revise)
@@ -191,7 +191,7 @@ REQUESTS = {
     "grown memory is dropped on the next resubmit": ("P11", edit(recovery._successor, "last.memory,", "None,")),
     "a grown time limit is dropped on the next resubmit": (
         "P11",
-        edit(recovery._successor, "last.time_limit,", "None,"),
+        edit(recovery._successor, ", last.time_limit", ", None"),
     ),
     "avoided nodes are dropped on the next resubmit": (
         "P11",
