@@ -38,12 +38,12 @@ def faults():
     with stage(nodes=2 * ROUNDS + 2, default_timings=True) as on:
         on.kube.sandbox.add_torch()
         nodes, cuts = on.kube.sandbox.nodes, Cuts(on.kube.sandbox)
+        running = [_Round(on.space, cuts, n, own=nodes[2 * n : 2 * n + 2], spare=nodes[-2:]) for n in range(ROUNDS)]
 
         def run(number):
             # As far apart as their cuts must be, so that the rounds seldom start PyTorch at the same time.
             time.sleep(number * SECONDS_APART)
-            one = _Round(on.space, cuts, number, own=nodes[2 * number : 2 * number + 2], spare=nodes[-2:])
-            return [one.suffer(fault) for fault in planned]
+            return [running[number].suffer(fault) for fault in planned]
 
         with ThreadPoolExecutor(ROUNDS) as pool:
             rounds = list(pool.map(run, range(ROUNDS)))
