@@ -77,6 +77,10 @@ def _compaction_steps(record: JobStatus, created: datetime | None, now: datetime
     for answer in record.answers[:-4]:
         answer.target = None
     yield
+    for escalation in record.escalations[:-4]:
+        if escalation.overtaken_at:
+            escalation.delivered_at = None
+    yield
     usage.shorten(folded, 0)
 
 
