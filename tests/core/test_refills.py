@@ -5,7 +5,7 @@ import copy
 import pytest
 
 from core.story import Story, rule
-from dispatch_operator.core.port import End, Resumed
+from dispatch_operator.core.port import BackendError, End, Resumed
 
 CHECKPOINT = {"path": "/checkpoints"}
 
@@ -78,6 +78,20 @@ def test_a_spent_budget_waits_for_a_step_that_is_published_on_term():
     publish(story, 1).pause_operator("1s").change(alive=False)
 
     assert (story.record.phase, spent(story), len(story.scheduler.requests)) == ("Queued", [1], 3)
+
+
+@pytest.mark.parametrize(("outage", "phase"), [("20s", "Queued"), ("61s", "Failed")])
+def test_a_last_read_that_fails_is_repeated_for_a_minute(outage, phase, monkeypatch):
+    async def unreadable(*_):
+        raise BackendError("the kubelet does not answer")
+
+    story = publish(refilled().lose("preempted").start(), 1)
+    with monkeypatch.context() as broken:
+        broken.setattr(story.scheduler, "progress", unreadable)
+        story.end("preempted").wait(outage)
+
+    assert story.wait("5s").record.phase == phase
+    assert ("as far as its progress could be read" in story.record.message) == (phase == "Failed")
 
 
 def test_the_wait_for_a_rank_that_does_not_stop_ends():
