@@ -14,6 +14,7 @@ from typing import NamedTuple
 import pytest
 from pydantic import BaseModel
 
+from dispatch_operator.core.port import NodeNews
 from dispatch_operator.runner import helper_files
 from harness.manual import PAGES, examples
 
@@ -88,7 +89,7 @@ def parameters_of(value):
 
 
 def parse_parameters(text):
-    return parameters_of(eval(f"lambda {text[1:-1]}: None", {"timedelta": timedelta}))
+    return parameters_of(eval(f"lambda {text[1:-1]}: None", {"timedelta": timedelta, "NodeNews": NodeNews}))
 
 
 def keeps(promised, actual):
