@@ -75,8 +75,9 @@ def _fell_silent(ctx: JobContext, obj: Object, since: datetime) -> End:
     detail += f", and nodeSilentAfter is {ctx.resolved.node_silent_after}"
     if obj.unreachable_since == since:
         detail += "; Kubernetes still called it Ready"
-    # The rank's start is a sign of life too, and a rank may be given a node that is already silent.
-    return End("node-lost", max(filter(None, (since, obj.placed_at, obj.started_at))), detail)
+    # A rank may be given a node that is already silent, and nothing ends before it has begun.
+    began = obj.placed_at, obj.started_at, ctx.execution.started_at if ctx.execution else None
+    return End("node-lost", max(time for time in (since, *began) if time), detail)
 
 
 def past_limits(ctx: JobContext, execution: Execution, objects: Sequence[Object]) -> Iterator[Lost]:
