@@ -138,7 +138,10 @@ def test_the_passing_of_time_causes_no_write():
 
 
 def long_life(seed, nodes):
-    rng, story = random.Random(seed), Story(RESUBMIT, rule("unknown", "hold", holdFor="24h"), **GPUS).edit(created=START)
+    rng, story = (
+        random.Random(seed),
+        Story(RESUBMIT, rule("unknown", "hold", holdFor="24h"), **GPUS).edit(created=START),
+    )
     for _ in range(40):
         story.wait(f"{rng.randint(1, 50)}s")
         if rng.random() < 0.2:
