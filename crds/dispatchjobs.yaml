@@ -932,8 +932,16 @@ spec:
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
                       type: array
+                    suspendedAt:
+                      description: Since when it is suspended.
+                      format: date-time
+                      type: string
+                    suspendedBeforeCheckpoint:
+                      description: How many of those seconds came before keptUntil.
+                      type: integer
                     suspendedSeconds:
-                      description: How long the scheduler had it suspended.
+                      description: How long the scheduler's suspensions of it lasted, apart from one that is not
+                        over.
                       type: integer
                     tasksKept:
                       description: 'For a batch''s job: how many successes of tasks its ranks reported.'
@@ -1713,6 +1721,10 @@ spec:
                       items:
                         type: string
                       type: array
+                    silentNodes:
+                      description: How many of those, at the end of the list, fell silent and are avoided only until
+                        they are back.
+                      type: integer
                     timeLimit:
                       description: The time limit, once a rule has grown it.
                       type: string

@@ -13,6 +13,7 @@ backendSecrets: []
 admission:
   enabled: true
 aggregateRoles: true
+watchNodeLeases: true
 backendReaders: ["system:authenticated"]
 crds:
   install: true

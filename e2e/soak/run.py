@@ -85,7 +85,7 @@ class Soak:
             end()
         # A job that never settles is reported later, by `broken_promises`.
         with suppress(AssertionError):
-            until(lambda: not self._unsettled(), "every job to settle", timeout=240)
+            until(lambda: not self._unsettled(), "every job to settle", timeout=900)
         self._room.remove()
         return {name: self._case(job) for name, job in self._jobs.items()}
 

@@ -12,7 +12,7 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from cli.lives import NOW, folded, lived, ran
+from cli.lives import NOW, folded, lived, plan, ran
 from cli.plugin import run
 from dispatch_operator.cli import options
 from dispatch_operator.cli.report.figures import csv_lines, figures
@@ -100,6 +100,14 @@ def test_what_an_earlier_release_folded_counts_as_losses_with_no_time():
 
     assert (found["total"]["losses"], minutes(found["total"]), found["incomplete"]) == (7, {"kept": 100}, ["team/old"])
     assert (report(old, since=500)["total"]["losses"], report(old, since=50)["incomplete"]) == (0, [])
+
+
+def test_a_note_says_that_an_earlier_release_recorded_no_checkpoints():
+    isolated = plan(1, 1) | {"checkpoint": "isolated"}
+    old = lived("old", 100, ran(90, 50, "preempted", runningAt=None), ran(40), plan=isolated)
+    new = lived("new", 100, ran(90, 50, "preempted"), ran(40), plan=isolated)
+
+    assert "did not record the checkpoints of 1 job (team/old)" in report(old, new)["notes"][-1]
 
 
 def test_a_node_that_fails_comes_before_one_that_only_saw_bugs_and_cancels():

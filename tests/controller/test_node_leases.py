@@ -165,6 +165,19 @@ async def test_a_right_that_is_granted_later_needs_no_restart(server):
 
 
 @story
+async def test_a_node_counts_as_back_only_once_the_right_has_been_missing_for_a_minute(server):
+    server.dead.add("a")
+    server.ask()
+    await asyncio.sleep(40)
+    server.refusal = 403
+
+    await asyncio.sleep(50)
+    assert not server.listener.is_back("a")
+    await asyncio.sleep(20)
+    assert server.listener.is_back("a")
+
+
+@story
 async def test_a_search_for_a_jobs_output_does_not_end_its_interest_in_its_nodes(server):
     cluster, job, wakes = Cluster(None), JobRef("ns", "job", "uid"), []
     cluster.leases = server.listener

@@ -2,9 +2,10 @@
 
 import pytest
 
-from dispatch_operator.kube.api import Api
+from dispatch_operator.kube.api import Api, ApiError
 from dispatch_operator.kube.cache import Watch
 from dispatch_operator.kube.cluster import Cluster
+from dispatch_operator.kube.outages import Outages
 from dispatch_operator.kube.resources import PODS
 
 WATCH = Watch(PODS)
@@ -54,6 +55,23 @@ async def test_a_rewind_is_noticed_even_if_none_of_our_objects_had_changed():
     await cluster.check_for_rewind(WATCH)
 
     assert cluster.rewound.is_set()
+
+
+@pytest.mark.parametrize(("status", "outage"), [(403, False), (404, False), (0, True), (503, True)])
+async def test_a_server_that_keeps_refusing_the_check_is_in_no_outage(status, outage):
+    async def refuse(*_):
+        raise ApiError(status, "no")
+
+    cluster, now = Cluster(Server(version=1)), [0]
+    cluster.outages = Outages(lambda: now[0])
+    await cluster.check_for_rewind(WATCH)
+    cluster.api.current_version = refuse
+
+    for now[0] in range(10, 100, 10):
+        with pytest.raises(ApiError):
+            await cluster.check_for_rewind(WATCH)
+
+    assert (cluster.outages.last_ended_at is not None) == outage
 
 
 async def test_listing_again_takes_older_states_brings_back_the_deleted_and_drops_what_is_gone():

@@ -147,6 +147,17 @@ def test_a_node_is_back_once_it_is_heard_and_not_because_we_listed_again():
     assert fleet.heal(0).run(10).silence.is_back("0")
 
 
+def test_a_write_that_does_not_renew_the_lease_is_no_sign_of_life():
+    fleet = Fleet(3).run(33).cut(0).run(10)
+    fleet.leases[0] = labelled = fleet._lease(0, 30)
+
+    fleet.silence.changed(labelled)
+
+    assert fleet.silence.has_seen(labelled)
+    assert not fleet.silence.is_back("0")
+    assert fleet.run(30).lost == {0: 55}
+
+
 def test_an_outage_has_ended_no_earlier_than_the_first_answer_after_it():
     now = [0]
     outages = Outages(lambda: now[0])

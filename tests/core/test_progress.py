@@ -143,6 +143,25 @@ def test_a_checkpoint_numbered_in_other_units_does_not_move_the_step():
     assert (job.record.progress.summary, job.record.progress.checkpoint) == ("50/100", 10**9 + 50)
 
 
+def test_without_a_total_a_publish_does_not_move_a_step_that_was_reported():
+    job = Job().start().reaches(100).wait("1s").publishes(819_200).wait("1m")
+
+    assert (job.record.progress.step, job.record.progress.checkpoint) == (100, 819_200)
+
+
+def test_a_resume_from_a_checkpoint_in_other_units_does_not_pass_the_total():
+    job = Job().start().reaches(50, 100).publishes(1_000_000_050).wait("5s").end("preempted").start()
+    job.says(resumed=Resumed(1_000_000, 1_000_000_050, job.now)).wait("1m")
+
+    assert job.record.progress.summary == "0/100"
+
+
+def test_what_a_young_execution_published_seconds_before_its_node_was_cut_off_is_kept():
+    job = Job().start().publishes(1).wait("15s").publishes(2).wait("5s")
+
+    assert job.change(unreachable_since=job.now).wait("1m").record.executions[0].checkpoint == 2
+
+
 def test_a_clock_that_is_far_ahead_causes_one_write_and_no_time_in_the_future():
     job = Job().start()
     future = job.now + timedelta(days=900)
@@ -153,7 +172,7 @@ def test_a_clock_that_is_far_ahead_causes_one_write_and_no_time_in_the_future():
 
 
 def test_a_large_job_is_read_a_few_ranks_at_a_time_and_in_full_at_its_loss():
-    job = Job(checkpoint={"path": "/c"}, nodes=100).start().reaches(1, rank=57).wait("10s")
+    job = Job(checkpoint={"path": "/c"}, nodes=100).start().reaches(1, rank=57).wait("70s")
     assert job.record.progress.step == 1
 
     job.reads.clear()

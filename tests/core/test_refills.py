@@ -37,14 +37,14 @@ def spent(story):
     return [budget.spent for budget in story.record.budgets]
 
 
-def test_a_job_that_gets_on_outlives_any_number_of_losses_and_operators_without_a_backoff():
-    story = refilled()
-    began = story.now
+def test_a_job_that_gets_on_outlives_any_number_of_losses_and_operators_and_never_waits_long():
+    story, waits = refilled(), []
 
     for step in range(30):
-        publish(story.start(), step).pause_operator("1s").end("preempted")
+        lost_at = publish(story.start(), step).pause_operator("1s").now
+        waits.append((story.end("preempted").now - lost_at).seconds)
 
-    assert (story.record.phase, spent(story), (story.now - began).seconds) == ("Queued", [1], 30)
+    assert (story.record.phase, spent(story), waits) == ("Queued", [1], [0, 1, 2, 4, 8] + [16] * 25)
     assert story.record.folded.executions == {"preempted": 23}
 
 
@@ -75,7 +75,7 @@ def test_a_spent_budget_waits_for_a_step_that_is_published_on_term():
     assert (story.record.phase, story.record.outcome) == ("Recovering", None)
     assert "unless a new step was published; waiting for these to stop: " in story.record.message
 
-    publish(story, 1).pause_operator("1s").change(alive=False)
+    publish(story, 1).pause_operator("1s").change(alive=False).wait("1s")
 
     assert (story.record.phase, spent(story), len(story.scheduler.requests)) == ("Queued", [1], 3)
 
@@ -90,7 +90,7 @@ def test_a_last_read_that_fails_is_repeated_for_a_minute(outage, phase, monkeypa
         broken.setattr(story.scheduler, "progress", unreadable)
         story.end("preempted").wait(outage)
 
-    assert story.wait("5s").record.phase == phase
+    assert story.wait("6s").record.phase == phase
     assert ("as far as its progress could be read" in story.record.message) == (phase == "Failed")
 
 

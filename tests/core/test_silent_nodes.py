@@ -4,7 +4,7 @@ from datetime import timedelta
 import pytest
 
 from core.story import Story, rule
-from dispatch_operator.core.port import NodeNews
+from dispatch_operator.core.port import End, NodeNews
 
 RESUBMIT = rule("node-lost", "resubmit", budget=1)
 
@@ -121,3 +121,28 @@ def test_only_the_node_that_a_rule_named_stays_avoided():
     tell(story.start("other-{}"), back=["node-1"]).end("preempted")
 
     assert avoided(story) == ["other-0"]
+
+
+def test_a_second_node_that_was_silent_with_the_first_is_not_avoided_for_good():
+    story = running(RESUBMIT | {"avoidNodes": True}, rule("preempted", "resubmit", budget=2))
+    since = story.now - timedelta(seconds=25)
+    for rank in story.ranks():
+        story.scheduler.change(rank.uid, silent_since=since, unreachable_since=since)
+    assert avoided(story.look()) == ["node-0", "node-1"]
+    for rank in story.ranks(0):
+        story.scheduler.remove(rank.uid)
+
+    tell(story.start("other-{}"), back=["node-0", "node-1"]).end("preempted")
+
+    assert avoided(story) == ["node-0"]
+
+
+def test_an_element_of_an_array_that_succeeded_does_not_run_again_because_a_node_is_back():
+    story = silence(running(RESUBMIT, array=True))
+    story.scheduler.remove(story.ranks(0)[1].uid)
+    story.change(0, placed_at=story.now, started_at=story.now).change(1, waiting="no node fits")
+    story.change(0, end=End("none", story.now), alive=False)
+
+    tell(story, back=["node-1"]).wait("5m")
+
+    assert story.causes == ["node-lost", None]

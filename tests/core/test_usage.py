@@ -9,6 +9,7 @@ import pytest
 from core.story import Story, rule
 from dispatch_operator.api.status import JobStatus
 from dispatch_operator.core.job import compaction, spans, usage
+from dispatch_operator.core.port import End
 from simulation.timeline import START
 
 KINDS = ("queued", "starting", "kept", "lost", "recovering", "held")
@@ -100,6 +101,47 @@ def test_suspended_time_is_not_running_time():
     story = Story(**GPUS).start().wait("1h").change(suspended_for=timedelta(minutes=45)).end("none", 0)
 
     assert (seconds(story.record.usage), story.record.usage.gpu_hours) == ({"queued": 2700, "kept": 900}, 2)
+
+
+def test_a_suspension_that_is_not_over_is_not_running_time():
+    story = Story().start().wait("10m").change(suspended=True).wait("10h")
+    assert seconds(so_far(story)) == {"kept": 600, "queued": 36_000}
+
+    story.change(suspended=False, suspended_for=timedelta(hours=10)).wait("1m")
+    assert seconds(so_far(story)) == {"kept": 660, "queued": 36_000}
+
+
+def test_suspensions_on_both_sides_of_a_checkpoint_are_neither_kept_nor_lost():
+    story = Story(RESUBMIT, checkpoint={"path": "/c"}).start().wait("10m")
+    story.change(suspended=True).wait("1h").change(suspended=False, suspended_for=timedelta(hours=1)).wait("10m")
+    story.scheduler.report(story.ranks()[0].uid, published=1, published_at=story.now)
+    story.wait("1m").change(suspended=True).wait("2h").change(suspended=False, suspended_for=timedelta(hours=3))
+
+    assert seconds(story.wait("1m").end("preempted").record.usage) == {"kept": 1200, "lost": 120, "queued": 10_800}
+
+
+def test_runs_that_the_scheduler_requeued_while_no_operator_ran_were_running():
+    requeue = rule("preempted", "requeue", budget=5)
+    story = Story(requeue, backend={"offer": [0]}).start().pause_operator("4h")
+    hour = timedelta(hours=1)
+    reruns = (End("preempted", START + hour), End("preempted", START + 3 * hour, started_at=START + 2 * hour))
+
+    story.change(reruns=reruns, started_at=story.now)
+
+    assert seconds(story.record.usage) == {"lost": 7200, "recovering": 7200}
+
+
+def test_a_failure_that_is_seen_late_ends_the_life_when_it_happened():
+    story = Story().start().wait("1m")
+    story.scheduler.finish(story.ranks()[0].uid, "out-of-memory", 137)
+
+    assert seconds(story.pause_operator("5h").look().record.usage) == {"lost": 60}
+
+
+def test_a_cancel_is_a_loss_only_if_something_had_run():
+    queued, running = (story.wait("1m").edit(cancel=True) for story in (Story(), Story().start()))
+
+    assert [len(usage.losses(story.record, START, story.now)) for story in (queued, running)] == [0, 1]
 
 
 def test_an_array_uses_gpus_only_while_each_rank_runs():

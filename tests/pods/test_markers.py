@@ -46,6 +46,29 @@ def test_it_goes_back_only_as_far_as_it_must_and_may(after, found, most):
     assert sent < most
 
 
+def test_a_read_that_fails_on_its_way_back_hides_nothing_from_the_next():
+    markers, lines, queries = Markers(), [line(1, MARKER), *[line(9, "Traceback\n")] * 200], []
+
+    @asynccontextmanager
+    async def stream(count, **query):
+        queries.append(query)
+        if len(queries) == 2:
+            raise TimeoutError
+
+        async def chunks():
+            yield b"".join(lines["sinceTime" in query :][-count:])
+
+        yield chunks()
+
+    with pytest.raises(TimeoutError):
+        asyncio.run(markers.read(stream, 1_000_000))
+    asyncio.run(markers.read(stream, 1_000_000))
+    assert markers.reported.published == 5
+
+    asyncio.run(markers.read(stream, 1_000_000))
+    assert "sinceTime" in queries[-1]
+
+
 def test_markers_after_a_traceback_do_not_make_it_look_survived():
     error = ["Traceback (most recent call last):\n", '  File "t.py", line 1, in f\n', f"ValueError: b{MARKER}", "ad\n"]
     tail = read(*(line(1, text) for text in error), *[line(1, MARKER)] * 300, size=1000).tail(0)

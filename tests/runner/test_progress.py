@@ -107,11 +107,31 @@ def test_a_log_that_nobody_drains_does_not_block_python(log):
     assert log.python("progress(1)").returncode == 0
 
 
+def test_a_total_that_is_not_whole_is_left_out_and_the_step_counts(log):
+    assert "such a total is ignored" in log.python("progress(5, 1000 / 32)").stderr
+    assert [(one.step, one.total) for one in log.lines()] == [(5, None)]
+
+
+@pytest.mark.parametrize("name", SHELLS)
+def test_the_command_works_with_stderr_closed_and_inherited_shell_options(log, name):
+    command = [*SHELLS[name], HELPERS / "dispatch-progress", 5]
+    result = log.run("sh", "-c", 'exec env SHELLOPTS=errexit:nounset "$@" 2>&-', "-", *command)
+
+    assert (result.returncode, [one.step for one in log.lines()]) == (0, [5])
+
+
+def test_python_without_stderr_writes_into_no_file_of_the_script(log):
+    script = f"from dispatch_progress import progress; data = open({str(log.folder / 'data')!r}, 'w'); progress(1)"
+    log.run("sh", "-c", 'exec "$@" 2>&-', "-", PYTHON, "-Sc", script, DISPATCH_PROGRESS_LOG="/nowhere")
+
+    assert (log.folder / "data").read_text() == ""
+
+
 def test_python_warns_once_of_bad_arguments_and_goes_on(log):
     result = log.python("for bad in 1.5, None, -1, float('nan'), 10**5000: progress(bad)\nprogress(2.0, 4)")
 
     assert result.stderr.splitlines() == [
-        "dispatch-progress: step must be a whole number of up to 15 digits, not 1.5; such calls are ignored"
+        "dispatch-progress: step must be a whole number of up to 15 digits, not 1.5; such a step is ignored"
     ]
     assert [(one.step, one.total) for one in log.lines()] == [(2, 4)]
 

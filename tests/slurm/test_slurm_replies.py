@@ -221,3 +221,13 @@ async def test_a_login_profile_cannot_ask_for_a_warning_that_the_job_script_does
     shell = Shell(Settings(local=True, directory="/jobs"), WithProfile())
 
     assert await shell.output("listing", "env | grep ^SBATCH_") == "SBATCH_ACCOUNT=lab\n"
+
+
+def test_a_run_that_slurm_requeued_before_we_saw_it_keeps_its_start():
+    began = datetime(2030, 1, 1, tzinfo=UTC)
+    noted = notes.Notes({(0, "start"): notes.Note(began, ("n1",)), (0, "opened"): notes.Note(None, ())})
+    listed = listing(1200, "PENDING", "0:00", restarts=1)
+
+    target = signals.as_object(listed.rows["ns", "job"]["7"], noted, listed.at)
+
+    assert [end.started_at for end in target.reruns] == [began]

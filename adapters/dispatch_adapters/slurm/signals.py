@@ -75,7 +75,7 @@ def as_object(row: Row, notes: Notes, listed_at: datetime) -> Object:
         placed_at=row.started_at if placed and run == row.restarts else None,
         started_at=row.started_at if running else start.at if start else None,
         end=None if alive else _end(row, notes, run),
-        reruns=tuple(_rerun(notes.get("end", earlier)) for earlier in range(run)),
+        reruns=tuple(_rerun(notes.get("start", earlier), notes.get("end", earlier)) for earlier in range(run)),
         alive=alive,
         stopping=row.state == "COMPLETING" and notes.get("stopped") is not None,
         suspended=row.state in ("SUSPENDED", "STOPPED"),
@@ -102,10 +102,11 @@ def _holder(row: Row, opened: Note | None, listed_at: datetime) -> str | None:
     return None
 
 
-def _rerun(note: Note | None) -> End:
+def _rerun(start: Note | None, note: Note | None) -> End:
     end = _noted_end(note)
     # The job script of an earlier release notes a success if the command requeues the job and exits at once.
-    return end if end and end.cause != "none" else End("requeued", end.at if end else None, _DETAILS["requeued"])
+    end = end if end and end.cause != "none" else End("requeued", end.at if end else None, _DETAILS["requeued"])
+    return replace(end, started_at=start.at if start else None)
 
 
 def _was_in_grace_time(row: Row, end: Note | None) -> bool:

@@ -78,7 +78,10 @@ metadata:
   labels: {{ include "dispatch.labels" . }}
 {{- include "dispatch.grant" (dict "root" . "purpose" "cluster" "rules" (include "dispatch.clusterRules" .)) }}
 {{- include "dispatch.grant" (dict "root" . "purpose" "lease" "namespace" .Release.Namespace "rules" (include "dispatch.leaseRules" .)) }}
+{{- /* After `helm upgrade --reuse-values` the key may be absent. */}}
+{{- if ne (toString .Values.watchNodeLeases) "false" }}
 {{- include "dispatch.grant" (dict "root" . "purpose" "node-leases" "namespace" "kube-node-lease" "rules" (include "dispatch.nodeLeaseRules" .)) }}
+{{- end }}
 {{- range .Values.namespaces | default (list "") }}
 {{- include "dispatch.grant" (dict "root" $ "purpose" "jobs" "namespace" . "rules" (include "dispatch.jobRules" $)) }}
 {{- end }}

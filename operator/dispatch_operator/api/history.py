@@ -71,6 +71,8 @@ class Submission(Model):
     """The time limit, once a rule has grown it."""
     avoid_nodes: list[str] = Field(default_factory=list)
     """Nodes that it must not run on."""
+    silent_nodes: int = 0
+    """How many of those, at the end of the list, fell silent and are avoided only until they are back."""
     same_nodes: list[str] = Field(default_factory=list)
     """While a restart is submitted: the node of each rank."""
     placement: Placement | None = None
@@ -158,7 +160,11 @@ class Execution(Loss):
     kept_until: AwareDatetime | None = None
     """When it published that step. If it is lost, what it ran after this is thrown away."""
     suspended_seconds: int = 0
-    """How long the scheduler had it suspended."""
+    """How long the scheduler's suspensions of it lasted, apart from one that is not over."""
+    suspended_before_checkpoint: int = 0
+    """How many of those seconds came before keptUntil."""
+    suspended_at: AwareDatetime | None = None
+    """Since when it is suspended."""
     stopped_at: AwareDatetime | None = None
     """After a loss: when its last rank stopped, or was given up with its node."""
     held_at: AwareDatetime | None = None

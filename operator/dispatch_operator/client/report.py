@@ -73,6 +73,7 @@ class Report:
     nodes: defaultdict[str | None, NodeLosses] = field(default_factory=lambda: defaultdict(NodeLosses))
     estimated: list[str] = field(default_factory=list)
     incomplete: list[str] = field(default_factory=list)
+    overstated: list[str] = field(default_factory=list)
     unreadable: dict[str, str] = field(default_factory=dict)
     """The jobs that are left out, each with its problem."""
 
@@ -92,6 +93,7 @@ class Report:
         self.usages[namespace].append(share.usage)
         self.estimated += [name] * share.estimated
         self.incomplete += [name] * share.incomplete
+        self.overstated += [name] * (bool(share.usage.lost_seconds) and _lost_unwatched(job))
         for cost, at in share.losses:
             node = self.nodes[cost.node]
             totals = self.namespaces[namespace], self.causes[cost.cause], self.reasons[cost.reason]
@@ -100,6 +102,14 @@ class Report:
 
     def usage_of(self, *namespaces: str) -> Usage:
         return usage.total(one for namespace in namespaces for one in self.usages[namespace])
+
+
+def _lost_unwatched(job: StoredJob) -> bool:
+    """Whether it may have published checkpoints under a release that did not record them, nor `running_at`."""
+    record = job.record
+    lost = (one for one in record.executions if usage.is_loss(one) and one.started_at and not one.incomplete)
+    unwatched = any(not (one.running_at or one.kept_until or one.stopped_at) for one in lost)
+    return unwatched and record.plan is not None and record.plan.checkpoint == "isolated"
 
 
 async def read_report(api: Api, namespace: str | None, since: datetime | None, now: datetime) -> Report:

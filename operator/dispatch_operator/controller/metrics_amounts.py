@@ -69,8 +69,8 @@ def amounts(record: JobStatus, namespace: str, created: datetime, now: datetime,
         if goes_on or middle < span.end:
             add(found.open, span, ((origin if goes_on else span.end) - middle).total_seconds())
     for execution in record.executions:
-        if (loss := _loss(execution)).cause not in (None, "none"):
-            (found.final if execution.cause else found.open)[_key("losses", namespace, loss)] += 1
+        if usage.is_loss(execution):
+            (found.final if execution.cause else found.open)[_key("losses", namespace, _loss(execution))] += 1
     for key, amount in _folded(record.folded or Folded(), namespace):
         found.final[key] += amount
     return found

@@ -48,6 +48,8 @@ class End:
     """With `rank`: where the loss began, if the object has several."""
     by_node: bool = False
     """Whether its node stopped it for a reason of its own. That outranks a peer's exit, whatever the cause."""
+    started_at: datetime | None = None
+    """In `Object.reruns`: when that run had started."""
 
 
 @dataclass(frozen=True)
@@ -158,6 +160,8 @@ class Recorded:
     rank: int | None
     name: str | None
     fingerprint: str
+    exited_at: datetime | None = field(default=None, compare=False)
+    """In `Found.gone`: when its command exited, if that was seen before it went."""
 
 
 @dataclass(frozen=True)

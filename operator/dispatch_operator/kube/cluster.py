@@ -68,7 +68,14 @@ class Cluster:
         """One small request. A watch would not tell us: it waits in silence for a version that is yet to come."""
         cache = self.cache(watch)
         latest = cache.latest_version
-        if (current := await self.api.current_version(watch.resource, self.scopes(watch)[0])) < latest:
+        try:
+            current = await self.api.current_version(watch.resource, self.scopes(watch)[0])
+        except ApiError as error:
+            # A refusal shows that the server is there for the kubelets, and it may go on for ever.
+            if error.status in LACKS:
+                self.outages.answered()
+            raise
+        if current < latest:
             self.rewound.set()
         cache.latest_version = max(cache.latest_version, current)
         self.outages.answered()

@@ -20,6 +20,7 @@ FORBIDDEN = f"the operator may not list and watch Leases in {NAMESPACE}; have an
 
 _PAUSE_SECONDS = 1
 _FORBIDDEN_PAUSE_SECONDS = 15
+_BLIND_SECONDS = 60
 _LINGER_SECONDS = 30
 """A job has no pods between two submissions, and what was heard must outlast that."""
 _FORGET_SECONDS = 300
@@ -53,7 +54,11 @@ class NodeLeases:
         self._wanted_at = -math.inf
         self._lost: set[str] = set()
         self._behind = False
-        self.forbidden = False
+        self._forbidden_since: float | None = None
+
+    @property
+    def forbidden(self) -> bool:
+        return self._forbidden_since is not None
 
     def follow(self, job_uid: str, interest: Interest | None) -> None:
         if interest:
@@ -71,7 +76,9 @@ class NodeLeases:
         return node in self._lost
 
     def is_back(self, node: str) -> bool:
-        return self.forbidden or self._silence.is_back(node)
+        """Without the right we would never hear it, but a server that has just started may refuse for a moment."""
+        blind = self._forbidden_since is not None and self._clock() >= self._forbidden_since + _BLIND_SECONDS
+        return blind or self._silence.is_back(node)
 
     async def confirm(self, node: str) -> None:
         """Reads the node's Lease afresh. Its silence stands only if the watch has missed nothing."""
@@ -126,10 +133,10 @@ class NodeLeases:
                     group.create_task(self._probe())
             except* (ApiError, TimeoutError) as failed:
                 self._silence.interrupt()
-                if any(isinstance(e, ApiError) and e.status == HTTPStatus.FORBIDDEN for e in failed.exceptions):
-                    if not self.forbidden:
-                        log.warning("nodeSilentAfter has no effect: %s", FORBIDDEN)
-                    self.forbidden = True
+                refused = any(isinstance(e, ApiError) and e.status == HTTPStatus.FORBIDDEN for e in failed.exceptions)
+                if refused and not self.forbidden:
+                    log.warning("nodeSilentAfter has no effect: %s", FORBIDDEN)
+                    self._forbidden_since = self._clock()
                 log.debug("Cannot follow the nodes' Leases: %r", failed.exceptions[0])
             await asyncio.sleep(_FORBIDDEN_PAUSE_SECONDS if self.forbidden else _PAUSE_SECONDS)
 
@@ -142,7 +149,7 @@ class NodeLeases:
     async def _stream(self, version: str) -> None:
         while True:
             async for event in self._api.changes(LEASES, NAMESPACE, "", version):
-                metadata, self.forbidden = event["object"]["metadata"], False
+                metadata, self._forbidden_since = event["object"]["metadata"], None
                 version = metadata["resourceVersion"]
                 if event["type"] == "DELETED":
                     self._silence.deleted(metadata["name"])

@@ -66,7 +66,12 @@ class Silence:
 
     def changed(self, document: Document) -> None:
         self.latest = name = document["metadata"]["name"]
-        self._leases[name] = self._read(document, heard=True)
+        known, lease = self._leases.get(name), self._read(document, heard=True)
+        if known and known.renewed_at == lease.renewed_at:
+            # Someone other than the kubelet wrote it, to add a label for example.
+            known.version = lease.version
+        else:
+            self._leases[name] = lease
 
     def deleted(self, node: str) -> None:
         self._leases.pop(node, None)

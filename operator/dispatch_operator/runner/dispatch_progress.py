@@ -21,16 +21,9 @@ _PAUSE_SECONDS = 5
 
 def progress(step: int, total: int | None = None) -> None:
     """Reports the step, and how many there are. It is cheap, never raises, and does nothing outside a job."""
-    try:
-        latest = _whole("step", step), None if total is None else _whole("total", total)
-    except ValueError as error:
-        if not _steps.warned:
-            _steps.warned = True
-            with suppress(OSError, ValueError):
-                print(f"dispatch-progress: {error}; such calls are ignored", file=sys.stderr, flush=True)
-        return
-    if _place():
-        _steps.offer(*latest)
+    number, of = _whole("step", step), None if total is None else _whole("total", total)
+    if number is not None and _place():
+        _steps.offer(number, of)
 
 
 def published(step: int, at: float) -> None:
@@ -102,14 +95,19 @@ class _Steps:
         self.flush()
 
 
-def _whole(what: str, value: Any) -> int:
+def _whole(what: str, value: Any) -> int | None:
     """It also takes what NumPy and PyTorch count with."""
     with suppress(Exception):
         number = int(value)
         if 0 <= number < 10**15 and (isinstance(value, str) or number == value):
             return number
-    shown = "such a long one" if isinstance(value, int) and abs(value) > 10**99 else f"{value!r:.100}"
-    raise ValueError(f"{what} must be a whole number of up to 15 digits, not {shown}")
+    if not _steps.warned:
+        _steps.warned = True
+        shown = "such a long one" if isinstance(value, int) and abs(value) > 10**99 else f"{value!r:.100}"
+        problem = f"{what} must be a whole number of up to 15 digits, not {shown}"
+        with suppress(OSError, ValueError, AttributeError):
+            sys.stderr.write(f"dispatch-progress: {problem}; such a {what} is ignored\n")
+    return None
 
 
 def _place() -> str:
@@ -148,12 +146,14 @@ def _log(new: dict[str, str]) -> None:
     if not (log := os.getenv("DISPATCH_PROGRESS_LOG")):
         return
     facts = [f" {kind}={value}" for kind in _KINDS if (value := new.get(kind) or _noted(kind))]
-    line = f"dispatch-progress:{''.join(facts)}\n"
+    line, to = f"dispatch-progress:{''.join(facts)}\n", Path(log)
     with suppress(OSError):
-        if not facts or (Path(log).is_fifo() and _write(log, os.O_NONBLOCK, line)):
+        if not facts or ((to.is_fifo() or to.is_char_device()) and _write(log, os.O_NONBLOCK | os.O_NOCTTY, line)):
             return
-    with suppress(OSError):
-        os.write(2, line.encode())
+    # If it was closed at the start, descriptor 2 may by now be one of the script's own files.
+    if sys.__stderr__:
+        with suppress(OSError):
+            os.write(2, line.encode())
 
 
 def _write(path: str, flags: int, text: str) -> bool:

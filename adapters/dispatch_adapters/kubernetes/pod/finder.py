@@ -3,6 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from datetime import datetime
 from functools import partial
 
 from dispatch_adapters.kubernetes.conditions import condition_of
@@ -54,6 +55,8 @@ class PodFinder:
         self._wake = wake
         self._naming = naming
         self._gone = GoneObjects()
+        self._exits: OrderedDict[tuple[JobKey, str], datetime] = OrderedDict()
+        """When the main container of each deleted pod exited. A pod goes too soon after that for a job to see it."""
         self._deleted_while_ill: OrderedDict[str, Document] = OrderedDict()
         self.events = Events(cluster.api, wake)
         self._histories = Histories(self.events)
@@ -78,7 +81,7 @@ class PodFinder:
             if pod := await self._recorded(job, entry, name or listed.get(_place_and_fingerprint(entry)), pods):
                 placed.append((pod, _place_and_fingerprint(entry)[0]))
             else:
-                gone.append(entry)
+                gone.append(replace(entry, exited_at=self._exits.get((job.key, entry.fingerprint))))
         placed = await self._with_histories(placed, search)
         placed += (
             (pod, self._naming.place_of(job, pod)) for pod in pods.values() if not belongs_to_other_job(job, pod)
@@ -202,6 +205,10 @@ class PodFinder:
     def _pod_changed(self, old: Document | None, new: Document | None) -> None:
         if old and not (new and new["metadata"]["uid"] == old["metadata"]["uid"]):
             self._histories.forget(old["metadata"]["uid"])
+            if exited_at := PodSignals(old, None).main_ended_at:
+                self._exits[job_key(old), fingerprint(old["metadata"]["uid"])] = exited_at
+                if len(self._exits) > _MAX_GONE_OBJECTS:
+                    self._exits.popitem(last=False)
         if new:
             self._histories.note(self._signals(new))
         for pod in filter(None, (old, new)):

@@ -35,20 +35,22 @@ class Markers:
 
     async def read(self, stream: Stream, size: int) -> None:
         """Goes back from the end until it finds a marker, reaches what was read before, or has read `size` bytes."""
-        lines, since = _FIRST_LINES, self._since
+        lines = _FIRST_LINES
         while True:
             before, found, length, parts, latest = b"\n", False, 0, 0, None
-            async with stream(lines, limitBytes=str(max(2 * size, _FIRST_LINES * _PART_BYTES)), **since) as chunks:
+            limit = max(2 * size, _FIRST_LINES * _PART_BYTES)
+            async with stream(lines, limitBytes=str(limit), **self._since) as chunks:
                 async for chunk in chunks:
                     data = before + chunk
                     latest = _SECOND.match(data, max(0, data.rfind(b"\n", 0, -1))) or latest
                     before, has_marker = self.scan(before, chunk)
                     found, length, parts = found or has_marker, length + len(chunk), parts + chunk.count(b"\n")
-            if latest:
-                # The lines of the two streams are not quite in order.
-                at = datetime.fromisoformat((latest[1] + latest[2]).decode()) - timedelta(seconds=1)
-                self._since = {"sinceTime": at.isoformat()}
             more = min(lines * _GROWTH, lines * size // (length + 1))
             if found or parts + length // _PART_BYTES < lines // 2 or more < lines * 3 // 2:
-                return
+                break
             lines = more
+        # Only now, or a read that failed on its way back would hide what it had not reached.
+        if latest:
+            # The lines of the two streams are not quite in order.
+            at = datetime.fromisoformat((latest[1] + latest[2]).decode()) - timedelta(seconds=1)
+            self._since = {"sinceTime": at.isoformat()}

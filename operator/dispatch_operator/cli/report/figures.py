@@ -111,6 +111,11 @@ def _notes(report: Report) -> Iterator[str]:
         )
     if report.incomplete:
         yield f"An earlier release folded the oldest history of {_named(report.incomplete)}. Its time is left out."
+    if report.overstated:
+        yield (
+            f"An earlier release did not record the checkpoints of {_named(report.overstated)}. "
+            "All of each run that was lost then counts as lost."
+        )
 
 
 def _named(jobs: list[str]) -> str:

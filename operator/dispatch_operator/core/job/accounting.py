@@ -17,8 +17,10 @@ def note(ctx: JobContext, before: JobStatus) -> None:
         return
     if record.executions:
         execution = record.executions[-1]
-        was_live = not any(one.id == execution.id and one.cause for one in before.executions)
-        if was_live and ctx.seen.found is not None:
+        earlier = next((one for one in before.executions if one.id == execution.id), None)
+        if earlier and earlier.kept_until != execution.kept_until:
+            execution.suspended_before_checkpoint = earlier.suspended_seconds
+        if not (earlier and earlier.cause) and ctx.seen.found is not None:
             _note_ranks(ctx, execution)
         if before.usage and execution.cause not in (None, "none") and execution.stopped_at is None:
             _note_stop(ctx, execution, before.usage.until or ctx.now)
@@ -41,10 +43,18 @@ def _note_ranks(ctx: JobContext, execution: Execution) -> None:
     # An object that is gone has no UID, and may have run.
     waits = any(obj.uid and obj.started_at is None and obj.end is None for obj in ranks)
     execution.incomplete = bool(execution.started_at and execution.running_at is None and waits)
-    paused = max((obj.suspended_for for obj in ranks), default=timedelta())
-    execution.suspended_seconds = max(execution.suspended_seconds, int(paused.total_seconds()))
+    _note_suspension(ctx, execution, ranks)
     if array and execution.running_at and len(ranks) > 1:
         execution.ranks_at_once = _at_once(ranks, execution.running_at, execution.ended_at or ctx.now)
+
+
+def _note_suspension(ctx: JobContext, execution: Execution, ranks: Sequence[Object]) -> None:
+    if all(obj.suspended for obj in ranks):
+        execution.suspended_at = execution.suspended_at or ctx.now
+    elif execution.cause in (None, "none"):
+        execution.suspended_at = None
+        paused = max(obj.suspended_for for obj in ranks)
+        execution.suspended_seconds = max(execution.suspended_seconds, int(paused.total_seconds()))
 
 
 def _when(times: Sequence[datetime | None], *, array: bool) -> datetime | None:

@@ -23,7 +23,7 @@ def fold(record: JobStatus, created: datetime | None, now: datetime) -> None:
     for submission in record.submissions:
         latest = submission is record.submissions[-1]
         if not latest:
-            submission.avoid_nodes = []
+            submission.avoid_nodes, submission.silent_nodes = [], 0
         if not latest or any(e.epoch == submission.epoch and (e.started_at or e.cause) for e in record.executions[-1:]):
             submission.same_nodes = []
         for attempt in submission.attempts[: -KEPT_ATTEMPTS if latest else -2]:

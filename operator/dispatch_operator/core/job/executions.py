@@ -142,6 +142,7 @@ def _follow_reruns(ctx: JobContext, execution: Execution, objects: Sequence[Obje
                 _end(execution, execution.provisional)
                 return None
             attempt.reruns = max(attempt.reruns, execution.epoch - attempt.epoch + 1)
+            execution.started_at = execution.started_at or end.started_at
             _end(execution, _loss(ctx, execution, (obj, end)))
             if not policy.accept_native_rerun(ctx, execution):
                 return None

@@ -62,14 +62,15 @@ def match_objects(submission: Submission, attempt: Attempt, found: Found) -> Mat
     if attempt.reruns and all(len(o.reruns) < attempt.reruns for o in shown.values()):
         # A cache still shows a run that the record knows to be over.
         shown = {}
-    gone = set(found.gone)
+    gone = {entry: entry.exited_at for entry in found.gone}
     objects, unseen = [], []
     for entry in recorded_objects(submission, attempt):
         if obj := shown.get((entry.rank, entry.fingerprint)):
             objects.append(obj)
         elif entry in gone:
             end = End("unknown", detail="it disappeared before its end could be read")
-            objects.append(Object(entry.name or f"rank {entry.rank}", "", rank=entry.rank, end=end, alive=False))
+            name = entry.name or f"rank {entry.rank}"
+            objects.append(Object(name, "", rank=entry.rank, end=end, alive=False, exited_at=gone[entry]))
         else:
             unseen.append(entry)
     return MatchedObjects(objects, unseen)

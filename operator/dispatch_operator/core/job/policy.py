@@ -19,6 +19,7 @@ from dispatch_operator.core.port import Object
 QUICK_LOSS = timedelta(minutes=1)
 """An execution that is lost this soon after it was opened may be part of a crash loop."""
 _LONGEST_BACKOFF = timedelta(minutes=5)
+_LONGEST_STREAK_WITH_PROGRESS = 6
 # The rest of a submission's epochs is left for attempts that are given back, and for the scheduler's own reruns.
 _MOST_RERUNS_IN_A_SUBMISSION = EPOCHS_PER_SUBMISSION // 2
 
@@ -128,8 +129,8 @@ def _backoff(ctx: JobContext, execution: Execution, planned: PlannedRule) -> tim
         return span(backoff)
     ctx.record.quick_losses = streak = ctx.record.quick_losses + _was_quick(ctx, execution)
     if planned.effective.refill:
-        # A job that gets on is in no crash loop, however short its executions are.
-        streak = min(streak, ctx.spent(planned.index))
+        # A job that gets on should not wait minutes, but no budget ends its loop either.
+        streak = min(streak, max(ctx.spent(planned.index), _LONGEST_STREAK_WITH_PROGRESS))
     return min(timedelta(seconds=2 ** min(streak - 2, 10)), _LONGEST_BACKOFF) if streak > 1 else timedelta()
 
 

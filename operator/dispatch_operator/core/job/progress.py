@@ -17,7 +17,7 @@ from dispatch_operator.core.port import Object, Reported, Resumed
 
 PERIOD = timedelta(seconds=30)
 """The least time between two writes on account of progress alone."""
-# Until a job has reported: up to which age of its execution it is read how often.
+# Up to which age an execution is read how often. For a young one, a reading of 30 s ago would miss most of its work.
 _FIRST_READS = ((timedelta(seconds=10), timedelta(seconds=2)), (timedelta(minutes=1), timedelta(seconds=5)))
 _OF_AN_EXECUTION = ("resumed_from", "checkpoint", "kept_until")
 
@@ -40,10 +40,10 @@ def watched(job: Job, record: JobStatus) -> Execution | None:
 
 
 def turn(record: JobStatus, started_at: datetime, now: datetime) -> Turn:
-    """Once there is progress, a turn starts just as the next write is allowed."""
+    """Later, once there is progress, a turn starts just as the next write is allowed."""
     since, period = started_at, next((every for age, every in _FIRST_READS if now - started_at < age), PERIOD)
-    if record.progress and record.progress.at:
-        since, period = record.progress.at, PERIOD
+    if period == PERIOD and record.progress and record.progress.at:
+        since = record.progress.at
     start = since + (now - since) // period * period
     return Turn(start, start + period)
 
@@ -141,7 +141,7 @@ def _note_step(ctx: JobContext, execution: Execution, reported: Reported, curren
     step, at, total = reported.step, _within(ctx, execution, reported.step_at), reported.total or current.total
     published, published_at = execution.checkpoint, execution.kept_until
     # A job may number its checkpoints in other units than its steps.
-    fits = published is not None and (step is None or step < published <= (total or published))
+    fits = published is not None and (step or -1) < published <= (total or (published if step is None else 0))
     if fits and published_at and (step is None or published_at >= at):
         step, at = published, published_at
     recorded_at = _own_step_at(execution, current)
@@ -151,7 +151,8 @@ def _note_step(ctx: JobContext, execution: Execution, reported: Reported, curren
             current.step_at = at
         current.step, current.total = step, total
     elif reported.resumed and recorded_at is None and (execution.resumed_from is not None or current.step):
-        current.step, current.step_at = execution.resumed_from or 0, None
+        resumed = execution.resumed_from or 0
+        current.step, current.step_at = resumed if resumed <= (current.total or resumed) else 0, None
 
 
 def _note_pace(ctx: JobContext, stored: Progress, current: Progress) -> None:

@@ -87,7 +87,8 @@ def _successor(ctx: JobContext, last: Submission, execution: Execution, rule: Ru
     for_good = [node for node in last.avoid_nodes if node not in for_now]
     if rule and rule.avoid_nodes and execution.node and execution.node not in for_good:
         for_good.append(execution.node)
-    following.avoid_nodes = list(dict.fromkeys([*for_good, *silence.to_avoid(ctx)]))[-MAX_AVOIDED_NODES:]
+    silent = [node for node in silence.to_avoid(ctx) if node not in for_good]
+    following.avoid_nodes, following.silent_nodes = [*for_good, *silent][-MAX_AVOIDED_NODES:], len(silent)
     memory, limit = last.memory or ctx.resolved.resources.memory, losses.time_limit(ctx)
     # Another rule may already have grown it past this rule's ceiling, and growing never shrinks.
     if rule and rule.grow and (grow := rule.grow.memory) and memory:

@@ -11,7 +11,6 @@ from dispatch_operator.core.effects import Announce
 from dispatch_operator.core.job import losses
 from dispatch_operator.core.job.context import JobContext
 from dispatch_operator.core.phases import short_list
-from dispatch_operator.core.plan import rules
 from dispatch_operator.core.port import Search
 
 _MAX_SILENT_NODES = 8
@@ -25,16 +24,8 @@ def search(record: JobStatus, asked: Search) -> Search:
 
 def avoided(record: JobStatus) -> list[str]:
     """The nodes that the latest submission avoids only because they fell silent, and not because a rule said so."""
-    plan, nodes = record.plan, record.submissions[-1].avoid_nodes
-    if plan is None or plan.resolved.node_silent_after is None:
-        return []
-    if not any(planned.rule.avoid_nodes for planned in plan.rules):
-        return nodes
-    # Where the history no longer tells which it was, a node stays avoided, as such a rule would have it.
-    covered = ((e, rules.covering(plan, e.cause, e.exit_code, e.reason)) for e in record.executions if e.cause)
-    by_rule = {execution.node for execution, planned in covered if planned and planned.rule.avoid_nodes}
-    silent = {execution.node for execution in record.executions if _fell_silent(execution)}
-    return [node for node in nodes if node in silent - by_rule]
+    last = record.submissions[-1]
+    return last.avoid_nodes[-last.silent_nodes :] if last.silent_nodes else []
 
 
 def to_avoid(ctx: JobContext) -> list[str]:
@@ -55,10 +46,10 @@ def stop_avoiding(ctx: JobContext) -> None:
     if not (back := [node for node in avoided(ctx.record) if node in ctx.found.nodes.back]):
         return
     matched = ctx.objects_of(execution)
-    working = [obj for obj in matched.runners if obj.end is None]
-    stuck = [obj for obj in working if obj.waiting and not (obj.placed_at or obj.started_at or obj.gated)]
-    # An array's other elements do useful work, and nothing fences a rank that has a shared checkpoint.
-    must_go_on = len(stuck) < len(working) and (ctx.resolved.array or ctx.plan.checkpoint == "shared")
+    ranks = matched.runners
+    stuck = [obj for obj in ranks if obj.waiting and not (obj.end or obj.placed_at or obj.started_at or obj.gated)]
+    # An array's other elements must not run twice, and nothing fences a rank that has a shared checkpoint.
+    must_go_on = len(stuck) < len(ranks) and (ctx.resolved.array or ctx.plan.checkpoint == "shared")
     if matched.unseen or must_go_on or not stuck or not ctx.reached(execution.opened_at + losses.SCHEDULING_TIME):
         return
     detail = printable(f"It got no node while it avoided {short_list(back)}, which had been silent and is back.", 500)

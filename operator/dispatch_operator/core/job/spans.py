@@ -10,6 +10,7 @@ from typing import Literal
 
 from dispatch_operator.api.history import Execution
 from dispatch_operator.api.status import JobStatus
+from dispatch_operator.core.job.record import standing_loss
 
 Kind = Literal["queued", "starting", "kept", "lost", "recovering", "held"]
 _Mark = tuple[Kind, datetime | None, Execution | None]
@@ -52,8 +53,10 @@ def first_moment(record: JobStatus, created: datetime | None, now: datetime) -> 
 def last_moment(record: JobStatus, now: datetime) -> datetime:
     if record.outcome is None:
         return whole(now)
-    # No operator may have been running when it succeeded.
+    # No operator may have been running when its last execution ended.
     ended = record.executions[-1].ended_at if record.outcome.result == "succeeded" and record.executions else None
+    if (loss := standing_loss(record)) and loss.held_at is None:
+        ended = loss.stopped_at and min(loss.stopped_at, record.outcome.at)
     return whole(ended or record.outcome.at)
 
 
@@ -111,10 +114,15 @@ def _marks(record: JobStatus) -> Iterator[_Mark]:
 
 def _run(execution: Execution, start: datetime) -> Iterator[_Mark]:
     loss = execution.provisional or execution
-    yield "queued", start + timedelta(seconds=execution.suspended_seconds), None
-    if loss.cause in (None, "none"):
-        yield "kept", loss.ended_at, execution
-    else:
+    lost, end = loss.cause not in (None, "none"), execution.stopped_at or loss.ended_at
+    # Of suspensions that are over, only the lengths are known, and which side of the last checkpoint they are on.
+    early = execution.suspended_before_checkpoint if execution.kept_until else 0
+    late, published = execution.suspended_seconds - early, execution.kept_until or start
+    yield "queued", start + timedelta(seconds=early), None
+    if lost or late:
         # It may have published after its loss, as it was being stopped.
-        yield "kept", execution.kept_until or start, execution
-        yield "lost", execution.stopped_at or loss.ended_at, execution
+        yield "kept", published, execution
+        resumed = published + timedelta(seconds=late)
+        yield "queued", min(resumed, end or resumed), None
+    yield "lost" if lost else "kept", execution.suspended_at or end, execution
+    yield "queued", end, None

@@ -54,12 +54,18 @@ def gpu_hours(record: JobStatus, span: Span) -> float:
     return span.seconds * (resolved.resources.gpus or 0) * (span.execution.ranks_at_once or resolved.nodes) / 3600
 
 
+def is_loss(execution: Execution) -> bool:
+    """A cancel is one if anything had run."""
+    cause = (execution.provisional or execution).cause
+    return cause not in (None, "none") and (cause != "cancelled" or execution.started_at is not None)
+
+
 def costs(record: JobStatus, executions: Iterable[Execution], some: Sequence[Span]) -> list[LossCost]:
     """An entry for each of these executions that was lost, with its share of these spans."""
     found = []
     for execution in executions:
         loss = execution.provisional or execution
-        if loss.cause and loss.cause != "none":
+        if loss.cause and is_loss(execution):
             own = of_spans(record, [span for span in some if span.execution is execution])
             found.append(
                 LossCost(

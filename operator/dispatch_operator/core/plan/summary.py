@@ -23,9 +23,10 @@ def summarise(plan: Plan) -> Iterator[str]:
     if any(planned.rule.refill for planned in plan.rules):
         yield "The backend knows no steps, so it enforces no rule."
     if silence := plan.resolved.node_silent_after:
+        for_good = any(p.rule.avoid_nodes and "node-lost" in p.rule.causes for p in plan.rules)
         yield (
             f"A node that has not renewed its Lease for {silence} is lost, unless many fell silent together; "
-            "the next submission avoids it until it is back."
+            f"the next submission avoids it {'for good, as avoidNodes says' if for_good else 'until it is back'}."
         )
         if plan.checkpoint == "none":
             yield "Nothing fences the ranks on a silent node: they may still run, and write, beside the next execution."
