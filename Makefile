@@ -2,6 +2,7 @@ PYTHON ?= python3
 SEEDS ?= 1000
 JOBS ?= 2
 FAULTS ?= 200
+STEPS ?= 120
 MUTANTS ?= 200
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest -q -ra
@@ -56,7 +57,7 @@ bench: dev
 	PYTHONPATH=e2e:tests $(BIN)/python -m bench $(ONLY)
 
 soak: dev
-	PYTHONPATH=e2e $(BIN)/python -m soak $(FAULTS) $(or $(SEED),1)
+	PYTHONPATH=e2e $(BIN)/python -m soak $(FAULTS) $(or $(SEED),1) $(STEPS)
 
 simulate: dev
 	PYTHONPATH=tests $(BIN)/python -m simulation $(if $(SEED),--seed $(SEED),--seeds $(SEEDS) --jobs $(JOBS))

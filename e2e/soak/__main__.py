@@ -1,4 +1,4 @@
-"""`make soak [FAULTS=n] [SEED=n]`."""
+"""`make soak [FAULTS=n] [SEED=n] [STEPS=n]`."""
 
 import json
 import sys
@@ -12,9 +12,9 @@ from soak.verdict import broken_promises
 TOLERANCE = 0.05
 
 
-def main(count, seed):
+def main(count, seed, most_steps):
     with stage(nodes=3) as on:
-        soak = Soak(on.space, on.operator, seed)
+        soak = Soak(on.space, on.operator, seed, most_steps)
         for number, fault in enumerate(soak.schedule(count), 1):
             print(f"{number}: {fault}", flush=True)
             soak.inject(fault)
@@ -36,12 +36,17 @@ def main(count, seed):
     if verdicts:
         sys.exit(f"{len(verdicts)} jobs had a promise broken.")
     print("No promise was broken.")
-    pairs = [(by_status(case), by_journal(case)) for case in cases.values()]
-    reported, true = map(sum, zip(*pairs, strict=True))
-    worst = max(abs(ours - theirs) for ours, theirs in pairs)
-    print(f"Lost: {reported} s by status and {true:.0f} s by the journals. One job's differ by {worst:.1f} s at most.")
+    compare_lost_time("jobs that no partition reached", [case for case in cases.values() if not case.cut_off])
+    reported, true = compare_lost_time("all jobs", cases.values())
     if abs(reported - true) > TOLERANCE * true:
         sys.exit(f"They differ by more than {TOLERANCE:.0%}.")
+
+
+def compare_lost_time(which, cases):
+    reported, true = sum(map(by_status, cases)), sum(map(by_journal, cases))
+    worst = max((abs(by_status(case) - by_journal(case)) for case in cases), default=0)
+    print(f"Lost by {which}: {reported} s by status, {true:.0f} s by the journals; one job is off by {worst:.1f} s.")
+    return reported, true
 
 
 main(*map(int, sys.argv[1:]))

@@ -34,8 +34,9 @@ WEIGHTS = {
 class Soak:
     """The first node is never cut off. Jobs named calm-* run there, and their pods are left alone."""
 
-    def __init__(self, space, operator, seed):
+    def __init__(self, space, operator, seed, most_steps=30):
         self.space, self.kube, self.operator = space, space.kube, operator
+        self._most_steps, self._cut_off = most_steps, set()
         self.faults = Counter()
         self._fault_random, self._job_random = random.Random(seed), random.Random(seed + 1)
         self._jobs, self._statuses = {}, defaultdict(list)
@@ -81,6 +82,7 @@ class Soak:
 
     def cases(self):
         """Ends the faults, and gives each job time to settle."""
+        self._note_cut_off_jobs()
         for _, end in self._lasting.values():
             end()
         # A job that never settles is reported later, by `broken_promises`.
@@ -98,9 +100,11 @@ class Soak:
             statuses=self._statuses[job.name],
             warnings=[event["message"] for event in job.events(type="Warning")],
             due_causes=self._due_causes[job.name],
+            cut_off=job.name in self._cut_off,
         )
 
     def _heal_and_top_up(self):
+        self._note_cut_off_jobs()
         for what, (due, end) in list(self._lasting.items()):
             if time.monotonic() > due:
                 end()
@@ -111,6 +115,11 @@ class Soak:
                 self._apply(due=["none"])
             else:
                 self._apply(befalls=self._job_random.choice(("", "", "", "failure")))
+
+    def _note_cut_off_jobs(self):
+        for pod in self.kube.items(f"{self.space.core}/pods"):
+            if pod["spec"].get("nodeName") in self._lasting:
+                self._cut_off.add(pod["metadata"]["labels"][JOB_LABEL])
 
     def _end_later(self, what, end):
         self._lasting[what] = time.monotonic() + self._fault_random.uniform(5, 30), end
@@ -128,10 +137,11 @@ class Soak:
             resubmit(*LOSSES, budget=rng.randint(1, 4)),
             {"causes": ["non-zero-exit"], "exitCodes": [75], "action": "restart", "budget": 1},
         ]
+        steps, save_every = rng.randint(3, self._most_steps), rng.choice((1, 5, self._most_steps // 2))
         manifest = self.space.manifest(
             ["sh", "-c", RANK],
             unique("calm" if due else "job"),
-            env={"STEPS": str(rng.randint(3, 30)), "SAVE_EVERY": str(rng.choice((1, 5, 15))), "BEFALLS": befalls},
+            env={"STEPS": str(steps), "SAVE_EVERY": str(save_every), "BEFALLS": befalls},
             node=self.kube.sandbox.nodes[0] if due else None,
             nodeLostAfter="10m" if due else "2s",
             checkpoint={"volume": "shared"},

@@ -30,6 +30,8 @@ class Case:
     """How its executions must end, if no fault but its own was aimed at its pods or their node."""
     ticks: tuple = ()
     """When its ranks were running."""
+    cut_off: bool = False
+    """Whether it had a pod on a node that was cut off."""
 
     def entries_of(self, what):
         return [entry for entry in self.journal if entry.what == what]

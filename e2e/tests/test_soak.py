@@ -17,7 +17,8 @@ def test_jobs_keep_their_promises_through_each_kind_of_fault(own_space, operator
 
     assert {name: faults for name, case in cases.items() if (faults := broken_promises(case))} == {}
     assert any(len(case.statuses[-1]["executions"]) > 1 for case in cases.values())
-    # With so few losses, the rounding to whole seconds does not average out.
-    losses = sum(e["cause"] != "none" for case in cases.values() for e in case.statuses[-1]["executions"])
-    true = sum(map(by_journal, cases.values()))
-    assert sum(map(by_status, cases.values())) == pytest.approx(true, rel=0.05, abs=1.5 * losses)
+    # With so few losses, neither the rounding to whole seconds nor what a cut-off node hides averages out.
+    seen = [case for case in cases.values() if not case.cut_off]
+    losses = sum(e["cause"] != "none" for case in seen for e in case.statuses[-1]["executions"])
+    true = sum(map(by_journal, seen))
+    assert sum(map(by_status, seen)) == pytest.approx(true, rel=0.05, abs=1.5 * losses)

@@ -245,3 +245,18 @@ def test_history_that_an_earlier_release_folded_is_left_out():
     old.folded.usage, old.folded.losses = None, []
 
     assert seconds(usage.usage(old, START, story.now)) == seconds(listed)
+
+
+@pytest.mark.parametrize("how", ["evicted", "deleted"])
+def test_a_job_whose_other_rank_never_started_has_thrown_nothing_away(how):
+    story = Story(rule("preempted unknown", "resubmit", budget=1), nodes=2)
+    story.change(0, placed_at=story.now, started_at=story.now).change(1, placed_at=story.now).wait("20s")
+
+    if how == "evicted":
+        story.change(1, end=End("preempted", story.now))
+    else:
+        story.scheduler.remove(story.ranks()[1].uid)
+    story.look().wait("1m")
+
+    assert story.causes[0] in ("preempted", "unknown")
+    assert so_far(story).lost_seconds == 0

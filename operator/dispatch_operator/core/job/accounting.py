@@ -40,8 +40,8 @@ def _note_ranks(ctx: JobContext, execution: Execution) -> None:
     if not any(ran_from(ctx.record, one) for one in ctx.record.executions[:-1]):
         execution.scheduled_at = execution.scheduled_at or _when([obj.placed_at for obj in ranks], array=array)
     execution.running_at = execution.running_at or _when([obj.started_at for obj in ranks], array=array)
-    # An object that is gone has no UID, and may have run.
-    waits = any(obj.uid and obj.started_at is None and obj.end is None for obj in ranks)
+    # One that has ended may have run without our seeing it, unless it was last seen waiting.
+    waits = execution.incomplete or any(obj.started_at is None and (obj.alive or obj.end is None) for obj in ranks)
     execution.incomplete = bool(execution.started_at and execution.running_at is None and waits)
     _note_suspension(ctx, execution, ranks)
     if array and execution.running_at and len(ranks) > 1:
@@ -73,12 +73,13 @@ def _at_once(ranks: Sequence[Object], start: datetime, end: datetime) -> float |
 def _note_stop(ctx: JobContext, execution: Execution, last_write: datetime) -> None:
     """Ranks run on after a loss, and hold their GPUs, until they are stopped."""
     matched = ctx.objects_of(execution)
-    stopping = any(obj.alive and not (obj.exited_at or losses.on_lost_node(ctx, obj)) for obj in matched.runners)
+    ranks = [obj for obj in matched.runners if obj.started_at or not obj.alive]
+    stopping = any(obj.alive and not (obj.exited_at or losses.on_lost_node(ctx, obj)) for obj in ranks)
     if matched.unseen or not (execution.started_at and execution.ended_at) or (stopping and not ctx.open_submission):
         return
     # One that is gone ended just now, unless no operator was running.
     gone_at = min(ctx.now, last_write + losses.KILL_MARGIN)
-    ends = (obj.exited_at or (ctx.now if obj.alive else obj.end and obj.end.at) or gone_at for obj in matched.runners)
+    ends = (obj.exited_at or (ctx.now if obj.alive else obj.end and obj.end.at) or gone_at for obj in ranks)
     execution.stopped_at = max(execution.ended_at, *ends, execution.started_at)
 
 
