@@ -1,8 +1,11 @@
 """Status warns of a job that has an isolated checkpoint and never calls the helper."""
 
+from functools import partial
+
 import pytest
 
 from core.story import Story, rule
+from dispatch_operator.controller.job.handler import JobHandler
 from dispatch_operator.core.checkpoints import _CALLED, _NOT_CALLED
 from dispatch_operator.core.port import BackendError
 
@@ -128,3 +131,13 @@ def test_output_that_cannot_be_read_is_no_trouble_and_is_read_later():
 @pytest.mark.parametrize("spec", [{"checkpoint": None}, {"checkpoint": {"path": "/c", "mode": "shared"}}])
 def test_a_job_that_has_no_use_for_the_helper_is_not_warned_of(spec):
     assert Job(**spec).start().exits(False).warning is None
+
+
+def test_the_first_output_is_read_only_within_the_time_limit_that_all_reads_share(monkeypatch):
+    async def out_of_time(reads):
+        pass
+
+    monkeypatch.setattr("core.story.JobHandler", partial(JobHandler, reader=out_of_time))
+    job = Job().lose("preempted").prints(_NOT_CALLED).start().wait("5m")
+
+    assert (job.reads, job.warning) == (0, None)

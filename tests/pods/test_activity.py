@@ -1,5 +1,6 @@
 """Which line of a pod's log is its last sign of life."""
 
+import asyncio
 from datetime import UTC, datetime
 from types import SimpleNamespace
 
@@ -47,3 +48,10 @@ async def test_a_log_that_cannot_be_read_says_nothing(answer):
         return answer
 
     assert await last_output_at(SimpleNamespace(send=send), POD) is None
+
+
+async def test_a_kubelet_that_never_answers_says_nothing_within_the_limit():
+    async def send(*_):
+        await asyncio.Event().wait()
+
+    assert await last_output_at(SimpleNamespace(send=send), POD, 0.01) is None

@@ -1,5 +1,6 @@
 """Reads a pod's last sign of life from its log."""
 
+import asyncio
 from datetime import datetime
 
 from dispatch_adapters.kubernetes.pod.signals import FoundPod, PodSignals
@@ -13,17 +14,18 @@ _LINES = (3, 2 * BREAKS_PER_TIMEOUT * 4)
 _MAX_BYTES = 1024**2
 
 
-async def last_output_at(api: Api, pod: FoundPod) -> datetime | None:
+async def last_output_at(api: Api, pod: FoundPod, seconds: float | None = None) -> datetime | None:
     """When it last wrote, or when it started if it has not written lately. None if the log cannot be read."""
     metadata = pod.document["metadata"]
     path = f"{PODS.path(metadata['namespace'], metadata['name'])}/log"
     query = {"container": PodSignals(pod.document, None).main, "timestamps": "true", "limitBytes": str(_MAX_BYTES)}
     try:
-        for lines in _LINES:
-            log = await api.send("GET", path, None, {}, query | {"tailLines": str(lines)})
-            if at := written_at(log.decode(errors="replace")):
-                return at
-    except (ApiError, ValueError):
+        async with asyncio.timeout(seconds):
+            for lines in _LINES:
+                log = await api.send("GET", path, None, {}, query | {"tailLines": str(lines)})
+                if at := written_at(log.decode(errors="replace")):
+                    return at
+    except (ApiError, ValueError, TimeoutError):
         return None
     return pod.object.started_at
 

@@ -22,6 +22,7 @@ from dispatch_operator.kube.cluster import Cluster
 from dispatch_operator.kube.node_leases import FORBIDDEN, Interest
 from dispatch_operator.kube.resources import PODS, Document, only
 
+_ACTIVITY_SECONDS = 5
 _MAX_GONE_OBJECTS = 10_000
 _MAX_DELETED_NODES = 1_000
 
@@ -89,7 +90,7 @@ class PodFinder:
         found = [await self._read(pod, place, search) for pod, place in placed]
         await self._listen_to_nodes(job, found, search)
         found = [self._with_silence(job, pod) for pod in found]
-        found = [await self._with_activity(pod) for pod in found] if search.activity else found
+        found = [await self._with_activity(pod, search) for pod in found] if search.activity else found
         return await self._with_obstacles(job, found, search), gone
 
     def node_news(self, search: Search) -> NodeNews:
@@ -186,11 +187,13 @@ class PodFinder:
             return pod
         return replace(pod, object=replace(rank, silent_since=since, unreachable_since=rank.unreachable_since or since))
 
-    async def _with_activity(self, found: FoundPod) -> FoundPod:
+    async def _with_activity(self, found: FoundPod, search: Search) -> FoundPod:
         rank = found.object
         running = rank.started_at and not (rank.end or rank.unreachable_since)
         if running and rank.submission is not None:
-            return replace(found, object=replace(rank, active_at=await last_output_at(self._cluster.api, found)))
+            # A cut-off kubelet never answers, and to wait for it would put off the verdict on its node.
+            at = await last_output_at(self._cluster.api, found, _ACTIVITY_SECONDS if search.silent_after else None)
+            return replace(found, object=replace(rank, active_at=at))
         return found
 
     def _with_health(self, pod: FoundPod) -> Object:

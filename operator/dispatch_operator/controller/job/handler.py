@@ -13,7 +13,7 @@ from dispatch_operator.api.plan import Address, Refusal
 from dispatch_operator.api.status import JobStatus
 from dispatch_operator.backends import unknown_setting
 from dispatch_operator.controller.interfaces import Store, Stored
-from dispatch_operator.controller.job.output import Reader, in_turn, read_output
+from dispatch_operator.controller.job.output import Read, Reader, in_turn, read_output
 from dispatch_operator.controller.job.progress import ProgressReader
 from dispatch_operator.controller.job.result_keeper import ResultKeeper
 from dispatch_operator.controller.pipeline import Pipeline
@@ -108,8 +108,8 @@ class JobHandler:
         ]
         lost = to_confirm.lost if to_confirm else None
         progress = self._progress.reads(backend, job, record, to_confirm.record if to_confirm else None, found, now)
-        output, tails = await read_output(self._reader, backend, job.ref, lost, wanted, progress)
-        called = await self._helper_called(backend, job.ref, checkpoint_use.reading(job, record, found, now))
+        first = self._first_output_reads(backend, job.ref, checkpoint_use.reading(job, record, found, now))
+        output, tails = await read_output(self._reader, backend, job.ref, lost, wanted, [*first, *progress])
         return JobObservation(
             found=found,
             output=output,
@@ -117,7 +117,7 @@ class JobHandler:
             progress=self._progress.reported(job.ref),
             progress_unread=self._progress.has_unread(job.ref),
             unknown_setting=unknown,
-            helper_called=called,
+            helper_called=self._readings.get(job.ref.uid, (None, None))[1],
             result_warning=result_warning,
         )
 
@@ -161,19 +161,19 @@ class JobHandler:
                 if orphan.retained and orphan.submission is not None:
                     await backend.release(owner, orphan)
 
-    async def _helper_called(self, backend: Backend, job: JobRef, due: checkpoint_use.Reading | None) -> bool | None:
+    def _first_output_reads(self, backend: Backend, job: JobRef, due: checkpoint_use.Reading | None) -> list[Read]:
+        """This is only for a warning, so a failure is no trouble. The next turn reads again."""
         turn, called = self._readings.pop(job.uid, (None, None))
         if due is None or not isinstance(backend, ShowsFirstOutput):
-            return None
-        if turn != due.turn:
-            called = None
-            # This is only for a warning, so a failure is no trouble. The next turn reads again.
-            with suppress(BackendError):
-                called = checkpoints.helper_called(await backend.first_output(job, due.target))
-        self._readings[job.uid] = due.turn, called
+            return []
+        self._readings[job.uid] = due.turn, called if turn == due.turn else None
         if len(self._readings) > _MAX_REMEMBERED_READINGS:
             del self._readings[next(iter(self._readings))]
-        return called
+
+        async def read() -> None:
+            self._readings[job.uid] = due.turn, checkpoints.helper_called(await backend.first_output(job, due.target))
+
+        return [] if turn == due.turn else [read]
 
     def _backend(self, stored: Stored[Job]) -> Backend:
         """The backend in the stored plan. Only the address is read, so this works on an unreadable record too."""
