@@ -8,6 +8,7 @@ from harness.stage import stage
 from harness.waiting import until
 
 _OURS = {"default": {}, "silent": {"nodeSilentAfter": "25s"}}
+_LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
 _SIDES = [*_OURS, *(peer.key for peer in PEERS)]
 
 
@@ -20,6 +21,8 @@ def node_loss():
             open_to_round(on.kube, number, node)
             _start_all_sides(on.space, number, node)
             open_to_round(on.kube, number, *spare)
+        # A new kubelet makes its Lease some seconds after its node is Ready, and a node with none is never silent.
+        until(lambda: len(on.kube.items(_LEASES)) == len(nodes), "every node to have a Lease")
         cuts = Cuts(on.kube.sandbox)
         cut_at = [cuts.cut_off(node) for node in to_cut_off]
         until(lambda: _all_run_again(on.space, to_cut_off), "all to run again", 600, lambda: listing(on.space))

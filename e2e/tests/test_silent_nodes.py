@@ -35,6 +35,7 @@ def ready_condition(kube, node):
 def renewals_refused(kube, node):
     """The sandbox's kubelets also report their status often, so the node stays Ready."""
     path, labels = f"{LEASES}/{node}", {"renewals": "refused"}
+    until(lambda: kube.request("GET", path).ok, f"{node} to have a Lease")
     kube.call("PATCH", path, {"metadata": {"labels": labels}})
     with denying(kube, "UPDATE", "leases", labels, lambda: kube.request("PUT", path, kube.get(path), dryRun="All")):
         yield datetime.fromisoformat(kube.get(path)["spec"]["renewTime"])
