@@ -85,9 +85,10 @@ class Soak:
         self._note_cut_off_jobs()
         for _, end in self._lasting.values():
             end()
+        self._room.set(2 * len(self._jobs), 0)  # Or the gangs that are left would run one by one.
         # A job that never settles is reported later, by `broken_promises`.
         with suppress(AssertionError):
-            until(lambda: not self._unsettled(), "every job to settle", timeout=900)
+            until(lambda: not self._unsettled(), "every job to settle", timeout=600)
         self._room.remove()
         return {name: self._case(job) for name, job in self._jobs.items()}
 
