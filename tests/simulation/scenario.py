@@ -146,7 +146,7 @@ GANGS = Theme(
     gang=1,
 )
 MISSING_PEERS = Theme(
-    {"full-cluster": 0.5, "stuck-launch": 0.25, "hang": 0.3, "stalled-call": 0.02}
+    {"full-cluster": 0.5, "stuck-launch": 0.45, "hang": 0.3, "stalled-call": 0.02}
     | {"gave-up-on-a-peer": 0.6, "freed-node": 0.8},
     nodes=(2, 2, 3),
     budgets=(1, 2),
