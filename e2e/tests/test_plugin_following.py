@@ -110,7 +110,7 @@ def test_kubectl_completes_the_plugins_commands_and_flags(kube):
     def offered(*words):
         return kube.kubectl("__complete", "dispatch", *words).stdout.split()
 
-    assert offered("re") == ["results", "release", "resume", "retry-failed", "rerun", ":4"]
+    assert offered("re") == ["results", "report", "release", "resume", "retry-failed", "rerun", ":4"]
     assert offered("logs", "--ta") == ["--task", ":4"]
     assert offered("plan", "-o", "j") == ["json", ":4"]
     assert offered("plan", "-f", "") == [":0"]
