@@ -11,10 +11,11 @@ _ROUNDING = 2
 
 
 def most_spent(write, index):
-    """The actions that the operator may still count: those since the last new step that it must know of."""
+    """What the operator may still count: the losses since the last new step that it must know of, held ones too."""
     job, known = write.job, write.status.get("progress", {}).get("highestCheckpoint")
     first = next((publish.run for publish in job.publishes if publish.step == known and not publish.void), None)
-    return _actions_since(job, index, first)
+    held = sum(run.held and run.key >= first.key for run in job.chosen) if first else 0
+    return min(_actions_since(job, index, first) + held, len(job.acted_on[index]))
 
 
 def least_spent(job, index):

@@ -49,12 +49,12 @@ def _note_ranks(ctx: JobContext, execution: Execution) -> None:
 
 
 def _note_suspension(ctx: JobContext, execution: Execution, ranks: Sequence[Object]) -> None:
+    paused = int(max(obj.suspended_for for obj in ranks).total_seconds()) if ranks else 0
     if all(obj.suspended for obj in ranks):
         execution.suspended_at = execution.suspended_at or ctx.now
-    elif execution.cause in (None, "none"):
+    elif execution.cause in (None, "none") or paused > execution.suspended_seconds:
         execution.suspended_at = None
-        paused = max(obj.suspended_for for obj in ranks)
-        execution.suspended_seconds = max(execution.suspended_seconds, int(paused.total_seconds()))
+        execution.suspended_seconds = max(execution.suspended_seconds, paused)
 
 
 def _when(times: Sequence[datetime | None], *, array: bool) -> datetime | None:

@@ -78,7 +78,7 @@ def note(ctx: JobContext) -> None:
         record.progress = current
         if _facts(record) != before:
             current.at = ctx.now
-    if (live := ctx.execution) and live.started_at:
+    if (live := ctx.execution) and live.started_at and _may_report(ctx, live):
         ctx.reached(turn(record, live.started_at, ctx.now).end)
 
 
@@ -94,6 +94,12 @@ def throttle(ctx: JobContext, before: JobStatus) -> None:
     rest = record.model_copy(update={"progress": before.progress, "executions": executions})
     if rest == before and not ctx.reached(written_at + PERIOD):
         record.progress, record.executions = before.progress, executions
+
+
+def _may_report(ctx: JobContext, live: Execution) -> bool:
+    """The ranks that are left may wait for ever, as under an administrator's hold."""
+    matched = ctx.objects_of(live)
+    return bool(matched.unseen) or any(obj.started_at and not has_stopped(obj) for obj in matched.runners)
 
 
 def _facts(record: JobStatus) -> list[object]:
