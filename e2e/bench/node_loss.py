@@ -3,12 +3,13 @@
 from bench.cuts import Cuts, open_to_round, placement
 from bench.figures import ROUNDS, show
 from bench.peers import IMPATIENT, IN_PLACE, PEERS, POLICY, fail_evicted_pods, listing
+from dispatch_operator.kube.node_leases import NAMESPACE
+from dispatch_operator.kube.resources import LEASES
 from harness.jobs import resubmit
 from harness.stage import stage
 from harness.waiting import until
 
 _OURS = {"default": {}, "silent": {"nodeSilentAfter": "25s"}}
-_LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
 _SIDES = [*_OURS, *(peer.key for peer in PEERS)]
 
 
@@ -22,7 +23,7 @@ def node_loss():
             _start_all_sides(on.space, number, node)
             open_to_round(on.kube, number, *spare)
         # A new kubelet makes its Lease some seconds after its node is Ready, and a node with none is never silent.
-        until(lambda: len(on.kube.items(_LEASES)) == len(nodes), "every node to have a Lease")
+        until(lambda: len(on.kube.items(LEASES.path(NAMESPACE))) == len(nodes), "every node to have a Lease")
         cuts = Cuts(on.kube.sandbox)
         cut_at = [cuts.cut_off(node) for node in to_cut_off]
         until(lambda: _all_run_again(on.space, to_cut_off), "all to run again", 600, lambda: listing(on.space))

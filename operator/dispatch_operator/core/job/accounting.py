@@ -49,7 +49,7 @@ def _note_ranks(ctx: JobContext, execution: Execution) -> None:
 
 
 def _note_suspension(ctx: JobContext, execution: Execution, ranks: Sequence[Object]) -> None:
-    paused = int(max(obj.suspended_for for obj in ranks).total_seconds()) if ranks else 0
+    paused = int(max((obj.suspended_for for obj in ranks), default=timedelta()).total_seconds())
     if all(obj.suspended for obj in ranks):
         execution.suspended_at = execution.suspended_at or ctx.now
     elif execution.cause in (None, "none") or paused > execution.suspended_seconds:
