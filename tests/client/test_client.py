@@ -10,7 +10,6 @@ import pickle
 import subprocess
 import sys
 import threading
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import MappingProxyType
 
@@ -26,7 +25,6 @@ from dispatch_operator.client.manifests.sources import read_all, read_one
 from dispatch_operator.client.subjects import StoredJob
 from dispatch_operator.client.submission import completed
 from dispatch_operator.client.waiting import raise_unless_well
-from dispatch_operator.kube.api import Api
 
 SPEC = {"image": "busybox", "command": ["true"]}
 MANIFEST = {"apiVersion": API_VERSION, "kind": "DispatchJob", "metadata": {"name": "train"}, "spec": SPEC}
@@ -36,6 +34,7 @@ MANIFEST = {"apiVersion": API_VERSION, "kind": "DispatchJob", "metadata": {"name
 def kubeconfig(tmp_path, monkeypatch):
     """A file that does not exist yet, so that no test reaches the developer's own cluster."""
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "kubeconfig"))
+    monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
     return tmp_path / "kubeconfig"
 
 
@@ -175,30 +174,6 @@ def test_a_client_stays_with_the_context_and_the_file_that_it_began_with(kubecon
 
     assert connection.namespace == "team-a"
     assert repr(pickle.loads(pickle.dumps(client))) == "Client(namespace='team-a', context='a')"
-
-
-def test_two_threads_never_load_a_kubeconfig_at_once(kubeconfig, monkeypatch):
-    import kubernetes.aio.config
-
-    kubeconfig.write_text(config("a"))
-    load, inside, seen = kubernetes.aio.config.load_kube_config, [], []
-
-    async def slowly(*arguments, **options):
-        inside.append(None)
-        await asyncio.sleep(0.02)
-        seen.append(len(inside))
-        await load(*arguments, **options)
-        inside.pop()
-
-    async def connect():
-        async with Api():
-            pass
-
-    monkeypatch.setattr(kubernetes.aio.config, "load_kube_config", slowly)
-    with ThreadPoolExecutor(8) as pool:
-        list(pool.map(lambda _: blocking.run(connect()), range(8)))
-
-    assert seen == [1] * 8
 
 
 @pytest.mark.parametrize(

@@ -1,25 +1,20 @@
 """Finds the cluster and the namespace as kubectl does, and connects to the cluster."""
 
 import asyncio
-import os
 import re
 from collections.abc import Awaitable, Callable
-from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from http import HTTPStatus
-from pathlib import Path
 from typing import Self, TypeVar
-
-import yaml
 
 from dispatch_operator.api.names import API_VERSION
 from dispatch_operator.client.errors import ClusterError, InvalidArgumentError
+from dispatch_operator.kube.access.kubeconfig import Choice
 from dispatch_operator.kube.api import Api, ApiError
 
 T = TypeVar("T")
 
-_OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _REQUEST_SECONDS = 15
 
 
@@ -30,19 +25,18 @@ class Connection:
     kubeconfig: str | None = None
     namespace_option: str = "-n"
     """How the user gives a namespace, for messages."""
+    pinned_to: Choice | None = None
 
     @cached_property
     def namespace(self) -> str:
-        name = self.given_namespace or self._context_namespace() or "default"
+        name = self.given_namespace or self._choice.namespace or "default"
         if not is_namespace(name):
             raise InvalidArgumentError(f"{name!r} is not a namespace's name; correct it with {self.namespace_option}")
         return name
 
     def pinned(self) -> Self:
         """One that stays with this cluster if the current context, KUBECONFIG or the working directory changes."""
-        paths = self.kubeconfig or os.environ.get("KUBECONFIG") or ""
-        absolute = os.pathsep.join(str(Path(path).expanduser().absolute()) for path in paths.split(os.pathsep) if path)
-        return replace(self, context=self._contexts()[0] or None, kubeconfig=absolute or None)
+        return replace(self, context=self._choice.context, pinned_to=self._choice)
 
     def run(self, work: Callable[[Api], Awaitable[T]]) -> T:
         """`call` in this thread, which must have no running event loop."""
@@ -56,41 +50,19 @@ class Connection:
             raise ClusterError(str(error)) from None
 
     async def connected(self, work: Callable[[Api], Awaitable[T]]) -> T:
-        async with AsyncExitStack() as stack:
+        async with Api(self._choice, None, _REQUEST_SECONDS) as api:
             try:
-                api = await stack.enter_async_context(Api(self.kubeconfig, self.context, _REQUEST_SECONDS))
                 await api.call("GET", f"/apis/{API_VERSION}")
             except ApiError as error:
                 if error.status == HTTPStatus.NOT_FOUND:
                     raise ApiError(0, f"this cluster does not serve {API_VERSION}; install its CRDs") from None
                 raise
-            # A damaged kubeconfig or certificate makes the Kubernetes library raise almost anything.
-            except Exception as error:
-                raise ApiError(0, f"the kubeconfig cannot be used ({type(error).__name__}: {error})") from None
             return await work(api)
 
-    def _context_namespace(self) -> str | None:
-        current, namespaces = self._contexts()
-        if not namespaces:
-            with suppress(OSError):
-                return _OWN_NAMESPACE.read_text().strip()
-        return namespaces.get(str(current))
-
-    def _contexts(self) -> tuple[str | None, dict[str, str | None]]:
-        """The context to use, and the namespace of each.
-
-        Read without the Kubernetes library, which is slow to import. If files disagree, the first one wins.
-        """
-        paths = self.kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config"
-        current, namespaces = self.context, dict[str, str | None]()
-        for path in paths.split(os.pathsep):
-            # A broken file is reported on connecting. An offline command must work in spite of it.
-            with suppress(OSError, yaml.YAMLError, AttributeError, KeyError, TypeError):
-                config = yaml.load(Path(path).expanduser().read_bytes(), yaml.BaseLoader)
-                current = current or config.get("current-context")
-                for entry in config["contexts"]:
-                    namespaces.setdefault(entry["name"], entry["context"].get("namespace"))
-        return current, namespaces
+    @cached_property
+    def _choice(self) -> Choice:
+        """The namespace and every request come from this one choice of context."""
+        return (self.pinned_to or Choice.of(self.kubeconfig, self.context)).pinned()
 
 
 def is_namespace(name: object) -> bool:

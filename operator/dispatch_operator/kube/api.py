@@ -3,25 +3,24 @@
 import asyncio
 import copy
 import json
-import os
-import threading
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Mapping
 from contextlib import aclosing, asynccontextmanager, closing, contextmanager
+from functools import lru_cache
 from http import HTTPStatus
-from importlib.metadata import version
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, cast
-from urllib.parse import urlsplit
-from urllib.request import getproxies, proxy_bypass
+from typing import TYPE_CHECKING, Self
 
 from aiolimiter import AsyncLimiter
 
 from dispatch_operator.core.port import BackendError
+from dispatch_operator.kube.access import AccessError
+from dispatch_operator.kube.access.kubeconfig import Choice
 from dispatch_operator.kube.parsing import ListParser, parse
 from dispatch_operator.kube.resources import Document, Resource
 
 if TYPE_CHECKING:
-    from kubernetes.aio.client import ApiClient, Configuration
+    from aiohttp import ClientMiddlewareType, ClientResponse, ClientSession, ClientTimeout
+
+    from dispatch_operator.kube.access.transport import Transport
 
 JSON_PATCH = "application/json-patch+json"
 MERGE_PATCH = "application/merge-patch+json"
@@ -35,8 +34,6 @@ _MAX_THROTTLED_SECONDS = 60
 _NOT_JSON = "the API server's answer is not JSON"
 # etcd's limit, gRPC's on either side of the connection to it, and the API server's words for all three.
 _TOO_LARGE = ("etcdserver: request is too large", "message larger than max", "Request entity too large")
-# The library keeps certificates in temporary files, and shares each between threads before it has written it.
-_LOADING = threading.Lock()
 
 
 class ApiError(BackendError):
@@ -56,46 +53,40 @@ class ApiError(BackendError):
 
 
 class Api:
-    """The client library is imported on first use: it takes seconds, and offline commands do without."""
+    """aiohttp is imported on first use: it is slow to import, and offline commands do without."""
 
     def __init__(
-        self, kubeconfig: str | None = None, context: str | None = None, timeout: float = 30, rate: int = 0
+        self, kubeconfig: Choice | str | None = None, context: str | None = None, timeout: float = 30, rate: int = 0
     ) -> None:
         """`rate` is the most requests in a second; 0 is no limit."""
         self._limiter = AsyncLimiter(rate, 1) if rate else None
-        self._kubeconfig = kubeconfig or os.environ.get("KUBECONFIG") or _default_kubeconfig()
-        self._context = context
+        self._choice = kubeconfig if isinstance(kubeconfig, Choice) else Choice.of(kubeconfig, context)
         self._timeout = timeout
-        self._client: ApiClient
+        self._transport: Transport
 
     async def __aenter__(self) -> Self:
-        # Its modules import each other, so two threads that start at once could each see them half made.
-        async with _alone():
-            import kubernetes.aio.config  # noqa: F401
-            from kubernetes.aio.client import ApiClient, Configuration
+        from dispatch_operator.kube.access.transport import Transport
 
-        configuration = await self._load(Configuration())
-        # Each watch keeps a connection, so with a limit enough of them would starve every request.
-        configuration.connection_pool_maxsize = 0
-        # aiohttp would read the environment for a proxy on every request, in a thread.
-        configuration.client_session_kwargs = {"trust_env": False}
-        configuration.proxy = configuration.proxy or _proxy_to(configuration.host)
-        self._client = ApiClient(configuration)
-        self._client.user_agent = f"dispatch-operator/{version('dispatch-operator')}"
+        with _as_api_error():
+            self._transport = await Transport.logged_in(self._choice)
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await cast(Any, self._client).close()
+        await self._transport.close()
+
+    @property
+    def server(self) -> str:
+        return self._transport.server
+
+    def new_session(self, *middlewares: "ClientMiddlewareType") -> "ClientSession":
+        """One that reaches `server` as we do, with no limit on its rate. The caller closes it."""
+        return self._transport.new_session(*middlewares)
 
     def unlimited(self) -> Self:
         """The same connections, for the few requests that must not wait behind the rest."""
         clone = copy.copy(self)
         clone._limiter = None
         return clone
-
-    async def log_in(self) -> "Configuration":
-        """Reads the credentials again, as tokens expire."""
-        return await self._load(self._client.configuration)
 
     async def call(
         self, method: str, path: str, body: object = None, *, content_type: str = _JSON, **query: str
@@ -157,13 +148,20 @@ class Api:
         return int(page["metadata"]["resourceVersion"])
 
     async def changes(
-        self, resource: Resource, namespace: str | None, selector: str, since: str
+        self,
+        resource: Resource,
+        namespace: str | None,
+        selector: str,
+        since: str,
+        *,
+        seconds: int = _WATCH_SECONDS,
+        opened: Callable[[], None] | None = None,
     ) -> AsyncIterator[Document]:
-        """The events of one watch, until the server ends it."""
+        """The events of one watch, until the server ends it. `opened` is called once the server has accepted it."""
         query = {"watch": "true", "labelSelector": selector, "resourceVersion": since}
-        query |= {"allowWatchBookmarks": "true", "timeoutSeconds": str(_WATCH_SECONDS)}
+        query |= {"allowWatchBookmarks": "true", "timeoutSeconds": str(seconds)}
         rest = b""
-        async for chunk in self.chunks(resource.path(namespace), query, _WATCH_SECONDS):
+        async for chunk in self._read(resource.path(namespace), {}, query, pauses=seconds, opened=opened):
             *lines, rest = (rest + chunk).split(b"\n")
             for event in map(_parsed, lines):
                 if event["type"] == "ERROR":
@@ -179,24 +177,32 @@ class Api:
         """Like `chunks`, for a caller that must know when the server has accepted the request, or may leave early."""
         with _as_api_error():
             response = await self._accepted("GET", path, None, {}, query, _A_YEAR)
-            with closing(response.response) as stream:
-                yield stream.content.iter_any()
+            with closing(response):
+                yield response.content.iter_any()
 
     async def send(
         self, method: str, path: str, body: object, headers: Mapping[str, str], query: Mapping[str, str]
     ) -> bytes:
         with _as_api_error():
             response = await self._accepted(method, path, body, headers, query)
-            return cast(bytes, await response.read())
+            return await response.read()
 
     async def _read(
-        self, path: str, headers: Mapping[str, str], query: Mapping[str, str], *, pauses: int
+        self,
+        path: str,
+        headers: Mapping[str, str],
+        query: Mapping[str, str],
+        *,
+        pauses: int,
+        opened: Callable[[], None] | None = None,
     ) -> AsyncGenerator[bytes]:
         """Only the server's silences count towards the timeout, which `pauses` extends, and not our own work."""
         with _as_api_error():
             response = await self._accepted("GET", path, None, headers, query, pauses)
-            with closing(response.response) as stream:
-                while chunk := await stream.content.readany():
+            with closing(response):
+                if opened:
+                    opened()
+                while chunk := await response.content.readany():
                     yield chunk
 
     async def _accepted(
@@ -207,74 +213,32 @@ class Api:
         headers: Mapping[str, str],
         query: Mapping[str, str],
         pauses: int | None = None,
-    ) -> Any:
+    ) -> "ClientResponse":
         """The response to a request that succeeded, with its body still to be read."""
-        seconds_left, logged_in_again = _MAX_THROTTLED_SECONDS, False
+        limits = _limits(self._timeout, pauses)
+        query = {key: value for key, value in query.items() if value}
+        sent = None if body is None else json.dumps(body).encode()
+        headers = {"Content-Type": _JSON, **headers}
+        seconds_left = _MAX_THROTTLED_SECONDS
         while True:
-            response = await self._start(method, path, body, headers, query, pauses)
+            if self._limiter:
+                await self._limiter.acquire()
+            response = await self._transport.request(method, path, query, headers, sent, limits)
             if response.status < HTTPStatus.MULTIPLE_CHOICES:
                 return response
             data = await response.read()
             # A 429 means that nothing was done, so even a create can be sent again.
             wait = response.headers.get("Retry-After", "") if response.status == HTTPStatus.TOO_MANY_REQUESTS else ""
-            if response.status == HTTPStatus.UNAUTHORIZED and not logged_in_again:
-                logged_in_again = True
-                await self.log_in()
-            elif wait.isdecimal() and (seconds_left := seconds_left - max(1, int(wait))) >= 0:
-                await asyncio.sleep(max(1, int(wait)))
-            else:
+            if not wait.isdecimal() or (seconds_left := seconds_left - max(1, int(wait))) < 0:
                 raise ApiError(response.status, _error_message(response.status, data))
-
-    async def _start(
-        self,
-        method: str,
-        path: str,
-        body: object,
-        headers: Mapping[str, str],
-        query: Mapping[str, str],
-        pauses: int | None,
-    ) -> Any:
-        from aiohttp import ClientTimeout
-
-        if self._limiter:
-            await self._limiter.acquire()
-        client = cast(Any, self._client)
-        _, url, signed, _, _ = await client.param_serialize(
-            method,
-            path,
-            query_params=[(key, value) for key, value in query.items() if value],
-            header_params=dict(headers),
-            auth_settings=["BearerToken"],
-        )
-        timeout = ClientTimeout(self._timeout)
-        if pauses is not None:
-            timeout = ClientTimeout(connect=self._timeout, sock_read=self._timeout + pauses)
-        return await client.call_api(method, url, signed, body, _request_timeout=timeout)
-
-    async def _load(self, configuration: "Configuration") -> "Configuration":
-        import kubernetes.aio.config
-
-        config = cast(Any, kubernetes.aio.config)
-        try:
-            if self._kubeconfig:
-                async with _alone():
-                    await config.load_kube_config(self._kubeconfig, self._context, configuration, persist_config=False)
-            else:
-                config.load_incluster_config(configuration)
-        except config.ConfigException as error:
-            raise ApiError(0, f"no cluster is configured ({error}); set KUBECONFIG") from error
-        return configuration
+            await asyncio.sleep(max(1, int(wait)))
 
 
-@asynccontextmanager
-async def _alone() -> AsyncIterator[None]:
-    # It must not block, as the holder may be a task of this same thread.
-    while not _LOADING.acquire(blocking=False):  # noqa: ASYNC110
-        await asyncio.sleep(0.005)
-    try:
-        yield
-    finally:
-        _LOADING.release()
+@lru_cache
+def _limits(timeout: float, pauses: int | None) -> "ClientTimeout":
+    from aiohttp import ClientTimeout
+
+    return ClientTimeout(timeout) if pauses is None else ClientTimeout(connect=timeout, sock_read=timeout + pauses)
 
 
 @contextmanager
@@ -283,18 +247,10 @@ def _as_api_error() -> Iterator[None]:
 
     try:
         yield
+    except AccessError as error:
+        raise ApiError(0, str(error)) from None
     except (aiohttp.ClientError, TimeoutError) as error:
         raise ApiError(0, f"the API server did not answer ({str(error) or 'timed out'})") from error
-
-
-def _proxy_to(server: str) -> str | None:
-    url = urlsplit(server)
-    return None if proxy_bypass(url.netloc) else getproxies().get(url.scheme)
-
-
-def _default_kubeconfig() -> str | None:
-    path = Path.home() / ".kube" / "config"
-    return str(path) if path.exists() else None
 
 
 def _parsed(data: bytes) -> Document:
