@@ -94,5 +94,6 @@ def _recorded_writes(on):
     finally:
         operator.kill()
         proxy.close()
-    assert len(bodies) == 4, json.dumps(bodies)
-    return bodies
+    # The fourth is the patch that ungates the pod. The one that reports Queued may already have followed it.
+    assert [isinstance(body, list) for body in bodies[:4]] == [False, False, False, True], json.dumps(bodies)
+    return bodies[:4]

@@ -1,43 +1,43 @@
-"""What 10,000 stored jobs cost, and how much a backlog in one namespace delays a job in another."""
+"""What many stored jobs cost, and how much a backlog in one namespace delays a job in another."""
 
 import asyncio
+import time
 from statistics import median
 
+from bench.copies import store_copies
 from bench.figures import ROUNDS, show, timed
 from bench.load import applying, connected, for_each, ours, seconds_to_pods
 from bench.opening import latencies
 from dispatch_operator.controller.queue import now
 from dispatch_operator.core.context import timestamp
 from harness.stage import stage
+from harness.waiting import until
 
 BURST = 300
 BACKLOG = 5000
 
 
-def scale():
+def scale(sizes=(10_000, 50_000), few=1000, unfinished=1000):
     with stage() as on:
-        _run_jobs(on, 1000 - BURST * ROUNDS)
-        few = [_run_jobs(on, BURST) for _ in range(ROUNDS)]
-        few_restarts = [_restart(on) for _ in range(ROUNDS)]
-        few_memory = on.operator.peak_megabytes
-
-        seconds_to_pods(on.space, 1000, applying(on.space, ours))
-        for count in (*[1000] * 7, 1000 - BURST * ROUNDS):
-            _run_jobs(on, count)
-        many = [_run_jobs(on, BURST) for _ in range(ROUNDS)]
-        memory = [on.operator.peak_megabytes]
-        many_restarts = [_restart(on) for _ in range(ROUNDS)]
-        # Once these have run, the operator has also processed the first listing of each watch.
-        _run_jobs(on, 1000)
-        memory.append(on.operator.peak_megabytes)
-
-    for position, what in enumerate(("Time", "The operator's CPU time")):
-        pairs = [(late[position], early[position]) for late, early in zip(many, few, strict=True)]
-        show(f"{what} for a job's whole life, with 10,000 on record", "ms", "with 1,000", pairs)
-    restarts = list(zip(many_restarts, few_restarts, strict=True))
-    show("From a restart to a new job's released pod, with 10,000", "s", "with 1,000", restarts)
-    print(f"Peak memory with 10,000 jobs, 1,000 of them open: {memory[0]:.0f} MB; after a restart: {memory[1]:.0f} MB")
-    print(f"Peak memory with 1,000, after a restart: {few_memory:.0f} MB")
+        _run_jobs(on, few - BURST * ROUNDS)
+        settled = on.kube.items(on.space.jobs, limit=1)[0]
+        few_lives, few_restarts, few_memory = _measure(on)
+        print(f"Peak memory with {few:,} jobs: {few_memory:.0f} MB", flush=True)
+        seconds_to_pods(on.space, unfinished, applying(on.space, ours))
+        for size in sizes:
+            _await_rest(on)
+            on.operator.kill()
+            store_copies(on.space, settled, size - BURST * ROUNDS - 1 - _count(on, on.space.jobs))
+            _restart(on)
+            lives, restarts, memory = _measure(on)
+            for position, what in enumerate(("Time", "The operator's CPU time")):
+                pairs = [(late[position], early[position]) for late, early in zip(lives, few_lives, strict=True)]
+                show(f"{what} for a job's whole life, with {size:,} on record", "ms", f"with {few:,}", pairs)
+            for position, what in enumerate(("a new job's ungated pod", "that and the end of the listing")):
+                pairs = [(late[position], early[position]) for late, early in zip(restarts, few_restarts, strict=True)]
+                show(f"From a restart to {what}, with {size:,}", "s", f"with {few:,}", pairs)
+            stored = f"{_count(on, on.space.jobs):,} jobs and {_count(on, f'{on.space.core}/pods'):,} pods"
+            print(f"Peak memory with {stored}, {unfinished:,} of them unfinished: {memory:.0f} MB", flush=True)
 
 
 def fairness():
@@ -60,6 +60,28 @@ def fairness():
     print(f"{waiting} of those were still waiting afterwards")
 
 
+def _measure(on):
+    """The costs of a job's life, the restarts' times, and the highest peak of memory before and after them."""
+    _await_rest(on)
+    lives = [_run_jobs(on, BURST) for _ in range(ROUNDS)]
+    before = on.operator.peak_megabytes
+    restarts = [_restart(on) for _ in range(ROUNDS)]
+    _await_rest(on)
+    return lives, restarts, max(before, on.operator.peak_megabytes)
+
+
+def _await_rest(on):
+    """Until the operator has looked at every stored job."""
+    before = -1
+    while on.operator.cpu_seconds - before > 0.02:
+        before = on.operator.cpu_seconds
+        time.sleep(1)
+
+
+def _count(on, path):
+    return 1 + on.kube.call("GET", path, limit=1)["metadata"]["remainingItemCount"]
+
+
 def _run_jobs(on, count):
     """Runs jobs until their pods are released. Returns the time and the operator's CPU time for each, in ms."""
 
@@ -78,5 +100,12 @@ def _run_jobs(on, count):
 
 
 def _restart(on):
+    """Seconds until a new job is opened, and until the stored ones are listed, so that work on them goes on.
+
+    Not until it has ended: a success takes a fixed time to confirm, which would pull the ratios towards 1.
+    """
     on.operator.kill()
-    return timed(lambda: (on.operator.start(), _run_jobs(on, 1)))
+    listings, began = on.operator.log.read_text().count("Listed "), time.monotonic()
+    new_job = timed(lambda: (on.operator.start(), seconds_to_pods(on.space, 1, applying(on.space, ours))))
+    until(lambda: on.operator.log.read_text().count("Listed ") > listings, "the listing", 600)
+    return new_job, time.monotonic() - began

@@ -1,13 +1,15 @@
 import asyncio
 from datetime import timedelta
 
+import pytest
+
 from dispatch_operator.controller.queue import Queue, now
 
 
-def open_queue():
+def open_queue(**options):
     allowed = asyncio.Event()
     allowed.set()
-    return Queue("test", allowed, workers=4, namespace_of=lambda key: key.partition("/")[0])
+    return Queue("test", allowed, workers=4, namespace_of=lambda key: key.partition("/")[0], **options)
 
 
 async def passes_until(done, queue, work):
@@ -89,3 +91,62 @@ async def test_a_key_that_is_due_again_at_once_goes_before_its_namespaces_backlo
     passes = await passes_until(lambda passes: len(passes) == 200, queue, work)
     assert passes[:6].count("big/0") == 2
     assert sorted(passes) == sorted(keys * 2)
+
+
+async def test_postponed_keys_let_a_new_one_pass_and_those_that_go_last_still_get_their_turn():
+    queue, keys = open_queue(), [f"a/{kind}{number}" for number in range(500) for kind in ("settled", "open")]
+
+    async def work(key, passes):
+        if len(passes) == 20:
+            queue.wake("a/new")
+            queue.wake("a/settled499")
+
+    for key in keys:
+        queue.wake(key)
+    queue.postpone(lambda key: "settled" in key)
+
+    assert queue.depth == len(keys)
+    passes = await passes_until(lambda passes: len(passes) == len(keys) + 1, queue, work)
+    assert {"a/new", "a/settled499"} <= set(passes[:30])
+    assert passes.index("a/open499") < passes.index("a/settled10")
+    assert (sorted(passes), queue.depth) == (sorted([*keys, "a/new"]), 0)
+
+
+async def test_postponed_keys_and_a_flood_of_new_ones_take_turns_however_slow_they_are():
+    queue = open_queue()
+
+    async def work(key, passes):
+        await asyncio.sleep(0.001)
+
+    for number in range(1000):
+        queue.wake(f"a/old{number}")
+    queue.postpone(lambda _key: False)
+    for number in range(1000):
+        queue.wake(f"a/new{number}")
+
+    passes = await passes_until(lambda passes: len(passes) == 200, queue, work)
+    assert 20 < sum("old" in key for key in passes) < 120
+
+
+@pytest.mark.parametrize(
+    ("can_wait", "seconds", "woken_again", "overtaken"),
+    [(True, 600, False, True), (False, 600, False, False), (True, 0, False, False), (True, 600, True, False)],
+    ids=["it can wait", "it cannot", "its time is up", "something else wakes it"],
+)
+async def test_a_key_that_woke_itself_lets_later_ones_pass_only_while_it_can_wait(
+    monkeypatch, can_wait, seconds, woken_again, overtaken
+):
+    monkeypatch.setattr("dispatch_operator.controller.queue._ASIDE_SECONDS", seconds)
+    queue = open_queue(can_wait=lambda _key: can_wait)
+
+    async def work(key, passes):
+        if len(passes) == 1 or (woken_again and len(passes) == 5):
+            queue.wake("a/0")
+        if len(passes) == 10:
+            queue.wake("a/later")
+
+    for number in range(20):
+        queue.wake(f"a/{number}")
+
+    passes = await passes_until(lambda passes: len(passes) == 22, queue, work)
+    assert passes[-2:] == (["a/later", "a/0"] if overtaken else ["a/0", "a/later"])

@@ -23,7 +23,7 @@ class Server(Api):
         return self.pods.get(path.rpartition("/")[2])
 
     async def pages(self, *_, **__):
-        yield {"metadata": {}, "items": list(self.pods.values())}
+        yield {"metadata": {"resourceVersion": str(self.version)}, "items": list(self.pods.values())}
 
     async def current_version(self, *_):
         return self.version
@@ -31,6 +31,7 @@ class Server(Api):
 
 WAYS_TO_NOTICE = {
     "a read": lambda cluster: cluster.read(WATCH, "ns", "a"),
+    "a listing": lambda cluster: cluster.fill(WATCH),
     "the resync": lambda cluster: cluster.repair(WATCH),
     "the periodic check": lambda cluster: cluster.check_for_rewind(WATCH),
 }

@@ -7,6 +7,8 @@ seldom read again. Only what indexes and metrics need stays plain.
 import json
 import zlib
 
+from pydantic_core import PydanticSerializationError, to_json
+
 from dispatch_operator.api.names import GROUP_LABEL
 from dispatch_operator.kube.parsing import KEPT_LEVELS, parse
 from dispatch_operator.kube.resources import Document, only
@@ -73,8 +75,8 @@ def _compress_spec(document: Document, from_size: int) -> Document:
 
 def _json(document: Document) -> bytes:
     try:
-        return json.dumps(document, separators=(",", ":")).encode()
-    except RecursionError:
+        return to_json(document)
+    except PydanticSerializationError:  # It is nested too deeply.
         return json.dumps(_upper_levels(document, KEPT_LEVELS)).encode()
 
 

@@ -2,8 +2,9 @@
 
 import asyncio
 import gc
-import json
+import getpass
 import logging
+import os
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -17,7 +18,6 @@ from dispatch_operator.controller.operator import Operator, Options
 from dispatch_operator.core.plan.limits import Limits
 from dispatch_operator.kube.api import Api, ApiError
 from dispatch_operator.kube.node_health import NodeHealth
-from dispatch_operator.kube.parsing import AnyDepthDecoder
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
@@ -72,10 +72,9 @@ def run(
     health = _node_health(unhealthy_node or [], defaults=default_unhealthy_nodes)
     options = Options(namespaces, _secret(delivery_secret), lease, _address(listen), _limits(limit or []), health)
     _start_logging(log_format)
+    _name_the_user()
     # The caches hold millions of dicts and lists with no cycles. By default the collector would scan them constantly.
     gc.set_threshold(50_000)
-    # kopf calls json.loads and has no setting for another parser. A job that is too deep would end its watch.
-    vars(json)["_default_decoder"] = AnyDepthDecoder()
 
     async def serve() -> None:
         async with Api(timeout=request_timeout, rate=api_rate) as api:
@@ -142,7 +141,17 @@ def _start_logging(log_format: LogFormat) -> None:
         level=logging.INFO, format="%(asctime)s %(levelname)s %(name)s: %(message)s", handlers=[handler]
     )
     logging.captureWarnings(True)
-    for library in ("kopf", "asyncssh"):
-        logging.getLogger(library).setLevel(logging.WARNING)
+    logging.getLogger("asyncssh").setLevel(logging.WARNING)
+    # Whatever stops kopf is logged by its feed, in one line.
+    logging.getLogger("kopf").setLevel(logging.CRITICAL)
     # apprise logs the URLs that it fails on, and they hold credentials.
     logging.getLogger("apprise").disabled = True
+
+
+def _name_the_user() -> None:
+    """kopf and asyncssh fail for a UID that is not in /etc/passwd, such as the one that OpenShift chooses."""
+    try:
+        getpass.getuser()
+    except (KeyError, OSError):
+        os.environ["LOGNAME"] = "dispatch-operator"
+        os.environ.setdefault("HOME", "/")

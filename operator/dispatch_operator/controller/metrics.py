@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections import Counter as Tally
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager
 from typing import Any
 
@@ -36,11 +36,13 @@ class Metrics(Collector):
         self,
         cluster: Cluster,
         leading: asyncio.Event,
+        listed: asyncio.Event,
         queues: Sequence[Queue[Any]],
         notifiers: Sequence[AppriseNotifier],
     ) -> None:
         self._jobs, self._batches = cluster.cache(JOB_WATCH), cluster.cache(BATCH_WATCH)
         self._leading = leading
+        self._listed = listed
         self._queues = queues
         self._notifiers = notifiers
         self._jobs.listen(self._changed)
@@ -57,9 +59,9 @@ class Metrics(Collector):
         return generate_latest()
 
     def collect(self) -> Iterator[Metric]:
-        yield from self._usage.collect()
+        yield from self._usage.collect(listed=self._listed.is_set())
         yield GaugeMetricFamily("dispatch_leader", "1 on the replica that works.", value=self._leading.is_set())
-        if not self._leading.is_set():
+        if not (self._leading.is_set() and self._listed.is_set()):
             return
         jobs, batches = self._jobs.all(), self._batches.all()
         yield _gauge("dispatch_jobs", "Jobs by phase.", ["namespace", "phase"], _phases(jobs))
@@ -92,7 +94,9 @@ class Metrics(Collector):
 
 
 @asynccontextmanager
-async def serving(address: tuple[str, int], metrics: Metrics, ready: asyncio.Event) -> AsyncIterator[None]:
+async def serving(
+    address: tuple[str, int], metrics: Metrics, why_unready: Callable[[], str | None]
+) -> AsyncIterator[None]:
     async def scrape(request: web.Request) -> web.Response:
         return web.Response(body=metrics.scrape(request), headers={"Content-Type": CONTENT_TYPE_LATEST})
 
@@ -100,7 +104,8 @@ async def serving(address: tuple[str, int], metrics: Metrics, ready: asyncio.Eve
         return web.Response(text="alive\n")
 
     async def readiness(_: web.Request) -> web.Response:
-        return web.Response(text="ready\n") if ready.is_set() else web.Response(status=503, text="still listing\n")
+        why = why_unready()
+        return web.Response(status=503, text=f"{why}\n") if why else web.Response(text="ready\n")
 
     metrics.register()
     app = web.Application()

@@ -89,7 +89,7 @@ class UsageMetrics:
         for series in self._series.values():
             series.scraped(scraper, now)
 
-    def collect(self) -> Iterator[Metric]:
+    def collect(self, *, listed: bool = True) -> Iterator[Metric]:
         counters, gauges, elapsed = {}, {}, self._elapsed()
         for metric, about in (OF_JOBS | OF_LOSSES).items():
             labels = ["namespace"] if metric in OF_JOBS else ["namespace", "cause", "reason"]
@@ -101,7 +101,7 @@ class UsageMetrics:
             counters[key.metric].add_metric(values, series.shown)
             gauges[key.metric].add_metric(values, round(rest, _DIGITS) or 0)
         yield from counters.values()
-        if self._leads():
+        if listed and self._leads():
             yield from gauges.values()
 
     def _read(self, job: Document, known: _Account | None) -> _Account | None:

@@ -2,35 +2,39 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Sequence
+import signal
+import time
+from collections.abc import Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
-from datetime import datetime
 from functools import partial
-from http import HTTPStatus
 from typing import Any
 
 from dispatch_operator.backends import Connections, adapters
-from dispatch_operator.controller import backend_status, metrics, watches
+from dispatch_operator.controller import backend_status, metrics
 from dispatch_operator.controller.batch.handler import BatchHandler
 from dispatch_operator.controller.batch.store import BATCH_WATCH, ClusterBatchStore
+from dispatch_operator.controller.head_start import HeadStart
 from dispatch_operator.controller.job.handler import JobHandler
 from dispatch_operator.controller.job.output import in_time
 from dispatch_operator.controller.job.output_keeper import OutputKeeper
 from dispatch_operator.controller.job.result_keeper import ResultKeeper
 from dispatch_operator.controller.job.store import JOB_WATCH, ClusterJobStore
+from dispatch_operator.controller.kopf_feed import KopfFeed
 from dispatch_operator.controller.leadership import Election, LeaseSettings
 from dispatch_operator.controller.notifier import AppriseNotifier
-from dispatch_operator.controller.queue import Key, Queue, now
+from dispatch_operator.controller.queue import Queue, now
 from dispatch_operator.controller.reconciler import Reconciler
 from dispatch_operator.controller.store import BACKEND_WATCH
 from dispatch_operator.controller.uploads import UploadKeeper
 from dispatch_operator.core.plan.limits import DEFAULT_LIMITS, Limits
 from dispatch_operator.core.port import JobKey
 from dispatch_operator.kube.api import Api, ApiError
+from dispatch_operator.kube.cache import Watch
 from dispatch_operator.kube.cluster import Cluster
+from dispatch_operator.kube.feeds import Feed
 from dispatch_operator.kube.node_health import DEFAULT_NODE_HEALTH, NodeHealth
-from dispatch_operator.kube.resources import Document
+from dispatch_operator.kube.resources import JOBS, PODS, Document
 
 log = logging.getLogger(__name__)
 
@@ -39,8 +43,8 @@ _BATCH_WORKERS = 8
 _BACKEND_WORKERS = 2
 _OUTPUT_WORKERS = 8
 _UPLOAD_WORKERS = 2
-_FIRST_RESYNC_SECONDS = 5
 _RESYNC_SECONDS = 120
+_RESYNC_SHARE = 0.02
 _REWIND_CHECK_SECONDS = 10
 _DRAIN_SECONDS = 10
 
@@ -65,14 +69,25 @@ class Operator:
         self._cluster = cluster = Cluster(api, options.namespaces, options.node_health)
         self._leading = leading = asyncio.Event()
         self._listed = asyncio.Event()
-        """Set while the caches are full. Nothing is reconciled at any other time."""
+        """Set while the caches are full. At any other time, only what the head start allows is reconciled."""
+        self._started = asyncio.Event()
+        self._stopping = asyncio.Event()
+        self._feeds: list[Feed] = []
         self._election = options.lease and Election(api.unlimited(), options.lease, options.namespaces, leading)
 
-        self._jobs = Queue[JobKey]("jobs", leading, _JOB_WORKERS, _namespace_of)
-        self._batches = Queue[JobKey]("batches", leading, _BATCH_WORKERS, _namespace_of)
-        self._backends = Queue[str]("backends", leading, _BACKEND_WORKERS, str)
-        self._outputs = Queue[JobKey]("output", leading, _OUTPUT_WORKERS, _namespace_of)
-        self._uploads = Queue[JobKey]("uploads", leading, _UPLOAD_WORKERS, _namespace_of)
+        self._head_start: HeadStart | None = None
+
+        def listed(_key: object) -> bool:
+            return self._listed.is_set()
+
+        # In a burst, opening the next job comes before reporting that this one is queued.
+        self._jobs = Queue[JobKey](
+            "jobs", leading, _JOB_WORKERS, _namespace_of, can_wait=self._is_being_opened, may_start=self._may_start
+        )
+        self._batches = Queue[JobKey]("batches", leading, _BATCH_WORKERS, _namespace_of, may_start=listed)
+        self._backends = Queue[str]("backends", leading, _BACKEND_WORKERS, str, may_start=listed)
+        self._outputs = Queue[JobKey]("output", leading, _OUTPUT_WORKERS, _namespace_of, may_start=listed)
+        self._uploads = Queue[JobKey]("uploads", leading, _UPLOAD_WORKERS, _namespace_of, may_start=listed)
         self._queues: list[Queue[Any]] = [self._jobs, self._batches, self._backends, self._outputs, self._uploads]
         self._batch_store = ClusterBatchStore(cluster, self._batches.wake, options.limits)
         self._job_store = ClusterJobStore(cluster, self._jobs.wake, options.limits, self._batch_store.made)
@@ -89,7 +104,7 @@ class Operator:
         batch_handler = BatchHandler(self._batch_store, self._job_store)
         self._job_reconciler = Reconciler(job_handler, self._job_store, notifiers[0], now)
         self._batch_reconciler = Reconciler(batch_handler, self._batch_store, notifiers[1], now)
-        self._metrics = metrics.Metrics(cluster, leading, self._queues, notifiers)
+        self._metrics = metrics.Metrics(cluster, leading, self._listed, self._queues, notifiers)
 
         cluster.cache(BACKEND_WATCH).listen(self._backends_changed)
         for adapter in adapters().values():
@@ -101,31 +116,38 @@ class Operator:
     async def run(self) -> None:
         """Returns when the process is told to stop."""
         listen = self._options.listen
-        async with metrics.serving(listen, self._metrics, self._listed) if listen else nullcontext():
+        self._take_signals()
+        async with metrics.serving(listen, self._metrics, self._why_unready) if listen else nullcontext():
             # We may be starting in an outage.
             self._cluster.outages.answered()
-            await self._fill(starting=True)
-            log.info("Watching %s", ", ".join(self._options.namespaces) or "all namespaces")
-            await self._work()
+            try:
+                await self._work()
+            except ExceptionGroup as failed:
+                error: BaseException = failed
+                while isinstance(error, ExceptionGroup) and len(error.exceptions) == 1:
+                    error = error.exceptions[0]
+                raise error from error.__cause__
+        if self._election:
+            await self._election.resign()
 
     async def _work(self) -> None:
         review = partial(backend_status.review, self._cluster, self._connections)
         async with asyncio.TaskGroup() as group:
             election = group.create_task(self._elect())
             tasks = [
-                group.create_task(self._serve(self._jobs, self._job_reconciler.reconcile)),
-                group.create_task(self._serve(self._batches, self._batch_reconciler.reconcile)),
-                group.create_task(self._serve(self._backends, review)),
-                group.create_task(self._serve(self._outputs, self._keeper.keep)),
-                group.create_task(self._serve(self._uploads, self._upload_keeper.keep)),
+                group.create_task(self._follow()),
+                group.create_task(self._jobs.serve(self._job_reconciler.reconcile)),
+                group.create_task(self._batches.serve(self._batch_reconciler.reconcile)),
+                group.create_task(self._backends.serve(review)),
+                group.create_task(self._outputs.serve(self._keeper.keep)),
+                group.create_task(self._uploads.serve(self._upload_keeper.keep)),
+                group.create_task(self._postpone_on_leading()),
+                group.create_task(self._revisit()),
                 group.create_task(self._resync()),
                 group.create_task(self._check_for_rewind()),
                 group.create_task(self._cluster.leases.run(self._leading)),
             ]
-            await watches.watch(self._cluster)
-            while self._cluster.rewound.is_set():
-                await self._list_again()
-                await watches.watch(self._cluster)
+            await self._stopping.wait()
             election.cancel()
             self._leading.clear()
             # A reconcile that is cut off between its intent and its create costs its job an attempt.
@@ -133,20 +155,36 @@ class Operator:
                 await asyncio.wait_for(asyncio.gather(*(queue.idle() for queue in self._queues)), _DRAIN_SECONDS)
             for task in tasks:
                 task.cancel()
-        if self._election:
-            await self._election.resign()
 
-    async def _serve(self, queue: Queue[Key], work: Callable[[Key], Awaitable[datetime | None]]) -> None:
-        async def when_listed(key: Key) -> datetime | None:
-            await self._listed.wait()
-            return await work(key)
+    def _is_being_opened(self, key: JobKey) -> bool:
+        return self._job_store.is_being_opened(key)
 
-        await queue.serve(when_listed)
+    def _take_signals(self) -> None:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, self._stopping.set)
+
+    def _may_start(self, key: JobKey) -> bool:
+        return self._listed.is_set() or (self._head_start is not None and self._head_start.allows(key))
 
     async def _elect(self) -> None:
-        if self._election:
-            await self._election.run()
-        self._leading.set()
+        await self._started.wait()
+        if not (self._election and self._options.lease):
+            self._leading.set()
+            return
+        # A standby that has listed already can do more, so it gets two tries at the Lease first.
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self._options.lease.seconds / 3):
+                await self._listed.wait()
+        while True:
+            async with asyncio.TaskGroup() as group:
+                contending = group.create_task(self._election.run())
+                while not any(feed.listing_failed and not feed.listed.is_set() for feed in self._feeds):  # noqa: ASYNC110
+                    await asyncio.sleep(1)
+                contending.cancel()
+            log.warning("Leaving the Lease to others until everything is listed")
+            self._leading.clear()
+            await self._election.resign()
+            await self._listed.wait()
 
     def _backends_changed(self, _old: Document | None, _new: Document | None) -> None:
         self._job_store.wake_unsubmitted()
@@ -154,32 +192,70 @@ class Operator:
         for backend in self._cluster.cache(BACKEND_WATCH).all():
             self._backends.wake(backend["metadata"]["name"])
 
-    async def _fill(self, *, starting: bool) -> None:
-        """Fills every cache. It waits for the server, except that a refusal at the start means a wrong setup."""
-        for watch in self._cluster.caches:
-            kind = watch.resource.plural
-            while True:
-                try:
-                    await self._cluster.fill(watch)
-                    break
-                except ApiError as error:
-                    if starting and error.status == HTTPStatus.NOT_FOUND:
-                        raise ApiError(error.status, f"the cluster has no {kind}; apply the CRDs") from None
-                    if starting and error.status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
-                        raise
-                    log.warning("Cannot list %s yet: %s", kind, error)
-                    await asyncio.sleep(1)
-            self._cluster.cache(watch).drop_unconfirmed()
-        self._listed.set()
+    async def _follow(self) -> None:
+        """Fills the caches and keeps them current. After a rewind it starts over."""
+        cluster, starting = self._cluster, True
+        while True:
+            self._feeds = [self._feed(watch, scope) for watch in cluster.caches for scope in cluster.scopes(watch)]
+            tasks = [asyncio.create_task(feed.run(starting=starting)) for feed in self._feeds]
+            tasks.append(asyncio.create_task(self._until_rewound(starting=starting)))
+            try:
+                for task in (await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED))[0]:
+                    task.result()
+            finally:
+                for task in tasks:
+                    task.cancel()
+                await asyncio.gather(*tasks, return_exceptions=True)
+            for cache in cluster.caches.values():
+                cache.forget_versions()
+            starting = False
 
-    async def _list_again(self) -> None:
+    def _feed(self, watch: Watch, namespace: str | None) -> Feed:
+        if watch is BACKEND_WATCH:
+            return KopfFeed(self._cluster, watch, self._take_signals)
+        return Feed(self._cluster, watch, namespace)
+
+    async def _until_rewound(self, *, starting: bool) -> None:
+        if starting:
+            for feed in self._feeds:
+                await (feed.begun if feed.watch.resource in (JOBS, PODS) else feed.listed).wait()
+            self._head_start = HeadStart(self._cluster.cache(JOB_WATCH))
+            self._jobs.release()
+            self._started.set()
+            log.info("Watching %s", ", ".join(self._options.namespaces) or "all namespaces")
+        for feed in self._feeds:
+            await feed.listed.wait()
+        for cache in self._cluster.caches.values():
+            cache.drop_unconfirmed()
+        if not starting:
+            # Clear this last: a request that was already under way may set it again for the same rewind.
+            self._cluster.rewound.clear()
+        self._head_start = None
+        self._listed.set()
+        for queue in self._queues:
+            queue.release()
+        self._postpone()
+        log.info("Listed %d jobs", len(self._cluster.cache(JOB_WATCH).all()))
+        await self._cluster.rewound.wait()
         log.warning("The API server has gone back to an earlier state, so everything is listed again")
         self._listed.clear()
-        for cache in self._cluster.caches.values():
-            cache.forget_versions()
-        await self._fill(starting=False)
-        # Clear this last: a request that was already under way may set it again for the same rewind.
-        self._cluster.rewound.clear()
+
+    def _postpone(self) -> None:
+        """A listing wakes every key. New work goes before those, and of those the settled ones go last."""
+        for queue in (self._jobs, self._outputs, self._uploads):
+            queue.postpone(self._job_store.is_settled)
+        self._batches.postpone(self._batch_store.is_settled)
+
+    async def _postpone_on_leading(self) -> None:
+        """A standby has also collected the keys of all that changed since its listing."""
+        await self._leading.wait()
+        self._postpone()
+
+    def _why_unready(self) -> str | None:
+        if not self._listed.is_set():
+            return "still listing"
+        closed = [feed.name for feed in self._feeds if not (feed.watch.optional or feed.health.good)]
+        return f"not watching {', '.join(closed)}" if closed else None
 
     async def _check_for_rewind(self) -> None:
         while True:
@@ -187,15 +263,23 @@ class Operator:
             with suppress(ApiError):
                 await self._cluster.check_for_rewind(JOB_WATCH)
 
-    async def _resync(self) -> None:
-        # The first one comes early, for what was deleted between our listing and the start of the watches.
-        await asyncio.sleep(_FIRST_RESYNC_SECONDS)
+    async def _revisit(self) -> None:
         while True:
-            try:
-                for watch in self._cluster.caches:
-                    await self._cluster.repair(watch)
-            except ApiError as error:
-                log.warning("Cannot resync: %s", error)
+            await asyncio.sleep(_RESYNC_SECONDS)
             self._job_store.wake_unsettled()
             self._batch_store.wake_unsettled()
-            await asyncio.sleep(_RESYNC_SECONDS)
+
+    async def _resync(self) -> None:
+        """It lists the metadata of everything, so the longer it takes, the more seldom it runs."""
+        took = 0.0
+        while True:
+            await asyncio.sleep(max(_RESYNC_SECONDS, took / _RESYNC_SHARE))
+            await self._listed.wait()
+            began = time.monotonic()
+            try:
+                for watch in self._cluster.caches:
+                    if not watch.optional:
+                        await self._cluster.repair(watch)
+                took = time.monotonic() - began
+            except ApiError as error:
+                log.warning("Cannot resync: %s", error)

@@ -74,6 +74,9 @@ class ClusterStore(ABC, Generic[S]):
             if not is_true(document, "Settled"):
                 self._wake(key_of(document))
 
+    def is_settled(self, key: JobKey) -> bool:
+        return any(is_true(document, "Settled") for document in self._cache.where("key", key))
+
     def cached(self, key: JobKey) -> Stored[S] | None:
         return next(map(self._stored, self._cache.where("key", key)), None)
 

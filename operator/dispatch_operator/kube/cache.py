@@ -1,5 +1,7 @@
 """The last known state of one kind, fed by a watch and by the replies to our own requests."""
 
+import asyncio
+import logging
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -7,6 +9,8 @@ from typing import Literal
 
 from dispatch_operator.api.names import GROUP
 from dispatch_operator.kube.resources import Document, Resource
+
+log = logging.getLogger(__name__)
 
 Listener = Callable[[Document | None, Document | None], None]
 """Told the old and the new state of an object; None where it does not exist. Both are None if the kind came or went."""
@@ -52,6 +56,9 @@ class Cache:
         """Why an optional kind cannot be listed."""
         self.latest_version = 0
         """The highest resourceVersion seen."""
+        self.listing = asyncio.Lock()
+        """Namespaces are listed in turn, as each listing under way holds a few megabytes."""
+        self._lacks: dict[str | None, Lack | None] = {}
         self._untrusted: set[tuple[str, str]] = set()
         self._documents: dict[tuple[str, str], Document] = {}
         self._indexed: defaultdict[tuple[str, Hashable], set[tuple[str, str]]] = defaultdict(set)
@@ -79,6 +86,13 @@ class Cache:
             metadata = {key: value for key, value in document["metadata"].items() if key != "managedFields"}
             self._replace(name, old, self.watch.trim(document | {"metadata": metadata}))
 
+    def take(self, document: Document, *, deleted: bool = False) -> None:
+        """`put` or `drop`, for a listing or a watch, where one bad object must not stop the others."""
+        try:
+            (self.drop if deleted else self.put)(document)
+        except Exception:
+            log.exception("Cannot take in %s/%s of the %s", *name_of(document), self.watch.resource.plural)
+
     def drop(self, document: Document) -> None:
         """`document` is the object as it was last seen. It may only have left the selector, and so may come back."""
         uid, old = document["metadata"]["uid"], self._documents.get(name_of(document))
@@ -89,14 +103,17 @@ class Cache:
         if old and version_of(old) <= version_of(document):
             self._replace(name_of(document), old, None)
 
-    def was_deleted_after(self, document: Document, by_version: int) -> bool:
-        """Whether we saw this object deleted later than its version, and no later than `by_version`."""
-        return version_of(document) < self._deleted.get(document["metadata"]["uid"], 0) <= by_version
+    def has_seen_past(self, document: Document, by_version: int) -> bool:
+        """Whether we saw this object change or go later than its version, and no later than `by_version`."""
+        cached = self._documents.get(name_of(document))
+        seen = version_of(cached) if cached else 0, self._deleted.get(document["metadata"]["uid"], 0)
+        return any(version_of(document) < version <= by_version for version in seen)
 
     def forget_versions(self) -> None:
         """Lets the next state of each object replace the cached one, whatever its version."""
         self._untrusted, self.latest_version = set(self._documents), 0
         self._deleted.clear()
+        self._lacks = {scope: lack for scope, lack in self._lacks.items() if lack}
 
     def drop_unconfirmed(self) -> None:
         """Drops the objects that have not been seen since `forget_versions`."""
@@ -111,11 +128,19 @@ class Cache:
         elif asked_with and self.get(namespace, name) is asked_with:
             self.drop(asked_with)
 
-    def note_lack(self, lack: Lack | None) -> None:
+    def was_listed(self, namespace: str | None) -> bool:
+        """Whether the latest listing that had a verdict found the kind."""
+        return any(self._lacks.get(scope, "absent") is None for scope in (namespace, None))
+
+    def note_lack(self, lack: Lack | None, namespace: str | None = None) -> None:
+        """The kind is lacking for as long as it is in any namespace."""
+        self._lacks[namespace] = lack
+        for document in self.all() if lack == "absent" else ():
+            if namespace in (None, name_of(document)[0]):
+                self.drop(document)
+        lack = next(filter(None, self._lacks.values()), None)
         if lack != self.lack:
             self.lack = lack
-            for document in self.all() if lack == "absent" else ():
-                self.drop(document)
             for listener in self._listeners:
                 listener(None, None)
 

@@ -1,7 +1,7 @@
 """The API server together with our caches of it."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import Callable, Sequence
 from http import HTTPStatus
 
 from dispatch_operator.kube.api import Api, ApiError
@@ -12,6 +12,8 @@ from dispatch_operator.kube.outages import Outages
 from dispatch_operator.kube.resources import Document
 
 LACKS: dict[int, Lack] = {HTTPStatus.NOT_FOUND: "absent", HTTPStatus.FORBIDDEN: "forbidden"}
+# What has arrived is read without a wait, and hundreds of objects in a row would hold up everything else.
+_LISTED_IN_ONE_GO = 25
 
 
 class Cluster:
@@ -46,23 +48,46 @@ class Cluster:
         cache = self.cache(watch)
         before, latest = cache.get(namespace, name), cache.latest_version
         document = await self.api.get(watch.resource.path(namespace, name))
-        went_back = before and document and version_of(document) < version_of(before)
-        if went_back or (document and cache.was_deleted_after(document, latest)):
+        if document and cache.has_seen_past(document, latest):
             self.rewound.set()
         cache.note(namespace, name, document, before)
         return cache.get(namespace, name)
 
     async def fill(self, watch: Watch) -> None:
+        for namespace in self.scopes(watch):
+            await self.list_into_cache(watch, namespace)
+
+    async def list_into_cache(
+        self, watch: Watch, namespace: str | None, on_version: Callable[[str], None] = lambda _version: None
+    ) -> bool:
+        """Also drops what is no longer there. Returns False if an optional kind is lacking."""
+        cache, version, listed = self.cache(watch), "", set()
+        latest = cache.latest_version
         try:
-            async for document in self._listed(watch, metadata_only=False):
-                self.cache(watch).put(document)
+            async for page in self.api.pages(watch.resource, namespace, watch.selector):
+                if "metadata" in page and not version:
+                    on_version(version := page["metadata"]["resourceVersion"])
+                for document in page.get("items") or ():
+                    if latest and cache.has_seen_past(document, latest):
+                        self.rewound.set()
+                    listed.add(name_of(document))
+                    cache.take(document)
+                    if len(listed) % _LISTED_IN_ONE_GO == 0:
+                        await asyncio.sleep(0)
         except ApiError as error:
             # Someone else's broken conversion webhook must not hold up the jobs that do without this kind.
-            if not watch.optional or not (error.status in LACKS or error.status >= HTTPStatus.INTERNAL_SERVER_ERROR):
+            failing = error.status >= HTTPStatus.INTERNAL_SERVER_ERROR and not cache.was_listed(namespace)
+            if not watch.optional or not (error.status in LACKS or failing):
                 raise
-            self.cache(watch).note_lack(LACKS.get(error.status, "failing"))
-        else:
-            self.cache(watch).note_lack(None)
+            cache.note_lack(LACKS.get(error.status, "failing"), namespace)
+            return False
+        for document in cache.all():
+            name = name_of(document)
+            # A later one came with a reply, while the listing was under way.
+            if name not in listed and namespace in (None, name[0]) and version_of(document) <= int(version):
+                cache.take(document, deleted=True)
+        cache.note_lack(None, namespace)
+        return True
 
     async def check_for_rewind(self, watch: Watch) -> None:
         """One small request. A watch would not tell us: it waits in silence for a version that is yet to come."""
@@ -94,20 +119,13 @@ class Cluster:
             await self.read(watch, *name)
 
     async def repair(self, watch: Watch) -> None:
-        """Reads again what the cache has wrong. A watch that had to start anew has missed deletions."""
-        if watch.optional:
-            # `optional_kinds.follow` lists it again by itself.
-            return
+        """Reads again what the cache has wrong. No watch reports a rewind, or an object outside its selector."""
         versions = {name_of(document): version_of(document) for document in self.cache(watch).all()}
         differing = [
             name_of(document)
-            async for document in self._listed(watch, metadata_only=True)
+            for namespace in self.scopes(watch)
+            async for document in self.api.list(watch.resource, namespace, watch.selector, metadata_only=True)
             if versions.pop(name_of(document), 0) != version_of(document)
         ]
-        for namespace, name in [*differing, *versions]:
-            await self.read(watch, namespace, name)
-
-    async def _listed(self, watch: Watch, *, metadata_only: bool) -> AsyncIterator[Document]:
-        for namespace in self.scopes(watch):
-            async for document in self.api.list(watch.resource, namespace, watch.selector, metadata_only=metadata_only):
-                yield document
+        for name in [*differing, *versions]:
+            await self.read(watch, *name)

@@ -17,7 +17,7 @@ _ITEMS = re.compile(r'"items"\s*:\s*\[')
 _NEXT_ITEM = re.compile(r"[\s,]*")
 
 
-class AnyDepthDecoder(json.JSONDecoder):
+class _AnyDepthDecoder(json.JSONDecoder):
     """The API server stores 10,000 levels, which is more than Python parses. Such a value is cut to `KEPT_LEVELS`."""
 
     def raw_decode(self, s: str, idx: int = 0) -> tuple[Any, int]:
@@ -28,7 +28,7 @@ class AnyDepthDecoder(json.JSONDecoder):
             return super().raw_decode(text)[0], end
 
 
-_DECODER = AnyDepthDecoder()
+_DECODER = _AnyDepthDecoder()
 
 
 def parse(data: bytes) -> Document:

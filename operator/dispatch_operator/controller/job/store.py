@@ -11,14 +11,14 @@ from dispatch_operator.controller.store import ClusterStore, key_of
 from dispatch_operator.core.inputs import owning_batch
 from dispatch_operator.core.job.inputs import Job
 from dispatch_operator.core.plan.limits import DEFAULT_LIMITS, Limits
-from dispatch_operator.core.port import JobRef
+from dispatch_operator.core.port import JobKey, JobRef
 from dispatch_operator.kube.api import MERGE_PATCH
 from dispatch_operator.kube.cache import Watch
 from dispatch_operator.kube.cluster import Cluster
 from dispatch_operator.kube.resources import JOBS, Document
 
 
-def _unsubmitted(job: Document) -> bool:
+def unsubmitted(job: Document) -> bool:
     return not job.get("status", {}).keys() & {"submissions", "outcome"}
 
 
@@ -46,7 +46,7 @@ JOB_WATCH = Watch(
     indexes={
         "key": lambda job: [key_of(job)],
         **links.indexes(JOBS),
-        "unsubmitted": lambda job: [_unsubmitted(job)],
+        "unsubmitted": lambda job: [unsubmitted(job)],
         "batch": _in_batch,
     },
 )
@@ -69,6 +69,13 @@ class ClusterJobStore(ClusterStore[Job]):
         for job in self._cache.where("unsubmitted", True):
             self._wake(key_of(job))
 
+    def is_being_opened(self, key: JobKey) -> bool:
+        """Whether its objects were chosen, and its next write would only say that they are open."""
+        latest = (
+            one for job in self._cache.where("key", key) for one in job.get("status", {}).get("executions", [])[-1:]
+        )
+        return any(not execution.keys() & {"openedAt", "cause", "provisional"} for execution in latest)
+
     async def protect(self, stored: Stored[Job], wanted: bool) -> None:
         job = stored.subject.ref
         current = self._cache.get(job.namespace, job.name) or {"metadata": {}}
@@ -82,5 +89,5 @@ class ClusterJobStore(ClusterStore[Job]):
         self._wake(key_of(job))
 
     def _subject(self, document: Document) -> Job:
-        exempt = _unsubmitted(document) and self._made_by_batch(document)
+        exempt = unsubmitted(document) and self._made_by_batch(document)
         return Job.from_document(document, None if exempt else self._limits)
