@@ -46,5 +46,20 @@ def pod_spec(kind, fields, *, runtime=None, grown_to=None):
     return patch
 
 
+def annotations(kind, fields):
+    request = request_for(on(kind) | fields)
+    if kind == "pods":
+        pod = plain_pod(request, 0)
+    elif kind == "PyTorchJob":
+        pod = pytorchjob.manifest(request)["spec"]["pytorchReplicaSpecs"]["Worker"]["template"]
+    else:
+        pod = _pod_of(trainjob.manifest(request, runtime_with())["spec"]["runtimePatches"][0]["trainingRuntimeSpec"])
+    return pod["metadata"]["annotations"]
+
+
+def _pod_of(runtime_spec):
+    return runtime_spec["template"]["spec"]["replicatedJobs"][0]["template"]["spec"]["template"]
+
+
 def _pod_spec_of(runtime_spec):
-    return runtime_spec["template"]["spec"]["replicatedJobs"][0]["template"]["spec"]["template"]["spec"]
+    return _pod_of(runtime_spec)["spec"]

@@ -103,7 +103,7 @@ class KubeflowBackend:
             )
             objects += [await self._with_failure_event(job, signals, place, search), *signals.ranks()]
         objects += (pod.object for rest in attempts.values() for pod in rest)
-        return Found(objects, [*gone, *gone_pods], self._pods.node_news(search))
+        return Found(objects, [*gone, *gone_pods], self._pods.node_news(search, pods))
 
     async def open(self, job: JobRef, target: Object) -> None:
         if target.rank is not None:

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import get_args
 
 from dispatch_adapters.kubernetes.kueue.workloads import KUEUE_PRESENCE
+from dispatch_adapters.kubernetes.manifests.autoscalers import eviction_notes
 from dispatch_adapters.kubernetes.manifests.plain_pod import has_peers
 from dispatch_adapters.kubernetes.manifests.validation import invalid_reasons, sample_pod
 from dispatch_adapters.kubernetes.metadata import MAIN
@@ -73,7 +74,7 @@ class KubernetesProfile:
         policy = pod.get("dnsPolicy")
         if has_peers(spec) and policy in OWN_DNS_POLICIES:
             notes.append(dns_note(f"spec.pod sets dnsPolicy: {policy}"))
-        return notes
+        return [*notes, *eviction_notes(spec)]
 
     def weakened(self, spec: JobSpec) -> str | None:
         return None

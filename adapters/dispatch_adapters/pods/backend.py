@@ -93,7 +93,7 @@ class PodsBackend:
             else with_kueue_status(pod, self._workloads.of(pod.document), peers[pod.attempt])
             for pod in pods
         ]
-        return Found(objects, gone, self._finder.node_news(search))
+        return Found(objects, gone, self._finder.node_news(search, pods))
 
     async def open(self, job: JobRef, target: Object) -> None:
         pod = await Handle(self._cluster, POD_WATCH, target).current()

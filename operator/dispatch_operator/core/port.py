@@ -178,6 +178,8 @@ class Search:
     """Fill in `silent_since`, and wake the job when that changes."""
     silent_nodes: Sequence[str] = ()
     """Nodes that fell silent earlier. Say which of them are back, and wake the job when one is."""
+    named_nodes: Sequence[str] = ()
+    """Nodes that the job avoids or is tied to. Say which no longer exist, and wake a waiting job when one goes."""
 
 
 @dataclass(frozen=True)
@@ -188,6 +190,8 @@ class NodeNews:
     """Why silence cannot be noticed, and what to do about that."""
     outage_ended_at: datetime | None = None
     """When the scheduler last came back after an outage. Nodes need a while after that to report to it again."""
+    gone: Collection[str] = ()
+    """Those of `Search.named_nodes`, and of the nodes of the job's objects, that no longer exist."""
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from dispatch_operator.kube.resources import Document
 
 _PORT = 23456
 """The port that Kubeflow puts on each pod's Service."""
+_ISTIO = "sidecar.istio.io/inject"
 
 
 def manifest(request: Request) -> Document:
@@ -34,6 +35,9 @@ def manifest(request: Request) -> Document:
     main.setdefault("terminationMessagePolicy", "FallbackToLogsOnError")
     main["env"] = [entry for entry in main["env"] if entry["name"] != common.PROCESSES]
     pod["metadata"]["annotations"].setdefault("kubectl.kubernetes.io/default-container", PYTORCH_JOB.main)
+    # Kubeflow's jobs do not work behind Istio's sidecar. The label would override a user's annotation.
+    if _ISTIO not in pod["metadata"]["annotations"]:
+        pod["metadata"]["labels"].setdefault(_ISTIO, "false")
     workers = {"replicas": nodes, "restartPolicy": pod["spec"].pop("restartPolicy"), "template": pod}
     spec = {
         "runPolicy": {"suspend": True, "cleanPodPolicy": "None"},

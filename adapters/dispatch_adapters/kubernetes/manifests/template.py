@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from dispatch_adapters.kubernetes.kueue.metadata import ADMISSION_GATES, other_admission_gates
+from dispatch_adapters.kubernetes.manifests.autoscalers import protect_from_scale_down
 from dispatch_adapters.kubernetes.manifests.barrier import WAIT_AT_BARRIER, add_barrier
 from dispatch_adapters.kubernetes.manifests.checkpoints import CHECKPOINTS, HELPERS, mount_checkpoints, mount_helpers
 from dispatch_adapters.kubernetes.manifests.hangs import ask_for_stacks_on_stop, hang_prelude, mount_stack_printer
@@ -58,6 +59,7 @@ def pod_template(request: Request, options: RankOptions, conflicts: list[str] | 
         ours, copy.deepcopy(request.spec.pod or {}), "spec.pod", [] if conflicts is None else conflicts
     )
     pod["metadata"]["annotations"][ADMISSION_GATES] = ",".join([*other_admission_gates(pod), names.GATE])
+    protect_from_scale_down(pod)
     main = pod["spec"]["containers"][0]
     given = {entry["name"] for entry in main["env"]}
     defaults = options.default_env | _result_env(request.spec, options)

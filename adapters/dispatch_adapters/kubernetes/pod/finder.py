@@ -88,18 +88,25 @@ class PodFinder:
             (pod, self._naming.place_of(job, pod)) for pod in pods.values() if not belongs_to_other_job(job, pod)
         )
         found = [await self._read(pod, place, search) for pod, place in placed]
+        for node in self._uncached_nodes(search, found) if search.fresh else ():
+            await self._cluster.read(NODE_WATCH, "", node)
         await self._listen_to_nodes(job, found, search)
         found = [self._with_silence(job, pod) for pod in found]
         found = [await self._with_activity(pod, search) for pod in found] if search.activity else found
         return await self._with_obstacles(job, found, search), gone
 
-    def node_news(self, search: Search) -> NodeNews:
+    def node_news(self, search: Search, pods: Sequence[FoundPod]) -> NodeNews:
         leases = self._cluster.leases
         return NodeNews(
             back=[node for node in search.silent_nodes if leases.is_back(node) and self._nodes.get("", node)],
             unheard=FORBIDDEN if search.silent_after and leases.forbidden else None,
             outage_ended_at=self._cluster.outages.last_ended_at,
+            gone=self._uncached_nodes(search, pods),
         )
+
+    def _uncached_nodes(self, search: Search, pods: Sequence[FoundPod]) -> set[str]:
+        nodes = {*search.named_nodes, *(node for pod in pods for node in pod.object.nodes)}
+        return {node for node in nodes if not self._nodes.get("", node)}
 
     def cached(self, job: JobRef) -> list[FoundPod]:
         """The job's own pods as the cache has them. The server is not asked."""
@@ -227,6 +234,11 @@ class PodFinder:
                 self._deleted_while_ill.popitem(last=False)
         for node in filter(None, (old, new)):
             for pod in self._pods.where("node", node["metadata"]["name"]):
+                self._wake(job_key(pod))
+        # A pod that waits may name the node. The cache does not keep its affinity, but a first attempt names none.
+        for pod in self._pods.where("node", None) if old and not new else ():
+            labels = pod["metadata"]["labels"]
+            if (labels.get(names.SUBMISSION_LABEL), labels.get(names.ATTEMPT_LABEL)) != ("1", "1"):
                 self._wake(job_key(pod))
 
 

@@ -124,7 +124,7 @@ class PodLogs:
         job = job_of(new)
         jobs = (cache for watch, cache in self._cluster.caches.items() if watch.resource == JOBS)
         # Nobody asks for the output of a job that was deleted.
-        wanted = all(cache.get(job.namespace, job.name) for cache in jobs)
+        wanted = all(cache.get(job.namespace, job.name) or not cache.was_listed(job.namespace) for cache in jobs)
         if wanted and self._place_of(job, new) != FOREIGN:
             self._follow(new)
 

@@ -24,7 +24,7 @@ def fold(record: JobStatus, created: datetime | None, now: datetime) -> None:
         latest = submission is record.submissions[-1]
         if not latest:
             submission.avoid_nodes, submission.silent_nodes = [], 0
-        if not latest or any(e.epoch == submission.epoch and (e.started_at or e.cause) for e in record.executions[-1:]):
+        if not latest or any(e.epoch == submission.epoch and e.cause for e in record.executions[-1:]):
             submission.same_nodes = []
         for attempt in submission.attempts[: -KEPT_ATTEMPTS if latest else -2]:
             needed = _ran_last(record, submission, attempt) or (latest and _decisive(submission, attempt))

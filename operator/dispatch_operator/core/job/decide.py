@@ -18,6 +18,7 @@ from dispatch_operator.core.job import (
     executions,
     freshness,
     losses,
+    named_nodes,
     outcome,
     phases,
     placement,
@@ -46,7 +47,7 @@ def search(record: JobStatus, now: datetime) -> Search:
     recorded = [entry for s, a in attempts(record) if not a.cleared for entry in recorded_objects(s, a)]
     started = execution is not None and execution.started_at is not None
     asked = Search(recorded=recorded, activity=due is not None and now >= due, started=started)
-    return silence.search(record, asked)
+    return named_nodes.search(record, silence.search(record, asked))
 
 
 def decide(job: Job, record: JobStatus, seen: JobObservation, now: datetime) -> Decision[JobStatus, JobEffect]:
@@ -65,7 +66,8 @@ def decide(job: Job, record: JobStatus, seen: JobObservation, now: datetime) -> 
         submissions.retry_or_refuse(ctx)
         executions.follow(ctx)
         placement.follow(ctx)
-        silence.stop_avoiding(ctx)
+        named_nodes.forget_reached(ctx)
+        named_nodes.stop_avoiding(ctx)
         progress.note(ctx)
         policy.apply(ctx)
         reports.collect(ctx)

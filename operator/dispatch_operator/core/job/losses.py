@@ -88,6 +88,8 @@ def past_limits(ctx: JobContext, execution: Execution, objects: Sequence[Object]
         if obj.placed_at:
             if not obj.at_barrier and ctx.reached(deadline := obj.placed_at + span(resolved.launch_limit)):
                 yield obj, End("launch-failed", deadline, f"it did not start in {resolved.launch_limit}{why}")
+        elif (node := _node_to_restart_on(ctx, obj)) in ctx.found.nodes.gone:
+            yield obj, End("node-lost", ctx.now, f"the node {node}, on which it was to restart, no longer exists")
         elif (due := queue_deadline(ctx, execution)) and ctx.reached(due):
             yield obj, End("no-capacity", due, f"it got no node in {resolved.queue_limit}{why}")
     common = time_deadline(ctx, execution.started_at, objects)
@@ -95,6 +97,11 @@ def past_limits(ctx: JobContext, execution: Execution, objects: Sequence[Object]
         if (due := time_deadline(ctx, obj.started_at, [obj]) if resolved.array else common) and ctx.reached(due):
             yield obj, End("time-limit", due, f"it ran past its time limit of {time_limit(ctx)}")
     yield from _hung(ctx, execution, working)
+
+
+def _node_to_restart_on(ctx: JobContext, obj: Object) -> str | None:
+    nodes = ctx.record.submissions[-1].same_nodes
+    return nodes[obj.rank] if obj.rank is not None and obj.rank < len(nodes) else None
 
 
 def time_limit(ctx: JobContext) -> str | None:

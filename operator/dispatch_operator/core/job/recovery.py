@@ -68,6 +68,8 @@ def _stop_deadline(ctx: JobContext, recovery: Recovery) -> datetime:
 
 def _obstacle(ctx: JobContext, recovery: Recovery) -> str | None:
     """Why a restart or a requeue has become impossible. A resubmit never does."""
+    if gone := next((node for node in recovery.same_nodes if node in ctx.found.nodes.gone), None):
+        return f"the node {gone} no longer exists"
     if recovery.action == "resubmit" or not (names := awaited(ctx, recovery)):
         return None
     matched = ctx.objects_of(ctx.record.executions[-1])

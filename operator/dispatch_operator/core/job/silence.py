@@ -3,11 +3,9 @@
 from dataclasses import replace
 
 from dispatch_operator.api.history import Execution
-from dispatch_operator.api.status import JobStatus, Recovery
-from dispatch_operator.api.text import printable
+from dispatch_operator.api.status import JobStatus
 from dispatch_operator.api.units import span
 from dispatch_operator.api.vocabulary import Phase
-from dispatch_operator.core.effects import Announce
 from dispatch_operator.core.job import losses
 from dispatch_operator.core.job.context import JobContext
 from dispatch_operator.core.phases import short_list
@@ -33,30 +31,6 @@ def to_avoid(ctx: JobContext) -> list[str]:
     silent_now = [node for obj in ctx.found.objects if obj.silent_since for node in obj.nodes]
     nodes = dict.fromkeys([*(node for node in _known(ctx.record) if node not in ctx.found.nodes.back), *silent_now])
     return list(nodes)[-_MAX_SILENT_NODES:]
-
-
-def stop_avoiding(ctx: JobContext) -> None:
-    """Submits again if a rank waits for a node while one that it avoids is back: objects cannot be changed.
-
-    That finishes a recovery which a rule or a person has already decided, so it spends no budget.
-    """
-    execution = ctx.execution
-    if execution is None or execution.provisional or execution.opened_at is None or ctx.not_understood:
-        return
-    if not (back := [node for node in avoided(ctx.record) if node in ctx.found.nodes.back]):
-        return
-    matched = ctx.objects_of(execution)
-    ranks = matched.runners
-    stuck = [obj for obj in ranks if obj.waiting and not (obj.end or obj.placed_at or obj.started_at or obj.gated)]
-    # An array's other elements must not run twice, and nothing fences a rank that has a shared checkpoint.
-    must_go_on = len(stuck) < len(ranks) and (ctx.resolved.array or ctx.plan.checkpoint == "shared")
-    if matched.unseen or must_go_on or not stuck or not ctx.reached(execution.opened_at + losses.SCHEDULING_TIME):
-        return
-    detail = printable(f"It got no node while it avoided {short_list(back)}, which had been silent and is back.", 500)
-    execution.cause, execution.detail, execution.ended_at = "no-capacity", detail, ctx.now
-    ctx.record.submissions[-1].placement = None
-    ctx.record.recovery = Recovery(action="resubmit", rule=None, not_before=ctx.now)
-    ctx.effects.append(Announce(f"loss:{execution.id}", "Recovering", f"{detail} It is submitted again."))
 
 
 def remarks(ctx: JobContext, phase: Phase) -> list[str]:

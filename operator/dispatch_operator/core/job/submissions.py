@@ -14,7 +14,7 @@ from dispatch_operator.api.vocabulary import Cause
 from dispatch_operator.core.context import timestamp
 from dispatch_operator.core.effects import Announce
 from dispatch_operator.core.identity import EPOCHS_PER_SUBMISSION, execution_id
-from dispatch_operator.core.job import losses, outcome, policy
+from dispatch_operator.core.job import losses, named_nodes, outcome, policy
 from dispatch_operator.core.job.context import JobContext
 from dispatch_operator.core.job.effects import Create
 from dispatch_operator.core.job.objects import record_objects
@@ -40,6 +40,7 @@ def submit(ctx: JobContext, submission: Submission, cause: Cause = "launch-faile
         return
     if not submission.attempts:
         ctx.record.submissions.append(submission)
+    named_nodes.forget_gone(ctx, submission)
     number = submission.attempts[-1].number + 1 if submission.attempts else 1
     submission.attempts.append(Attempt(number=number, state="Intended", epoch=submission.epoch, intended_at=ctx.now))
     resolved = ctx.resolved.model_copy()
