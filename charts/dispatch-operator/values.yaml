@@ -41,6 +41,13 @@ unhealthyNodes:
   marks: []
 extraArgs: []
 env: []
+podSecurityContext:
+  runAsNonRoot: true
+  seccompProfile: {type: RuntimeDefault}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
 podAnnotations: {}
 priorityClassName: ""
 nodeSelector: {}

@@ -1,7 +1,8 @@
-"""The chart, and the programs that render and install it. Run as a module, it writes the kustomize base."""
+"""The chart, and the programs that render and install it. Run as a module, it writes what is generated."""
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 from contextlib import suppress
@@ -12,6 +13,8 @@ import yaml
 
 from dispatch_sandbox import programs
 from dispatch_sandbox.commands import run
+from dispatch_sandbox.slurm.site import SECRET
+from harness import forbidden
 from harness.jobs import unique
 
 ROOT = Path(__file__).parents[2]
@@ -19,6 +22,9 @@ CHART = ROOT / "charts" / "dispatch-operator"
 BASE = ROOT / "kustomize" / "base"
 # Without the CRDs, or `kubectl delete -k` would delete every record.
 BASE_VALUES = {"crds": {"install": False}}
+# A chart can read only its own folder, and Flux drops symbolic links, so it holds copies of these.
+COPIED = ("crds", "runtimes")
+SLURM_SECRETS = ["{namespace}/{name}".format(**SECRET)]
 PACKAGES = ("kubernetes-helm=4", "kustomize", "lua=5.4")
 
 
@@ -27,16 +33,21 @@ def program(name):
     return programs.from_conda_forge("chart", *PACKAGES) / "bin" / name
 
 
-def helm(*arguments, values=None, env=None, check=True):
-    command = [program("helm"), *arguments, *(() if values is None else ("--values", "-"))]
+@cache
+def _helm_3():
+    return programs.from_conda_forge("helm3", "kubernetes-helm=3") / "bin" / "helm"
+
+
+def helm(*arguments, values=None, env=None, check=True, major=4):
+    command = [_helm_3() if major == 3 else program("helm"), *arguments, *(() if values is None else ("--values", "-"))]
     done = subprocess.run(command, input=json.dumps(values), env=env, capture_output=True, text=True)
     assert not (check and done.returncode), done.stdout + done.stderr
     return done
 
 
-def template(values, check=True):
+def template(values, **options):
     flags = ("--namespace", "dispatch-system", "--kube-version", programs.KUBERNETES)
-    return helm("template", "dispatch-operator", CHART, *flags, values=values, check=check)
+    return helm("template", "dispatch-operator", CHART, *flags, values=values, **options)
 
 
 def render(**values):
@@ -70,23 +81,31 @@ def _lua(value):
     return "nil" if value is None else json.dumps(value)
 
 
+def stop_operator(kube, namespace):
+    """Before its roles are deleted, or its last requests would count as forbidden."""
+    kube.kubectl("delete", "deployments", "--all", "--cascade=foreground", "-n", namespace)
+
+
 class Release:
     """In a namespace of its own, which admits only pods of the restricted level."""
 
-    def __init__(self, kube, **values):
-        self.kube, self.values = kube, values
+    def __init__(self, kube, helm_major=4, **values):
+        self._major = helm_major
+        # By default everyone may read backends, which would hide that the operator's own roles do not let it.
+        self.kube, self.values = kube, {"backendReaders": []} | values
         self.namespace = unique("dispatch")
+        forbidden.watch(self.namespace, "dispatch-operator")
         self.prefix = f"dispatch-operator.{self.namespace}"
         metadata = {"name": self.namespace, "labels": {"pod-security.kubernetes.io/enforce": "restricted"}}
         kube.call("POST", "/api/v1/namespaces", {"metadata": metadata})
 
     def helm(self, *arguments, **options):
-        return helm(*arguments, "--namespace", self.namespace, env=self.kube.env, **options).stdout
+        return helm(*arguments, "--namespace", self.namespace, env=self.kube.env, major=self._major, **options).stdout
 
-    def install(self, *flags, chart=CHART, **values):
+    def install(self, chart=CHART, **values):
         """Or upgrades."""
         self.values |= values
-        flags = ("--install", "--wait", "--timeout=4m", *flags)
+        flags = ("--install", "--wait", "--timeout=4m")
         self.helm("upgrade", "dispatch-operator", chart, *flags, values=self.values)
 
     def manifest(self):
@@ -97,6 +116,7 @@ class Release:
         for document in filter(None, yaml.safe_load_all(self.manifest())):
             if document["kind"] == "CustomResourceDefinition":
                 assert document["metadata"]["annotations"]["helm.sh/resource-policy"] == "keep"
+        stop_operator(self.kube, self.namespace)
         self.helm("uninstall", "dispatch-operator", "--ignore-not-found")
 
     def remove(self):
@@ -135,5 +155,8 @@ class Release:
 
 
 if __name__ == "__main__":
-    header = "# Generated from the chart by `PYTHONPATH=e2e python -m harness.chart`.\n"
+    for folder in COPIED:
+        shutil.rmtree(CHART / "files" / folder, ignore_errors=True)
+        shutil.copytree(ROOT / folder, CHART / "files" / folder)
+    header = "# Generated from the chart by `make generate`.\n"
     (BASE / "operator.yaml").write_text(header + yaml.safe_dump_all(render(**BASE_VALUES), sort_keys=False, width=116))

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -9,10 +10,12 @@ import yaml
 
 from dispatch_operator.api.names import API_VERSION, BATCH_LABEL, GROUP
 from dispatch_operator.client.edits import CANCEL_NOTE
+from harness import forbidden
 from harness import image as images
 from harness.batches import Batch, sweep
-from harness.chart import BASE, CHART, ROOT, Release
+from harness.chart import BASE, CHART, ROOT, Release, stop_operator
 from harness.jobs import AWAIT_GO, Job, Space, holds, sh, unique
+from harness.manual import examples
 from harness.waiting import until
 
 # The first one waits for the image to be built.
@@ -38,7 +41,8 @@ def team(kube):
 
 @pytest.fixture(scope="module")
 def release(kube, image, team):
-    release = Release(kube, image=image, namespaces=[team.name], crds={"install": False}, deliverySecret="on-call")
+    values = {"namespaces": [team.name], "deliverySecret": "on-call", "backendReaders": ["planners"]}
+    release = Release(kube, image=image, crds={"install": False}, **values)
     try:
         release.install()
         yield release
@@ -217,10 +221,11 @@ def test_no_user_writes_status_not_even_with_every_right_in_the_namespace(releas
     assert job.status["phase"] == "Planned"
 
 
-def test_a_viewer_can_list_backends_and_so_plan(release, team):
+def test_a_viewer_among_the_backend_readers_can_list_backends_and_so_plan(release, team):
     viewer = User(team, "view")
 
-    assert viewer.refusal("get", "dispatchbackends,dispatchbatches") == ""
+    assert viewer.refusal("get", "dispatchbackends,dispatchbatches", "--as-group=planners") == ""
+    assert "cannot list" in viewer.refusal("get", "dispatchbackends")
     assert "cannot delete" in viewer.refusal("delete", "dispatchjob", "any")
 
 
@@ -268,9 +273,9 @@ def test_killing_the_leader_in_the_middle_of_200_jobs_loses_none_and_runs_none_t
     assert [len(job.runs()) for job in jobs] == [1] * 200
 
 
-@pytest.fixture
-def own_release(kube, image):
-    release = Release(kube, image=image, replicas=1)
+@pytest.fixture(params=[3, 4], ids="helm-{}".format)
+def own_release(kube, image, request):
+    release = Release(kube, request.param, image=image, replicas=1)
     yield release
     print(release.logs()[-20_000:])
     release.remove()
@@ -283,15 +288,23 @@ def newer_chart(folder):
     return folder / "chart"
 
 
+def hand_over_the_crds(release):
+    """By the manual's own commands."""
+    (text,) = (example.text for example in examples("sh") if "meta.helm.sh/release-name" in example.text)
+    commands = text.replace("dispatch-system", release.namespace)
+    subprocess.run(["sh", "-ec", commands], cwd=ROOT, env=release.kube.env, check=True)
+
+
 def test_for_the_whole_cluster_upgrade_and_uninstall_lose_no_record(own_release, own_space, tmp_path):
     release, kube = own_release, own_space.kube
     crd = f"/apis/apiextensions.k8s.io/v1/customresourcedefinitions/dispatchjobs.{GROUP}"
-    release.install("--take-ownership", "--force-conflicts")
+    hand_over_the_crds(release)
+    release.install()
     finished, running = own_space.run(sh("true")), own_space.run(sh(AWAIT_GO))
     record, first = finished.ends("none"), release.leader()
     running.reaches("Running")
 
-    release.install("--force-conflicts", chart=newer_chart(tmp_path), logFormat="text")
+    release.install(chart=newer_chart(tmp_path), logFormat="text")
     until(lambda: release.leader() not in ("", first), "the new pod to lead")
     assert "A newer description." in json.dumps(kube.get(crd))
 
@@ -308,6 +321,7 @@ def test_for_the_whole_cluster_upgrade_and_uninstall_lose_no_record(own_release,
 
 def test_for_the_whole_cluster_the_kustomize_base_runs_a_job(own_space, image, tmp_path):
     kube = own_space.kube
+    forbidden.watch("dispatch-system", "dispatch-operator")
     shutil.copytree(BASE, tmp_path / "base")
     overlay = {"resources": ["base"], "images": [{"name": image["repository"], "newTag": image["tag"]}]}
     (tmp_path / "kustomization.yaml").write_text(json.dumps(overlay))
@@ -317,5 +331,6 @@ def test_for_the_whole_cluster_the_kustomize_base_runs_a_job(own_space, image, t
         job.ends("none")
         assert kube.kubectl("diff", "--server-side", "-k", tmp_path).stdout == ""
     finally:
+        stop_operator(kube, "dispatch-system")
         kube.kubectl("delete", "-k", tmp_path, "--ignore-not-found")
     assert job.status["phase"] == "Succeeded"

@@ -1,4 +1,4 @@
-# Generated from the chart by `PYTHONPATH=e2e python -m harness.chart`.
+# Generated from the chart by `make generate`.
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata:
@@ -45,6 +45,7 @@ rules:
   resources:
   - dispatchbackends
   verbs:
+  - get
   - list
   - watch
 - apiGroups:
@@ -461,8 +462,6 @@ spec:
       enableServiceLinks: false
       securityContext:
         runAsNonRoot: true
-        runAsUser: 65534
-        runAsGroup: 65534
         seccompProfile:
           type: RuntimeDefault
       affinity:
@@ -516,10 +515,10 @@ spec:
             memory: 256Mi
         securityContext:
           allowPrivilegeEscalation: false
-          readOnlyRootFilesystem: true
           capabilities:
             drop:
             - ALL
+          readOnlyRootFilesystem: true
         volumeMounts:
         - name: tmp
           mountPath: /tmp

@@ -1,7 +1,11 @@
 """What the chart renders for its values."""
 
+import json
+import re
 import shlex
+import shutil
 import tomllib
+from pathlib import Path
 
 import pytest
 import typer
@@ -9,9 +13,13 @@ import yaml
 
 from dispatch_operator.api.crds import crds
 from dispatch_operator.backends import adapters
+from dispatch_operator.controller.batch.store import BATCH_WATCH
+from dispatch_operator.controller.job.store import JOB_WATCH
 from dispatch_operator.controller.main import app
+from dispatch_operator.controller.store import BACKEND_WATCH
 from dispatch_operator.core.plan.limits import Limits
-from harness.chart import BASE, BASE_VALUES, CHART, ROOT, helm, kustomized, render, template
+from harness import image
+from harness.chart import BASE, BASE_VALUES, CHART, COPIED, ROOT, helm, kustomized, render, template
 
 RELEASE = "dispatch-operator.dispatch-system"
 
@@ -25,9 +33,13 @@ def of_kind(documents, *kinds):
     return [document for document in documents if document["kind"] in kinds]
 
 
-def container(documents):
+def pod(documents):
     (deployment,) = of_kind(documents, "Deployment")
-    return deployment["spec"]["template"]["spec"]["containers"][0]
+    return deployment["spec"]["template"]["spec"]
+
+
+def container(documents):
+    return pod(documents)["containers"][0]
 
 
 def operator_rights(documents):
@@ -63,6 +75,15 @@ def test_a_packaged_chart_holds_the_crds_and_marks_them_to_be_kept(tmp_path):
     assert [crd["metadata"]["annotations"]["helm.sh/resource-policy"] for crd in found] == ["keep"] * 3
 
 
+def test_helm_3_renders_the_same_as_helm_4():
+    monitoring = {"serviceMonitor": True, "alerts": True, "dashboard": {"enabled": True}}
+    values = {"namespaces": ["a"], "deliverySecret": "b", "limits": {"jobValues": 2_000_000}, "monitoring": monitoring}
+    values |= {"kubeflow": {"installRuntime": True}, "podSecurityContext": {"runAsUser": 1000770000}}
+
+    assert helm("version", "--short", major=3).stdout.startswith("v3.")
+    assert list(filter(None, yaml.safe_load_all(template(values, major=3).stdout))) == render(**values)
+
+
 def test_the_kustomize_base_is_the_chart_with_a_namespace_and_without_the_crds():
     def by_name(documents):
         return {(document["kind"], document["metadata"]["name"]): document for document in documents}
@@ -70,7 +91,50 @@ def test_the_kustomize_base_is_the_chart_with_a_namespace_and_without_the_crds()
     base = by_name(kustomized(BASE))
     del base["Namespace", "dispatch-system"]
 
-    assert base == by_name(render(**BASE_VALUES)), "run: PYTHONPATH=e2e .venv/bin/python -m harness.chart"
+    assert base == by_name(render(**BASE_VALUES)), "run: make generate"
+
+
+@pytest.mark.parametrize("folder", COPIED)
+def test_the_charts_copies_are_the_same_as_their_sources(folder):
+    def files(root):
+        return {path.name: path.read_text() for path in (root / folder).iterdir()}
+
+    assert files(CHART / "files") == files(ROOT), "run: make generate"
+
+
+def test_the_chart_and_the_base_render_alone_and_without_symbolic_links(tmp_path):
+    def links(folder, names):
+        return [name for name in names if Path(folder, name).is_symlink()]
+
+    chart, base = (shutil.copytree(folder, tmp_path / folder.name, ignore=links) for folder in (CHART, BASE))
+    values = {"kubeflow": {"installRuntime": True}, "monitoring": {"dashboard": {"enabled": True}}}
+
+    assert helm("template", chart, values=values).stdout == helm("template", CHART, values=values).stdout
+    assert kustomized(base) == kustomized(BASE)
+
+
+def test_no_user_or_group_is_fixed_and_the_kubelet_can_tell_that_the_images_is_not_root(default):
+    for documents in (default, kustomized(BASE)):
+        assert re.findall("runAsUser|runAsGroup|fsGroup|supplementalGroups", json.dumps(pod(documents))) == []
+        assert pod(documents)["securityContext"]["runAsNonRoot"] is True
+    assert int(image.user().partition(":")[0]) > 0
+
+
+def test_the_security_contexts_can_be_added_to_and_taken_from():
+    documents = render(
+        podSecurityContext={"runAsUser": 1000770000, "seccompProfile": None},
+        securityContext={"readOnlyRootFilesystem": False, "capabilities": None},
+    )
+
+    assert pod(documents)["securityContext"] == {"runAsNonRoot": True, "runAsUser": 1000770000}
+    assert container(documents)["securityContext"] == {
+        "allowPrivilegeEscalation": False,
+        "readOnlyRootFilesystem": False,
+    }
+
+
+def test_values_reused_from_a_chart_without_security_contexts_leave_the_pod_restricted(default):
+    assert pod(render(podSecurityContext=None, securityContext=None)) == pod(default)
 
 
 def test_the_operator_takes_the_arguments_that_the_values_give_it():
@@ -122,9 +186,13 @@ def test_a_mistaken_value_is_refused_by_name(values):
     assert next(iter(values)) in done.stderr
 
 
-def test_the_operator_may_follow_every_kind_that_an_adapter_watches(default):
+def test_the_operator_may_follow_every_kind_that_it_caches_and_repair_the_cache(default):
     watches = [watch for adapter in adapters().values() for watch in (*adapter.watches, *adapter.planning_watches)]
-    needed = {(None, w.resource.group, w.resource.plural, verb) for w in watches for verb in ("list", "watch")}
+    needed = {
+        (None, watch.resource.group, watch.resource.plural, verb)
+        for watch in (*watches, JOB_WATCH, BATCH_WATCH, BACKEND_WATCH)
+        for verb in ("list", "watch", *(() if watch.optional else ("get",)))
+    }
 
     assert needed
     assert needed <= operator_rights(default)

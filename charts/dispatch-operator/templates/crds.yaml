@@ -2,7 +2,7 @@
 They are kept on uninstall, because deleting a CRD deletes every job and its status. */}}
 {{- if .Values.crds.install }}
 {{- $files := .Files.Glob "files/crds/*.yaml" }}
-{{- if not $files }}{{ fail "files/crds must be a link to the repository's crds/; check out with symbolic links" }}{{ end }}
+{{- if not $files }}{{ fail "the chart has no files/crds; run `make generate`" }}{{ end }}
 {{- $keep := dict "helm.sh/resource-policy" "keep" "argocd.argoproj.io/sync-options" "Prune=false,Delete=false" "kustomize.toolkit.fluxcd.io/prune" "disabled" }}
 {{- range $path, $_ := $files }}
 ---

@@ -17,11 +17,10 @@ spec:
     spec:
       serviceAccountName: {{ include "dispatch.name" . }}
       enableServiceLinks: false
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 65534
-        runAsGroup: 65534
-        seccompProfile: {type: RuntimeDefault}
+      {{- /* After `helm upgrade --reuse-values` the two keys may be absent, and the pod must stay restricted. */}}
+      {{- $pod := dict "runAsNonRoot" true "seccompProfile" (dict "type" "RuntimeDefault") }}
+      {{- $container := dict "allowPrivilegeEscalation" false "readOnlyRootFilesystem" true "capabilities" (dict "drop" (list "ALL")) }}
+      securityContext: {{ hasKey .Values "podSecurityContext" | ternary .Values.podSecurityContext $pod | toJson }}
       affinity:
         podAntiAffinity:
           preferredDuringSchedulingIgnoredDuringExecution:
@@ -85,10 +84,7 @@ spec:
           periodSeconds: 5
           timeoutSeconds: 5
         resources: {{ toJson (.Values.resources | default dict) }}
-        securityContext:
-          allowPrivilegeEscalation: false
-          readOnlyRootFilesystem: true
-          capabilities: {drop: [ALL]}
+        securityContext: {{ hasKey .Values "securityContext" | ternary .Values.securityContext $container | toJson }}
         volumeMounts:
         - {name: tmp, mountPath: /tmp}
       volumes:

@@ -45,7 +45,7 @@
   verbs: [get, list, watch]
 - apiGroups: [dispatch-operator.dev]
   resources: [dispatchbackends]
-  verbs: [list, watch]
+  verbs: [get, list, watch]
 - apiGroups: [dispatch-operator.dev]
   resources: [dispatchbackends/status]
   verbs: [update]

@@ -1,3 +1,3 @@
 {{- if .Values.kubeflow.installRuntime }}
-{{ .Files.Get "files/runtimes/dispatch-torch.yaml" | required "files/runtimes must be a link to the repository's runtimes/" }}
+{{ .Files.Get "files/runtimes/dispatch-torch.yaml" | required "the chart has no files/runtimes; run `make generate`" }}
 {{- end }}
