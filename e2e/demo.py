@@ -10,7 +10,9 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
+from dispatch_operator.core.progress import MARKER
 from dispatch_sandbox import Sandbox, SandboxError
+from dispatch_sandbox.sandbox import PROCESSES_NOTICE
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 EXAMPLE = EXAMPLES / "two-ranks.yaml"
@@ -52,11 +54,15 @@ def demonstrate(sandbox):
 
     node = kubectl("get", "pods", "-l", "dispatch-operator.dev/rank=1", "-o", "jsonpath={..nodeName}")
     say(f"Cutting off {node}, which runs rank 1")
+    if sandbox.provider == "processes":
+        print("Its agent falls silent. Its processes go on, and keep their network.", flush=True)
     sandbox.partition(node)
     status = follow(JOB, lambda status: status["phase"] == "Succeeded")
 
     show_record(status)
-    print(kubectl("logs", "-l", "dispatch-operator.dev/submission=2,dispatch-operator.dev/rank=0"))
+    # With a selector, kubectl would give only the last ten lines.
+    log = kubectl("logs", "--tail=-1", "-l", "dispatch-operator.dev/submission=2,dispatch-operator.dev/rank=0")
+    print(MARKER.sub(b"", log.encode()).decode())
     print(kubectl("get", JOB))
 
 
@@ -68,6 +74,10 @@ def in_sandbox(demonstrate):
         cleanup.callback(say, "Cleaning up")
         say("Starting a cluster of two nodes. The first time, this downloads its programs.")
         sandbox.up()
+        if sandbox.provider == "processes":
+            print(
+                f"This is the provider processes, which needs neither root nor Docker.\n{PROCESSES_NOTICE}", flush=True
+            )
         os.environ["KUBECONFIG"] = str(sandbox.kubeconfig)
         os.environ["PATH"] = f"{sandbox.kubectl.parent}{os.pathsep}{os.environ['PATH']}"
         operator = cleanup.enter_context(subprocess.Popen([Path(sys.executable).parent / "dispatch-operator", "run"]))
@@ -75,8 +85,9 @@ def in_sandbox(demonstrate):
         demonstrate(sandbox)
 
 
-def main(demonstrate):
+def main(demonstrate, check_machine=lambda: None):
     try:
+        check_machine()
         in_sandbox(demonstrate)
     except SandboxError as error:
         sys.exit(f"error: {error}")

@@ -8,6 +8,7 @@ import yaml
 
 from demo import EXAMPLES, follow, kubectl, main, say, show_record
 from dispatch_sandbox.commands import wait_until
+from dispatch_sandbox.sandbox import choose_provider, require_namespaces
 
 JOB, TWIN = "dj/finetune", "dj/undisturbed"
 LABEL = "dispatch-operator.dev"
@@ -75,4 +76,4 @@ def demonstrate(sandbox):
 
 
 if __name__ == "__main__":
-    main(demonstrate)
+    main(demonstrate, lambda: require_namespaces(choose_provider(), "`make demo-training`"))

@@ -10,8 +10,8 @@ from typing import Annotated
 import typer
 
 from dispatch_sandbox.commands import SandboxError
-from dispatch_sandbox.sandbox import Sandbox, require_namespaces
-from dispatch_sandbox.slurm.site import SlurmSite
+from dispatch_sandbox.sandbox import PROCESSES_NOTICE, Sandbox, require_containers, require_namespaces, require_root
+from dispatch_sandbox.upstream import KUEUE_LABEL
 
 app = typer.Typer(
     help="A real, disposable Kubernetes cluster with the CRDs applied and no operator.",
@@ -46,13 +46,17 @@ def up(
     slurm: Annotated[bool, typer.Option("--slurm", help="Also start Slurm, as the DispatchBackend slurm.")] = False,
     torch: Annotated[bool, typer.Option("--torch", help="Also add the image torch:sandbox, with CPU PyTorch.")] = False,
     s3: Annotated[bool, typer.Option("--s3", help="Also start an S3 store, with the bucket checkpoints.")] = False,
+    kubeflow: Annotated[bool, typer.Option("--kubeflow", help="Also build and run Kubeflow's controllers.")] = False,
+    kueue: Annotated[bool, typer.Option("--kueue", help="Also build and run Kueue.")] = False,
 ) -> None:
     """Start the cluster, and wait until it can run pods."""
     with _opened(dir) as sandbox:
         if slurm:
-            SlurmSite.check_machine()
+            require_root("--slurm")
         if torch or s3:
             require_namespaces(sandbox.provider, "--torch" if torch else "--s3")
+        if kubeflow or kueue:
+            require_containers(sandbox.provider, "--kubeflow" if kubeflow else "--kueue")
         started = sandbox.up(nodes, default_timings=default_timings)
         programs = shlex.quote(str(sandbox.kubectl.parent))
         if slurm:
@@ -70,6 +74,14 @@ def up(
             typer.echo(f"  On this machine: . {shlex.quote(str(sandbox.s3_file))}")
             if slurm:
                 typer.echo(f"  In a Slurm job: . {sandbox.slurm_s3_file}")
+        if kubeflow:
+            sandbox.add_kubeflow()
+            typer.echo("Kubeflow Trainer, JobSet and the Training Operator run on node-1.")
+        if kueue:
+            sandbox.add_kueue()
+            typer.echo(f"Kueue runs on node-1. It manages default, and any namespace labelled {KUEUE_LABEL}=true.")
+        if sandbox.provider == "processes":
+            typer.echo(PROCESSES_NOTICE)
         state = "is up" if started else "was already up"
         typer.echo(f"The sandbox {state}, with {', '.join(sandbox.nodes)}. To use it:")
         typer.echo(f'  export KUBECONFIG={shlex.quote(str(sandbox.kubeconfig))} PATH={programs}:"$PATH"')

@@ -11,6 +11,14 @@ class SandboxError(Exception):
     """A failure whose message tells the user what happened without a traceback."""
 
 
+class Unsupported(SandboxError):
+    """This user or this provider cannot have that part. Tests that ask for it are left out."""
+
+    def __init__(self, message: str, needs: str) -> None:
+        super().__init__(message)
+        self.needs = needs
+
+
 def run(*args: str | Path, stdin: str = "", cwd: Path | None = None, timeout: float = 120) -> str:
     """The standard output of a command that must succeed."""
     command = [str(arg) for arg in args]

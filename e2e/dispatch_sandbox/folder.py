@@ -16,7 +16,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from dispatch_sandbox.commands import SandboxError
 
-ProviderName = Literal["kind", "namespaces"]
+ProviderName = Literal["kind", "namespaces", "processes"]
 # Where Slurm's machines see `Folder.exported`.
 EXPORTED_TO_SLURM = Path("/mnt/sandbox")
 
@@ -56,6 +56,8 @@ class Inventory(MachineGroup):
     slurm: SlurmInventory | None = None
     s3: S3Inventory | None = None
     torch: bool = False
+    # How the provider `processes` starts each of its programs, and starts it again.
+    commands: dict[str, list[str]] = {}
 
 
 class Folder:
@@ -75,6 +77,10 @@ class Folder:
         self.audit_log = self.logs / "audit.log"
         self._inventory_file = self.state / "record.json"
         self._draft = self.state / "record.json.new"
+
+    def cut_off_mark(self, node: str) -> Path:
+        """While this file exists, the node's agent neither sends nor hears anything."""
+        return self.state / f"{node}.cut-off"
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
@@ -106,13 +112,14 @@ class Folder:
         if taken:
             raise SandboxError(f"{taken[0]} exists and is not a sandbox's: move it, or choose another --dir")
         self.state.mkdir(mode=0o700, exist_ok=True)
+        self.state.chmod(0o700)
         self.save(inventory)
         for path in (self.logs, self.shared, self.exported, self.kubectl.parent):
             path.mkdir(exist_ok=True)
-        # Pods and Slurm jobs may run as any user.
+        # Pods and Slurm jobs may run as any user, unless they are our own processes.
         self.exported.chmod(0o755)
         if not any(self.shared.iterdir()):
-            self.shared.chmod(0o1777)
+            self.shared.chmod(0o700 if inventory.provider == "processes" else 0o1777)
 
     def clear(self) -> None:
         """Removes our files, the inventory last. What jobs wrote to `shared` is the user's, and stays."""

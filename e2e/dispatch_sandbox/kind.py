@@ -1,6 +1,7 @@
 """The provider for machines with a Docker engine: kind, shaped to look like the namespace cluster."""
 
 import json
+import os
 from pathlib import Path
 from typing import Any
 
@@ -44,13 +45,17 @@ class Kind:
         self._switch_to_token()
         for node in self._inventory.nodes:
             for name, source in IMAGES.items():
-                inside = ("docker", "exec", self._container(node))
+                inside = ("docker", "exec", self.container(node))
                 run(*inside, "crictl", "pull", source, timeout=600)
                 tags = (f"docker.io/library/{image}" for image in (source, name))
                 run(*inside, "ctr", "--namespace=k8s.io", "images", "tag", "--force", *tags)
 
     def stop(self) -> None:
         if containers := self._containers("--all"):
+            # Pods write as root, and the user could not remove what they left.
+            owner = f"{os.getuid()}:{os.getgid()}"
+            for node in self._inventory.nodes:
+                succeeds("docker", "exec", self.container(node), "chown", "-Rh", owner, "/mnt/shared")
             run("docker", "rm", "--force", "--volumes", *containers)
 
     def alive(self) -> bool:
@@ -61,13 +66,13 @@ class Kind:
         run(*crictl, "stop", "--timeout=0", run(*crictl, "ps", "--quiet", "--name=kube-apiserver").strip())
 
     def set_connected(self, node: str, connected: bool) -> None:
-        iptables = ("docker", "exec", self._container(node), "iptables", "--wait", "--table", "mangle")
+        iptables = ("docker", "exec", self.container(node), "iptables", "--wait", "--table", "mangle")
         for rule in DROP_RULES:
             if succeeds(*iptables, "--check", *rule) == connected:
                 run(*iptables, "--delete" if connected else "--insert", *rule)
 
     def reboot(self, node: str) -> None:
-        run("docker", "restart", "-t", "0", self._container(node))
+        run("docker", "restart", "-t", "0", self.container(node))
 
     def config(self) -> dict[str, Any]:
         folder, inventory = self._folder, self._inventory
@@ -76,6 +81,7 @@ class Kind:
             "extraArgs": {
                 "audit-policy-file": "/audit/policy.yaml",
                 "audit-log-path": "/audit/logs/audit.log",
+                "audit-log-maxsize": "100000",
             },
             "extraVolumes": [{"name": "audit", "hostPath": "/audit", "mountPath": "/audit"}],
         }
@@ -114,7 +120,7 @@ class Kind:
         cluster = yaml.safe_load(path.read_text())["clusters"][0]["cluster"]
         settings.write_kubeconfig(path, cluster["server"], cluster["certificate-authority-data"], token)
 
-    def _container(self, node: str) -> str:
+    def container(self, node: str) -> str:
         number = self._inventory.nodes.index(node) + 1
         return f"{self._name}-worker{number if number > 1 else ''}"
 

@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 
-from dispatch_sandbox.commands import SandboxError, run, succeeds
+from dispatch_sandbox.commands import SandboxError, Unsupported, run, succeeds
 
 KUBERNETES = "1.34.3"
 # py-rattler installs conda packages. It is too large to be a dependency of the operator.
@@ -125,7 +125,9 @@ def _apt_get(*args: str, cwd: Path | None = None) -> str:
     command = ("env", "DEBIAN_FRONTEND=noninteractive", "apt-get", *args)
     try:
         return run(*command, cwd=cwd, timeout=600)
-    except SandboxError:
+    except SandboxError as error:
+        if os.geteuid() != 0:
+            raise Unsupported(str(error), "Debian's or Ubuntu's package lists, from `sudo apt-get update`") from error
         # The package lists may be missing or stale. If one source is broken the update fails, but ours may work.
         succeeds("apt-get", "update", timeout=600)
         return run(*command, cwd=cwd, timeout=600)

@@ -8,20 +8,27 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from dispatch_sandbox import pytorch
+from dispatch_sandbox import pytorch, upstream
 from dispatch_sandbox.cluster import Cluster
-from dispatch_sandbox.commands import SandboxError, wait_until
+from dispatch_sandbox.commands import SandboxError, Unsupported, wait_until
 from dispatch_sandbox.folder import EXPORTED_TO_SLURM, Folder, Inventory, ProviderName
 from dispatch_sandbox.kind import Kind
 from dispatch_sandbox.namespaces import torch_image
 from dispatch_sandbox.namespaces.provider import Namespaces
+from dispatch_sandbox.processes.provider import Processes
 from dispatch_sandbox.provider import Provider
 from dispatch_sandbox.s3.store import S3Store
 from dispatch_sandbox.slurm.configuration import NODES as SLURM_NODES
 from dispatch_sandbox.slurm.site import SlurmSite
 
 MAX_NODES = 32
-PROVIDERS: dict[ProviderName, type[Provider]] = {"kind": Kind, "namespaces": Namespaces}
+PROVIDERS: dict[ProviderName, type[Provider]] = {"kind": Kind, "namespaces": Namespaces, "processes": Processes}
+ROOT_NEEDED = "root on Debian or Ubuntu, with DISPATCH_SANDBOX_PROVIDER=namespaces"
+CONTAINERS_NEEDED = "a Docker engine, or root on Debian or Ubuntu"
+PROCESSES_NOTICE = (
+    "The control plane is real, but no node has a kubelet: pods run as your own processes, with this machine's\n"
+    "programs. Images are ignored, and nothing is isolated. A pod with a memory limit or a probe is refused."
+)
 
 log = logging.getLogger(__name__)
 
@@ -41,12 +48,29 @@ def choose_provider() -> ProviderName:
     raise SandboxError("no provider can start a cluster here." + "".join(reasons))
 
 
+def next_provider(failed: ProviderName) -> str:
+    """What to tell someone whose cluster did not start."""
+    names = list(PROVIDERS)
+    for name in names[names.index(failed) + 1 :]:
+        if PROVIDERS[name].unmet_requirement() is None:
+            return f"The next one that can run here is {name}: export DISPATCH_SANDBOX_PROVIDER={name}, and try again."
+    return "No later one can run here."
+
+
 def require_namespaces(provider: ProviderName, option: str) -> None:
     if provider != "namespaces":
-        raise SandboxError(
-            f"{option} does not work with the provider {provider}; "
-            "start the sandbox as root, with DISPATCH_SANDBOX_PROVIDER=namespaces"
-        )
+        raise Unsupported(f"{option} does not work with the provider {provider}; it needs {ROOT_NEEDED}", ROOT_NEEDED)
+
+
+def require_containers(provider: ProviderName, option: str) -> None:
+    if provider == "processes":
+        message = f"{option} does not work with the provider {provider}; it needs {CONTAINERS_NEEDED}"
+        raise Unsupported(message, CONTAINERS_NEEDED)
+
+
+def require_root(option: str) -> None:
+    if reason := Namespaces.unmet_requirement():
+        raise Unsupported(f"{option} {reason}", ROOT_NEEDED)
 
 
 class Sandbox:
@@ -115,7 +139,7 @@ class Sandbox:
             inventory = self._running_inventory()
             site = SlurmSite(self._folder, inventory)
             if not (was_alive := site.alive()):
-                site.check_machine()
+                require_root("--slurm")
                 site.start()
             S3Store(self._folder, inventory).link_machines()
             # A backend that is there may have been opened to more namespaces since.
@@ -151,6 +175,16 @@ class Sandbox:
             store.register(self._cluster)
             return not was_alive
 
+    def add_kubeflow(self) -> None:
+        """Runs Kubeflow Trainer, JobSet and the Training Operator. Add it before Kueue, which looks for their kinds."""
+        require_containers(self._running_inventory().provider, "--kubeflow")
+        upstream.install(self._folder, self._cluster, "kubeflow")
+
+    def add_kueue(self) -> None:
+        """Runs Kueue, which manages the namespaces that have the label `upstream.KUEUE_LABEL`."""
+        require_containers(self._running_inventory().provider, "--kueue")
+        upstream.install(self._folder, self._cluster, "kueue")
+
     def down(self) -> bool:
         """Removes the cluster, in whatever state it is. Returns False if there was none."""
         if not self.dir.is_dir():
@@ -178,7 +212,9 @@ class Sandbox:
 
     def restart_api_server(self) -> None:
         """Kills the API server, and returns when a new one answers."""
-        self._provider(self._running_inventory()).restart_api_server()
+        self._running_inventory()
+        with self._folder.locked():
+            self._provider(self._running_inventory()).restart_api_server()
         wait_until(self._cluster.answers, "the API server", timeout=180, every=0.25)
 
     def _provider(self, inventory: Inventory) -> Provider:
@@ -199,9 +235,14 @@ class Sandbox:
             self._cluster.apply_crds()
             wait_for("the CRDs", self._cluster.crds_established)
             wait_for("the nodes", lambda: self._cluster.can_run_pods(inventory.nodes))
-        except SandboxError as error:
-            provider.stop()
-            raise SandboxError(f"{error}\nLogs stay in {self.logs} until the next `up` or `down`.") from error
+        except (SandboxError, OSError) as error:
+            lines = [str(error), f"Logs stay in {self.logs} until the next `up` or `down`."]
+            try:
+                provider.stop()
+            except (SandboxError, OSError) as second:
+                lines.append(f"It could not be stopped either, so use another --dir until `down` works: {second}")
+            lines.append(f"The provider {inventory.provider} did not start. {next_provider(inventory.provider)}")
+            raise SandboxError("\n".join(lines)) from error
         except BaseException:
             self._remove()
             raise

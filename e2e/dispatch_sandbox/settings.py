@@ -1,4 +1,4 @@
-"""Kubernetes settings that both providers share, so that tests see the same cluster from either."""
+"""Kubernetes settings that the providers share, so that tests see the same cluster from each."""
 
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,12 @@ AUDIT_POLICY = {
     "apiVersion": "audit.k8s.io/v1",
     "kind": "Policy",
     "omitStages": ["RequestReceived"],
-    "rules": [{"level": "Metadata", "verbs": ["create", "update", "patch", "delete", "deletecollection"]}],
+    "rules": [
+        {"level": "Metadata", "verbs": ["create", "update", "patch", "delete", "deletecollection"]},
+        # Also what installed programs read, to show a right that one of them lacks.
+        {"level": "None", "userGroups": ["system:serviceaccounts:kube-system"]},
+        {"level": "Metadata", "userGroups": ["system:serviceaccounts"]},
+    ],
 }
 
 
@@ -17,7 +22,8 @@ def controller_manager_flags(default_timings: bool) -> dict[str, str]:
     if default_timings:
         return {}
     quick_loss = {"node-monitor-grace-period": "10s", "node-monitor-period": "2s", "node-eviction-rate": "10"}
-    return quick_loss | {"kube-api-qps": "-1"}
+    # By default, ended pods are deleted once there are 12,500, which a benchmark exceeds.
+    return quick_loss | {"kube-api-qps": "-1", "terminated-pod-gc-threshold": "0"}
 
 
 def kubelet(default_timings: bool) -> dict[str, Any]:

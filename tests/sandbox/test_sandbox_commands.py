@@ -1,7 +1,11 @@
 """What the sandbox says and spares when it is misused. No cluster is started."""
 
 import os
+import re
+import subprocess
+import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 from typer.testing import CliRunner, Result
@@ -9,7 +13,7 @@ from typer.testing import CliRunner, Result
 from dispatch_sandbox import Sandbox, SandboxError
 from dispatch_sandbox.cli import app
 from dispatch_sandbox.folder import Folder, Inventory
-from dispatch_sandbox.sandbox import choose_provider
+from dispatch_sandbox.sandbox import PROVIDERS, choose_provider
 
 
 @pytest.fixture(autouse=True)
@@ -35,18 +39,69 @@ def pretend_running(dir: Path, programs: Path) -> None:
     Folder(dir).claim(Inventory(provider="kind", nodes=["node-1", "node-2"], ready=True))
 
 
-def test_with_no_provider_up_says_what_each_one_needs(tmp_path, programs, monkeypatch):
+@pytest.fixture
+def plain_user(programs, monkeypatch):
     install(programs, "docker", "exit 1")
     install(programs, "apt-get")
     monkeypatch.setattr("sys.platform", "linux")
     monkeypatch.setattr(os, "geteuid", lambda: 1000)
 
+
+def test_with_no_provider_up_says_what_each_one_needs(tmp_path, plain_user, monkeypatch):
+    monkeypatch.setattr("sys.platform", "darwin")
+
     result = command(tmp_path, "up")
 
     assert result.exit_code == 1
     assert "install and start Docker" in result.stderr
-    assert "needs root" in result.stderr
+    assert "namespaces: needs Debian or Ubuntu" in result.stderr
+    assert "processes: needs Linux" in result.stderr
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_user_with_neither_root_nor_docker_gets_plain_processes(plain_user):
+    assert choose_provider() == "processes"
+
+
+@pytest.mark.parametrize("option", ["--slurm", "--torch", "--s3", "--kubeflow", "--kueue"])
+def test_what_plain_processes_lack_is_refused_by_name_before_anything_starts(tmp_path, plain_user, option):
+    assert re.match(f"error: {option} .*needs .*root", command(tmp_path, "up", option).stderr)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_the_training_demo_is_refused_by_name_before_anything_starts(monkeypatch):
+    monkeypatch.setenv("DISPATCH_SANDBOX_PROVIDER", "processes")
+    demo = Path(__file__).parents[2] / "e2e/demo_training.py"
+
+    done = subprocess.run([sys.executable, demo], capture_output=True, text=True)
+
+    assert (done.returncode, done.stdout) == (1, "")
+    assert done.stderr.startswith(
+        "error: `make demo-training` does not work with the provider processes; it needs root"
+    )
+
+
+@pytest.mark.parametrize("error", [SandboxError("no room"), PermissionError("no room")])
+@pytest.mark.parametrize(
+    ("can_run", "advice"),
+    [
+        (["kind", "namespaces", "processes"], "export DISPATCH_SANDBOX_PROVIDER=namespaces,"),
+        (["kind", "processes"], "export DISPATCH_SANDBOX_PROVIDER=processes,"),
+        (["namespaces", "processes"], "export DISPATCH_SANDBOX_PROVIDER=processes,"),
+        (["processes"], "No later one can run here."),
+    ],
+)
+def test_a_provider_that_fails_to_start_names_the_next_that_can_run(tmp_path, monkeypatch, error, can_run, advice):
+    for name, provider in PROVIDERS.items():
+        monkeypatch.setattr(provider, "unmet_requirement", Mock(return_value=None if name in can_run else "no"))
+        monkeypatch.setattr(provider, "start", Mock(side_effect=error))
+
+    # With no docker on PATH, kind cannot even clean up.
+    said = command(tmp_path, "up").stderr.splitlines()
+
+    assert said[0] == "error: no room"
+    assert said[-1].startswith(f"The provider {can_run[0]} did not start.")
+    assert advice in said[-1]
 
 
 def test_kind_is_chosen_where_docker_answers(programs):

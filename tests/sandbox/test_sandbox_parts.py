@@ -1,9 +1,13 @@
 """The providers' parts that can be checked without root or Docker."""
 
+import errno
 import http.client
+import os
+import signal
 import subprocess
 import sys
 import threading
+from unittest.mock import Mock
 
 import pytest
 import yaml
@@ -76,3 +80,15 @@ def test_a_script_of_the_torch_environment_runs_after_a_move(tmp_path, header):
     moved = built.parent.rename(tmp_path / "moved away")
 
     assert subprocess.check_output([moved / "bin" / "tool", "a b"], text=True) == "['a b']\n"
+
+
+@pytest.mark.parametrize("lacking", ["Python", "kernel"])
+def test_a_process_is_killed_where_there_are_no_pid_descriptors(monkeypatch, lacking):
+    if lacking == "Python":
+        monkeypatch.delattr(os, "pidfd_open", raising=False)
+    else:
+        monkeypatch.setattr(os, "pidfd_open", Mock(side_effect=OSError(errno.ENOSYS, "no")), raising=False)
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as child:
+        machines.kill(machines.adopt(child))
+
+        assert child.returncode == -signal.SIGKILL

@@ -4,13 +4,10 @@ Paths inside the files are as a machine sees them: the state folder is /run/stat
 is on the host.
 """
 
-import base64
 import json
-import secrets
 from pathlib import Path
 
-from dispatch_sandbox import settings
-from dispatch_sandbox.commands import run
+from dispatch_sandbox import control_plane, settings
 from dispatch_sandbox.folder import Folder, Inventory
 from dispatch_sandbox.namespaces import images, network
 
@@ -46,8 +43,7 @@ registry = {{ config_path = "/run/state/registries" }}
 
 def write(folder: Folder, inventory: Inventory, openssl: Path, api_address: str) -> None:
     state = folder.state
-    _write_credentials(folder, inventory, openssl, api_address)
-    (state / "audit.json").write_text(json.dumps(settings.AUDIT_POLICY))
+    _write_control_plane(folder, inventory, openssl, api_address)
     (state / "Corefile").write_text(COREFILE)
     (state / "containerd.toml").write_text(CONTAINERD)
     # Whichever registry an image names, only ours is asked.
@@ -61,37 +57,23 @@ def write(folder: Folder, inventory: Inventory, openssl: Path, api_address: str)
         (state / node / "cni" / "pods.conflist").write_text(json.dumps(_cni(number)))
 
 
-def _write_credentials(folder: Folder, inventory: Inventory, openssl: Path, api_address: str) -> None:
-    """One self-signed certificate serves as authority, server, kubelet client and token signer."""
-    state = folder.state
-    names = [f"IP:{address}" for address in (api_address, network.CONTROL_PLANE, network.API_SERVICE)]
-    names += [f"DNS:kubernetes{suffix}" for suffix in ("", ".default", ".default.svc")]
-    # Loopback too, for a TCP proxy in front of the API server.
-    names += ["DNS:kubernetes.default.svc.cluster.local", "DNS:localhost", "IP:127.0.0.1"]
-    run(
-        *(openssl, "req", "-x509", "-newkey", "rsa:2048", "-noenc", "-days", "3650"),
-        *("-subj", "/CN=dispatch-sandbox", "-keyout", "tls.key", "-out", "tls.crt"),
-        *("-addext", f"subjectAltName={','.join(names)}"),
-        *("-addext", "keyUsage=critical,digitalSignature,keyEncipherment,keyCertSign"),
-        cwd=state,
+def _write_control_plane(folder: Folder, inventory: Inventory, openssl: Path, api_address: str) -> None:
+    control_plane.write_files(
+        folder,
+        inventory,
+        openssl,
+        outside=f"https://{api_address}:443",
+        inside=f"https://{network.CONTROL_PLANE}:443",
+        addresses=(api_address, network.CONTROL_PLANE, network.API_SERVICE),
+        more_users=("coredns",),
     )
-    authority = base64.b64encode((state / "tls.crt").read_bytes()).decode()
-    users = [
-        (folder.kubeconfig, api_address, "admin", "system:masters"),
-        *(
-            (state / f"{name}.kubeconfig", network.CONTROL_PLANE, f"system:{name}", "system:masters")
-            for name in ("kube-controller-manager", "kube-scheduler", "coredns")
-        ),
-        *(
-            (state / f"{node}.kubeconfig", network.CONTROL_PLANE, f"system:node:{node}", "system:nodes")
-            for node in inventory.nodes
-        ),
+    flags = control_plane.flags(inventory.default_timings, "http://127.0.0.1:2379", "http://127.0.0.1:2380")
+    flags["kube-apiserver"] += [
+        *(f"--advertise-address={network.CONTROL_PLANE}", "--secure-port=443"),
+        f"--service-cluster-ip-range={network.SERVICES}",
     ]
-    with (state / "tokens.csv").open("w") as tokens:
-        for path, address, user, group in users:
-            token = secrets.token_hex(16)
-            tokens.write(f"{token},{user},{user},{group}\n")
-            settings.write_kubeconfig(path, f"https://{address}:443", authority, token)
+    for program, words in flags.items():
+        (folder.state / f"{program}.flags").write_text("\n".join(words))
 
 
 def _kubelet(default_timings: bool) -> dict[str, object]:

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from dispatch_sandbox import programs, settings
+from dispatch_sandbox import programs
 from dispatch_sandbox.commands import succeeds, wait_until
 from dispatch_sandbox.folder import Folder, Inventory, MachineGroup, ProcessId
 from dispatch_sandbox.namespaces import cgroups, configuration, images, machines, network
@@ -40,13 +40,10 @@ class Namespaces:
         programs.ensure_on_path("ip", "iproute2")
         kubernetes, debian = _programs()
         folder.kubectl.symlink_to(kubernetes / "bin" / "kubectl")
-        flags = settings.controller_manager_flags(inventory.default_timings)
         environment = _environment(kubernetes, debian)
         control_environment = environment | {
             "PYTHON": sys.executable,
             "IMAGES": str(images.store(debian)),
-            "SERVICES": network.SERVICES,
-            "CONTROLLER_FLAGS": " ".join(f"--{flag}={value}" for flag, value in flags.items()),
         }
         with booting(
             folder, inventory, inventory, CONTROL_PLANE, machines.SCRIPTS / "control-plane.sh", control_environment
@@ -109,7 +106,7 @@ def _environment(kubernetes: Path, debian: Path) -> dict[str, str]:
 def _cgroups_of(group: MachineGroup, machine: str) -> list[Path]:
     """A machine that is rebooted keeps its paths, whichever cgroup the caller is in."""
     name = f"dispatch-{group.id}-{machine}"
-    return [path for path in group.cgroups if path.name == name] or cgroups.paths(name)
+    return [path for path in group.cgroups if path.stem == name] or cgroups.paths(name)
 
 
 def shut_down(group: MachineGroup, link: str) -> None:
@@ -129,8 +126,6 @@ def booting(
     own = _cgroups_of(group, name)
     group.cgroups += [path for path in own if path not in group.cgroups]
     folder.save(inventory)
-    for path in own:
-        cgroups.create(path)
     log = folder.logs / f"{name}.log"
     with machines.booting(script, own, environment | {"MACHINE": name}, folder.state, log) as process:
         group.processes[name] = process

@@ -75,6 +75,8 @@ def write(state: Path, address: str) -> None:
     host, user = (asyncssh.generate_private_key("ssh-ed25519") for _ in range(2))
     public = {
         "etc/slurm/slurm.conf": _SLURM,
+        # Jobs use no cgroups, but slurmd loads a plugin anyway. That for v2 needs D-Bus; that for v1 stays idle.
+        "etc/slurm/cgroup.conf": "CgroupPlugin=cgroup/v1\n",
         "etc/ssh/sshd_config": _SSHD,
         "etc/ssh/sandbox_authorized_keys": user.export_public_key().decode(),
         "etc/passwd": _PASSWD,

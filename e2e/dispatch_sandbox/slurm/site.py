@@ -12,7 +12,7 @@ from dispatch_sandbox.cluster import Cluster
 from dispatch_sandbox.commands import SandboxError, run, wait_until
 from dispatch_sandbox.folder import Folder, Inventory, SlurmInventory
 from dispatch_sandbox.namespaces import machines, network
-from dispatch_sandbox.namespaces.provider import Namespaces, booting, shut_down
+from dispatch_sandbox.namespaces.provider import booting, shut_down
 from dispatch_sandbox.slurm import configuration
 from dispatch_sandbox.slurm.configuration import ADDRESSES, LOGIN, NODES
 
@@ -24,11 +24,6 @@ class SlurmSite:
     def __init__(self, folder: Folder, inventory: Inventory) -> None:
         self._folder = folder
         self._inventory = inventory
-
-    @staticmethod
-    def check_machine() -> None:
-        if reason := Namespaces.unmet_requirement():
-            raise SandboxError(f"--slurm {reason}")
 
     def alive(self) -> bool:
         slurm = self._inventory.slurm
