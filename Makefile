@@ -5,9 +5,12 @@ FAULTS ?= 200
 STEPS ?= 120
 MUTANTS ?= 200
 BIN := .venv/bin
-PYTEST := $(BIN)/pytest -q -ra
+LEFT_OUT := .venv/left-out.jsonl
+PYTEST := $(BIN)/pytest -q -ra --left-out=$(LEFT_OUT)
+PROVIDER := from dispatch_sandbox.sandbox import ROOT_NEEDED, choose_provider; provider = choose_provider()
 
-.PHONY: install dev pytorch test lint test-unit test-cluster demo demo-training bench soak simulate mutate generate
+.PHONY: install dev pytorch upstream test lint test-unit test-cluster test-upstream forget-left-out
+.PHONY: demo demo-cgroup-v2 demo-training bench soak simulate mutate generate
 .NOTPARALLEL:
 
 install: .venv/installed
@@ -27,6 +30,10 @@ dev: .venv/dev-installed
 	touch $@
 
 test: lint test-unit test-cluster
+	@PYTHONPATH=e2e $(BIN)/python -m left_out $(LEFT_OUT)
+
+forget-left-out: dev
+	@rm -f $(LEFT_OUT)
 
 lint: dev
 	$(BIN)/ruff check
@@ -38,17 +45,33 @@ lint: dev
 pytorch: dev
 	$(BIN)/python -c 'from dispatch_sandbox import pytorch; pytorch.environment()'
 
-test-unit: pytorch
+# Plain processes cannot run these controllers, so for them nothing is built.
+upstream: dev
+	$(BIN)/python -c '$(PROVIDER); from dispatch_sandbox import upstream; provider == "processes" or upstream.build()'
+
+test-unit: pytorch forget-left-out
 	$(PYTEST) tests -n 2
 
 # One cluster at a time. Most cluster tests mostly wait, so they run four at once.
-test-cluster: pytorch
+test-cluster: pytorch upstream forget-left-out
 	$(PYTEST) e2e/tests -n 4 -m 'not disruptive'
 	$(PYTEST) e2e/tests -m disruptive
 	$(PYTEST) e2e/lifecycle
 
+# The operator's image is served by the namespace cluster's own registry.
+test-upstream: dev
+	@$(BIN)/python -c '$(PROVIDER); provider == "namespaces" or exit(f"error: make test-upstream needs {ROOT_NEEDED}")'
+	$(MAKE) pytorch upstream
+	DISPATCH_OPERATOR=pod $(PYTEST) e2e/tests -n 4 -m 'upstream and not disruptive'
+	DISPATCH_OPERATOR=pod $(PYTEST) e2e/tests -m 'upstream and disruptive'
+
 demo: install
 	$(BIN)/python e2e/demo.py
+
+# The guest has no network, so the demo runs here first, to fill the sandbox's cache.
+demo-cgroup-v2: install
+	DISPATCH_SANDBOX_PROVIDER=namespaces $(MAKE) demo
+	bash e2e/guest.sh env DISPATCH_SANDBOX_PROVIDER=namespaces make demo
 
 demo-training: install
 	$(BIN)/python e2e/demo_training.py
@@ -69,3 +92,4 @@ generate: dev
 	$(BIN)/python -m dispatch_operator.api.crds crds
 	$(BIN)/python -m dispatch_operator.api.reference .
 	$(BIN)/python -m dispatch_operator.capability_table docs/capabilities.md
+	PYTHONPATH=e2e $(BIN)/python -m harness.chart

@@ -15,8 +15,8 @@ from harness.kube import Kube
 from harness.operator import Operator
 from harness.proxy import Proxy
 from harness.released import Released
+from harness.upstream import Upstream
 from slurm.site import Site
-from standin.fixtures import Upstream
 
 NAMESPACE = "team"
 """The one that the in-memory API server of the tests has."""
@@ -34,9 +34,7 @@ def main(commit, output):
         sandbox.up()
         kube = Kube(sandbox)
         released.install_crds(kube)
-        upstream = Upstream(kube, folder)
-        cleanup.callback(upstream.close)
-        space, proxy = upstream.serve(Space(kube, NAMESPACE)), Proxy(kube, folder / "kubeconfig")
+        space, proxy = Upstream(kube).serve(Space(kube, NAMESPACE)), Proxy(kube, folder / "kubeconfig")
         cleanup.callback(proxy.close)
         scenarios.refuse_on_kubernetes(proxy)
         site = Site(kube)

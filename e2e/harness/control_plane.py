@@ -7,7 +7,7 @@ import subprocess
 from contextlib import ExitStack
 from pathlib import Path
 
-from dispatch_sandbox import programs
+from dispatch_sandbox import programs, settings
 from dispatch_sandbox.commands import run, succeeds
 from dispatch_sandbox.namespaces.provider import CONDA_PACKAGES
 from harness.waiting import until
@@ -21,12 +21,14 @@ def _free_ports(count):
 
 
 class ControlPlane:
-    """It has the `kubeconfig` and `kubectl` that `Kube` needs of a sandbox."""
+    """It has the `kubeconfig`, `kubectl` and `audit_log` that the harness needs of a sandbox."""
 
     def __init__(self, folder):
         self._folder, self._processes = folder, []
         self._bin = programs.from_conda_forge("kubernetes", *CONDA_PACKAGES) / "bin"
         self.kubeconfig, self.kubectl = folder / "kubeconfig", self._bin / "kubectl"
+        self.audit_log = folder / "audit.log"
+        (folder / "audit.json").write_text(json.dumps(settings.AUDIT_POLICY))
         client_port, peer_port, self._port = _free_ports(3)
         self._etcd, peer = f"http://127.0.0.1:{client_port}", f"http://127.0.0.1:{peer_port}"
         self._member = ["--data-dir=etcd", f"--initial-cluster=default={peer}", f"--initial-advertise-peer-urls={peer}"]
@@ -50,6 +52,7 @@ class ControlPlane:
             *("--tls-cert-file=tls.crt", "--tls-private-key-file=tls.key", "--token-auth-file=tokens.csv"),
             *("--service-account-key-file=tls.crt", "--service-account-signing-key-file=tls.key"),
             *("--service-account-issuer=test", "--disable-admission-plugins=ServiceAccount"),
+            *("--authorization-mode=RBAC", "--audit-policy-file=audit.json", f"--audit-log-path={self.audit_log}"),
         )
         kubectl = self.kubectl, f"--kubeconfig={self.kubeconfig}"
         until(lambda: succeeds(*kubectl, "get", "--raw", "/readyz"), "the API server", show=self._log.read_text)

@@ -16,6 +16,7 @@ from harness.jobs import unique
 
 SITE = f"usr/local/lib/python{images.PYTHON}/site-packages"
 REPOSITORY = "dispatch-operator"
+PYTHON_TAG = "tags/library/python:sandbox"
 
 
 @contextlib.contextmanager
@@ -37,31 +38,44 @@ def published():
 
         layer = images._layer(store, fill)
     images._image(store, f"library/{REPOSITORY}:{tag}", [*base, layer], ["dispatch-operator", "run"])
+    name = store / "tags/library" / f"{REPOSITORY}:{tag}"
+    _configure(store, name, to=name, User=user())
     try:
         yield {"repository": REPOSITORY, "tag": tag}
     finally:
-        (store / "tags/library" / f"{REPOSITORY}:{tag}").unlink()
+        name.unlink()
         (store / "blobs" / layer["digest"]).unlink()
 
 
 @contextlib.contextmanager
 def with_entrypoint(entrypoint, cmd):
     """Gives the name of an image that has this ENTRYPOINT and CMD."""
-    store, manifest = _python_image()
-    config = json.loads((store / "blobs" / manifest["config"]["digest"]).read_text())
-    config["config"] |= {"Entrypoint": entrypoint, "Cmd": cmd}
-    manifest["config"] = images._blob(store, manifest["config"]["mediaType"], json.dumps(config).encode())
+    store, _ = _python_image()
     tag = store / "tags/library" / f"entrypoint:{unique('test')}"
-    tag.write_text(images._blob(store, manifest["mediaType"], json.dumps(manifest).encode())["digest"])
+    _configure(store, store / PYTHON_TAG, to=tag, Entrypoint=entrypoint, Cmd=cmd)
     try:
         yield tag.name
     finally:
         tag.unlink()
 
 
+def user():
+    """The Dockerfile's."""
+    (line,) = (line for line in (ROOT / "Dockerfile").read_text().splitlines() if line.startswith("USER "))
+    return line.split()[1]
+
+
+def _configure(store, tag, to, **settings):
+    manifest = json.loads((store / "blobs" / tag.read_text()).read_text())
+    config = json.loads((store / "blobs" / manifest["config"]["digest"]).read_text())
+    config["config"] |= settings
+    manifest["config"] = images._blob(store, manifest["config"]["mediaType"], json.dumps(config).encode())
+    to.write_text(images._blob(store, manifest["mediaType"], json.dumps(manifest).encode())["digest"])
+
+
 def _python_image():
     store = images.store(programs.from_debian("debian", *provider.DEBIAN_PACKAGES))
-    digest = (store / "tags/library/python:sandbox").read_text()
+    digest = (store / PYTHON_TAG).read_text()
     return store, json.loads((store / "blobs" / digest).read_text())
 
 

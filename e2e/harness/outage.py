@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from dispatch_sandbox.folder import Folder
+from harness.forbidden import while_starting
 
 
 @contextmanager
@@ -15,13 +16,14 @@ def api_server_away(sandbox):
     """It hangs, so that no client is told, and is then replaced, so that every connection breaks."""
     if sandbox.provider != "namespaces":
         pytest.skip("on kind, a kubelet would replace the API server at once")
-    group = next(path for path in Folder(sandbox.dir).load().cgroups if path.name.endswith("-control-plane"))
+    group = next(path for path in Folder(sandbox.dir).load().cgroups if path.stem.endswith("-control-plane"))
     (server,) = _processes(group, "kube-apiserver")
     os.kill(server, signal.SIGSTOP)
     try:
         yield
     finally:
-        sandbox.restart_api_server()
+        with while_starting(sandbox):
+            sandbox.restart_api_server()
 
 
 def _processes(cgroup, name):

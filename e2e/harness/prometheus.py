@@ -8,6 +8,7 @@ from contextlib import suppress
 
 import pytest
 import requests
+from prometheus_client.parser import text_string_to_metric_families
 
 from dispatch_sandbox import programs
 from dispatch_sandbox.commands import succeeds
@@ -28,6 +29,20 @@ def program(name):
 def free_address():
     with socket.create_server(("127.0.0.1", 0)) as server:
         return f"127.0.0.1:{server.getsockname()[1]}"
+
+
+def scrape(address):
+    families = text_string_to_metric_families(requests.get(f"http://{address}/metrics", timeout=30).text)
+    samples = (sample for family in families for sample in family.samples)
+    return {
+        (s.name, *(value for name, value in sorted(s.labels.items()) if name != "namespace")): s.value for s in samples
+    }
+
+
+def is_idle(address):
+    """Whether the operator there leads, and has no key that waits to be reconciled."""
+    depths = [value for (name, *_), value in scrape(address).items() if name == "dispatch_queue_depth"]
+    return bool(depths) and not any(depths)
 
 
 class Prometheus:

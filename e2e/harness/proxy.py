@@ -12,6 +12,8 @@ from dataclasses import dataclass, field
 import aiohttp
 from aiohttp import web
 
+from dispatch_sandbox.commands import Unsupported
+
 
 @dataclass
 class Fault:
@@ -36,8 +38,13 @@ UNAVAILABLE = 503, {"kind": "Status", "message": "the server is currently unable
 
 class Proxy:
     def __init__(self, kube, kubeconfig):
+        if kube.sandbox.provider == "processes":
+            # It signs anyone's request, and there a pod is a command that runs as the user.
+            raise Unsupported("the proxy would let other users run commands as you", "pods in containers")
         self._kube = kube
         self.kubeconfig = kubeconfig
+        self.headers = kube.headers
+        """The credentials that it signs each request with."""
         self.faults = []
         self.writes = []
         """The method and path of every request but a GET."""
@@ -117,4 +124,4 @@ class Proxy:
             key: request.headers[key] for key in ("Accept", "Content-Type", "User-Agent") if key in request.headers
         }
         url = self._kube.settings.host + request.raw_path
-        return self._upstream.request(request.method, url, data=data or None, headers=headers | self._kube.headers)
+        return self._upstream.request(request.method, url, data=data or None, headers=headers | self.headers)

@@ -35,6 +35,7 @@ def stage(**options):
         spaces = Space(kube), Space(kube)
         for space in spaces if borrowed else ():
             cleanup.callback(space.clear)
-        operator = Operator(kube, spaces[0].name, folder / "operator.log")
+        # As an administrator, like its peers: the API server queues the requests of anyone else.
+        operator = Operator(kube, spaces[0].name, folder / "operator.log", sandbox.kubeconfig)
         cleanup.callback(operator.kill)
         yield Stage(kube, folder, *spaces, operator.start())

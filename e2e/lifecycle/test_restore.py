@@ -6,6 +6,7 @@ import pytest
 
 from dispatch_operator.api.names import API_VERSION, JOB_LABEL
 from harness.control_plane import ControlPlane
+from harness.forbidden import Forbidden, while_starting
 from harness.kube import Kube
 from harness.operator import Operator
 from harness.waiting import until
@@ -31,10 +32,12 @@ def kube(control_plane):
 
 @pytest.fixture
 def operator(kube, tmp_path):
+    forbidden = Forbidden(kube.sandbox)
     operator = Operator(kube, "default", tmp_path / "operator.log").start()
     yield operator
     operator.kill()
     print(operator.log.read_text())
+    forbidden.check()
 
 
 def apply(kube, name):
@@ -67,7 +70,8 @@ def test_the_operator_lists_again_and_goes_on_from_the_restored_records(control_
     cancel(kube, "before")
     apply(kube, "after")
 
-    control_plane.restore()
+    with while_starting(control_plane):
+        control_plane.restore()
 
     assert (kube.get(f"{JOBS}/before")["status"]["phase"], kube.get(f"{JOBS}/after")) == ("Queued", None)
     cancel(kube, "before")

@@ -7,15 +7,16 @@ import pytest
 from dispatch_operator.api.names import API_VERSION
 from dispatch_sandbox import Sandbox
 from harness.batches import Batch, sweep
+from harness.forbidden import Forbidden
 from harness.jobs import AWAIT_GO, Space, causes, resubmit, sh
 from harness.kube import Kube
-from harness.manual import CHECKOUT
+from harness.manual import CHECKOUT, examples
 from harness.operator import Operator
 from harness.released import Released, in_checkout
+from harness.upstream import Upstream, on
 from harness.waiting import until
 from release.stored import RESOURCES, differences, label
 from slurm.site import Site
-from standin.fixtures import Upstream, on
 
 RELEASE = "be31a3e"
 ONCE = [(1_000_000, 0)]
@@ -69,12 +70,11 @@ def history(job):
 @pytest.mark.timeout(600)
 def test_jobs_that_the_release_started_go_on_under_todays_operator(kube, released, cleanup, tmp_path):
     released.install_crds(kube)
-    upstream = Upstream(kube, tmp_path)
-    cleanup.callback(upstream.close)
-    space = upstream.serve(Space(kube))
+    space = Upstream(kube).serve(Space(kube))
     hpc = Site(kube).backend(space)
     old = Operator(kube, space.name, tmp_path / "old.log", program=released.program)
     new = Operator(kube, space.name, tmp_path / "new.log")
+    cleanup.callback(Forbidden(kube.sandbox).check)
     for operator in old, new:
         cleanup.callback(operator.kill)
     old.start()
@@ -107,6 +107,8 @@ def test_jobs_that_the_release_started_go_on_under_todays_operator(kube, release
     apply_todays_crds(kube)
     unwatched.go()
     until(lambda: unwatched.pods()[0]["status"]["phase"] == "Succeeded", "a job to end while no operator runs")
+    (protecting,) = (example.text for example in examples("sh") if "do-not-disrupt" in example.text)
+    kube.shell(protecting)
     new.start()
 
     for job, stored in before.items():
@@ -130,6 +132,7 @@ def test_jobs_that_the_release_started_go_on_under_todays_operator(kube, release
     assert held.runs() == [(1_000_000, 0), (2_000_000, 0)]
     assert batch.ends("none")["tasks"]["succeeded"] == 6
     assert batch.runs() == dict.fromkeys(range(6), 1)
+    assert {pod["metadata"]["annotations"].get("karpenter.sh/do-not-disrupt") for pod in space.pods()} == {"true"}
     assert "Traceback" not in new.log.read_text()
 
 

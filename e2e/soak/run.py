@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from dispatch_operator.api.names import JOB_LABEL
+from harness.forbidden import while_starting
 from harness.jobs import holds, resubmit, unique
 from harness.room import Room
 from harness.waiting import until
@@ -66,7 +67,8 @@ class Soak:
             case "operator SIGKILL":
                 self.operator.restart()
             case "API server restart":
-                self.kube.sandbox.restart_api_server()
+                with while_starting(self.kube.sandbox):
+                    self.kube.sandbox.restart_api_server()
             case "full cluster":
                 self._fill_cluster()
             case "full quota":

@@ -8,11 +8,11 @@ from dispatch_operator.api.names import API_VERSION
 from harness.batches import Batch
 from harness.jobs import Job, causes, resubmit, sh, unique
 from harness.training import s3, torch_image  # noqa: F401
+from harness.upstream import on
 from harness.waiting import until
 from slurm.fixtures import hpc, site  # noqa: F401
-from standin.fixtures import on
 
-pytest_plugins = ["standin.fixtures"]
+pytest_plugins = ["harness.upstream"]
 
 HELPER = '"$DISPATCH_HELPERS/dispatch-checkpoint"'
 FIRST_RUN = '[ "$DISPATCH_EPOCH" = 1000000 ]'

@@ -8,12 +8,12 @@ import pytest
 from dispatch_operator.api.names import UID_LABEL
 from harness.jobs import causes, resubmit
 from harness.training import torch_image  # noqa: F401
+from harness.upstream import on
 from harness.waiting import until
 from slurm.fixtures import hpc, site  # noqa: F401
-from standin.fixtures import on
 from training.rig import SCRIPTS
 
-pytest_plugins = ["standin.fixtures"]
+pytest_plugins = ["harness.upstream"]
 pytestmark = pytest.mark.timeout(900)
 
 WAIT = 600

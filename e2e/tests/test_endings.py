@@ -2,6 +2,7 @@
 
 import pytest
 
+from harness.batches import Batch, sweep
 from harness.jobs import AWAIT_GO, causes, holds, resubmit, sh
 from harness.waiting import until
 
@@ -14,6 +15,17 @@ def test_e1_a_child_killed_for_memory_is_out_of_memory_though_its_shell_exits_0(
     job = space.run(sh(f"{EAT_MEMORY}; sleep 0.5; exit 0"), resources=SMALL)
 
     assert job.ends("out-of-memory")["phase"] == "Failed"
+
+
+def test_a_groups_other_tasks_run_once_whether_the_kill_takes_one_task_or_the_whole_container(space):
+    script = f"[ $DISPATCH_TASK_INDEX.$DISPATCH_EPOCH != 1.1000000 ] || {EAT_MEMORY}"
+    template = {"rules": [resubmit("out-of-memory")], "resources": SMALL}
+    batch = Batch(space, template, sweep=sweep(3, script), groupSize=0, shuffle=False)
+
+    batch.reaches("Succeeded")
+
+    assert batch.runs() == {0: 1, 1: 2, 2: 1}
+    assert causes(batch.job(0).status) == ["out-of-memory", "none"]
 
 
 def test_e2_exit_137_alone_is_a_non_zero_exit_and_calls_a_person(space):

@@ -7,9 +7,9 @@ import yaml
 
 from harness.image import with_entrypoint
 from harness.text import AWKWARD
-from standin.fixtures import PARENTS, log_of, on
+from harness.upstream import PARENTS, log_of, on
 
-pytest_plugins = ["standin.fixtures"]
+pytest_plugins = ["harness.upstream"]
 
 PRINT_ARGUMENTS = ["python3", "-c", "import json, sys; print(json.dumps(sys.argv[1:]))"]
 CMD = ["from", "the image"]

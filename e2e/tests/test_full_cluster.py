@@ -8,10 +8,10 @@ import pytest
 
 from harness.batches import Batch, sweep
 from harness.jobs import AWAIT_GO, attempt_states, causes, holds, resubmit, sh, unique
+from harness.upstream import PARENTS, on
 from harness.waiting import until
-from standin.fixtures import PARENTS, on
 
-pytest_plugins = ["standin.fixtures"]
+pytest_plugins = ["harness.upstream"]
 
 MEET = 'until [ $(grep -c "^$DISPATCH_EPOCH " "/mnt/shared/$DISPATCH_JOB.runs") = $DISPATCH_NODES ]; do sleep 0.2; done'
 """Waits for every peer, as a training job does."""

@@ -1,16 +1,17 @@
 """The same jobs as on pods, with the same causes, as a TrainJob and as a PyTorchJob."""
 
 import json
+import subprocess
 
 import pytest
 
 from harness.batches import Batch, sweep
-from harness.jobs import AWAIT_GO, attempt_states, causes, resubmit, sh, unique
+from harness.jobs import AWAIT_GO, Job, attempt_states, causes, resubmit, sh, unique
 from harness.text import AWKWARD
+from harness.upstream import PARENTS, log_of, on, parents, parents_path, pod_of
 from harness.waiting import until
-from standin.fixtures import PARENTS, log_of, on, parents, parents_path, pod_of
 
-pytest_plugins = ["standin.fixtures"]
+pytest_plugins = ["harness.upstream"]
 
 EAT_MEMORY = "dd if=/dev/zero of=/dev/null bs=200M count=1"
 SMALL = {"memory": "32Mi"}
@@ -99,6 +100,38 @@ def test_e3_an_evicted_rank_that_exits_0_is_preempted_and_resumes_from_its_check
 
     assert causes(job.ends("none")) == ["preempted", "none"]
     assert job.runs() == [(1_000_000, 0), (2_000_000, 0)]
+
+
+def test_run_follows_the_output_across_a_recovery_to_the_jobs_own_code(served, kind, tmp_path):
+    script = """
+        trap 'echo saved; exit 0' TERM; echo start $DISPATCH_EPOCH
+        if [ $DISPATCH_EPOCH = 1000000 ]; then sleep 1000 & wait; fi; exit 7
+    """
+    grace = {"terminationGracePeriodSeconds": 20}
+    manifest = served.manifest(sh(script), rules=[resubmit("preempted")], pod_spec=grace, **on(kind))
+    (tmp_path / "job.json").write_text(json.dumps(manifest))
+    command = ["kubectl-dispatch", "run", "-n", served.name, "-f", tmp_path / "job.json"]
+
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=served.kube.env, text=True) as run:
+        try:
+            assert run.stdout.readline() == "start 1000000\n"
+            job = Job(served, served.kube.get(f"{served.jobs}/{manifest['metadata']['name']}"))
+            served.evict(pod_of(job)["metadata"]["name"])
+
+            assert (run.stdout.read(), run.wait()) == ("saved\nstart 2000000\n", 7)
+        finally:
+            run.kill()
+
+
+def test_a_pytorchjobs_pods_ask_istio_for_no_sidecar_unless_the_job_says_otherwise(served):
+    inject = "sidecar.istio.io/inject"
+    asked = [{}, {"labels": {inject: "true"}}, {"annotations": {inject: "true"}}]
+    jobs = [served.run(["true"], pod={"metadata": metadata}, **on("PyTorchJob")) for metadata in asked]
+
+    pods = [job.ends("none") and pod_of(job)["metadata"] for job in jobs]
+
+    seen = [(pod["labels"].get(inject), pod["annotations"].get(inject)) for pod in pods]
+    assert seen == [("false", None), ("true", None), (None, "true")]
 
 
 def test_e4_e5_a_pytorchjobs_sidecar_is_stopped_and_its_failed_init_container_is_named(served):

@@ -4,9 +4,9 @@ import pytest
 
 from conformance.cluster_rig import KubernetesConformance, KubernetesRig, connected
 from dispatch_operator.api.names import JOB_LABEL
-from standin.fixtures import PARENTS, on, parents_path
+from harness.upstream import PARENTS, on, parents_path
 
-pytest_plugins = ["standin.fixtures"]
+pytest_plugins = ["harness.upstream"]
 
 
 class KubeflowRig(KubernetesRig):

@@ -3,10 +3,10 @@
 import pytest
 
 from harness.jobs import AWAIT_GO, causes, resubmit, sh, unique
+from harness.upstream import PARENTS, on, pod_of
 from harness.waiting import until
-from standin.fixtures import PARENTS, on, pod_of
 
-pytest_plugins = ["standin.fixtures"]
+pytest_plugins = ["harness.upstream"]
 
 KINDS = ("pods", *PARENTS)
 SAVE_ON_TERM = "trap 'touch /mnt/shared/$DISPATCH_JOB.stopped; exit 0' TERM; touch /tmp/trapped"
@@ -115,15 +115,17 @@ def test_what_the_kubelet_did_while_no_operator_ran_is_found_out(own_space, oper
     changed = run(own_space, "pods", f"[ -e /mnt/shared/$DISPATCH_JOB.stopped ] && exit; {SAVE_ON_TERM}; {WORK}")
     probe = {"exec": {"command": ["sh", "-c", "[ ! -e /mnt/shared/sick ]"]}, "periodSeconds": 1, "timeoutSeconds": 30}
     probed = run(own_space, "pods", f"{SAVE_ON_TERM}; {WORK}", {"livenessProbe": probe})
-    hog = f"{SAVE_ON_TERM}; dd if=/dev/zero of=/dev/null bs=200M count=1; touch /mnt/shared/killed; {WORK}"
+    hog = f"{SAVE_ON_TERM}; {AWAIT_GO}; dd if=/dev/zero of=/dev/null bs=200M count=1; touch /mnt/shared/killed; {WORK}"
     starved = run(own_space, "pods", hog, resources={"memory": "32Mi"})
     late, done = run(own_space, "pods", f"{SAVE_ON_TERM}; {WORK}"), run(own_space, "pods", AWAIT_GO)
     jobs = {changed: "unknown", probed: "unknown", starved: "out-of-memory", late: "time-limit", done: "none"}
     for job in jobs:
         job.reaches("Running")
-    until((own_space.shared / "killed").exists, "the OOM kill")
     operator.kill()
 
+    starved.go()
+    # On cgroup v1 the shell outlives its child. On v2 the whole container is killed.
+    until(lambda: (own_space.shared / "killed").exists() or phase_of(starved) == "Failed", "the OOM kill")
     done.go()
     (own_space.shared / "sick").touch()
     image = {"op": "replace", "path": "/spec/containers/0/image", "value": "busybox:latest"}

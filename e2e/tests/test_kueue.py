@@ -4,12 +4,11 @@ import pytest
 import yaml
 
 from harness.jobs import AWAIT_GO, causes, resubmit, sh
+from harness.manual import CHECKOUT
+from harness.upstream import PARENTS, QUEUES, condition, log_of, on, parents, parents_path, workloads
 from harness.waiting import until
-from standin.fixtures import PARENTS, QUEUES, log_of, on, parents, parents_path, workloads
-from standin.installing import ROOT
-from standin.world import condition
 
-pytest_plugins = ["standin.fixtures"]
+pytest_plugins = ["harness.upstream"]
 
 ADMISSION_GATES = "kueue.x-k8s.io/admission-gated-by"
 SAVE_ON_TERM = f"trap 'exit 0' TERM; {AWAIT_GO}"
@@ -18,6 +17,10 @@ EVERY_KIND = pytest.mark.parametrize("kind", ["pods", *PARENTS])
 
 def holding_quota(space, queue):
     return [w for w in workloads(space, queue) if condition(w, "Admitted") and not condition(w, "Finished")]
+
+
+def workload_path(space, queue):
+    return f"{QUEUES}/namespaces/{space.name}/workloads/{workloads(space, queue)[0]['metadata']['name']}"
 
 
 @EVERY_KIND
@@ -67,15 +70,50 @@ def test_a_job_of_higher_priority_preempts_and_the_loser_runs_again_as_a_new_exe
 
 @EVERY_KIND
 def test_an_administrators_eviction_is_not_retried_as_a_preemption(served, queues, kind):
-    queue = queues.add(served, pods=1)
-    job = served.run(sh(SAVE_ON_TERM), queue=queue, rules=[resubmit("preempted", "unknown")], **on(kind))
-    job.has_run(1)
+    names = [queues.add(served, pods=1) for _ in range(3)]
+    rules = [resubmit("preempted", "unknown")]
+    jobs = [served.run(sh(SAVE_ON_TERM), queue=queue, rules=rules, **on(kind)) for queue in names]
+    for job in jobs:
+        job.has_run(1)
 
-    path = f"{QUEUES}/namespaces/{served.name}/workloads/{workloads(served, queue)[0]['metadata']['name']}"
-    served.kube.call("PATCH", path, {"spec": {"active": False}})
+    drain = {"spec": {"stopPolicy": "HoldAndDrain"}}
+    served.kube.call("PATCH", workload_path(served, names[0]), {"spec": {"active": False}})
+    served.kube.call("PATCH", f"{QUEUES}/clusterqueues/{names[1]}", drain)
+    served.kube.call("PATCH", f"{QUEUES}/namespaces/{served.name}/localqueues/{names[2]}", drain)
 
-    assert "Deactivated" in job.ends("cancelled")["outcome"]["detail"]
-    assert len(job.runs()) == 1
+    for job, reason in zip(jobs, ("Deactivated", "ClusterQueueStopped", "LocalQueueStopped"), strict=True):
+        assert f"({reason})" in job.ends("cancelled")["outcome"]["detail"]
+        assert len(job.runs()) == 1
+
+
+@EVERY_KIND
+def test_kueues_own_time_limit_is_a_time_limit(served, queues, kind):
+    limit = {"metadata": {"labels": {"kueue.x-k8s.io/max-exec-time-seconds": "20"}}}
+
+    job = served.run(sh(SAVE_ON_TERM), queue=queues.add(served, pods=1), pod=limit, **on(kind))
+
+    assert "MaximumExecutionTimeExceeded" in job.ends("time-limit")["outcome"]["detail"]
+
+
+@EVERY_KIND
+def test_a_job_waits_for_its_admission_check_and_has_no_capacity_once_that_is_withdrawn(served, queues, kind):
+    def answer(queue, state):
+        change = {"op": "replace", "path": "/status/admissionChecks/0/state", "value": state}
+        served.kube.call("PATCH", f"{workload_path(served, queue)}/status", [change])
+
+    names = [queues.add(served, pods=1, **queues.admission_check()) for _ in range(2)]
+    jobs = [served.run(sh(SAVE_ON_TERM), queue=queue, **on(kind)) for queue in names]
+    for job, queue in zip(jobs, names, strict=True):
+        job.says("is Pending")
+        assert job.runs() == []
+        answer(queue, "Ready")
+
+    for job, queue, state in zip(jobs, names, ("Retry", "Rejected"), strict=True):
+        job.has_run(1)
+        answer(queue, state)
+
+    for job, reason in zip(jobs, ("AdmissionCheck", "DeactivatedDueToAdmissionCheck"), strict=True):
+        assert f"({reason})" in job.ends("no-capacity")["outcome"]["detail"]
 
 
 @pytest.mark.parametrize(("kind", "queued"), [("pods", True), ("TrainJob", True), ("PyTorchJob", False)])
@@ -140,7 +178,7 @@ def test_what_kueue_does_not_manage_never_runs_outside_its_queue(upstream, own_s
 
 
 def test_the_example_runs(served, queues):
-    manifest = yaml.safe_load((ROOT / "examples" / "kubeflow.yaml").read_text())
+    manifest = yaml.safe_load((CHECKOUT / "examples" / "kubeflow.yaml").read_text())
     manifest["spec"]["queue"] = queues.add(served, pods=2)
     job = served.create(manifest)
 
@@ -150,7 +188,10 @@ def test_the_example_runs(served, queues):
 
 
 @pytest.mark.disruptive
-def test_e10_e13_a_dead_node_is_the_cause_and_keeps_no_quota(served, queues, nodes):
+@pytest.mark.parametrize(
+    "limits", [{"nodeLostAfter": "2s"}, {"nodeLostAfter": "1h", "nodeSilentAfter": "20s"}], ids=["not-ready", "silent"]
+)
+def test_e10_e13_a_dead_node_is_the_cause_and_keeps_no_quota(served, queues, nodes, limits):
     # Ranks that mind the cut run on, and the others exit 1 at once, as if over a broken connection.
     script = f"[ $DISPATCH_EPOCH = 2000000 ] && exit 0; [ $NODE = node-2 ] && exec sleep 1000; {AWAIT_GO}; exit 1"
     jobs = []
@@ -160,11 +201,11 @@ def test_e10_e13_a_dead_node_is_the_cause_and_keeps_no_quota(served, queues, nod
         manifest = served.manifest(
             sh(script),
             nodes=2,
-            nodeLostAfter="2s",
             queue=queues.add(served, pods=2),
             rules=[resubmit("node-lost", avoidNodes=True)],
             pod={"metadata": {"labels": {"spread": kind}}},
             pod_spec={"affinity": {"podAntiAffinity": apart}},
+            **limits,
             **on(kind),
         )
         node = {"name": "NODE", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}}

@@ -3,10 +3,10 @@
 from dispatch_operator.api.names import JOB_LABEL, UID_LABEL
 from harness.batches import Batch, sweep
 from harness.jobs import sh, unique
+from harness.upstream import PARENTS, log_of, on, parents
 from harness.waiting import until
-from standin.fixtures import PARENTS, log_of, on, parents
 
-pytest_plugins = ["standin.fixtures"]
+pytest_plugins = ["harness.upstream"]
 
 KINDS = ("pods", *PARENTS)
 

@@ -20,6 +20,7 @@ def test_a_namespace_whose_creates_all_hang_does_not_hold_up_another(kube, own_s
     try:
         other.run(sh("true")).ends("none")
     finally:
+        operator.kill()
         other.clear()
 
 

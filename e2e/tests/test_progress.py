@@ -8,10 +8,10 @@ import pytest
 
 from harness.jobs import resubmit, sh
 from harness.training import torch_image  # noqa: F401
+from harness.upstream import on
 from slurm.fixtures import hpc, site  # noqa: F401
-from standin.fixtures import on
 
-pytest_plugins = ["standin.fixtures"]
+pytest_plugins = ["harness.upstream"]
 
 ON_A_VOLUME = {"checkpoint": {"volume": "shared"}, "workingDir": "/mnt/shared"}
 HELPERS = """

@@ -7,10 +7,10 @@ import pytest
 
 from dispatch_operator.api.names import SUBMISSION_LABEL
 from harness.jobs import AWAIT_GO, causes, holds, resubmit, sh, unique
+from harness.upstream import on
 from harness.waiting import until
-from standin.fixtures import on
 
-pytest_plugins = ["standin.fixtures"]
+pytest_plugins = ["harness.upstream"]
 
 CHECKPOINT = {"volume": "shared"}
 HELPER = '"$DISPATCH_HELPERS/dispatch-checkpoint"'

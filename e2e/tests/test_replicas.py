@@ -4,25 +4,17 @@ import json
 
 import pytest
 import requests
-from prometheus_client.parser import text_string_to_metric_families
 
+from harness.forbidden import while_starting
 from harness.jobs import AWAIT_GO, resubmit, sh
 from harness.operator import Operator
-from harness.prometheus import free_address
+from harness.prometheus import free_address, scrape
 from harness.proxy import UNAVAILABLE
 from harness.waiting import until
 
 
 def leads(operator):
     return until(lambda: "Leading as" in operator.log.read_text(), "it to lead", show=operator.log.read_text)
-
-
-def scrape(address):
-    families = text_string_to_metric_families(requests.get(f"http://{address}/metrics", timeout=30).text)
-    samples = (sample for family in families for sample in family.samples)
-    return {
-        (s.name, *(value for name, value in sorted(s.labels.items()) if name != "namespace")): s.value for s in samples
-    }
 
 
 @pytest.fixture
@@ -39,7 +31,7 @@ def test_a_standby_does_nothing_until_the_leader_dies(own_space, standby, operat
     job = own_space.run(sh(AWAIT_GO))
     job.reaches("Running")
     assert (proxy.writes, scrape(address)["dispatch_leader",]) == ([], 0)
-    assert requests.get(f"http://{address}/readyz", timeout=30).ok
+    until(lambda: requests.get(f"http://{address}/readyz", timeout=30).ok, "the standby to be ready")
 
     leader.kill()
     job.go()
@@ -97,7 +89,8 @@ def test_the_operator_rides_out_a_restart_of_the_api_server(own_space, standby, 
     running.reaches("Running")
 
     running.go()
-    nodes.restart_api_server()
+    with while_starting(nodes):
+        nodes.restart_api_server()
 
     # A create that meets the restart's last effects is unresolved, and keeps its job from settling for that long.
     for job in (running, own_space.run(sh("true"), submit={"firstWait": "1s"}, unresolvedAge="15s")):

@@ -10,11 +10,11 @@ from dispatch_operator.api.names import BATCH_LABEL, JOB_LABEL
 from harness.batches import Batch, sweep
 from harness.jobs import resubmit, sh
 from harness.text import AWKWARD
+from harness.upstream import on
 from harness.waiting import until
 from slurm.fixtures import hpc, site  # noqa: F401
-from standin.fixtures import on
 
-pytest_plugins = ["standin.fixtures"]
+pytest_plugins = ["harness.upstream"]
 
 BY_RANK = """echo "{\\"rank\\": $DISPATCH_RANK}" >"$DISPATCH_RESULT\""""
 PADDED = """printf '{"task": %d, "pad": "%0*d"}' $DISPATCH_TASK_INDEX $PAD 0 >"$DISPATCH_RESULT\""""

@@ -7,9 +7,11 @@ from functools import partial
 import pytest
 
 from dispatch_operator.api.names import JOB_LABEL
+from harness.account import Account
 from harness.jobs import AWAIT_GO, attempt_states, causes, resubmit, sh, unique
 from harness.operator import Operator
 from harness.policy import denying
+from harness.prometheus import free_address, is_idle
 from harness.proxy import UNAVAILABLE
 from harness.waiting import until
 
@@ -192,6 +194,8 @@ def test_s10_applying_a_finished_job_again_changes_nothing(space, flags):
 
 
 def test_s11_a_namespace_with_running_jobs_can_be_deleted(own_space, operator):
+    # The chart's default. A Role in the namespace itself would be deleted before the pods are.
+    operator.account = Account(own_space.kube, "default", owner=own_space.name, namespaces=[])
     operator.start()
     for nodes in (1, 2):
         own_space.run(sh(AWAIT_GO), nodes=nodes, rules=[resubmit("unknown", budget=9)]).has_run(nodes)
@@ -283,8 +287,6 @@ def test_a_job_costs_four_writes_up_to_its_opening_and_an_idle_operator_none(own
     until(lambda: sum("finalizers" in pod["metadata"] for pod in own_space.pods()) == 1, "the releases")
     operator.kill()
     proxy.writes.clear()
-    proxy.reads.clear()
-    operator.start()
-    # Its own listing, kopf's listing and watch, and then the resync, by when every job has been looked at.
-    until(lambda: proxy.reads.count(("GET", pods)) >= 4, "a resync")
+    operator.start("--listen", address := free_address())
+    until(lambda: is_idle(address), "every job to be looked at")
     assert [write for write in proxy.writes if "/dispatchbackends/" not in write[1]] == []

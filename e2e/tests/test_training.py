@@ -10,13 +10,13 @@ from dispatch_operator.api.names import UID_LABEL
 from harness.jobs import Space, causes, resubmit, unique
 from harness.operator import Operator
 from harness.training import s3, torch_image  # noqa: F401
+from harness.upstream import PARENTS, log_of, on, pod_of
 from harness.waiting import until
 from runner.bucket_rig import client
 from slurm.fixtures import hpc, site  # noqa: F401
-from standin.fixtures import PARENTS, log_of, on, pod_of
 from training.rig import SCRIPTS
 
-pytest_plugins = ["standin.fixtures"]
+pytest_plugins = ["harness.upstream"]
 pytestmark = [pytest.mark.usefixtures("torch_image"), pytest.mark.timeout(1800)]
 
 WAIT = 600
@@ -43,11 +43,11 @@ def spec_of(script, place, store, **options):
     }
 
 
-def run_in_pods(space, spec, **more):
+def run_in_pods(space, spec, grace=120, **more):
     shutil.copytree(SCRIPTS, space.shared, dirs_exist_ok=True)
     peers = {"topologyKey": "kubernetes.io/hostname", "labelSelector": {}, "matchLabelKeys": [UID_LABEL]}
     apart = {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "podAffinityTerm": peers}]}
-    pod = {"terminationGracePeriodSeconds": 120, "affinity": {"podAntiAffinity": apart}}
+    pod = {"terminationGracePeriodSeconds": grace, "affinity": {"podAntiAffinity": apart}}
     return space.run(image="torch:sandbox", workingDir="/mnt/shared", pod_spec=pod, **spec, **more)
 
 
@@ -206,3 +206,23 @@ def test_on_kubeflow_the_nodes_parts_meet_in_a_bucket_and_python_is_hooked(serve
 
     assert causes(job.ends("none")) == ["preempted", "none"]
     assert [log_of(job, rank) for rank in (0, 1)] == ["part-0 part-1\n"] * 2
+
+
+def test_a_trainjob_that_kueue_preempts_resumes_and_ends_with_the_same_weights(served, queues, s3):  # noqa: F811
+    queue, undisturbed = queues.add(served, pods=2), spec_of("transformers", "volume", {})
+    del undisturbed["checkpoint"]
+    calm = run_in_pods(served, undisturbed)
+    expected = calm.ends("none", WAIT) and final(calm.log())
+    spec = spec_of("transformers", "bucket", s3, slow=True) | on("TrainJob")
+    # In a queue, a TrainJob has its runtime's grace period.
+    job = run_in_pods(served, spec, grace=30, queue=queue, rules=[resubmit("preempted")])
+    signal(job, 2_000_000, "go")
+    publishes(job, s3, 1_000_000)
+
+    served.run(["true"], queue=queue, priority=queues.urgent()).ends("none", WAIT)
+
+    status = job.ends("none", WAIT)
+    assert causes(status) == ["preempted", "none"]
+    assert "Kueue stopped it (Preempted)" in status["executions"][0]["detail"]
+    assert steps(log_of(job))[0] - 1 == status["executions"][1]["resumedFrom"] >= 5
+    assert final(log_of(job)) == expected

@@ -5,11 +5,11 @@ import pytest
 from harness.batches import Batch, sweep
 from harness.jobs import causes, resubmit, sh
 from harness.training import torch_image  # noqa: F401
+from harness.upstream import PARENTS, log_of, on, pod_of
 from harness.waiting import until
 from slurm.fixtures import hpc, site  # noqa: F401
-from standin.fixtures import PARENTS, log_of, on
 
-pytest_plugins = ["standin.fixtures"]
+pytest_plugins = ["harness.upstream"]
 
 SHOW = "echo $PET_NPROC_PER_NODE $TORCH_ELASTIC_SHUTDOWN_TIMEOUT"
 # Just past the 30 seconds that torchrun gives its workers by itself.
@@ -106,20 +106,21 @@ def test_torchrun_starts_a_worker_for_each_gpu_unless_it_is_given_a_number(space
     assert workers == [*(f"plain {rank}/8" for rank in range(8)), "told 0/2", "told 1/2"]
 
 
-def test_a_save_that_outlasts_torchruns_own_patience_counts(kube, space, torch_image):  # noqa: F811
-    job = space.run(
+def test_a_save_that_outlasts_torchruns_own_patience_counts(place, kind, torch_image):  # noqa: F811
+    job = place.run(
         ["torchrun", "--no-python", "python", "-c", SLOW_SAVE],
         image=torch_image,
         checkpoint={"volume": "shared"},
         pod_spec={"terminationGracePeriodSeconds": 120},
         rules=[resubmit("preempted")],
+        **on(kind),
     )
-    until((space.shared / f"{job.name}.training").exists, "the worker to start", 300)
+    until((place.shared / f"{job.name}.training").exists, "the worker to start", 300)
 
-    job.evict()
+    place.evict(pod_of(job)["metadata"]["name"])
 
     assert causes(job.ends("none", timeout=300)) == ["preempted", "none"]
-    assert "resumed: slow save" in job.log()
+    assert "resumed: slow save" in log_of(job)
 
 
 def test_a_dataloader_worker_passes_a_batch_larger_than_64_mb(space, torch_image):  # noqa: F811

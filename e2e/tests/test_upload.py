@@ -17,11 +17,11 @@ from harness.batches import Batch
 from harness.jobs import causes, resubmit, unique
 from harness.proxy import UNAVAILABLE
 from harness.training import s3, torch_image  # noqa: F401
+from harness.upstream import PARENTS, on
 from harness.waiting import until
 from slurm.fixtures import hpc, site  # noqa: F401
-from standin.fixtures import PARENTS, on
 
-pytest_plugins = ["standin.fixtures"]
+pytest_plugins = ["harness.upstream"]
 
 # It fails unless its copy is whole and untouched, and then spoils that copy.
 CHECK = """#!/bin/sh

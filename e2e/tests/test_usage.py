@@ -7,10 +7,10 @@ from datetime import datetime
 import pytest
 
 from harness.jobs import resubmit, sh
+from harness.upstream import on
 from slurm.fixtures import hpc, site  # noqa: F401
-from standin.fixtures import on
 
-pytest_plugins = ["standin.fixtures"]
+pytest_plugins = ["harness.upstream"]
 
 LOST_ONCE = """
 cd "$DISPATCH_CHECKPOINT_DIR"

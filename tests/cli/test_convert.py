@@ -2,29 +2,25 @@
 
 import copy
 import json
-from pathlib import Path
 
 import pytest
 import yaml
 
 from cli.convert_samples import DOCUMENTS, FOLDER, SCRIPT, convert, sample
 from cli.plugin import stream
+from dispatch_sandbox.upstream.controllers import TRAINER, TRAINING_OPERATOR, source
 
-UPSTREAM = Path(__file__).parents[3] / "shared" / "upstream"
-RUNTIME = ("-f", UPSTREAM / "runtimes")
-# What each lacks, and the flags that supply it.
-EXAMPLES = {
-    "dpdispatcher-submission.json": ("machine.batch_type", ("--image", "bash")),
-    "kueue-job.yaml": (None, ()),
-    "kueue-job-partial-admission.yaml": ("containers[0].command", ("--entrypoint", "/agnhost")),
-    "pytorchjob-elastic-echo.yaml": (None, ()),
-    "pytorchjob-mnist-nccl.yaml": (None, ()),
-    "pytorchjob-simple.yaml": (None, ()),
-    "trainjob-01-multi-node.yaml": ("spec.trainer.image", RUNTIME),
-    "trainjob-02-runtime-patches.yaml": ("spec.trainer.image", RUNTIME),
-    "trainjob-03-kueue-integration.yaml": (None, ()),
-    "trainjob-05-multi-step.yaml": ("spec.initializer", None),
-}
+RUNTIME = "manifests/base/runtimes/torch_distributed.yaml"
+# Kubeflow's own examples: what each lacks, and whether Trainer's stock runtime supplies it.
+EXAMPLES = [
+    (TRAINING_OPERATOR, "pytorch/elastic/echo/echo.yaml", None, False),
+    (TRAINING_OPERATOR, "pytorch/mnist/v1/pytorch_job_mnist_nccl.yaml", None, False),
+    (TRAINING_OPERATOR, "pytorch/simple.yaml", None, False),
+    (TRAINER, "yaml/01-multi-node.yaml", "spec.trainer.image", True),
+    (TRAINER, "yaml/02-runtime-patches.yaml", "spec.trainer.image", True),
+    (TRAINER, "yaml/03-kueue-integration.yaml", None, False),
+    (TRAINER, "yaml/05-multi-step.yaml", "spec.initializer", False),
+]
 SAVED = {
     "bom": lambda text: text.encode("utf-8-sig"),
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
@@ -48,17 +44,19 @@ def edited(document, path, value):
     return changed
 
 
-@pytest.mark.skipif(not UPSTREAM.is_dir(), reason=f"the upstream projects' examples are not in {UPSTREAM}")
-@pytest.mark.parametrize("name", EXAMPLES)
-def test_an_upstream_example_plans_or_is_told_what_it_lacks(name):
-    file, (lack, flags) = UPSTREAM / "examples" / name, EXAMPLES[name]
+@pytest.mark.parametrize(("project", "name", "lack", "supplied"), EXAMPLES, ids=[row[1] for row in EXAMPLES])
+def test_an_upstream_example_plans_or_is_told_what_it_lacks(project, name, lack, supplied):
+    file = source(project) / "examples" / name
+
+    bare = convert(file)
 
     if lack:
-        bare = convert(file)
         assert (bare.code, bare.text) == (1, "")
         assert any("no equivalent" in line and lack in line for line in bare.notes.splitlines())
-    if flags is not None:
-        assert convert(file, *flags).manifest["kind"].startswith("Dispatch")
+    else:
+        assert bare.manifest["kind"] == "DispatchJob"
+    if supplied:
+        assert convert(file, "-f", source(TRAINER) / RUNTIME).manifest["kind"] == "DispatchJob"
 
 
 @pytest.mark.parametrize("name", DOCUMENTS)
