@@ -9,7 +9,7 @@ LEFT_OUT := .venv/left-out.jsonl
 PYTEST := $(BIN)/pytest -q -ra --left-out=$(LEFT_OUT)
 PROVIDER := from dispatch_sandbox.sandbox import ROOT_NEEDED, choose_provider; provider = choose_provider()
 
-.PHONY: install dev pytorch upstream test lint test-unit test-cluster test-upstream forget-left-out
+.PHONY: install dev pytorch modules upstream test lint test-unit test-cluster test-upstream forget-left-out
 .PHONY: demo demo-cgroup-v2 demo-training bench soak simulate mutate generate
 .NOTPARALLEL:
 
@@ -45,11 +45,15 @@ lint: dev
 pytorch: dev
 	$(BIN)/python -c 'from dispatch_sandbox import pytorch; pytorch.environment()'
 
+# Likewise: some unit tests read Kubeflow's examples.
+modules: dev
+	$(BIN)/python -c 'from dispatch_sandbox import upstream; upstream.download()'
+
 # Plain processes cannot run these controllers, so for them nothing is built.
 upstream: dev
 	$(BIN)/python -c '$(PROVIDER); from dispatch_sandbox import upstream; provider == "processes" or upstream.build()'
 
-test-unit: pytorch forget-left-out
+test-unit: pytorch modules forget-left-out
 	$(PYTEST) tests -n 2
 
 # One cluster at a time. Most cluster tests mostly wait, so they run four at once.

@@ -72,6 +72,12 @@ CONTROLLERS: dict[Project, tuple[Controller, ...]] = {
 }
 
 
+def download() -> None:
+    """Fetches Kubeflow's modules, and Go if need be, without compiling."""
+    for controller in CONTROLLERS["kubeflow"]:
+        source(controller)
+
+
 def build() -> None:
     """Fills the cache, so that no later `install` has to compile."""
     for controllers in CONTROLLERS.values():
