@@ -8,6 +8,8 @@ BIN := .venv/bin
 LEFT_OUT := .venv/left-out.jsonl
 PYTEST := $(BIN)/pytest -q -ra --left-out=$(LEFT_OUT)
 PROVIDER := from dispatch_sandbox.sandbox import ROOT_NEEDED, choose_provider; provider = choose_provider()
+# Plain processes cannot run these controllers, so for them nothing is built.
+BUILD_UPSTREAM := $(BIN)/python -c '$(PROVIDER); from dispatch_sandbox import upstream; provider == "processes" or upstream.build()'
 
 .PHONY: install dev pytorch modules upstream test lint test-unit test-cluster test-upstream forget-left-out
 .PHONY: demo demo-cgroup-v2 demo-training bench soak simulate mutate generate
@@ -49,17 +51,19 @@ pytorch: dev
 modules: dev
 	$(BIN)/python -c 'from dispatch_sandbox import upstream; upstream.download()'
 
-# Plain processes cannot run these controllers, so for them nothing is built.
 upstream: dev
-	$(BIN)/python -c '$(PROVIDER); from dispatch_sandbox import upstream; provider == "processes" or upstream.build()'
+	$(BUILD_UPSTREAM)
 
 test-unit: pytorch modules forget-left-out
 	$(PYTEST) tests -n 2
 
-# One cluster at a time. Most cluster tests mostly wait, so they run four at once.
-test-cluster: pytorch upstream forget-left-out
+# One cluster at a time. The tests mostly wait, so the controllers compile meanwhile, and most tests run four at once.
+# A pipe, unlike `&`, lets Ctrl-C stop both sides. It drops the build's exit code, so the build is asked for again.
+test-cluster: pytorch forget-left-out
+	nice -n 19 $(BUILD_UPSTREAM) >&2 | $(PYTEST) e2e/tests -m 'disruptive and not upstream'
+	$(BUILD_UPSTREAM)
 	$(PYTEST) e2e/tests -n 4 -m 'not disruptive'
-	$(PYTEST) e2e/tests -m disruptive
+	$(PYTEST) e2e/tests -m 'disruptive and upstream'
 	$(PYTEST) e2e/lifecycle
 
 # The operator's image is served by the namespace cluster's own registry.
