@@ -15,6 +15,8 @@ from dispatch_sandbox.commands import SandboxError, run
 Project = Literal["kubeflow", "kueue"]
 # What the modules' go.mod files ask for.
 GO = (1, 26)
+# The controllers are mostly idle, so a quick build matters more than inlining or debug data.
+BUILD_FLAGS = ("-trimpath", "-gcflags=all=-l -dwarf=false", "-ldflags=-s -w")
 
 log = logging.getLogger(__name__)
 
@@ -103,13 +105,14 @@ def program(controller: Controller) -> Path:
         log.info("Compiling %s, which takes minutes", package)
         # Go refuses GOBIN when it cross-compiles. So the program is taken from a GOPATH of its own.
         modules, path = _go("env", "GOMODCACHE").strip(), folder / "go"
-        variables = (f"GOPATH={path}", f"GOMODCACHE={modules}", "GOBIN=", "GOOS=linux", "CGO_ENABLED=0")
-        _go("install", "-trimpath", "-ldflags=-s -w", package, variables=variables)
+        variables = (f"GOPATH={path}", f"GOMODCACHE={modules}", "GOBIN=", "GOOS=linux", "CGO_ENABLED=0", "GOGC=300")
+        _go("install", *BUILD_FLAGS, package, variables=variables)
         (built,) = (file for file in (path / "bin").rglob("*") if file.is_file())
         built.rename(folder / "manager").chmod(0o755)
         shutil.rmtree(path)
 
-    return programs.cached(controller.name, f"{package} {controller.checksum}", compile_into) / "manager"
+    recipe = f"{package} {controller.checksum} {BUILD_FLAGS}"
+    return programs.cached(controller.name, recipe, compile_into) / "manager"
 
 
 def _go(*args: str, variables: tuple[str, ...] = ()) -> str:
