@@ -37,4 +37,10 @@ def capture(helpers, volume, output):
         execute(helper, f"{name}-resumed", 1_000_000, DISPATCH_CHECKPOINT_FROM=str(volume / published))
 
     with tarfile.open(output, "w", format=tarfile.USTAR_FORMAT) as tar:
-        tar.add(volume, ".", filter=lambda entry: entry.replace(uid=0, gid=0, uname="", gname="", deep=False))
+        tar.add(volume, ".", filter=_without_owner)
+
+
+def _without_owner(entry):
+    entry.uid = entry.gid = 0
+    entry.uname = entry.gname = ""
+    return entry

@@ -31,9 +31,13 @@ def published():
         launcher = Path(folder, "bin", "dispatch-operator")
         launcher.write_text("#!/usr/local/bin/python3\n" + launcher.read_text().partition("\n")[2])
 
+        def readable(entry):
+            entry.mode |= 0o555
+            return entry
+
         def fill(tar):
             tar.add(dependencies, SITE)
-            tar.add(folder, SITE, filter=lambda entry: entry.replace(mode=entry.mode | 0o555, deep=False))
+            tar.add(folder, SITE, filter=readable)
             tar.add(launcher, "usr/local/bin/dispatch-operator")
 
         layer = images._layer(store, fill)

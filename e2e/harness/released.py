@@ -1,9 +1,7 @@
 """An earlier commit's operator and CRDs, taken from git."""
 
-import io
 import subprocess
 import sys
-import tarfile
 import tomllib
 
 from harness.manual import CHECKOUT
@@ -27,8 +25,8 @@ def in_checkout(commit):
 class Released:
     def __init__(self, commit, folder):
         archive = subprocess.check_output(["git", "-C", CHECKOUT, "archive", commit])
-        with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
-            tar.extractall(folder, filter="data")
+        folder.mkdir(parents=True, exist_ok=True)
+        subprocess.run(["tar", "-xf", "-", "-C", folder], input=archive, check=True)
         self.folder = folder
         self.helpers = folder / "operator" / "dispatch_operator" / "runner"
         self.program = folder / "dispatch-operator"

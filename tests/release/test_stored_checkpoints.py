@@ -1,7 +1,7 @@
 """Both helpers go on from the folders that a release's helpers wrote, as e2e/capture/checkpoints.py had them do."""
 
 import shutil
-import tarfile
+import subprocess
 
 import pytest
 
@@ -14,8 +14,7 @@ STEP_6 = {"rank-0": "2000000-6", "rank-1": "2000000-6"}
 
 @pytest.fixture(params=FORMATS, ids=lambda folder: folder.name)
 def volume(request, tmp_path):
-    with tarfile.open(request.param / "checkpoints.tar") as tar:
-        tar.extractall(tmp_path, filter="data")
+    subprocess.run(["tar", "-xf", request.param / "checkpoints.tar", "-C", tmp_path], check=True)
     return tmp_path.resolve()
 
 
