@@ -5,7 +5,6 @@ Karpenter adds no node for a pod that names one, even if only to avoid it.
 
 from dataclasses import replace
 
-from dispatch_operator.api.history import Submission
 from dispatch_operator.api.status import JobStatus, Recovery
 from dispatch_operator.api.text import printable
 from dispatch_operator.core.effects import Announce
@@ -26,11 +25,10 @@ def search(record: JobStatus, asked: Search) -> Search:
     return replace(asked, named_nodes=tuple(dict.fromkeys(filter(None, nodes))))
 
 
-def forget_gone(ctx: JobContext, submission: Submission) -> None:
+def forget_gone(ctx: JobContext) -> None:
     """Only as an attempt is made, so that the record always says which nodes the latest objects name."""
-    gone = ctx.found.nodes.gone
-    silent = submission.avoid_nodes[-submission.silent_nodes :] if submission.silent_nodes else []
-    submission.silent_nodes = sum(node not in gone for node in silent)
+    submission, gone = ctx.record.submissions[-1], ctx.found.nodes.gone
+    submission.silent_nodes = sum(node not in gone for node in silence.avoided(ctx.record))
     submission.avoid_nodes = [node for node in submission.avoid_nodes if node not in gone]
 
 

@@ -40,7 +40,7 @@ def submit(ctx: JobContext, submission: Submission, cause: Cause = "launch-faile
         return
     if not submission.attempts:
         ctx.record.submissions.append(submission)
-    named_nodes.forget_gone(ctx, submission)
+    named_nodes.forget_gone(ctx)
     number = submission.attempts[-1].number + 1 if submission.attempts else 1
     submission.attempts.append(Attempt(number=number, state="Intended", epoch=submission.epoch, intended_at=ctx.now))
     resolved = ctx.resolved.model_copy()
