@@ -3,9 +3,10 @@
 from dispatch_adapters.kubeflow.kinds import KINDS, Kind, parent_name
 from dispatch_adapters.kubeflow.signals import place_of_parent
 from dispatch_adapters.kubernetes.metadata import Place, belongs_to_other_job, job_key
-from dispatch_adapters.kubernetes.pod.finder import GoneObjects
+from dispatch_adapters.kubernetes.pod.finder import MAX_GONE_OBJECTS
 from dispatch_operator.api.names import JOB_LABEL
 from dispatch_operator.backends import Wake
+from dispatch_operator.bounded import BoundedDict
 from dispatch_operator.core.identity import fingerprint
 from dispatch_operator.core.port import JobRef, Recorded, Search
 from dispatch_operator.kube.cluster import Cluster
@@ -18,7 +19,8 @@ class ParentFinder:
     def __init__(self, cluster: Cluster, wake: Wake) -> None:
         self._cluster = cluster
         self._wake = wake
-        self._gone = GoneObjects()
+        self._gone: BoundedDict[tuple[str, Recorded], None] = BoundedDict(MAX_GONE_OBJECTS)
+        """With the job's UID, the parents that the server has said are gone."""
         for kind in KINDS.values():
             cluster.cache(kind.watch).listen(self._changed)
 
@@ -37,10 +39,10 @@ class ParentFinder:
         for entry in (entry for entry in search.recorded if entry.rank is None):
             name = parent_name(job, entry.submission, entry.attempt)
             # The recorded UID proves that the parent is ours, even if its labels were changed.
-            if not self._gone.has(job, entry) and (one := await self.get(job.namespace, name, entry.fingerprint)):
+            if (job.uid, entry) not in self._gone and (one := await self.get(job.namespace, name, entry.fingerprint)):
                 found[one[1]["metadata"]["uid"]] = one, (entry.submission, entry.attempt, None)
             else:
-                self._gone.add(job, entry)
+                self._gone[job.uid, entry] = None
                 gone.append(entry)
         return list(found.values()), gone
 

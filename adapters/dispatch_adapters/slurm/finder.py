@@ -1,6 +1,5 @@
 """Builds a job's objects from the poller's listing and the job's notes, and from sacct if Slurm has forgotten it."""
 
-from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -10,9 +9,10 @@ from dispatch_adapters.slurm.node_health import IllNodes
 from dispatch_adapters.slurm.notes import Notes
 from dispatch_adapters.slurm.queries import Listing, Row
 from dispatch_adapters.slurm.shell import Shell
+from dispatch_operator.bounded import BoundedDict
 from dispatch_operator.core.identity import fingerprint
 from dispatch_operator.core.port import Found, JobRef, Object, Recorded, Search
-from dispatch_operator.kube.node_health import DEFAULT_NODE_HEALTH, NodeHealth
+from dispatch_operator.kube.node_health import NodeHealth
 
 _MAX_CACHED_ATTEMPTS = 20_000
 
@@ -28,11 +28,11 @@ class _CachedAttempt:
 
 
 class Finder:
-    def __init__(self, shell: Shell, directory: str, node_health: NodeHealth = DEFAULT_NODE_HEALTH) -> None:
+    def __init__(self, shell: Shell, directory: str, node_health: NodeHealth) -> None:
         self._shell = shell
         self._ill_nodes = IllNodes(shell, node_health)
         self._directory = directory
-        self._cache: OrderedDict[AttemptTag, _CachedAttempt] = OrderedDict()
+        self._cache: BoundedDict[AttemptTag, _CachedAttempt] = BoundedDict(_MAX_CACHED_ATTEMPTS)
 
     def invalidate(self, tag: AttemptTag) -> None:
         """Makes the next `find` read the attempt's notes again, because we have added one."""
@@ -66,8 +66,6 @@ class Finder:
 
     async def _read(self, tag: AttemptTag, folder: str, rows: Sequence[Row], *, again: bool) -> _CachedAttempt:
         cached = self._cache[tag] = self._cache.pop(tag, _CachedAttempt())
-        if len(self._cache) > _MAX_CACHED_ATTEMPTS:
-            self._cache.popitem(last=False)
         if again or cached.rows != rows:
             commands = ""
             for row in rows:

@@ -11,7 +11,7 @@ from dispatch_operator.controller.store import open_escalations
 from dispatch_operator.core.effects import Deliver
 from dispatch_operator.core.port import BackendError, JobRef
 from dispatch_operator.kube.api import Api
-from dispatch_operator.kube.cache import Cache
+from dispatch_operator.kube.cache import Cache, was_deleted
 from dispatch_operator.kube.resources import SECRETS, Document
 
 log = logging.getLogger(__name__)
@@ -61,7 +61,7 @@ class AppriseNotifier:
         if uid in self._sending:
             for key in self._sending[uid].keys() - _open_notices(uid, new):
                 self._take_task(uid, key).cancel()
-        if new is None or new["metadata"]["uid"] != uid:
+        if was_deleted(old, new):
             self._delivered.pop(uid, None)
 
     def _take_task(self, uid: str, key: str) -> asyncio.Task[None]:

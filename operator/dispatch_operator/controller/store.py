@@ -23,7 +23,7 @@ from dispatch_operator.core.plan.limits import Limits
 from dispatch_operator.core.plan.site import Site
 from dispatch_operator.core.port import JobKey, JobRef
 from dispatch_operator.kube.api import ApiError
-from dispatch_operator.kube.cache import Watch, name_of, version_of
+from dispatch_operator.kube.cache import Watch, name_of, version_of, was_deleted
 from dispatch_operator.kube.cluster import Cluster
 from dispatch_operator.kube.resources import BACKENDS, EVENTS, Document
 
@@ -193,7 +193,7 @@ class ClusterStore(ABC, Generic[S]):
         self._settled.pop(uid, None)
 
     def _forget_deleted(self, old: Document | None, new: Document | None) -> None:
-        if old and not (new and new["metadata"]["uid"] == old["metadata"]["uid"]):
+        if old and was_deleted(old, new):
             self._forget(old["metadata"]["uid"])
 
     def _path(self, ref: JobRef) -> str:

@@ -2,12 +2,13 @@
 
 import asyncio
 import logging
-from collections import OrderedDict, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
 from dispatch_operator.api.names import GROUP
+from dispatch_operator.bounded import BoundedDict
 from dispatch_operator.kube.resources import Document, Resource
 
 log = logging.getLogger(__name__)
@@ -44,6 +45,11 @@ def name_of(document: Document) -> tuple[str, str]:
     return document["metadata"].get("namespace", ""), document["metadata"]["name"]
 
 
+def was_deleted(old: Document, new: Document | None) -> bool:
+    """For a listener. A new object may have taken the old one's name, with no event in between."""
+    return not new or new["metadata"]["uid"] != old["metadata"]["uid"]
+
+
 class Cache:
     """It never goes back in time: a late event loses to a newer reply, and a late reply loses to a deletion.
 
@@ -62,7 +68,7 @@ class Cache:
         self._untrusted: set[tuple[str, str]] = set()
         self._documents: dict[tuple[str, str], Document] = {}
         self._indexed: defaultdict[tuple[str, Hashable], set[tuple[str, str]]] = defaultdict(set)
-        self._deleted: OrderedDict[str, int] = OrderedDict()
+        self._deleted: BoundedDict[str, int] = BoundedDict(_REMEMBERED_DELETIONS)
         self._listeners: list[Listener] = []
 
     def listen(self, listener: Listener) -> None:
@@ -98,8 +104,6 @@ class Cache:
         uid, old = document["metadata"]["uid"], self._documents.get(name_of(document))
         self._deleted[uid] = max(version_of(document), self._deleted.get(uid, 0))
         self.latest_version = max(self.latest_version, version_of(document))
-        if len(self._deleted) > _REMEMBERED_DELETIONS:
-            self._deleted.popitem(last=False)
         if old and version_of(old) <= version_of(document):
             self._replace(name_of(document), old, None)
 

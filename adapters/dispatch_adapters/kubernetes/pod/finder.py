@@ -1,6 +1,5 @@
 """Finds a job's pods, and wakes the job when one of them, or its node, changes."""
 
-from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -15,31 +14,17 @@ from dispatch_adapters.kubernetes.pod.signals import FoundPod, PodSignals
 from dispatch_adapters.kubernetes.pod.watches import NODE_WATCH, POD_WATCH
 from dispatch_operator.api import names
 from dispatch_operator.backends import Wake
+from dispatch_operator.bounded import BoundedDict
 from dispatch_operator.core.identity import fingerprint
 from dispatch_operator.core.port import JobKey, JobRef, NodeNews, Object, Recorded, Search
-from dispatch_operator.kube.cache import name_of
+from dispatch_operator.kube.cache import name_of, was_deleted
 from dispatch_operator.kube.cluster import Cluster
 from dispatch_operator.kube.node_leases import FORBIDDEN, Interest
 from dispatch_operator.kube.resources import PODS, Document, only
 
 _ACTIVITY_SECONDS = 5
-_MAX_GONE_OBJECTS = 10_000
+MAX_GONE_OBJECTS = 10_000
 _MAX_DELETED_NODES = 1_000
-
-
-class GoneObjects:
-    """The recorded objects that the server has said are gone. A UID never comes back, so we ask only once."""
-
-    def __init__(self) -> None:
-        self._entries: OrderedDict[tuple[str, Recorded], None] = OrderedDict()
-
-    def has(self, job: JobRef, entry: Recorded) -> bool:
-        return (job.uid, entry) in self._entries
-
-    def add(self, job: JobRef, entry: Recorded) -> None:
-        self._entries[job.uid, entry] = None
-        if len(self._entries) > _MAX_GONE_OBJECTS:
-            self._entries.popitem(last=False)
 
 
 @dataclass(frozen=True)
@@ -55,10 +40,11 @@ class PodFinder:
         self._cluster = cluster
         self._wake = wake
         self._naming = naming
-        self._gone = GoneObjects()
-        self._exits: OrderedDict[tuple[JobKey, str], datetime] = OrderedDict()
+        self._gone: BoundedDict[tuple[str, Recorded], None] = BoundedDict(MAX_GONE_OBJECTS)
+        """With the job's UID, the pods that the server has said are gone. A UID never comes back, so we ask once."""
+        self._exits: BoundedDict[tuple[JobKey, str], datetime] = BoundedDict(MAX_GONE_OBJECTS)
         """When the main container of each deleted pod exited. A pod goes too soon after that for a job to see it."""
-        self._deleted_while_ill: OrderedDict[str, Document] = OrderedDict()
+        self._deleted_while_ill: BoundedDict[str, Document] = BoundedDict(_MAX_DELETED_NODES)
         self.events = Events(cluster.api, wake)
         self._histories = Histories(self.events)
         self._pods, self._nodes = cluster.cache(POD_WATCH), cluster.cache(NODE_WATCH)
@@ -68,7 +54,7 @@ class PodFinder:
     async def find(self, job: JobRef, search: Search) -> tuple[list[FoundPod], list[Recorded]]:
         """The job's pods, foreign ones included, and the recorded ranks whose pods are gone."""
         entries = {entry: self._naming.name_of(job, entry) for entry in search.recorded if entry.rank is not None}
-        unnamed = [entry for entry, name in entries.items() if name is None and not self._gone.has(job, entry)]
+        unnamed = [entry for entry, name in entries.items() if name is None and (job.uid, entry) not in self._gone]
         listed = self._by_fingerprint(job) if unnamed else {}
         if search.fresh or any(_place_and_fingerprint(entry) not in listed for entry in unnamed):
             selector = f"{names.JOB_LABEL}={job.key[1]}"
@@ -133,11 +119,11 @@ class PodFinder:
         """Takes the recorded pod out of `pods`. If it is not there, asks the server, since the cache may lag."""
         if name in pods and fingerprint(pods[name]["metadata"]["uid"]) == entry.fingerprint:
             return pods.pop(name)
-        if name and not self._gone.has(job, entry):
+        if name and (job.uid, entry) not in self._gone:
             pod = await self._cluster.api.get(PODS.path(job.namespace, name))
             if pod and fingerprint(pod["metadata"]["uid"]) == entry.fingerprint:
                 return pod
-        self._gone.add(job, entry)
+        self._gone[job.uid, entry] = None
         return None
 
     async def _with_histories(self, pods: list[tuple[Document, Place]], search: Search) -> list[tuple[Document, Place]]:
@@ -213,12 +199,10 @@ class PodFinder:
         return pod.object
 
     def _pod_changed(self, old: Document | None, new: Document | None) -> None:
-        if old and not (new and new["metadata"]["uid"] == old["metadata"]["uid"]):
+        if old and was_deleted(old, new):
             self._histories.forget(old["metadata"]["uid"])
             if exited_at := PodSignals(old, None).main_ended_at:
                 self._exits[job_key(old), fingerprint(old["metadata"]["uid"])] = exited_at
-                if len(self._exits) > _MAX_GONE_OBJECTS:
-                    self._exits.popitem(last=False)
         if new:
             self._histories.note(self._signals(new))
         for pod in filter(None, (old, new)):
@@ -227,11 +211,8 @@ class PodFinder:
     def _node_changed(self, old: Document | None, new: Document | None) -> None:
         if old and new and _readiness(old) == _readiness(new):
             return
-        deleted = old and not (new and new["metadata"]["uid"] == old["metadata"]["uid"])
-        if old and deleted and self._cluster.node_health.of_node(old):
+        if old and was_deleted(old, new) and self._cluster.node_health.of_node(old):
             self._deleted_while_ill[old["metadata"]["name"]] = old
-            if len(self._deleted_while_ill) > _MAX_DELETED_NODES:
-                self._deleted_while_ill.popitem(last=False)
         for node in filter(None, (old, new)):
             for pod in self._pods.where("node", node["metadata"]["name"]):
                 self._wake(job_key(pod))

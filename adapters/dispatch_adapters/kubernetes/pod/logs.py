@@ -21,7 +21,7 @@ from dispatch_operator.core.batch.task_results import LOG_BYTES
 from dispatch_operator.core.port import TAIL_BYTES, BackendError, JobRef, Object, Reported, Tail
 from dispatch_operator.core.progress import text_without_markers, updated
 from dispatch_operator.kube.api import ApiError
-from dispatch_operator.kube.cache import name_of
+from dispatch_operator.kube.cache import name_of, was_deleted
 from dispatch_operator.kube.cluster import Cluster
 from dispatch_operator.kube.handle import Handle
 from dispatch_operator.kube.resources import JOBS, PODS, Document
@@ -112,7 +112,7 @@ class PodLogs:
                     await followed.started.wait()
 
     def _pod_changed(self, old: Document | None, new: Document | None) -> None:
-        if old and (not new or new["metadata"]["uid"] != old["metadata"]["uid"]):
+        if old and was_deleted(old, new):
             self._markers.pop(old["metadata"]["uid"], None)
         if not new or "deletionTimestamp" not in new["metadata"]:
             return

@@ -7,6 +7,7 @@ from functools import partial
 
 from dispatch_operator.api.status import JobStatus
 from dispatch_operator.api.units import MEBIBYTE
+from dispatch_operator.bounded import BoundedDict
 from dispatch_operator.controller.job.output import Read
 from dispatch_operator.core.identity import execution_id
 from dispatch_operator.core.job.inputs import Job
@@ -42,7 +43,7 @@ class _Source:
 
 class ProgressReader:
     def __init__(self) -> None:
-        self._jobs: dict[str, dict[tuple[str, int | None], _Source]] = {}
+        self._jobs: BoundedDict[str, dict[tuple[str, int | None], _Source]] = BoundedDict(_MAX_JOBS)
         """By job UID, and then by execution and rank."""
 
     def reads(
@@ -56,8 +57,6 @@ class ProgressReader:
         first_run = execution.epoch - attempt.epoch
         ended = any(one.id == execution.id and (one.cause or one.provisional) for one in (ahead or record).executions)
         current = self._jobs[job.ref.uid] = {}
-        if len(self._jobs) > _MAX_JOBS:
-            del self._jobs[next(iter(self._jobs))]
         matched = match_objects(submission, attempt, found)
         for entry in matched.unseen:
             current |= {key: sources[key] for key in [(execution.id, entry.rank)] if key in sources}
