@@ -25,6 +25,7 @@ def rule(causes, action, **fields):
 
 class Scheduler(MemoryScheduler):
     def __init__(self, story):
+        self._story = story
         uids = (f"00000000-0000-0000-0000-{number:012}" for number in itertools.count())
         super().__init__(lambda key: None, lambda: story.now, lambda: next(uids))
         self.replies = []
@@ -35,6 +36,7 @@ class Scheduler(MemoryScheduler):
         self.grace = None
 
     async def create(self, request):
+        self._story.scheduler = self
         self.requests.append(request)
         self.request_times.append((self._clock() - START).total_seconds())
         return Reply(self.replies.pop(0), "it said so") if self.replies else await super().create(request)
@@ -59,11 +61,22 @@ class Story:
     """Also the reconciler's store, backends and notifier. Every step ends with the operator at rest."""
 
     def __init__(
-        self, *rules, replies=(), backend=None, name="train", unmatched="presume-absent", signatures=(), **spec
+        self,
+        *rules,
+        replies=(),
+        backend=None,
+        others=None,
+        name="train",
+        unmatched="presume-absent",
+        signatures=(),
+        **spec,
     ):
+        """`others` has the settings of more backends by name. `scheduler` is the one that was last submitted to."""
         self.now, self.jobs, self.events, self.deliveries, self.writes = START, {}, {}, [], []
         self.scheduler, self._settings = Scheduler(self), Settings(**{"outside": False} | (backend or {}))
         self.scheduler.replies = list(replies)
+        self.first, self._others = self.scheduler, others or {}
+        self.others = {name: Scheduler(self) for name in self._others}
         self._reconciler, self._again, self._arrived = self._new_reconciler(), None, set()
         self.name = name
         policy = {"rules": list(rules), "unmatched": unmatched} | ({"signatures": signatures} if signatures else {})
@@ -101,9 +114,9 @@ class Story:
 
     def look(self):
         for _ in range(50):
-            before = len(self.writes), [entry.state for entry in self.scheduler.entries.values()], dict(self.jobs)
+            before = len(self.writes), self._objects(), dict(self.jobs)
             self._again = finished(self._reconciler.reconcile(self._key))
-            after = len(self.writes), [entry.state for entry in self.scheduler.entries.values()], self.jobs
+            after = len(self.writes), self._objects(), self.jobs
             if before == after and self._again != self.now:
                 return self
         raise AssertionError("the operator does not come to rest")
@@ -159,6 +172,9 @@ class Story:
         self._reconciler = self._new_reconciler()
         return self
 
+    def _objects(self):
+        return [entry.state for scheduler in self.connected() for entry in scheduler.entries.values()]
+
     def _new_reconciler(self):
         return Reconciler(JobHandler(self, self), self, self, lambda: self.now)
 
@@ -184,14 +200,15 @@ class Story:
         self.events.setdefault(event.key, event)
 
     def site(self, backend, namespace):
-        address = Address(name=backend, adapter="memory", outside=self._settings.outside)
-        return Site(address, MemoryProfile(self._settings))
+        settings = Settings(**self._others[backend]) if backend in self.others else self._settings
+        adapter = backend if backend in self.others else "memory"
+        return Site(Address(name=backend, adapter=adapter, outside=settings.outside), MemoryProfile(settings))
 
     def connect(self, address):
-        return self.scheduler
+        return self.others.get(address.name, self.first)
 
     def connected(self):
-        return [self.scheduler]
+        return [self.first, *self.others.values()]
 
     def send(self, job, notice):
         self.deliveries.append(notice.key)

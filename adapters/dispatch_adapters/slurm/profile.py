@@ -19,6 +19,7 @@ _ANSWERS: dict[bool | None, Support] = {True: "Yes", False: "No", None: "Unknown
 class SlurmProfile:
     outside = True
     extensions = ("slurm",)
+    unread = ("image", "node_silent_after")
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings

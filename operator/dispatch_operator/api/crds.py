@@ -42,11 +42,13 @@ def _job_crd() -> dict[str, Any]:
     columns = [
         _column("Phase", ".status.phase"),
         _column("Progress", ".status.progress.summary"),
-        _column("Backend", ".status.plan.resolved.backend.name"),
+        # Of these two fields, the first that is there.
+        _column("Backend", ".status['backend','plan.resolved.backend.name']"),
         _column("Cause", ".status.outcome.cause"),
         _column("Reason", ".status.reason"),
         _column("Escalated", _ESCALATED),
         _column("Settled", '.status.conditions[?(@.type=="Settled")].status', priority=1),
+        _column("Fallback", ".status.moves[-1:].fallback", priority=1),
         _column("Age", ".metadata.creationTimestamp", type="date"),
         _column("Message", ".status.message", priority=1),
     ]

@@ -4,6 +4,7 @@ from typing import Literal, Self
 
 from pydantic import AwareDatetime, Field, model_validator
 
+from dispatch_operator.api.job import Resources
 from dispatch_operator.api.model import Model
 from dispatch_operator.api.usage import LossCost, Usage
 from dispatch_operator.api.vocabulary import Cause
@@ -56,6 +57,17 @@ class Placement(Model):
     """When the next attempt is due, if the last one was given back."""
 
 
+class SubmittedWith(Model):
+    backend: str
+    """The backend's name. The plan has its address."""
+    resources: Resources = Resources()
+    """What each rank gets."""
+    queue: str | None = None
+    """The scheduler's queue."""
+    time_limit: str | None = None
+    """The time limit."""
+
+
 class Submission(Model):
     number: int
     """Counted from 1."""
@@ -65,10 +77,14 @@ class Submission(Model):
     """How many retries it has taken to submit that execution."""
     attempts: list[Attempt]
     """Its attempts to get objects from the scheduler."""
+    fallback: str | None = None
+    """The fallback that it went to. Absent if it went where the spec itself says."""
+    resolved: SubmittedWith | None = None
+    """The settings that it runs with. If they are absent, they are the plan's with memory and timeLimit applied."""
     memory: str | None = None
-    """The memory for each rank, once a rule has grown it."""
+    """What rules have grown the memory for each rank to. No later submission gets less."""
     time_limit: str | None = None
-    """The time limit, once a rule has grown it."""
+    """What rules have grown the time limit to."""
     avoid_nodes: list[str] = Field(default_factory=list)
     """Nodes that it must not run on."""
     silent_nodes: int = 0
@@ -77,6 +93,17 @@ class Submission(Model):
     """While a restart is submitted: the node of each rank."""
     placement: Placement | None = None
     """Present while the ranks of its latest execution have trouble getting nodes together."""
+
+
+class Move(Model):
+    fallback: str
+    """The fallback that the job moved to."""
+    submission: int
+    """Its first submission there."""
+    at: AwareDatetime
+    """When it moved."""
+    cleared: bool = False
+    """Whether all that it left where it was before was seen to have ended or gone."""
 
 
 class Suspect(Model):

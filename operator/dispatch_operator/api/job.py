@@ -9,12 +9,24 @@ from dispatch_operator.api.kubeflow import Kubeflow
 from dispatch_operator.api.model import Input
 from dispatch_operator.api.policy import Policy
 from dispatch_operator.api.slurm import Slurm
-from dispatch_operator.api.text import BucketUrl, EnvName, ObjectName, Path, Text, Uid, Word
+from dispatch_operator.api.text import (
+    BucketUrl,
+    EnvName,
+    FallbackName,
+    ObjectName,
+    Path,
+    PathOrEmpty,
+    Text,
+    Uid,
+    Word,
+    WordOrEmpty,
+)
 from dispatch_operator.api.units import Cpu, Duration, Limit, Memory
 from dispatch_operator.api.upload import Upload
 from dispatch_operator.api.vocabulary import AnswerAction
 
 MAX_NODES = 1024
+MAX_FALLBACKS = 8
 MAX_ANSWERS = 100
 MAX_ARGUMENTS = 4096
 ANSWER_LIST: dict[str, Any] = {"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["id"]}
@@ -75,6 +87,36 @@ class Submit(Input):
     """What each wait is multiplied by to give the next."""
     max_wait: Duration | None = None
     """The longest wait."""
+
+
+class Fallback(Input):
+    name: FallbackName
+    """What the plan and status call it."""
+    backend: ObjectName | None = None
+    """Another backend. The fields of the spec that it cannot read are left behind, and the plan names them."""
+    image: Word | None = None
+    """In place of image."""
+    queue: WordOrEmpty | None = None
+    """In place of queue. Empty text names none."""
+    priority: WordOrEmpty | None = None
+    """In place of priority. Empty text names none."""
+    resources: Resources | None = None
+    """In place of all of resources."""
+    setup: list[Text] | None = Field(None, max_length=256)
+    """In place of setup."""
+    working_dir: PathOrEmpty | None = None
+    """In place of workingDir. Empty text names none."""
+    pod: dict[str, Any] | None = None
+    """In place of all of pod."""
+    kubeflow: Kubeflow | None = None
+    """In place of all of kubeflow."""
+    slurm: Slurm | None = None
+    """In place of all of slurm."""
+
+    @property
+    def replaced(self) -> dict[str, Any]:
+        """The values that it puts in the spec, by the names of the model's fields."""
+        return {field: None if value == "" else value for field, value in self if field != "name" and value is not None}
 
 
 class Answer(Input):
@@ -150,6 +192,13 @@ class JobTemplate(Input):
     """How long a finished job may stay unsettled before it escalates."""
     policy: Policy = Policy()
     """Which failures the job recovers from, and how."""
+    fallbacks: list[Fallback] = Field(default_factory=list, max_length=MAX_FALLBACKS)
+    """Other capacity, which rules with fallBack or whenSpent: fall-back move the job to, in order. Each replaces
+    whole fields of this spec, and takes nothing from the fallbacks before it."""
+
+    @property
+    def fallback_backends(self) -> list[str]:
+        return [fallback.backend or self.backend for fallback in self.fallbacks]
 
 
 class JobSpec(JobTemplate):

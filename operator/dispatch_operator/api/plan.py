@@ -1,6 +1,6 @@
 """`status.plan` and `status.refusal`: what the planner decided before anything ran."""
 
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from pydantic import Field
 
@@ -40,10 +40,14 @@ class Address(Model):
     outside: bool = False
     """Whether its objects are outside Kubernetes, so that deleting the job has to wait for them."""
 
+    def shares_scheduler(self, other: "Address") -> bool:
+        """Whether the names of nodes and queues mean the same on both."""
+        return not (self.outside or other.outside) or (self.adapter, self.settings) == (other.adapter, other.settings)
+
 
 class Resolved(Model):
     backend: Address
-    """Where the job runs. Editing a DispatchBackend does not change it."""
+    """Where the job is submitted. Editing a DispatchBackend does not change it."""
     nodes: int
     """The number of ranks."""
     array: bool = False
@@ -84,6 +88,23 @@ class Resolved(Model):
     """The backend's signatures when the job was submitted."""
 
 
+class PlannedFallback(Model):
+    name: str
+    """The fallback's name."""
+    left_behind: list[str] = Field(default_factory=list)
+    """The fields of the spec that its backend cannot read."""
+    enforcers: list[Enforcer] = Field(default_factory=list)
+    """Who carries out each rule there."""
+    unverified: list[Capability] = Field(default_factory=list)
+    """Capabilities that the job relies on and its backend cannot confirm."""
+    unverified_rules: list[int] = Field(default_factory=list)
+    """Rules taken on trust there."""
+    identity_weakened: str | None = None
+    """Why two runs there could share one DISPATCH_ATTEMPT. Absent when they cannot."""
+    resolved: Resolved
+    """The settings that the job runs with there. A backend's signatures stand only where the plan first names it."""
+
+
 class Plan(Model):
     summary: list[str]
     """The plan in sentences."""
@@ -102,9 +123,41 @@ class Plan(Model):
     identity_weakened: str | None = None
     """Why two runs could share one DISPATCH_ATTEMPT. Absent when they cannot."""
     resolved: Resolved
-    """The settings that the job runs with, with every default filled in."""
+    """The settings that the job starts with, with every default filled in."""
+    fallbacks: list[PlannedFallback] = Field(default_factory=list)
+    """What differs at each fallback."""
 
     _unknown_field: str | None = None
+
+    @property
+    def addresses(self) -> list[Address]:
+        """The spec's backend, and then each fallback's."""
+        return [one.backend for one in self._all_resolved]
+
+    @property
+    def _all_resolved(self) -> list[Resolved]:
+        return [self.resolved, *(fallback.resolved for fallback in self.fallbacks)]
+
+    def fallback(self, name: str) -> PlannedFallback:
+        return next(fallback for fallback in self.fallbacks if fallback.name == name)
+
+    def at(self, fallback: str | None) -> Self:
+        """The plan as it holds at this fallback. Its summary stays that of the whole plan."""
+        if fallback is None:
+            return self
+        there = self.fallback(fallback)
+        first = next(one for one in self._all_resolved if one.backend.name == there.resolved.backend.name)
+        rules = zip(self.rules, there.enforcers, strict=True)
+        return self.model_copy(
+            update={
+                "rules": [rule.model_copy(update={"enforcer": enforcer}) for rule, enforcer in rules],
+                "unverified": there.unverified,
+                "unverified_rules": there.unverified_rules,
+                "identity_weakened": there.identity_weakened,
+                "resolved": there.resolved.model_copy(update={"signatures": first.signatures}),
+                "fallbacks": [],
+            }
+        )
 
     @property
     def unknown_field(self) -> str | None:

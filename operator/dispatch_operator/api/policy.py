@@ -88,10 +88,17 @@ class Rule(Input):
     """With resubmit: keep later submissions off the node on which the loss began."""
     grow: Growth | None = None
     """With resubmit: ask for more each time."""
-    when_spent: Literal["fail", "hold"] | None = None
-    """What follows a loss once the budget is spent. Default: fail."""
+    when_spent: Literal["fail", "hold", "fall-back"] | None = None
+    """What follows a loss once the budget is spent. fall-back resubmits at the next of fallbacks, and fails after the
+    last; such a rule has its budget anew at each. Default: fail."""
     hold_for: Limit | None = None
     """How long a hold may last before it escalates. Required on hold and with whenSpent: hold."""
+    fall_back: bool = False
+    """With resubmit: submit at the next of fallbacks. After the last, the job is resubmitted there."""
+
+    @property
+    def moves(self) -> bool:
+        return self.fall_back or self.when_spent == "fall-back"
 
 
 class AcceptedRule(Input):

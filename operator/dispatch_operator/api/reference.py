@@ -29,6 +29,12 @@ _SAME_AS = {
     "DispatchBatch.spec.template": "DispatchJob `spec`",
     "DispatchBatch.status.plan.rules": "a job's plan",
     "DispatchBatch.status.plan.resolved": "a job's plan",
+    "DispatchBatch.status.plan.fallbacks": "a job's plan",
+    "DispatchJob.spec.fallbacks[].resources": "`spec.resources`",
+    "DispatchJob.spec.fallbacks[].kubeflow": "`spec.kubeflow`",
+    "DispatchJob.spec.fallbacks[].slurm": "`spec.slurm`",
+    "DispatchJob.status.plan.fallbacks[].resolved": "`status.plan.resolved`",
+    "DispatchJob.status.submissions[].resolved.resources": "`spec.resources`",
     "DispatchJob.status.plan.rules[].rule": "`spec.policy.rules[]`",
     "DispatchJob.status.plan.rules[].effective": "`spec.policy.rules[]`",
 }

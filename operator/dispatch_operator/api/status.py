@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import AwareDatetime, Field
 
 from dispatch_operator.api.escalation import Escalation, Notice
-from dispatch_operator.api.history import Execution, Folded, Submission
+from dispatch_operator.api.history import Execution, Folded, Move, Submission
 from dispatch_operator.api.model import Model
 from dispatch_operator.api.plan import Plan, Refusal
 from dispatch_operator.api.usage import Progress, Usage
@@ -67,6 +67,8 @@ class Recovery(Model):
     """The end of the backoff."""
     same_nodes: list[str] = Field(default_factory=list)
     """For a restart: the node of each rank."""
+    fallback: str | None = None
+    """The fallback that it will move to."""
 
 
 class Hold(Notice):
@@ -200,6 +202,10 @@ class JobStatus(Record):
     """Where its time went."""
     submissions: list[Submission] = Field(default_factory=list)
     """The latest submissions."""
+    moves: list[Move] = Field(default_factory=list)
+    """Every move to a fallback."""
+    backend: str | None = None
+    """After a move: the name of the backend that it is on."""
     executions: list[Execution] = Field(default_factory=list)
     """The latest executions."""
     folded: Folded | None = None

@@ -54,6 +54,8 @@ def _matching(pattern: str, shape: str) -> AfterValidator:
 Text = Annotated[str, Field(max_length=_LONGEST_ARGUMENT), AfterValidator(_argument)]
 Word = Annotated[str, Field(max_length=512), _matching(r"[!-~]+", "one word of printable ASCII, with no space")]
 Path = Annotated[str, Field(max_length=4096), _matching(r"/[^\0]*", "an absolute path, starting with /")]
+WordOrEmpty = Annotated[str, Field(max_length=512), _matching(r"[!-~]*", "one word of printable ASCII, or empty")]
+PathOrEmpty = Annotated[str, Field(max_length=4096), _matching(r"(/[^\0]*)?", "an absolute path, or empty")]
 _KEY_PART = r"[A-Za-z0-9_][-A-Za-z0-9_.=+]*"
 BucketUrl = Annotated[
     str,
@@ -73,6 +75,9 @@ RuleName = Annotated[
     str,
     Field(max_length=63),
     _matching(r"[A-Za-z][-A-Za-z0-9_.]*", "a letter, and then letters, digits, -, _ and ."),
+]
+FallbackName = Annotated[
+    str, Field(max_length=63), _matching(r"[A-Za-z0-9][-A-Za-z0-9_.]*", "letters, digits, -, _ and .")
 ]
 Reason = Annotated[
     str,

@@ -209,7 +209,7 @@ class Request:
     job: JobRef
     spec: JobSpec
     resolved: Resolved
-    """As planned, but with the memory and the time limit of this submission."""
+    """This submission's own settings. At a fallback, `spec` too has that fallback's fields."""
     submission: int
     attempt: int
     epoch: int
@@ -292,6 +292,15 @@ class Backend(Protocol):
 
     def retaining(self, key: JobKey) -> Sequence[JobRef]:
         """The jobs under this key that have retained objects, so that those of a deleted job are released."""
+
+
+@runtime_checkable
+class LeavesFields(Protocol):
+    """A profile with more fields for a fallback to leave behind than its extensions and capabilities show."""
+
+    @property
+    def unread(self) -> Collection[str]:
+        """Their names in `JobSpec`."""
 
 
 @runtime_checkable

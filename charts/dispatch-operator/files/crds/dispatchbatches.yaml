@@ -303,6 +303,117 @@ spec:
                     description: Environment variables with literal values. Secrets come through pod.
                     maxProperties: 1024
                     type: object
+                  fallbacks:
+                    description: 'Other capacity, which rules with fallBack or whenSpent: fall-back move the job
+                      to, in order. Each replaces whole fields of this spec, and takes nothing from the fallbacks
+                      before it.'
+                    items:
+                      properties:
+                        backend:
+                          description: Another backend. The fields of the spec that it cannot read are left behind,
+                            and the plan names them.
+                          maxLength: 253
+                          type: string
+                        image:
+                          description: In place of image.
+                          maxLength: 512
+                          type: string
+                        kubeflow:
+                          description: In place of all of kubeflow.
+                          properties:
+                            kind:
+                              description: 'TrainJob needs Kubeflow Trainer 2.2 or later, and PyTorchJob the Training
+                                Operator 1.9. Default: TrainJob.'
+                              enum:
+                              - TrainJob
+                              - PyTorchJob
+                              type: string
+                            runtime:
+                              description: 'For a TrainJob: a TrainingRuntime in the job''s namespace, or else a
+                                ClusterTrainingRuntime. Default: dispatch-torch.'
+                              maxLength: 253
+                              type: string
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        name:
+                          description: What the plan and status call it.
+                          maxLength: 63
+                          type: string
+                        pod:
+                          description: In place of all of pod.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        priority:
+                          description: In place of priority. Empty text names none.
+                          maxLength: 512
+                          type: string
+                        queue:
+                          description: In place of queue. Empty text names none.
+                          maxLength: 512
+                          type: string
+                        resources:
+                          description: In place of all of resources.
+                          properties:
+                            cpu:
+                              description: Cores requested for each node, such as 2 or 500m.
+                              x-kubernetes-preserve-unknown-fields: true
+                            gpuResource:
+                              description: 'The name under which the cluster offers GPUs. Default: nvidia.com/gpu.'
+                              maxLength: 512
+                              type: string
+                            gpus:
+                              description: GPUs for each node.
+                              type: integer
+                            memory:
+                              description: Memory for each node, such as 4Gi. It is both the request and the limit.
+                              x-kubernetes-preserve-unknown-fields: true
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        setup:
+                          description: In place of setup.
+                          items:
+                            maxLength: 131000
+                            type: string
+                          maxItems: 256
+                          type: array
+                        slurm:
+                          description: In place of all of slurm.
+                          properties:
+                            account:
+                              description: The account that the job is charged to.
+                              maxLength: 512
+                              type: string
+                            launcher:
+                              description: 'srun starts the command once on each node. none starts it once in all,
+                                for a command such as mpirun that starts its own ranks. Default: srun.'
+                              enum:
+                              - srun
+                              - none
+                              type: string
+                            options:
+                              description: More options for sbatch, each one --name or --name=value. Those that
+                                the operator sets are refused.
+                              items:
+                                maxLength: 1024
+                                type: string
+                              maxItems: 64
+                              type: array
+                            qos:
+                              description: Its quality of service.
+                              maxLength: 512
+                              type: string
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        workingDir:
+                          description: In place of workingDir. Empty text names none.
+                          maxLength: 4096
+                          type: string
+                      required:
+                      - name
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    maxItems: 8
+                    type: array
                   gang:
                     description: No rank starts until every rank has a node. For pods and Kubeflow, without a queue.
                     properties:
@@ -458,6 +569,10 @@ spec:
                                 type: integer
                               maxItems: 64
                               type: array
+                            fallBack:
+                              description: 'With resubmit: submit at the next of fallbacks. After the last, the
+                                job is resubmitted there.'
+                              type: boolean
                             grow:
                               description: 'With resubmit: ask for more each time.'
                               properties:
@@ -513,10 +628,13 @@ spec:
                                 or arrays.'
                               type: string
                             whenSpent:
-                              description: 'What follows a loss once the budget is spent. Default: fail.'
+                              description: 'What follows a loss once the budget is spent. fall-back resubmits at
+                                the next of fallbacks, and fails after the last; such a rule has its budget anew
+                                at each. Default: fail.'
                               enum:
                               - fail
                               - hold
+                              - fall-back
                               type: string
                           required:
                           - causes
@@ -993,6 +1111,176 @@ spec:
                   checkpoint:
                     description: How checkpoints are kept.
                     type: string
+                  fallbacks:
+                    description: What differs at each fallback.
+                    items:
+                      properties:
+                        enforcers:
+                          description: Who carries out each rule there.
+                          items:
+                            type: string
+                          type: array
+                        identityWeakened:
+                          description: Why two runs there could share one DISPATCH_ATTEMPT. Absent when they cannot.
+                          type: string
+                        leftBehind:
+                          description: The fields of the spec that its backend cannot read.
+                          items:
+                            type: string
+                          type: array
+                        name:
+                          description: The fallback's name.
+                          type: string
+                        resolved:
+                          description: The settings that the job runs with there. A backend's signatures stand only
+                            where the plan first names it.
+                          properties:
+                            array:
+                              description: Whether they are independent.
+                              type: boolean
+                            backend:
+                              description: Where the job is submitted. Editing a DispatchBackend does not change
+                                it.
+                              properties:
+                                adapter:
+                                  description: Its adapter.
+                                  type: string
+                                name:
+                                  description: The backend's name.
+                                  type: string
+                                outside:
+                                  description: Whether its objects are outside Kubernetes, so that deleting the
+                                    job has to wait for them.
+                                  type: boolean
+                                settings:
+                                  description: Its settings when the job was submitted.
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                              required:
+                              - name
+                              - adapter
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            cleanupDeadline:
+                              description: How long the finished job may stay unsettled.
+                              type: string
+                            factor:
+                              description: What each wait is multiplied by.
+                              type: number
+                            firstWait:
+                              description: The wait before the first retry.
+                              type: string
+                            gang:
+                              description: Present if the ranks wait at a barrier until each has a node.
+                              properties:
+                                timeout:
+                                  description: 'How long some ranks may hold nodes while others have none. The attempt
+                                    is then given back, and made again with twice this time. Default: 2m.'
+                                  x-kubernetes-int-or-string: true
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            hangTimeout:
+                              description: How long all ranks may show no sign of life.
+                              type: string
+                            launchLimit:
+                              description: How long a rank that has a node may take to start.
+                              type: string
+                            maxRetries:
+                              description: How many attempts may follow a submission's first.
+                              type: integer
+                            maxWait:
+                              description: The longest wait.
+                              type: string
+                            nodeLostAfter:
+                              description: How long a rank's node may be not Ready.
+                              type: string
+                            nodeSilentAfter:
+                              description: How long a rank's node may go without renewing its Lease.
+                              type: string
+                            nodes:
+                              description: The number of ranks.
+                              type: integer
+                            queue:
+                              description: The scheduler's queue.
+                              type: string
+                            queueLimit:
+                              description: How long a rank may wait for a node.
+                              type: string
+                            report:
+                              description: Whether they leave reports.
+                              type: boolean
+                            resources:
+                              description: What each rank of the first submission gets.
+                              properties:
+                                cpu:
+                                  description: Cores requested for each node, such as 2 or 500m.
+                                  x-kubernetes-preserve-unknown-fields: true
+                                gpuResource:
+                                  description: 'The name under which the cluster offers GPUs. Default: nvidia.com/gpu.'
+                                  type: string
+                                gpus:
+                                  description: GPUs for each node.
+                                  type: integer
+                                memory:
+                                  description: Memory for each node, such as 4Gi. It is both the request and the
+                                    limit.
+                                  x-kubernetes-preserve-unknown-fields: true
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            signatures:
+                              description: The backend's signatures when the job was submitted.
+                              items:
+                                properties:
+                                  contains:
+                                    description: Text to look for in the lines with which a rank failed. It is plain
+                                      text, not a pattern, and case counts.
+                                    type: string
+                                  hint:
+                                    description: What to do about it.
+                                    type: string
+                                  reason:
+                                    description: The reason that it gives, a new one or a built-in one.
+                                    type: string
+                                required:
+                                - reason
+                                - contains
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                              type: array
+                            timeLimit:
+                              description: The first submission's time limit.
+                              type: string
+                            unresolvedAge:
+                              description: How long an attempt that got no answer is looked for.
+                              type: string
+                          required:
+                          - backend
+                          - nodes
+                          - launchLimit
+                          - nodeLostAfter
+                          - maxRetries
+                          - firstWait
+                          - factor
+                          - unresolvedAge
+                          - cleanupDeadline
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        unverified:
+                          description: Capabilities that the job relies on and its backend cannot confirm.
+                          items:
+                            type: string
+                          type: array
+                        unverifiedRules:
+                          description: Rules taken on trust there.
+                          items:
+                            type: integer
+                          type: array
+                      required:
+                      - name
+                      - resolved
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: array
                   groups:
                     description: How many jobs they are packed into.
                     type: integer
@@ -1026,13 +1314,13 @@ spec:
                       x-kubernetes-preserve-unknown-fields: true
                     type: array
                   resolved:
-                    description: The settings that the job runs with, with every default filled in.
+                    description: The settings that the job starts with, with every default filled in.
                     properties:
                       array:
                         description: Whether they are independent.
                         type: boolean
                       backend:
-                        description: Where the job runs. Editing a DispatchBackend does not change it.
+                        description: Where the job is submitted. Editing a DispatchBackend does not change it.
                         properties:
                           adapter:
                             description: Its adapter.
@@ -1192,6 +1480,10 @@ spec:
                               items:
                                 type: integer
                               type: array
+                            fallBack:
+                              description: 'With resubmit: submit at the next of fallbacks. After the last, the
+                                job is resubmitted there.'
+                              type: boolean
                             grow:
                               description: 'With resubmit: ask for more each time.'
                               properties:
@@ -1244,7 +1536,9 @@ spec:
                                 or arrays.'
                               type: string
                             whenSpent:
-                              description: 'What follows a loss once the budget is spent. Default: fail.'
+                              description: 'What follows a loss once the budget is spent. fall-back resubmits at
+                                the next of fallbacks, and fails after the last; such a rule has its budget anew
+                                at each. Default: fail.'
                               type: string
                           required:
                           - causes
@@ -1289,6 +1583,10 @@ spec:
                               items:
                                 type: integer
                               type: array
+                            fallBack:
+                              description: 'With resubmit: submit at the next of fallbacks. After the last, the
+                                job is resubmitted there.'
+                              type: boolean
                             grow:
                               description: 'With resubmit: ask for more each time.'
                               properties:
@@ -1341,7 +1639,9 @@ spec:
                                 or arrays.'
                               type: string
                             whenSpent:
-                              description: 'What follows a loss once the budget is spent. Default: fail.'
+                              description: 'What follows a loss once the budget is spent. fall-back resubmits at
+                                the next of fallbacks, and fails after the last; such a rule has its budget anew
+                                at each. Default: fail.'
                               type: string
                           required:
                           - causes

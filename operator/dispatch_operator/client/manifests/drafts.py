@@ -133,7 +133,9 @@ class PlanInputs:
             if cycle:
                 return batch_refusal(cycle)
             return plan_batch(draft.spec, grouping.group(draft.spec), site, draft.limits)
-        return planner.plan(draft.spec, site, cycle, draft.limits)
+        names = draft.spec.fallback_backends
+        fallback_sites = [site_for(name, draft.namespace, self.backends, self.cluster) for name in names]
+        return planner.plan(draft.spec, site, cycle, draft.limits, fallback_sites)
 
 
 def of_kinds(manifests: Sequence[Manifest], *kinds: str) -> list[Manifest]:

@@ -8,11 +8,13 @@ from typing import Protocol, assert_never, cast
 
 from pydantic import ValidationError
 
+from dispatch_operator.api.history import Move
 from dispatch_operator.api.job import JobSpec
 from dispatch_operator.api.plan import Address, Refusal
 from dispatch_operator.api.status import JobStatus
 from dispatch_operator.backends import unknown_setting
 from dispatch_operator.controller.interfaces import Store, Stored
+from dispatch_operator.controller.job import finder
 from dispatch_operator.controller.job.output import Read, Reader, in_turn, read_output
 from dispatch_operator.controller.job.progress import ProgressReader
 from dispatch_operator.controller.job.result_keeper import ResultKeeper
@@ -20,12 +22,13 @@ from dispatch_operator.controller.pipeline import Pipeline
 from dispatch_operator.core import checkpoints
 from dispatch_operator.core.batch.inputs import Batch
 from dispatch_operator.core.effects import Decision
-from dispatch_operator.core.job import checkpoint_use, diagnosis, task_failures
+from dispatch_operator.core.job import checkpoint_use, diagnosis, places, task_failures
 from dispatch_operator.core.job.cleanup import stop_everything
 from dispatch_operator.core.job.decide import decide, search
 from dispatch_operator.core.job.effects import Create, Delete, JobEffect, Lift, Open, Protect, Release, Stop
 from dispatch_operator.core.job.inputs import Job, JobObservation
 from dispatch_operator.core.job.record import read_record, unsubmitted
+from dispatch_operator.core.plan.site import Site
 from dispatch_operator.core.port import (
     Backend,
     BackendError,
@@ -35,6 +38,7 @@ from dispatch_operator.core.port import (
     JobKey,
     JobRef,
     KeepsEnded,
+    Object,
     Reply,
     Search,
     ShowsFirstOutput,
@@ -92,16 +96,23 @@ class JobHandler:
             return await self._before_submitting(job, record)
         if record.plan is None or not record.submissions:
             return JobObservation()
-        address = record.plan.resolved.backend
-        unknown = unknown_setting(address)
+        unknown = next(filter(None, map(unknown_setting, record.plan.addresses)), None)
         asked = replace(search(record, now), fresh=to_confirm is not None)
+        findings = await finder.find(self._backends.connect, job.ref, record, asked)
+        seen = JobObservation(
+            left=findings.left, unreached=findings.unreached, error=findings.error, unknown_setting=unknown
+        )
+        if (found := findings.found) is None:
+            return seen
+        ran_last = record.executions[-1].submission if record.executions else record.submissions[-1].number
+        if (address := places.resolved_at(record, ran_last).backend).name in findings.unreached:
+            return replace(seen, found=found)
+        backend = self._backends.connect(address)
         try:
-            backend = self._backends.connect(address)
-            found = await backend.find(job.ref, asked)
             # Before the decision, since that may let the pods go and their logs with them.
             result_warning = await self._results.keep(backend, job, record, found) if self._results else None
         except BackendError as error:
-            return JobObservation(error=str(error), unknown_setting=unknown)
+            return replace(seen, left=Found(), unreached=[one.name for one in places.visited(record)], error=str(error))
         wanted = [
             *(diagnosis.to_read(record, asked, found) if to_confirm else ()),
             *task_failures.to_read(job, record, found),
@@ -110,13 +121,13 @@ class JobHandler:
         progress = self._progress.reads(backend, job, record, to_confirm.record if to_confirm else None, found, now)
         first = self._first_output_reads(backend, job.ref, checkpoint_use.reading(job, record, found, now))
         output, tails = await read_output(self._reader, backend, job.ref, lost, wanted, [*first, *progress])
-        return JobObservation(
+        return replace(
+            seen,
             found=found,
             output=output,
             tails=tails,
             progress=self._progress.reported(job.ref),
             progress_unread=self._progress.has_unread(job.ref),
-            unknown_setting=unknown,
             helper_called=self._readings.get(job.ref.uid, (None, None))[1],
             result_warning=result_warning,
         )
@@ -125,17 +136,18 @@ class JobHandler:
         ref = stored.subject.ref
         match effect:
             case Create(request):
-                return {(request.submission, request.attempt): await self._backend(stored).create(request)}
+                backend = self._backends.connect(request.resolved.backend)
+                return {(request.submission, request.attempt): await backend.create(request)}
             case Open(target):
-                await self._backend(stored).open(ref, target)
+                await self._backend(stored, target).open(ref, target)
             case Lift(target):
-                await cast(HasBarrier, self._backend(stored)).lift(ref, target)
+                await cast(HasBarrier, self._backend(stored, target)).lift(ref, target)
             case Delete(target):
-                await cast(KeepsEnded, self._backend(stored)).delete(ref, target)
+                await cast(KeepsEnded, self._backend(stored, target)).delete(ref, target)
             case Stop(target):
-                await self._backend(stored).stop(ref, target)
+                await self._backend(stored, target).stop(ref, target)
             case Release(target):
-                await self._backend(stored).release(ref, target)
+                await self._backend(stored, target).release(ref, target)
             case Protect(wanted):
                 await self._store.protect(stored, wanted)
             case _:
@@ -145,9 +157,10 @@ class JobHandler:
     async def leftovers(self, stored: Stored[Job]) -> Leftovers[JobEffect]:
         job = stored.subject
         try:
-            return stop_everything(job, await self._backend(stored).find(job.ref, Search(fresh=True)))
+            findings = await finder.find_all(self._backends.connect, job.ref, self._route(stored))
         except BackendError as error:
             return replace(stop_everything(job, Found()), error=str(error))
+        return replace(stop_everything(job, findings.left), error=findings.error)
 
     def retaining(self, key: JobKey) -> Sequence[JobRef]:
         return list(dict.fromkeys(owner for backend in self._backends.connected() for owner in backend.retaining(key)))
@@ -175,22 +188,37 @@ class JobHandler:
 
         return [] if turn == due.turn else [read]
 
-    def _backend(self, stored: Stored[Job]) -> Backend:
-        """The backend in the stored plan. Only the address is read, so this works on an unreadable record too."""
-        with suppress(KeyError, ValidationError):
-            return self._backends.connect(Address.model_validate(stored.status["plan"]["resolved"]["backend"]))
+    def _backend(self, stored: Stored[Job], target: Object) -> Backend:
+        return self._backends.connect(self._route(stored).of(target.submission or 1))
+
+    def _route(self, stored: Stored[Job]) -> finder.Route:
+        """Only the addresses and the moves are read, so this works on an unreadable record too."""
+        try:
+            moves = [Move.model_validate(move).submission for move in stored.status.get("moves", ())]
+        except (TypeError, ValidationError):
+            raise BackendError("status.moves does not say which backends the job has been on") from None
+        with suppress(KeyError, IndexError, TypeError, ValidationError):
+            plan = stored.status["plan"]
+            visited = [plan, *(plan["fallbacks"][place] for place in range(len(moves)))]
+            return finder.Route([Address.model_validate(one["resolved"]["backend"]) for one in visited], moves)
         # The plan is damaged, so the objects can only be looked for where the spec says.
-        job = stored.subject
-        site = self._store.site(job.spec.backend, job.ref.namespace) if isinstance(job.spec, JobSpec) else job.spec
-        if isinstance(site, Refusal):
-            raise BackendError(f"status.plan names no backend, and the spec does not help: {site.message}")
-        return self._backends.connect(site.address)
+        job, addresses = stored.subject, []
+        for site in self._sites(job.spec, job.ref)[: len(moves) + 1] if isinstance(job.spec, JobSpec) else [job.spec]:
+            if isinstance(site, Refusal):
+                raise BackendError(f"status.plan names no backend, and the spec does not help: {site.message}")
+            addresses.append(site.address)
+        return finder.Route(addresses, moves[: len(addresses) - 1])
+
+    def _sites(self, spec: JobSpec, job: JobRef) -> list[Site | Refusal]:
+        return [self._store.site(name, job.namespace) for name in (spec.backend, *spec.fallback_backends)]
 
     async def _before_submitting(self, job: Job, record: JobStatus) -> JobObservation:
         if not isinstance(job.spec, JobSpec):
             return JobObservation()
+        site, *fallback_sites = self._sites(job.spec, job.ref)
         return JobObservation(
-            site=self._store.site(job.spec.backend, job.ref.namespace),
+            site=site,
+            fallback_sites=fallback_sites,
             prerequisites=await self._pipeline.prerequisites(job.ref, job.spec.after, record.dependencies),
             cycle=self._pipeline.cycle(job.ref) if job.spec.after else (),
         )

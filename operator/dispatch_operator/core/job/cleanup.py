@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dispatch_operator.api.history import Execution
 from dispatch_operator.api.status import JobStatus
 from dispatch_operator.core.identity import fingerprint
-from dispatch_operator.core.job import policy, reports
+from dispatch_operator.core.job import moves, policy, reports
 from dispatch_operator.core.job.context import JobContext
 from dispatch_operator.core.job.effects import Delete, JobEffect, Protect, Release, Stop
 from dispatch_operator.core.job.inputs import Job
@@ -21,13 +21,14 @@ EXECUTIONS_WITH_OBJECTS = 3
 def stop_unwanted(ctx: JobContext) -> None:
     execution, needed = ctx.execution, _still_needed(ctx)
     recorded = recorded_objects(*ctx.attempt_of(execution)) if execution else ()
-    live = {(entry.rank, entry.fingerprint) for entry in recorded}
+    # Two schedulers may give out the same id.
+    live = {(entry.submission, entry.rank, entry.fingerprint) for entry in recorded}
     # While only the parent object is recorded, any of the rank objects that it makes may still be chosen.
-    choosing = execution and all(rank is None for rank, _ in live) and (execution.submission, execution.attempt)
+    choosing = execution and all(rank is None for _, rank, _ in live) and (execution.submission, execution.attempt)
     for obj in ctx.found.objects:
         if obj.rank is not None and (obj.submission, obj.attempt) == choosing:
             continue
-        if (obj.rank, fingerprint(obj.uid)) not in live and _set_aside(ctx, obj):
+        if (obj.submission, obj.rank, fingerprint(obj.uid)) not in live and _set_aside(ctx, obj):
             if obj.alive and not obj.stopping:
                 ctx.effects.append(Stop(obj))
             elif obj.retained and not reports.awaited(ctx, obj) and obj.uid not in needed:
@@ -52,13 +53,19 @@ def note_cleared(ctx: JobContext) -> None:
             continue
         matched = match_objects(submission, attempt, ctx.found)
         for obj in matched.objects:
-            policy.charge_late_reruns(ctx, attempt, obj)
+            policy.charge_late_reruns(ctx, submission, attempt, obj)
         if not matched.unseen and not matched.alive:
             attempt.cleared, attempt.digest = True, None
         elif attempt.digest and not matched.unseen and len(matched.alive) <= MAX_LISTED:
             record_objects(attempt, matched.alive)
     folded = ctx.record.folded
-    if folded and folded.unstopped and ctx.record.outcome and ctx.seen.found and not _alive(ctx):
+    if (
+        folded
+        and folded.unstopped
+        and ctx.record.outcome
+        and ctx.seen.found
+        and not (_alive(ctx) or moves.out_of_reach(ctx))
+    ):
         folded.unstopped = 0
 
 
@@ -86,6 +93,8 @@ def why_unsettled(ctx: JobContext) -> Iterator[str]:
     """What keeps a finished job from being settled."""
     if ctx.seen.found is None and ctx.record.submissions and not ctx.record.is_true("Settled"):
         yield "the scheduler cannot be asked"
+    for backend in moves.out_of_reach(ctx):
+        yield f"backend {backend} cannot be asked about what the job left there"
     if ctx.record.folded and ctx.record.folded.unstopped and not _alive(ctx):
         yield "the objects of old attempts have not been seen to end"
     for obj in _alive(ctx):

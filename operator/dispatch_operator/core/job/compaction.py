@@ -64,6 +64,8 @@ def _compaction_steps(record: JobStatus, created: datetime | None, now: datetime
     record.folded = folded = record.folded or Folded()
     _fold_executions(record, folded, cleanup.EXECUTIONS_WITH_OBJECTS, created, now)
     _forget_objects(record, folded, 0)
+    for submission in record.submissions[:-1]:
+        submission.resolved = None
     for _, attempt in list(attempts(record))[:-1]:
         attempt.detail = attempt.detail and printable(attempt.detail, 80)
         if attempt.cleared:

@@ -8,6 +8,7 @@ from dispatch_operator.api.plan import Plan, PlannedRule, Resolved
 from dispatch_operator.api.policy import Signature
 from dispatch_operator.api.status import JobStatus
 from dispatch_operator.core.context import Context
+from dispatch_operator.core.job import places
 from dispatch_operator.core.job.effects import JobEffect
 from dispatch_operator.core.job.inputs import Job, JobObservation
 from dispatch_operator.core.job.objects import MatchedObjects, match_objects
@@ -26,15 +27,29 @@ class JobContext(Context[JobStatus, JobEffect]):
             (not_understood(record.plan, job.spec) or seen.unknown_setting) if record.submissions else None
         )
         """What a later release put in the plan or the spec. While there is any, nothing new is started."""
+        latest = places.visited(record)[-1:] if record.submissions and seen.found is None else ()
+        self.unreached = {*seen.unreached, *(address.name for address in latest)}
+        """The names of the backends that did not answer."""
+        self._in_force: tuple[int, Plan] | None = None
 
     @property
     def plan(self) -> Plan:
+        """The plan as it holds for the latest submission."""
         assert self.record.plan is not None, "only a planned job is submitted"
-        return self.record.plan
+        if not self.record.submissions:
+            return self.record.plan
+        last = self.record.submissions[-1]
+        if self._in_force is None or self._in_force[0] != last.number:
+            self._in_force = last.number, places.plan_for(self.record, last)
+        return self._in_force[1]
 
     @property
     def resolved(self) -> Resolved:
         return self.plan.resolved
+
+    def answered(self, submission: int) -> bool:
+        """Whether the backend of this submission has said what it has."""
+        return places.resolved_at(self.record, submission).backend.name not in self.unreached
 
     @property
     def signatures(self) -> list[Signature]:
@@ -44,7 +59,7 @@ class JobContext(Context[JobStatus, JobEffect]):
 
     @property
     def found(self) -> Found:
-        return self.seen.found or Found()
+        return self.seen.found or self.seen.left
 
     @property
     def execution(self) -> Execution | None:

@@ -18,6 +18,7 @@ from dispatch_operator.core.job import (
     executions,
     freshness,
     losses,
+    moves,
     named_nodes,
     outcome,
     phases,
@@ -78,6 +79,7 @@ def decide(job: Job, record: JobStatus, seen: JobObservation, now: datetime) -> 
         cleanup.note_cleared(ctx)
         cleanup.delete_old(ctx)
         recovery.carry_out(ctx)
+        moves.note_cleared(ctx)
     escalations.review(ctx)
     notices.send(ctx, ctx.record.hold, wording.standing_output(ctx.record))
     # Before old history is folded away, as the comparison needs it.
@@ -97,7 +99,7 @@ def _plan(ctx: JobContext) -> None:
     if not unsubmitted(record):
         record.refusal = None
         return
-    verdict = ctx.job.plan(seen.site, seen.cycle)
+    verdict = ctx.job.plan(seen.site, seen.cycle, seen.fallback_sites)
     record.plan, record.refusal = (verdict, None) if isinstance(verdict, Plan) else (None, verdict)
 
 
@@ -105,7 +107,7 @@ def _start(ctx: JobContext) -> None:
     spec = ctx.job.spec
     if isinstance(spec, Refusal) or ctx.record.refusal or spec.plan_only or not dependencies.met(ctx, spec):
         return
-    if ctx.resolved.backend.outside and not ctx.job.protected:
+    if any(address.outside for address in ctx.plan.addresses) and not ctx.job.protected:
         ctx.effects.append(Protect(wanted=True))
         return
     ctx.record.spec_hash = ctx.job.spec_hash

@@ -46,7 +46,7 @@ def all_unknown(ctx: JobContext) -> Iterator[IdAndDetail]:
         over = any(attempt.state in submissions.UNDECIDED for attempt in submissions.current_attempts(submission))
     else:
         over = not submissions.can_retry(submission)
-    if over and last.state != "Intended" and submissions.past_unresolved_age(ctx, last):
+    if over and last.state != "Intended" and submissions.past_unresolved_age(ctx, submission, last):
         what = f"No attempt of submission {submission.number} was answered or found: {last.detail}."
         yield _abandonable(ctx, escalation_id("all-unknown", submission.number), f"{what} Check the scheduler.")
 
@@ -56,7 +56,7 @@ def unmatched(ctx: JobContext) -> Iterator[IdAndDetail]:
         if (
             attempt.state == "Unresolved"
             and ctx.plan.unmatched == "manual"
-            and submissions.past_unresolved_age(ctx, attempt)
+            and submissions.past_unresolved_age(ctx, submission, attempt)
         ):
             name = f"{submission.number}/{attempt.number}"
             what = f"Attempt {name} got no answer, and was not found in {ctx.resolved.unresolved_age}."
@@ -117,13 +117,20 @@ def review(ctx: JobContext) -> None:
     """Commits each escalation whose condition holds, and marks as overtaken those whose condition ended."""
     for kind, predicate in _PREDICATES.items():
         if ctx.seen.found is not None or kind not in _NEED_THE_BACKEND:
-            track(ctx, kind, dict(predicate(ctx)))
+            track(ctx, kind, _not_disproved(ctx, kind) | dict(predicate(ctx)))
     track_unreadable(ctx, None if ctx.record.outcome else ctx.not_understood)
     if _waits_for_calls(ctx):
         number = ctx.record.submissions[-1].number if ctx.record.submissions else 1
         track_unreachable(ctx, number, span(ctx.resolved.unresolved_age))
     else:
         track(ctx, "unreachable", {})
+
+
+def _not_disproved(ctx: JobContext, kind: EscalationKind) -> dict[str, str]:
+    """These may be about a backend that the job has left, and that does not answer."""
+    if not ctx.unreached or kind not in ("foreign", "unmatched"):
+        return {}
+    return {one.id: one.detail for one in ctx.record.escalations if one.kind == kind and one.in_force}
 
 
 def _waits_for_calls(ctx: JobContext) -> bool:

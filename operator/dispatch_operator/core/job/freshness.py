@@ -42,6 +42,7 @@ def _conclusions(record: JobStatus) -> Iterator[Hashable]:
     if record.recovery and record.recovery.action == "restart":
         # A restart records each rank's node. A rank that is missing from the cache would be recorded with none.
         yield record.executions[-1].id, "restart"
+    yield from ((move.fallback, "cleared") for move in record.moves if move.cleared)
     for escalation in record.escalations:
         yield escalation.id, escalation.overtaken_at
 

@@ -1,6 +1,6 @@
 """What `decide` is given besides the record: the job as asked for, and what was observed."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Self
@@ -67,13 +67,17 @@ class Job(Subject):
             ttl_problem=ttl_problem,
         )
 
-    def plan(self, site: Site | Refusal | None, cycle: Sequence[str]) -> Plan | Refusal:
+    def plan(
+        self, site: Site | Refusal | None, cycle: Sequence[str], fallback_sites: Sequence[Site | Refusal] = ()
+    ) -> Plan | Refusal:
         if isinstance(spec := self.spec, Refusal):
             return spec
         if self.ttl_problem:
             return refusal("Invalid", 1, self.ttl_problem)
         assert site is not None, "an unsubmitted job is observed with its site"
-        return self._verdict.get((site, cycle), lambda: plan(spec, site, cycle, self.limits))
+        return self._verdict.get(
+            (site, cycle, fallback_sites), lambda: plan(spec, site, cycle, self.limits, fallback_sites)
+        )
 
 
 @dataclass(frozen=True)
@@ -88,7 +92,7 @@ class JobObservation(Observation):
     site: Site | Refusal | None = None
     """Needed until the job is submitted."""
     found: Found | None = None
-    """None if the backend was not asked, or did not answer."""
+    """None if the latest submission's backend was not asked, or did not answer."""
     output: Mapping[str, str] = field(default_factory=dict)
     """The last lines of a lost object, by its UID."""
     tails: Mapping[tuple[str, int], Sequence[Tail]] = field(default_factory=dict)
@@ -103,3 +107,8 @@ class JobObservation(Observation):
     """What the start of a rerun's output says about the checkpoint helper, if anything."""
     result_warning: str | None = None
     """For a batch's job: what is wrong with the results of its tasks."""
+    fallback_sites: Sequence[Site | Refusal] = ()
+    left: Found = field(default_factory=Found)
+    """What the backends that answered have, even if the latest is not one of them."""
+    unreached: Collection[str] = ()
+    """The names of the earlier backends that did not answer."""

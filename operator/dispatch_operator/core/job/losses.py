@@ -95,7 +95,7 @@ def past_limits(ctx: JobContext, execution: Execution, objects: Sequence[Object]
     common = time_deadline(ctx, execution.started_at, objects)
     for obj in working:
         if (due := time_deadline(ctx, obj.started_at, [obj]) if resolved.array else common) and ctx.reached(due):
-            yield obj, End("time-limit", due, f"it ran past its time limit of {time_limit(ctx)}")
+            yield obj, End("time-limit", due, f"it ran past its time limit of {resolved.time_limit}")
     yield from _hung(ctx, execution, working)
 
 
@@ -104,13 +104,9 @@ def _node_to_restart_on(ctx: JobContext, obj: Object) -> str | None:
     return nodes[obj.rank] if obj.rank is not None and obj.rank < len(nodes) else None
 
 
-def time_limit(ctx: JobContext) -> str | None:
-    return ctx.record.submissions[-1].time_limit or ctx.resolved.time_limit
-
-
 def time_deadline(ctx: JobContext, started_at: datetime | None, objects: Sequence[Object]) -> datetime | None:
     """Time that the objects spend suspended does not count."""
-    limit = time_limit(ctx)
+    limit = ctx.resolved.time_limit
     if not (limit and started_at) or any(obj.suspended for obj in objects):
         return None
     return started_at + span(limit) + max((obj.suspended_for for obj in objects), default=timedelta())

@@ -13,6 +13,7 @@ from dispatch_operator.core.job import (
     cleanup,
     executions,
     losses,
+    moves,
     placement,
     recovery,
     refills,
@@ -34,7 +35,7 @@ def describe(ctx: JobContext) -> None:
             remarks.append(f"Nothing new is started: {ctx.not_understood}.")
         elif not ctx.not_understood and ctx.job.spec_hash != record.spec_hash:
             remarks.append("The spec was changed after it was submitted: change it back, or the job cannot rerun.")
-        remarks += silence.remarks(ctx, phase)
+        remarks += [*silence.remarks(ctx, phase), *moves.remarks(ctx)]
     if record.checkpoint_warning:
         remarks.append("Warning: the job has not used its checkpoint; see status.checkpointWarning.")
     settled = cleanup.settled(ctx)
@@ -184,9 +185,12 @@ def _unstarted(ctx: JobContext, execution: Execution, obj: Object) -> str:
 
 
 def _recovering(ctx: JobContext, due: Recovery) -> str:
-    what = f"Will {due.action} after {ctx.record.executions[-1].cause}"
+    action = f"fall back to {due.fallback}" if due.fallback else due.action
+    what = f"Will {action} after {ctx.record.executions[-1].cause}"
     if not ctx.reached(due.not_before):
         return f"{what}, at {timestamp(due.not_before)}."
+    if reason := moves.why_waiting(ctx, due):
+        return f"{what}, {reason}."
     awaited = recovery.awaited(ctx, due)
     return f"{what}, once these have stopped: {short_list(awaited)}." if awaited else f"{what}."
 

@@ -4,14 +4,14 @@ from datetime import timedelta
 from typing import assert_never
 
 from dispatch_operator.api.history import Attempt, Execution, Submission
-from dispatch_operator.api.plan import PlannedRule
+from dispatch_operator.api.plan import Plan, PlannedRule
 from dispatch_operator.api.status import Budget, Hold, Recovery
 from dispatch_operator.api.units import span
-from dispatch_operator.api.vocabulary import Cause
+from dispatch_operator.api.vocabulary import Cause, Rerun
 from dispatch_operator.core import commands
 from dispatch_operator.core.effects import Announce
 from dispatch_operator.core.identity import EPOCHS_PER_SUBMISSION
-from dispatch_operator.core.job import outcome, refills, wording
+from dispatch_operator.core.job import outcome, places, refills, wording
 from dispatch_operator.core.job.context import JobContext
 from dispatch_operator.core.plan import rules
 from dispatch_operator.core.port import Object
@@ -45,6 +45,7 @@ def apply(ctx: JobContext) -> None:
         case "hold":
             _hold(ctx, execution, planned, f"{name} says to hold")
         case "resubmit" | "restart" | "requeue":
+            following = places.next_fallback(ctx.record)
             if not ctx.budget_left(planned):
                 spent = f"{name} has spent its budget of {rule.budget}"
                 if rule.refill:
@@ -53,23 +54,34 @@ def apply(ctx: JobContext) -> None:
                     spent += f" {refills.spent_verdict(ctx, execution)}"
                 if rule.when_spent == "hold":
                     _hold(ctx, execution, planned, spent)
-                else:
+                elif rule.when_spent != "fall-back":
                     fail(ctx, execution, spent)
+                elif following is None:
+                    fail(ctx, execution, f"{spent} at the last fallback")
+                else:
+                    refills.note_loss(ctx, execution, None)
+                    _announce(ctx, execution, f"{spent}, and says to fall back to {following}")
+                    _recover(ctx, execution, planned, "resubmit", following)
             elif planned.enforcer == "backend":
                 fail(ctx, execution, f"the backend did not {rule.action} it as {name} says")
             else:
-                _spend(ctx, execution, planned)
+                fallback = following if rule.fall_back else None
+                _spend(ctx, execution, planned, fallback)
                 # A budget that is refilled does not keep restarts from running into the next submission's epochs.
                 has_epochs = execution.epoch % EPOCHS_PER_SUBMISSION < _MOST_RERUNS_IN_A_SUBMISSION
-                action = rule.action if has_epochs else "resubmit"
-                ctx.record.recovery = Recovery(
-                    action=action,
-                    rule=planned.index,
-                    not_before=ctx.now + _backoff(ctx, execution, planned),
-                    same_nodes=_node_of_each_rank(ctx, execution) if action == "restart" else [],
-                )
+                _recover(ctx, execution, planned, rule.action if has_epochs else "resubmit", fallback)
         case _:
             assert_never(rule.action)
+
+
+def _recover(ctx: JobContext, execution: Execution, planned: PlannedRule, action: Rerun, fallback: str | None) -> None:
+    ctx.record.recovery = Recovery(
+        action=action,
+        rule=planned.index,
+        not_before=ctx.now + _backoff(ctx, execution, planned),
+        same_nodes=_node_of_each_rank(ctx, execution) if action == "restart" else [],
+        fallback=fallback,
+    )
 
 
 def awaits_rule(ctx: JobContext) -> bool:
@@ -82,25 +94,30 @@ def awaits_rule(ctx: JobContext) -> bool:
 def accept_native_rerun(ctx: JobContext, execution: Execution) -> bool:
     """Whether a rule let the scheduler run the lost execution again by itself."""
     _end_streak_unless_quick(ctx, execution)
-    if planned := _native_rule(ctx, cause_of(execution), execution.exit_code):
+    if planned := _native_rule(ctx, ctx.plan, cause_of(execution), execution.exit_code):
         _spend(ctx, execution, planned)
     return planned is not None
 
 
-def charge_late_reruns(ctx: JobContext, attempt: Attempt, obj: Object) -> None:
+def charge_late_reruns(ctx: JobContext, submission: Submission, attempt: Attempt, obj: Object) -> None:
     """The scheduler may run a lost object again before our stop takes effect. That uses an epoch, and maybe budget."""
     for end in obj.reruns[attempt.reruns :]:
         attempt.reruns += 1
-        if planned := _native_rule(ctx, end.cause, end.exit_code):
+        planned = _native_rule(ctx, places.plan_for(ctx.record, submission), end.cause, end.exit_code)
+        moved_on = submission.fallback != ctx.record.submissions[-1].fallback
+        # Such a rule's budget is now that of another place.
+        if planned and not (moved_on and planned.rule.when_spent == "fall-back"):
             _charge(ctx, planned)
 
 
 def release(ctx: JobContext, hold: Hold) -> None:
     planned = ctx.plan.rules[hold.rule]
-    # With a shared checkpoint a resubmit rule takes effect as a hold. Its grow and avoidNodes still apply.
+    # With a shared checkpoint a resubmit rule takes effect as a hold. Its grow, avoidNodes and fallBack still apply.
     # A submission that was refused has already had them applied.
     rule = hold.rule if planned.effective != planned.rule and ctx.open_submission is None else None
-    ctx.record.hold, ctx.record.recovery = None, Recovery(action="resubmit", rule=rule, not_before=ctx.now)
+    fallback = places.next_fallback(ctx.record) if rule is not None and planned.rule.fall_back else None
+    ctx.record.hold = None
+    ctx.record.recovery = Recovery(action="resubmit", rule=rule, not_before=ctx.now, fallback=fallback)
 
 
 def holds_if_refused(ctx: JobContext) -> PlannedRule | None:
@@ -151,8 +168,8 @@ def _node_of_each_rank(ctx: JobContext, execution: Execution) -> list[str]:
     return [nodes.get(rank, "") for rank in range(ctx.resolved.nodes)]
 
 
-def _native_rule(ctx: JobContext, cause: Cause, exit_code: int | None) -> PlannedRule | None:
-    planned = rules.covering(ctx.plan, cause, exit_code)
+def _native_rule(ctx: JobContext, plan: Plan, cause: Cause, exit_code: int | None) -> PlannedRule | None:
+    planned = rules.covering(plan, cause, exit_code)
     return planned if planned and planned.enforcer == "backend" and ctx.budget_left(planned) else None
 
 
@@ -165,11 +182,15 @@ def _charge(ctx: JobContext, planned: PlannedRule) -> None:
         budgets.sort(key=lambda budget: budget.rule)
 
 
-def _spend(ctx: JobContext, execution: Execution, planned: PlannedRule) -> None:
+def _spend(ctx: JobContext, execution: Execution, planned: PlannedRule, fallback: str | None = None) -> None:
     _charge(ctx, planned)
     refills.note_loss(ctx, execution, planned)
     rule = planned.effective
-    verdict = f"rule {planned.index} says to {rule.action} ({ctx.spent(planned.index)} of {rule.budget})"
+    what = f"fall back to {fallback}" if fallback else rule.action
+    _announce(ctx, execution, f"rule {planned.index} says to {what} ({ctx.spent(planned.index)} of {rule.budget})")
+
+
+def _announce(ctx: JobContext, execution: Execution, verdict: str) -> None:
     ctx.effects.append(Announce(f"loss:{execution.id}", "Recovering", wording.ending(execution, verdict)))
 
 

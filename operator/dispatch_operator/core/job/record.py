@@ -6,6 +6,7 @@ from dispatch_operator.api.history import Attempt, Execution, Submission
 from dispatch_operator.api.plan import Plan
 from dispatch_operator.api.reading import UnreadableError
 from dispatch_operator.api.status import JobStatus
+from dispatch_operator.core.job import places
 from dispatch_operator.core.record import Status, read_status
 
 
@@ -55,6 +56,7 @@ def _contradictions(record: JobStatus) -> Iterator[str]:
         yield "status.plan: is missing, although the job was submitted"
     if not all(submission.attempts for submission in record.submissions):
         yield "status.submissions: one of them has no attempts"
+    yield from _move_contradictions(record)
     for last in record.executions[-1:]:
         if not any(s.number == last.submission and a.number == last.attempt for s, a in attempts(record)):
             yield f"status.submissions: lacks attempt {last.submission}/{last.attempt}, which ran last"
@@ -63,3 +65,15 @@ def _contradictions(record: JobStatus) -> Iterator[str]:
             yield f"status.{field}: follows no execution that has ended"
         if due and record.plan and due.rule is not None and due.rule not in range(len(record.plan.rules)):
             yield f"status.{field}.rule: is not a rule of the plan"
+
+
+def _move_contradictions(record: JobStatus) -> Iterator[str]:
+    planned = record.plan.fallbacks if record.plan else []
+    if record.plan and any(len(fallback.enforcers) != len(record.plan.rules) for fallback in planned):
+        yield "status.plan.fallbacks: one of them does not have an enforcer for each rule"
+    due = [record.recovery.fallback] if record.recovery and record.recovery.fallback else []
+    taken = [*(move.fallback for move in record.moves), *due]
+    if taken != [fallback.name for fallback in planned[: len(taken)]]:
+        yield "status.moves: does not follow the fallbacks of the plan"
+    if any(submission.fallback != places.fallback_of(record, submission.number) for submission in record.submissions):
+        yield "status.moves: does not agree with status.submissions on where they went"

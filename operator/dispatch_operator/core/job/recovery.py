@@ -3,11 +3,11 @@
 import math
 from datetime import datetime
 
-from dispatch_operator.api.history import Execution, Submission
+from dispatch_operator.api.history import Submission
 from dispatch_operator.api.policy import Rule
 from dispatch_operator.api.status import Recovery
 from dispatch_operator.api.units import MEBIBYTE, amount, duration_text, span
-from dispatch_operator.core.job import losses, silence, submissions
+from dispatch_operator.core.job import losses, moves, places, silence, submissions
 from dispatch_operator.core.job.context import JobContext
 from dispatch_operator.core.job.policy import cause_of, fail
 from dispatch_operator.core.port import Object
@@ -17,7 +17,7 @@ MAX_AVOIDED_NODES = 32
 
 def carry_out(ctx: JobContext) -> None:
     record = ctx.record
-    if (recovery := record.recovery) is None or ctx.seen.found is None or ctx.not_understood:
+    if (recovery := record.recovery) is None or ctx.not_understood or moves.waits_for_backend(ctx, recovery):
         return
     execution, submission = record.executions[-1], record.submissions[-1]
     attempt = ctx.attempt_of(execution)[1]
@@ -29,7 +29,7 @@ def carry_out(ctx: JobContext) -> None:
     record.recovery = None
     if recovery.action == "resubmit":
         rule = None if recovery.rule is None else ctx.plan.rules[recovery.rule].rule
-        submission = _successor(ctx, submission, execution, rule)
+        submission = _successor(ctx, recovery, rule)
     else:
         submission.epoch = max(execution.epoch, attempt.epoch + attempt.reruns) + 1
         submission.retries, submission.same_nodes = 0, recovery.same_nodes
@@ -39,7 +39,7 @@ def carry_out(ctx: JobContext) -> None:
 def awaited(ctx: JobContext, recovery: Recovery) -> list[str]:
     """The objects of the lost execution that must stop before the next one is submitted."""
     execution = ctx.record.executions[-1]
-    if ctx.attempt_of(execution)[1].cleared:
+    if ctx.attempt_of(execution)[1].cleared or moves.goes_on_without(ctx, recovery, execution):
         return []
     matched = ctx.objects_of(execution)
     names = [obj.name for obj in matched.alive if _in_the_way(ctx, recovery, obj)]
@@ -59,7 +59,10 @@ def _had_time_to_stop(ctx: JobContext, recovery: Recovery, obj: Object) -> bool:
     if obj.grace_until:
         return ctx.reached(obj.grace_until + losses.KILL_MARGIN)
     # The deadline may have passed while no operator ran, so it counts only once a stop was at least tried.
-    return ctx.reached(_stop_deadline(ctx, recovery)) and (obj.stopping or ctx.seen.trouble is not None)
+    tried = ctx.seen.trouble is not None and (
+        ctx.plan.checkpoint == "isolated" or not moves.leaves(ctx.record, recovery)
+    )
+    return ctx.reached(_stop_deadline(ctx, recovery)) and (obj.stopping or tried)
 
 
 def _stop_deadline(ctx: JobContext, recovery: Recovery) -> datetime:
@@ -82,16 +85,28 @@ def _obstacle(ctx: JobContext, recovery: Recovery) -> str | None:
     return None
 
 
-def _successor(ctx: JobContext, last: Submission, execution: Execution, rule: Rule | None) -> Submission:
-    following = submissions.next_submission(ctx.record)
+def _successor(ctx: JobContext, recovery: Recovery, rule: Rule | None) -> Submission:
+    last, following = ctx.record.submissions[-1], submissions.next_submission(ctx.record)
+    following.fallback = recovery.fallback or last.fallback
     following.memory, following.time_limit = last.memory, last.time_limit
-    for_now = silence.avoided(ctx.record)
-    for_good = [node for node in last.avoid_nodes if node not in for_now]
-    if rule and rule.avoid_nodes and execution.node and execution.node not in for_good:
-        for_good.append(execution.node)
-    silent = [node for node in silence.to_avoid(ctx) if node not in for_good]
+    # Another scheduler would refuse the names of these nodes.
+    if places.address_of(ctx.record, following.fallback).shares_scheduler(ctx.resolved.backend):
+        _avoid_nodes(ctx, following, rule)
+    _grow(ctx, following, rule)
+    return following
+
+
+def _avoid_nodes(ctx: JobContext, following: Submission, rule: Rule | None) -> None:
+    node, for_now = ctx.record.executions[-1].node, silence.avoided(ctx.record)
+    for_good = [one for one in ctx.record.submissions[-1].avoid_nodes if one not in for_now]
+    if rule and rule.avoid_nodes and node and node not in for_good:
+        for_good.append(node)
+    silent = [one for one in silence.to_avoid(ctx) if one not in for_good]
     following.avoid_nodes, following.silent_nodes = [*for_good, *silent][-MAX_AVOIDED_NODES:], len(silent)
-    memory, limit = last.memory or ctx.resolved.resources.memory, losses.time_limit(ctx)
+
+
+def _grow(ctx: JobContext, following: Submission, rule: Rule | None) -> None:
+    memory, limit = ctx.resolved.resources.memory, ctx.resolved.time_limit
     # Another rule may already have grown it past this rule's ceiling, and growing never shrinks.
     if rule and rule.grow and (grow := rule.grow.memory) and memory:
         grown = f"{math.ceil(amount(memory) * (100 + grow.percent) / 100 / MEBIBYTE)}Mi"
@@ -99,4 +114,3 @@ def _successor(ctx: JobContext, last: Submission, execution: Execution, rule: Ru
     if rule and rule.grow and (extend := rule.grow.time_limit) and limit:
         longer = min(span(limit) * (100 + extend.percent) / 100, span(extend.up_to))
         following.time_limit = duration_text(max(longer, span(limit)))
-    return following

@@ -4,6 +4,7 @@ from dispatch_operator.api.history import Execution
 from dispatch_operator.api.text import printable
 from dispatch_operator.core import results
 from dispatch_operator.core.effects import Announce
+from dispatch_operator.core.job import places
 from dispatch_operator.core.job.context import JobContext
 from dispatch_operator.core.job.wording import all_output
 
@@ -16,7 +17,8 @@ def note(ctx: JobContext) -> None:
         return
     execution = record.executions[-1]
     written = next((obj.result for obj in ctx.objects_of(execution).objects if obj.result and not obj.rank), "")
-    if not results.trimmed(written) or (not ctx.resolved.backend.outside and _is_output(execution, written)):
+    outside = places.resolved_at(record, execution.submission).backend.outside
+    if not results.trimmed(written) or (not outside and _is_output(execution, written)):
         return
     try:
         results.parse(written)

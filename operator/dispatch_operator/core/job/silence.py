@@ -6,7 +6,7 @@ from dispatch_operator.api.history import Execution
 from dispatch_operator.api.status import JobStatus
 from dispatch_operator.api.units import span
 from dispatch_operator.api.vocabulary import Phase
-from dispatch_operator.core.job import losses
+from dispatch_operator.core.job import losses, places
 from dispatch_operator.core.job.context import JobContext
 from dispatch_operator.core.phases import short_list
 from dispatch_operator.core.port import Search
@@ -15,7 +15,9 @@ _MAX_SILENT_NODES = 8
 
 
 def search(record: JobStatus, asked: Search) -> Search:
-    if not (record.plan and record.submissions and (after := record.plan.resolved.node_silent_after)):
+    if not record.submissions or not (
+        after := places.resolved_at(record, record.submissions[-1].number).node_silent_after
+    ):
         return asked
     return replace(asked, silent_after=span(after), silent_nodes=() if record.outcome else _known(record))
 
@@ -28,6 +30,8 @@ def avoided(record: JobStatus) -> list[str]:
 
 def to_avoid(ctx: JobContext) -> list[str]:
     """The silent nodes, for the next submission."""
+    if not ctx.resolved.node_silent_after:
+        return []
     silent_now = [node for obj in ctx.found.objects if obj.silent_since for node in obj.nodes]
     nodes = dict.fromkeys([*(node for node in _known(ctx.record) if node not in ctx.found.nodes.back), *silent_now])
     return list(nodes)[-_MAX_SILENT_NODES:]

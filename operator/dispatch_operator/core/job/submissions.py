@@ -14,7 +14,7 @@ from dispatch_operator.api.vocabulary import Cause
 from dispatch_operator.core.context import timestamp
 from dispatch_operator.core.effects import Announce
 from dispatch_operator.core.identity import EPOCHS_PER_SUBMISSION, execution_id
-from dispatch_operator.core.job import losses, named_nodes, outcome, policy
+from dispatch_operator.core.job import losses, moves, named_nodes, outcome, places, policy
 from dispatch_operator.core.job.context import JobContext
 from dispatch_operator.core.job.effects import Create
 from dispatch_operator.core.job.objects import record_objects
@@ -39,19 +39,16 @@ def submit(ctx: JobContext, submission: Submission, cause: Cause = "launch-faile
         outcome.fail(ctx, cause, "The spec was changed after it was submitted, and a job never runs from that.")
         return
     if not submission.attempts:
+        moves.arrive(ctx, submission)
+        submission.resolved = places.settings(ctx.record, submission)
         ctx.record.submissions.append(submission)
     named_nodes.forget_gone(ctx)
     number = submission.attempts[-1].number + 1 if submission.attempts else 1
     submission.attempts.append(Attempt(number=number, state="Intended", epoch=submission.epoch, intended_at=ctx.now))
-    resolved = ctx.resolved.model_copy()
-    resolved.resources = resolved.resources.model_copy(
-        update={"memory": submission.memory or resolved.resources.memory}
-    )
-    resolved.time_limit = submission.time_limit or resolved.time_limit
     request = Request(
         job=ctx.job.ref,
-        spec=spec,
-        resolved=resolved,
+        spec=places.spec_for(ctx.record, spec, submission),
+        resolved=ctx.resolved,
         submission=submission.number,
         attempt=number,
         epoch=submission.epoch,
@@ -136,7 +133,8 @@ def _resolve(ctx: JobContext, submission: Submission, attempt: Attempt) -> None:
         attempt.detail = printable((reply and reply.detail) or "its create was never seen to end", 200)
     if before == "Intended" and attempt.state != "Chosen" and wanted:
         _schedule_retry(ctx, submission, attempt)
-    if attempt.state == "Unresolved" and ctx.plan.unmatched == "presume-absent" and past_unresolved_age(ctx, attempt):
+    presumed = attempt.state == "Unresolved" and ctx.plan.unmatched == "presume-absent"
+    if presumed and past_unresolved_age(ctx, submission, attempt):
         attempt.state = "PresumedAbsent"
 
 
@@ -145,9 +143,9 @@ def _time_to_complete(resolved: Resolved) -> timedelta:
     return min(span(resolved.first_wait), span(resolved.unresolved_age))
 
 
-def past_unresolved_age(ctx: JobContext, attempt: Attempt) -> bool:
+def past_unresolved_age(ctx: JobContext, submission: Submission, attempt: Attempt) -> bool:
     """Whether the attempt is `unresolvedAge` old, and we were able to look for it."""
-    return ctx.reached(attempt.intended_at + span(ctx.resolved.unresolved_age)) and ctx.seen.found is not None
+    return ctx.reached(attempt.intended_at + span(ctx.resolved.unresolved_age)) and ctx.answered(submission.number)
 
 
 def _one_for_each_rank(ctx: JobContext, submission: Submission, attempt: Attempt, reply: Reply | None) -> list[Object]:

@@ -8,6 +8,7 @@ from typing import get_args
 from dispatch_operator.api.history import Execution, Folded
 from dispatch_operator.api.status import JobStatus
 from dispatch_operator.api.usage import LossCost, Usage
+from dispatch_operator.core.job import places
 from dispatch_operator.core.job.spans import Kind, Span, first_moment, last_moment, spans, turn, whole
 
 MAX_FOLDED_LOSSES = 16
@@ -50,7 +51,7 @@ def of_spans(record: JobStatus, some: Sequence[Span]) -> Usage:
 def gpu_hours(record: JobStatus, span: Span) -> float:
     if span.kind not in ("kept", "lost") or not (record.plan and span.execution):
         return 0
-    resolved = record.plan.resolved
+    resolved = places.resolved_at(record, span.execution.submission)
     return span.seconds * (resolved.resources.gpus or 0) * (span.execution.ranks_at_once or resolved.nodes) / 3600
 
 

@@ -9,7 +9,7 @@ from dispatch_operator.api.policy import Policy, Rule
 from dispatch_operator.api.text import printable
 from dispatch_operator.api.vocabulary import Capability, Enforcer, RefusalClass, Support
 from dispatch_operator.core import checkpoints, expiry, uploads
-from dispatch_operator.core.plan import reasons, rules, validation
+from dispatch_operator.core.plan import fallbacks, reasons, rules, validation
 from dispatch_operator.core.plan.limits import DEFAULT_LIMITS, Limits
 from dispatch_operator.core.plan.site import Site
 from dispatch_operator.core.plan.summary import summarise
@@ -27,21 +27,52 @@ def refusal(kind: RefusalClass, step: int, message: str) -> Refusal:
 
 
 def plan(
-    spec: JobSpec, site: Site | Refusal, cycle: Sequence[str] = (), limits: Limits | None = DEFAULT_LIMITS
+    spec: JobSpec,
+    site: Site | Refusal,
+    cycle: Sequence[str] = (),
+    limits: Limits | None = DEFAULT_LIMITS,
+    fallback_sites: Sequence[Site | Refusal] = (),
 ) -> Plan | Refusal:
-    """`site` is a refusal where the job may not use the backend that it names."""
+    """A site is a refusal where the job may not use that backend. There is one for each of `spec.fallback_backends`."""
     try:
-        site, resolved = _check_spec(spec, site, cycle, limits)
-        _check_unmatched_policy(spec, site)
-        unverified = _check_capabilities(spec, site, resolved)
-        weakened = _identity_weakened(spec, site)
-        effective = [rules.effective(rule, spec.checkpoint) for rule in spec.policy.rules]
-        support = _ask_support(site, effective)
-        accepted, unenforced = _read_accept_lists(spec.policy)
-        offered = _take_offer(spec, site, support)
-        enforcers = list(_choose_enforcers(spec.policy, site, support, offered, accepted, unenforced))
+        _refuse_first("Invalid", 1, validation.problems(spec, cycle))
+        site = _usable(site)
+        # A rule may name a reason that only one of the backends gives.
+        signatures = [s for one in (site, *fallback_sites) if isinstance(one, Site) for s in one.signatures]
+        _refuse_first("Invalid", 1, reasons.problems(spec.policy, signatures))
+        made = _plan_at(spec, site, limits)
     except _RefusedError as refused:
         return refused.refusal
+    said, home = list(made.summary), made.resolved.backend
+    for index, (fallback, there) in enumerate(zip(spec.fallbacks, fallback_sites, strict=True)):
+        try:
+            there = _usable(there)
+            left = fallbacks.left_behind(spec, fallback, home, there)
+            moved = fallbacks.spec_at(spec, fallback, left)
+            _refuse_first("Invalid", 1, validation.problems(moved, ()))
+            planned = _plan_at(moved, there, limits, fallbacks.Origin(spec, home))
+        except _RefusedError as refused:
+            kind, step, message = refused.refusal.kind, refused.refusal.step, refused.refusal.message
+            return refusal(kind, step, fallbacks.in_its_names(message, index, fallback))
+        made.fallbacks.append(fallbacks.record(made, fallback, left, planned))
+        made.summary += fallbacks.sentences(spec, index, made, [line for line in planned.summary if line not in said])
+        said += planned.summary[len(planned.rules) :]
+    made.summary += [*fallbacks.rule_sentences(spec, made), *expiry.plan_sentences(spec.ttl_after_finished, "job")]
+    return refusal("Invalid", 1, problem) if (problem := fallbacks.size_problem(made)) else made
+
+
+def _plan_at(spec: JobSpec, site: Site, limits: Limits | None, origin: fallbacks.Origin | None = None) -> Plan:
+    """The eight steps for one place. `origin` is given if that is a fallback."""
+    resolved = _check_spec(spec, site, limits, origin)
+    _check_unmatched_policy(spec, site)
+    unverified = _check_capabilities(spec, site, resolved, origin)
+    weakened = _identity_weakened(spec, site)
+    effective = [rules.effective(rule, spec.checkpoint) for rule in spec.policy.rules]
+    support = _ask_support(site, effective)
+    accepted, unenforced = _read_accept_lists(spec.policy)
+    offered = _take_offer(spec, site, support)
+    enforcers = list(_choose_enforcers(spec.policy, site, support, offered, accepted, unenforced))
+    _check_moves(spec.policy, effective, enforcers)
     made = Plan(
         summary=[],
         rules=[
@@ -63,22 +94,22 @@ def plan(
         *uploads.notes(spec),
         *checkpoints.notes(spec),
         *site.profile.notes(spec, resolved),
-        *expiry.plan_sentences(spec.ttl_after_finished, "job"),
     ]
     return made
 
 
-def _check_spec(
-    spec: JobSpec, site: Site | Refusal, cycle: Sequence[str], limits: Limits | None
-) -> tuple[Site, Resolved]:
-    _refuse_first("Invalid", 1, validation.problems(spec, cycle))
+def _usable(site: Site | Refusal) -> Site:
     if isinstance(site, Refusal):
         raise _RefusedError(site)
+    return site
+
+
+def _check_spec(spec: JobSpec, site: Site, limits: Limits | None, origin: fallbacks.Origin | None) -> Resolved:
     resolved = site.resolve(spec)
-    _refuse_first("Invalid", 1, reasons.problems(spec.policy, site.signatures))
-    _refuse_first("Invalid", 1, [*validation.growth_problems(spec, resolved), site.profile.invalid(spec, resolved)])
+    _refuse_first("Invalid", 1, validation.growth_problems(spec, resolved, at_fallback=origin is not None))
+    _refuse_first("Invalid", 1, [site.profile.invalid(spec, resolved)])
     _refuse_first("Invalid", 1, [limits.pod_problem(spec, resolved, site.profile)] if limits else ())
-    return site, resolved
+    return resolved
 
 
 def _check_unmatched_policy(spec: JobSpec, site: Site) -> None:
@@ -87,7 +118,10 @@ def _check_unmatched_policy(spec: JobSpec, site: Site) -> None:
         _refuse("Unsupported", 2, f"{need}; set unmatched: manual")
 
 
-def _check_capabilities(spec: JobSpec, site: Site, resolved: Resolved) -> list[Capability]:
+def _check_capabilities(
+    spec: JobSpec, site: Site, resolved: Resolved, origin: fallbacks.Origin | None
+) -> list[Capability]:
+    _refuse_first("Unsupported", 3, [fallbacks.lost_checkpoint(origin, spec, site.address)] if origin else ())
     for extension in spec.EXTENSIONS:
         if getattr(spec, extension) is not None and extension not in site.profile.extensions:
             fix = "remove it, or use a backend that does"
@@ -151,7 +185,8 @@ def _take_offer(spec: JobSpec, site: Site, support: Sequence[Support]) -> Sequen
         else:
             continue
         _refuse("Rejected", 7, _adapter_problem(site, f"offered to enforce rule {index}, {problem}"))
-    return offered
+    # A scheduler cannot send a job elsewhere.
+    return [index for index in offered if not spec.policy.rules[index].fall_back]
 
 
 def _choose_enforcers(
@@ -189,7 +224,15 @@ def _choose_enforcers(
         else:
             fix = f"set supervisor: true, or add {index} to acceptUnenforced"
             why = supervisor_only if policy.supervised_for else f"{backend} does not offer to"
+            why = "only the supervisor can move a job" if rule.fall_back else why
             _refuse("Rejected", 8, f"{field}: nobody would enforce it, as {why}; {fix}")
+
+
+def _check_moves(policy: Policy, effective: Sequence[Rule], enforcers: Sequence[Enforcer]) -> None:
+    for index, rule in enumerate(effective):
+        if enforcers[index] == "backend" and (rule.fall_back or (rule.moves and not policy.supervisor)):
+            fix = "name it in acceptUnverified" if rule.fall_back else "set supervisor: true, or remove whenSpent"
+            _refuse("Rejected", 8, f"spec.policy.rules[{index}]: only the supervisor can move a job; {fix}")
 
 
 def _needs(spec: JobSpec, resolved: Resolved) -> Iterator[tuple[Capability, str, str]]:

@@ -49,6 +49,8 @@ def _rule_line(planned: PlannedRule, *, trusted: bool) -> str:
         words.append(f"on exit code {' or '.join(map(str, rule.exit_codes))}")
     if rule.reasons:
         words.append(f"for the reason {' or '.join(rule.reasons)}")
+    if rule.fall_back:
+        words.append("at the next fallback")
     if effective != rule:
         words.append(f"takes effect as hold for {effective.hold_for} because the checkpoint is shared,")
     words.append(_ENFORCED_BY[planned.enforcer])

@@ -30,20 +30,28 @@ def problems(spec: JobSpec, cycle: Sequence[str]) -> Iterator[str]:
     if spec.checkpoint:
         yield from checkpoints.problems(spec.checkpoint)
     yield from uploads.problems(spec)
+    names = [fallback.name for fallback in spec.fallbacks]
+    for index, name in enumerate(names):
+        if name in names[:index]:
+            yield f"spec.fallbacks[{index}].name: fallback {names.index(name)} is already named {name}; choose another"
     rules = spec.policy.rules
     for index, rule in enumerate(rules):
         for problem in (
             *_rule_problems(rule, spec.nodes),
             *_refill_problems(rule, spec),
+            *_fall_back_problems(rule, spec),
             *_clashes(rule, rules[:index]),
         ):
             yield f"spec.policy.rules[{index}].{problem}"
 
 
-def growth_problems(spec: JobSpec, resolved: Resolved) -> Iterator[str]:
-    """Separate from `problems`, because what a rule grows may come from the backend's defaults."""
+def growth_problems(spec: JobSpec, resolved: Resolved, *, at_fallback: bool) -> Iterator[str]:
+    """Separate from `problems`, because what a rule grows may come from the backend's defaults.
+
+    A fallback may start above a rule's ceiling: it may be there to give more than growing can.
+    """
     for index, rule in enumerate(spec.policy.rules):
-        for problem in _growth_problems(rule.grow, resolved) if rule.grow else ():
+        for problem in _growth_problems(rule.grow, resolved, at_fallback) if rule.grow else ():
             yield f"spec.policy.rules[{index}].grow{problem}"
 
 
@@ -100,6 +108,14 @@ def _rule_problems(rule: Rule, nodes: int) -> Iterator[str]:
         yield f"{'grow' if rule.grow else 'avoidNodes'}: goes with resubmit only; remove it, or use resubmit"
 
 
+def _fall_back_problems(rule: Rule, spec: JobSpec) -> Iterator[str]:
+    if rule.fall_back and rule.action != "resubmit":
+        yield "fallBack: goes with resubmit only; remove it, or use resubmit"
+    if rule.moves and not spec.fallbacks:
+        field = "fallBack" if rule.fall_back else "whenSpent"
+        yield f"{field}: there is nowhere to fall back to; add spec.fallbacks, or remove it"
+
+
 def _refill_problems(rule: Rule, spec: JobSpec) -> Iterator[str]:
     if not rule.refill:
         return
@@ -126,17 +142,17 @@ def _clashes(rule: Rule, earlier: Sequence[Rule]) -> Iterator[str]:
                 yield f"exitCodes: {both[0]}{f' with the reason {shared[0]}' if shared else ''} {covered}"
 
 
-def _growth_problems(grow: Growth, resolved: Resolved) -> Iterator[str]:
+def _growth_problems(grow: Growth, resolved: Resolved, at_fallback: bool) -> Iterator[str]:
     memory, time_limit = resolved.resources.memory, resolved.time_limit
     if not (grow.memory or grow.time_limit):
         yield ": grows nothing; give memory or timeLimit"
     if grow.memory:
         if memory is None:
             yield ".memory: has nothing to grow from; set spec.resources.memory"
-        elif amount(grow.memory.up_to) < amount(memory):
+        elif amount(grow.memory.up_to) < amount(memory) and not at_fallback:
             yield f".memory.upTo: is below the {memory} that the job starts with; raise it"
     if grow.time_limit:
         if time_limit is None:
             yield ".timeLimit: has nothing to grow from; set spec.timeLimit"
-        elif span(grow.time_limit.up_to) < span(time_limit):
+        elif span(grow.time_limit.up_to) < span(time_limit) and not at_fallback:
             yield f".timeLimit.upTo: is below the {time_limit} that the job starts with; raise it"

@@ -1,0 +1,68 @@
+"""Where each submission went, and with which settings. The answers hold after the submission has been folded too."""
+
+from dispatch_operator.api.history import Submission, SubmittedWith
+from dispatch_operator.api.job import JobSpec
+from dispatch_operator.api.plan import Address, Plan, Resolved
+from dispatch_operator.api.status import JobStatus
+from dispatch_operator.api.units import amount, span
+from dispatch_operator.core.plan.fallbacks import spec_at
+
+
+def fallback_of(record: JobStatus, submission: int) -> str | None:
+    return next((move.fallback for move in reversed(record.moves) if move.submission <= submission), None)
+
+
+def next_fallback(record: JobStatus) -> str | None:
+    return next((fallback.name for fallback in _plan(record).fallbacks[len(record.moves) :]), None)
+
+
+def resolved_at(record: JobStatus, submission: int) -> Resolved:
+    """As planned for the place that the submission went to, with nothing grown."""
+    return _planned(record, fallback_of(record, submission))
+
+
+def address_of(record: JobStatus, fallback: str | None) -> Address:
+    return _planned(record, fallback).backend
+
+
+def visited(record: JobStatus) -> list[Address]:
+    """The backend of each place that the job has been at, in order."""
+    return _plan(record).addresses[: len(record.moves) + 1]
+
+
+def settings(record: JobStatus, submission: Submission) -> SubmittedWith:
+    """What a new submission gets. What rules have grown is kept across a move, unless the fallback gives more."""
+    planned = _planned(record, submission.fallback)
+    memory = max(filter(None, (submission.memory, planned.resources.memory)), key=amount, default=None)
+    return SubmittedWith(
+        backend=planned.backend.name,
+        resources=planned.resources.model_copy(update={"memory": memory}),
+        queue=planned.queue,
+        time_limit=max(filter(None, (submission.time_limit, planned.time_limit)), key=span, default=None),
+    )
+
+
+def plan_for(record: JobStatus, submission: Submission) -> Plan:
+    """The plan as it holds for this submission, with the submission's own settings."""
+    # Release be31a3e recorded only what had been grown.
+    plan, own = _plan(record).at(submission.fallback), submission.resolved or settings(record, submission)
+    if (own.resources, own.time_limit) == (plan.resolved.resources, plan.resolved.time_limit):
+        return plan
+    resolved = plan.resolved.model_copy(update={"resources": own.resources, "time_limit": own.time_limit})
+    return plan.model_copy(update={"resolved": resolved})
+
+
+def spec_for(record: JobStatus, spec: JobSpec, submission: Submission) -> JobSpec:
+    if submission.fallback is None:
+        return spec
+    fallback = next(fallback for fallback in spec.fallbacks if fallback.name == submission.fallback)
+    return spec_at(spec, fallback, _plan(record).fallback(fallback.name).left_behind)
+
+
+def _planned(record: JobStatus, fallback: str | None) -> Resolved:
+    return _plan(record).fallback(fallback).resolved if fallback else _plan(record).resolved
+
+
+def _plan(record: JobStatus) -> Plan:
+    assert record.plan is not None, "only a planned job is submitted"
+    return record.plan

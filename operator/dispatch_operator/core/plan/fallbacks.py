@@ -1,0 +1,145 @@
+"""What `spec.fallbacks` means: the spec at each, what a move could not take along, and how the plan says so."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic.alias_generators import to_camel, to_snake
+
+from dispatch_operator.api.job import Fallback, JobSpec
+from dispatch_operator.api.plan import Address, Plan, PlannedFallback
+from dispatch_operator.api.vocabulary import Capability
+from dispatch_operator.core.plan.limits import stored_size
+from dispatch_operator.core.plan.site import Site
+from dispatch_operator.core.port import LeavesFields
+
+MAX_PLAN_BYTES = 20 * 1024
+"""Status has to stay under 64 KiB."""
+_NEEDS: dict[str, Capability] = {"queue": "Queue", "priority": "Priority", "gang": "Gang"}
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a job starts."""
+
+    spec: JobSpec
+    address: Address
+
+
+def left_behind(spec: JobSpec, fallback: Fallback, origin: Address, site: Site) -> list[str]:
+    """The fields of the spec that the fallback's backend cannot read, as a manifest names them."""
+    if site.address.name == origin.name:
+        return []
+    profile = site.profile
+    unread = {field for field in spec.EXTENSIONS if field not in profile.extensions}
+    unread |= {field for field, capability in _NEEDS.items() if profile.capabilities().get(capability) == "No"}
+    unread |= set(profile.unread if isinstance(profile, LeavesFields) else ())
+    if origin.adapter != site.address.adapter and not origin.shares_scheduler(site.address):
+        # A LocalQueue is no partition.
+        unread.add("queue")
+    return [
+        to_camel(field) for field, value in spec if value is not None and field in unread - fallback.replaced.keys()
+    ]
+
+
+def spec_at(spec: JobSpec, fallback: Fallback, left: Sequence[str]) -> JobSpec:
+    return spec.model_copy(update=dict.fromkeys(map(to_snake, left)) | fallback.replaced)
+
+
+def lost_checkpoint(origin: Origin, moved: JobSpec, address: Address) -> str | None:
+    """It is judged by the kind of storage alone: the operator never contacts a job's URL."""
+    if (checkpoint := moved.checkpoint) is None or checkpoint.url:
+        return None
+    fix = "keep the checkpoint in a bucket, with spec.checkpoint.url, or remove the fallback"
+    if not origin.address.shares_scheduler(address):
+        storage = f"a folder of backend {origin.address.name}" if checkpoint.path else "a Kubernetes volume"
+        return f"the move would lose the checkpoint, as backend {address.name} cannot reach {storage}; {fix}"
+    if (name := checkpoint.volume) and _volume(origin.spec, name) != _volume(moved, name):
+        what = f"the move would lose the checkpoint, as the fallback's pod does not have the same volume {name}"
+        return f"{what}; repeat it as it is in spec.pod, or use spec.checkpoint.claimName"
+    return None
+
+
+def in_its_names(message: str, index: int, fallback: Fallback) -> str:
+    """A refusal at a fallback. It points at the fallback's own field if that is the one at fault."""
+    path, own = f"spec.fallbacks[{index}]", "|".join(map(to_camel, fallback.replaced))
+    if own:
+        message = re.sub(rf"(?<![\w.])spec\.({own})\b", rf"{path}.\1", message)
+    if message.startswith(path):
+        return f"{message} (fallback {fallback.name})"
+    return f"{path} ({fallback.name}): {message}"
+
+
+def record(plan: Plan, fallback: Fallback, left: Sequence[str], there: Plan) -> PlannedFallback:
+    """`plan` has the fallbacks before this one."""
+    known = any(address.name == there.resolved.backend.name for address in plan.addresses)
+    return PlannedFallback(
+        name=fallback.name,
+        left_behind=list(left),
+        enforcers=[rule.enforcer for rule in there.rules],
+        unverified=there.unverified,
+        unverified_rules=there.unverified_rules,
+        identity_weakened=there.identity_weakened,
+        resolved=there.resolved.model_copy(update={"signatures": []}) if known else there.resolved,
+    )
+
+
+def sentences(spec: JobSpec, index: int, plan: Plan, differences: Sequence[str]) -> Iterator[str]:
+    """`differences` are the sentences of its own plan that the summary does not have yet."""
+    planned, replaced = plan.fallbacks[index], spec.fallbacks[index].replaced
+    backend, own = planned.resolved.backend.name, [to_camel(field) for field in replaced if field != "backend"]
+    line = f"Fallback {planned.name} runs on backend {backend}" + (f" with its own [{' '.join(own)}]" if own else "")
+    line += f", and leaves behind [{' '.join(planned.left_behind)}]." if planned.left_behind else "."
+    if plan.rules and planned.enforcers == [rule.enforcer for rule in plan.rules]:
+        line += " Each rule has the same enforcer there."
+    yield " ".join([line, *_reach(spec, planned, new_pod="pod" in (*replaced, *planned.left_behind))])
+    yield from (f"At {planned.name}: {difference}" for difference in differences)
+
+
+def rule_sentences(spec: JobSpec, plan: Plan) -> Iterator[str]:
+    if not spec.fallbacks:
+        return
+    last = spec.fallbacks[-1].name
+    # With a shared checkpoint a rule takes effect as a hold. It then spends no budget, but its release still moves.
+    renewed = [planned for planned in plan.rules if planned.effective.when_spent == "fall-back"]
+    moving = [planned for planned in plan.rules if planned.rule.fall_back]
+    for planned in moving:
+        yield f"Rule {planned.index} takes the fallbacks in order; after {last} it resubmits there."
+    for planned in renewed:
+        yield (
+            f"Rule {planned.index} falls back once its budget of {planned.rule.budget} is spent, and has that budget "
+            f"anew at each fallback; after {last} the job fails."
+        )
+    if not (moving or renewed):
+        yield "No rule falls back, so the fallbacks are never used."
+    elif not all(plan.resolved.backend.shares_scheduler(address) for address in plan.addresses):
+        then = "goes on, as its checkpoint is isolated" if plan.checkpoint == "isolated" else "waits and calls a person"
+        yield f"If a backend cannot be reached to stop what the job leaves there, the job {then}."
+    if not spec.queue_limit and any("no-capacity" in planned.rule.causes for planned in (*moving, *renewed)):
+        yield "Without queueLimit a wait for nodes has no end, and so leads to no fallback."
+
+
+def size_problem(plan: Plan) -> str | None:
+    if not plan.fallbacks or (size := stored_size(plan.document())) <= MAX_PLAN_BYTES:
+        return None
+    what = f"bring the plan to {size:,} bytes, past the limit of {MAX_PLAN_BYTES:,}"
+    return f"spec.fallbacks: {what}; use fewer fallbacks or rules, or backends with fewer signatures"
+
+
+def _reach(spec: JobSpec, planned: PlannedFallback, *, new_pod: bool) -> Iterator[str]:
+    checkpoint, upload = spec.checkpoint, spec.upload
+    if checkpoint:
+        storage = (
+            "in the bucket" if checkpoint.url else "in the same folder" if checkpoint.path else "on the same volume"
+        )
+        yield f"It reaches the checkpoint {storage}."
+    if upload:
+        copied = "through a copy that the operator makes" if planned.resolved.backend.outside else "in the ConfigMap"
+        yield f"It reaches the upload {'in the bucket' if upload.url else copied}."
+    if new_pod and spec.pod and ((checkpoint and checkpoint.url) or (upload and upload.url)):
+        yield "Credentials that spec.pod supplies do not go along."
+
+
+def _volume(spec: JobSpec, name: str) -> list[Any]:
+    return [volume for volume in (spec.pod or {}).get("spec", {}).get("volumes", ()) if volume.get("name") == name]
