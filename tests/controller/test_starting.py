@@ -70,7 +70,7 @@ async def running(server, work=lambda _jobs, _name: None, **options):
     operator._feed = lambda watch, namespace: Feed(operator._cluster, watch, namespace)
     task = asyncio.create_task(operator._work())
     try:
-        await until(operator._started.is_set)
+        await until(operator._startup.started.is_set)
         yield operator
     finally:
         operator._stopping.set()

@@ -30,7 +30,7 @@ class LeaseSettings:
 class Election:
     def __init__(self, api: Api, settings: LeaseSettings, served: Sequence[str], leading: asyncio.Event) -> None:
         self._api = api
-        self._settings = settings
+        self.settings = settings
         self._leading = leading
         # Operators that serve different namespaces do not compete.
         self._name = "dispatch-operator" + (f"-{short_hash(' '.join(sorted(served)))}" if served else "")
@@ -41,7 +41,7 @@ class Election:
 
     async def run(self) -> None:
         """Keeps `leading` set for as long as the Lease is ours. Losing it is no reason to exit."""
-        pause, renewed = self._settings.seconds / _RENEWALS_PER_DURATION, -math.inf
+        pause, renewed = self.settings.seconds / _RENEWALS_PER_DURATION, -math.inf
         while True:
             asked = time.monotonic()
             try:
@@ -50,7 +50,7 @@ class Election:
             except (ApiError, TimeoutError) as error:
                 log.warning("Cannot take or renew the Lease: %s", str(error) or "timed out")
             # We stop leading before the Lease expires, and so before anyone else may take it.
-            self._lead(time.monotonic() + pause * 3 < renewed + self._settings.seconds)
+            self._lead(time.monotonic() + pause * 3 < renewed + self.settings.seconds)
             await asyncio.sleep(pause)
 
     async def resign(self) -> None:
@@ -66,7 +66,7 @@ class Election:
 
     @property
     def _path(self) -> str:
-        return LEASES.path(self._settings.namespace, self._name)
+        return LEASES.path(self.settings.namespace, self._name)
 
     async def _claim(self) -> bool:
         lease = await self._api.get(self._path)
@@ -78,7 +78,7 @@ class Election:
             if time.monotonic() < self._seen[1] + spec.get("leaseDurationSeconds", 0):
                 return False
         now = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%fZ}"
-        claim = spec | {"renewTime": now, "leaseDurationSeconds": math.ceil(self._settings.seconds)}
+        claim = spec | {"renewTime": now, "leaseDurationSeconds": math.ceil(self.settings.seconds)}
         if holder != self._identity:
             transitions = spec.get("leaseTransitions", -1) + 1
             claim |= {"holderIdentity": self._identity, "acquireTime": now, "leaseTransitions": transitions}
@@ -87,7 +87,7 @@ class Election:
                 self._held = await self._api.call("PUT", self._path, lease | {"spec": claim})
             else:
                 body = {"metadata": {"name": self._name}, "spec": claim}
-                self._held = await self._api.call("POST", LEASES.path(self._settings.namespace), body)
+                self._held = await self._api.call("POST", LEASES.path(self.settings.namespace), body)
         except ApiError as error:
             if error.status != HTTPStatus.CONFLICT:
                 raise

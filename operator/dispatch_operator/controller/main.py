@@ -5,8 +5,9 @@ import gc
 import getpass
 import logging
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from enum import StrEnum
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -16,12 +17,13 @@ from dispatch_operator.api.units import span
 from dispatch_operator.controller.leadership import LeaseSettings
 from dispatch_operator.controller.operator import Operator, Options
 from dispatch_operator.core.plan.limits import Limits
+from dispatch_operator.kube.access.kubeconfig import SERVICE_ACCOUNT
 from dispatch_operator.kube.api import Api, ApiError
 from dispatch_operator.kube.node_health import NodeHealth
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
-_OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+_OWN_NAMESPACE = SERVICE_ACCOUNT / "namespace"
 _DEFAULT_LEASE = "15s"
 
 
@@ -69,8 +71,11 @@ def run(
     """Run until stopped, with KUBECONFIG or the in-cluster account."""
     namespaces = list(dict.fromkeys(namespace or ()))
     lease = _lease(lease_duration, lease_namespace, namespaces)
-    health = _node_health(unhealthy_node or [], defaults=default_unhealthy_nodes)
-    options = Options(namespaces, _secret(delivery_secret), lease, _address(listen), _limits(limit or []), health)
+    with _reading("--unhealthy-node"):
+        health = NodeHealth.parse(unhealthy_node or [], defaults=default_unhealthy_nodes)
+    with _reading("--limit"):
+        limits = Limits.parse(limit or [])
+    options = Options(namespaces, _secret(delivery_secret), lease, _address(listen), limits, health)
     _start_logging(log_format)
     _name_the_user()
     # The caches hold millions of dicts and lists with no cycles. By default the collector would scan them constantly.
@@ -87,18 +92,12 @@ def run(
         raise typer.Exit(1) from None
 
 
-def _limits(settings: list[str]) -> Limits:
+@contextmanager
+def _reading(flag: str) -> Iterator[None]:
     try:
-        return Limits.parse(settings)
+        yield
     except ValueError as error:
-        raise typer.BadParameter(str(error), param_hint="--limit") from None
-
-
-def _node_health(marks: list[str], *, defaults: bool) -> NodeHealth:
-    try:
-        return NodeHealth.parse(marks, defaults=defaults)
-    except ValueError as error:
-        raise typer.BadParameter(str(error), param_hint="--unhealthy-node") from None
+        raise typer.BadParameter(str(error), param_hint=flag) from None
 
 
 def _secret(text: str | None) -> tuple[str, str] | None:
@@ -123,10 +122,8 @@ def _lease(duration: str | None, namespace: str | None, served: list[str]) -> Le
     own = _OWN_NAMESPACE.read_text().strip() if _OWN_NAMESPACE.exists() else None
     if not (duration or namespace or own):
         return None
-    try:
+    with _reading("--lease-duration"):
         seconds = span(duration or _DEFAULT_LEASE).total_seconds()
-    except ValueError as error:
-        raise typer.BadParameter(str(error), param_hint="--lease-duration") from None
     if seconds < 1:
         raise typer.BadParameter("must be 1s or longer", param_hint="--lease-duration")
     return LeaseSettings(namespace or own or min(served, default="default"), seconds)

@@ -14,7 +14,6 @@ from dispatch_operator.backends import Connections, adapters
 from dispatch_operator.controller import backend_status, metrics
 from dispatch_operator.controller.batch.handler import BatchHandler
 from dispatch_operator.controller.batch.store import BATCH_WATCH, ClusterBatchStore
-from dispatch_operator.controller.head_start import HeadStart
 from dispatch_operator.controller.job.handler import JobHandler
 from dispatch_operator.controller.job.output import in_time
 from dispatch_operator.controller.job.output_keeper import OutputKeeper
@@ -25,6 +24,7 @@ from dispatch_operator.controller.leadership import Election, LeaseSettings
 from dispatch_operator.controller.notifier import AppriseNotifier
 from dispatch_operator.controller.queue import Queue, now
 from dispatch_operator.controller.reconciler import Reconciler
+from dispatch_operator.controller.startup import Startup
 from dispatch_operator.controller.store import BACKEND_WATCH
 from dispatch_operator.controller.uploads import UploadKeeper
 from dispatch_operator.core.plan.limits import DEFAULT_LIMITS, Limits
@@ -34,7 +34,7 @@ from dispatch_operator.kube.cache import Watch
 from dispatch_operator.kube.cluster import Cluster
 from dispatch_operator.kube.feeds import Feed
 from dispatch_operator.kube.node_health import DEFAULT_NODE_HEALTH, NodeHealth
-from dispatch_operator.kube.resources import JOBS, PODS, Document
+from dispatch_operator.kube.resources import Document
 
 log = logging.getLogger(__name__)
 
@@ -65,24 +65,23 @@ def _namespace_of(key: JobKey) -> str:
 
 class Operator:
     def __init__(self, api: Api, options: Options) -> None:
-        self._options = options
+        self._listen = options.listen
         self._cluster = cluster = Cluster(api, options.namespaces, options.node_health)
         self._leading = leading = asyncio.Event()
-        self._listed = asyncio.Event()
-        """Set while the caches are full. At any other time, only what the head start allows is reconciled."""
-        self._started = asyncio.Event()
+        self._startup = startup = Startup(cluster)
         self._stopping = asyncio.Event()
-        self._feeds: list[Feed] = []
-        self._election = options.lease and Election(api.unlimited(), options.lease, options.namespaces, leading)
-
-        self._head_start: HeadStart | None = None
+        lease = options.lease
+        self._election = Election(api.unlimited(), lease, options.namespaces, leading) if lease else None
 
         def listed(_key: object) -> bool:
-            return self._listed.is_set()
+            return startup.listed.is_set()
+
+        def is_being_opened(key: JobKey) -> bool:
+            return self._job_store.is_being_opened(key)
 
         # In a burst, opening the next job comes before reporting that this one is queued.
         self._jobs = Queue[JobKey](
-            "jobs", leading, _JOB_WORKERS, _namespace_of, can_wait=self._is_being_opened, may_start=self._may_start
+            "jobs", leading, _JOB_WORKERS, _namespace_of, can_wait=is_being_opened, may_start=startup.may_start
         )
         self._batches = Queue[JobKey]("batches", leading, _BATCH_WORKERS, _namespace_of, may_start=listed)
         self._backends = Queue[str]("backends", leading, _BACKEND_WORKERS, str, may_start=listed)
@@ -104,7 +103,7 @@ class Operator:
         batch_handler = BatchHandler(self._batch_store, self._job_store)
         self._job_reconciler = Reconciler(job_handler, self._job_store, notifiers[0], now)
         self._batch_reconciler = Reconciler(batch_handler, self._batch_store, notifiers[1], now)
-        self._metrics = metrics.Metrics(cluster, leading, self._listed, self._queues, notifiers)
+        self._metrics = metrics.Metrics(cluster, leading, startup.listed, self._queues, notifiers)
 
         cluster.cache(BACKEND_WATCH).listen(self._backends_changed)
         for adapter in adapters().values():
@@ -115,9 +114,9 @@ class Operator:
 
     async def run(self) -> None:
         """Returns when the process is told to stop."""
-        listen = self._options.listen
+        listen = self._listen
         self._take_signals()
-        async with metrics.serving(listen, self._metrics, self._why_unready) if listen else nullcontext():
+        async with metrics.serving(listen, self._metrics, self._startup.why_unready) if listen else nullcontext():
             # We may be starting in an outage.
             self._cluster.outages.answered()
             try:
@@ -133,9 +132,9 @@ class Operator:
     async def _work(self) -> None:
         review = partial(backend_status.review, self._cluster, self._connections)
         async with asyncio.TaskGroup() as group:
-            election = group.create_task(self._elect())
+            election = group.create_task(self._startup.lead(self._election, self._leading))
             tasks = [
-                group.create_task(self._follow()),
+                group.create_task(self._startup.follow(self._feed, self._jobs.release, self._release_all)),
                 group.create_task(self._jobs.serve(self._job_reconciler.reconcile)),
                 group.create_task(self._batches.serve(self._batch_reconciler.reconcile)),
                 group.create_task(self._backends.serve(review)),
@@ -156,35 +155,9 @@ class Operator:
             for task in tasks:
                 task.cancel()
 
-    def _is_being_opened(self, key: JobKey) -> bool:
-        return self._job_store.is_being_opened(key)
-
     def _take_signals(self) -> None:
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, self._stopping.set)
-
-    def _may_start(self, key: JobKey) -> bool:
-        return self._listed.is_set() or (self._head_start is not None and self._head_start.allows(key))
-
-    async def _elect(self) -> None:
-        await self._started.wait()
-        if not (self._election and self._options.lease):
-            self._leading.set()
-            return
-        # A standby that has listed already can do more, so it gets two tries at the Lease first.
-        with suppress(TimeoutError):
-            async with asyncio.timeout(self._options.lease.seconds / 3):
-                await self._listed.wait()
-        while True:
-            async with asyncio.TaskGroup() as group:
-                contending = group.create_task(self._election.run())
-                while not any(feed.listing_failed and not feed.listed.is_set() for feed in self._feeds):  # noqa: ASYNC110
-                    await asyncio.sleep(1)
-                contending.cancel()
-            log.warning("Leaving the Lease to others until everything is listed")
-            self._leading.clear()
-            await self._election.resign()
-            await self._listed.wait()
 
     def _backends_changed(self, _old: Document | None, _new: Document | None) -> None:
         self._job_store.wake_unsubmitted()
@@ -192,53 +165,15 @@ class Operator:
         for backend in self._cluster.cache(BACKEND_WATCH).all():
             self._backends.wake(backend["metadata"]["name"])
 
-    async def _follow(self) -> None:
-        """Fills the caches and keeps them current. After a rewind it starts over."""
-        cluster, starting = self._cluster, True
-        while True:
-            self._feeds = [self._feed(watch, scope) for watch in cluster.caches for scope in cluster.scopes(watch)]
-            tasks = [asyncio.create_task(feed.run(starting=starting)) for feed in self._feeds]
-            tasks.append(asyncio.create_task(self._until_rewound(starting=starting)))
-            try:
-                for task in (await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED))[0]:
-                    task.result()
-            finally:
-                for task in tasks:
-                    task.cancel()
-                await asyncio.gather(*tasks, return_exceptions=True)
-            for cache in cluster.caches.values():
-                cache.forget_versions()
-            starting = False
-
     def _feed(self, watch: Watch, namespace: str | None) -> Feed:
         if watch is BACKEND_WATCH:
             return KopfFeed(self._cluster, watch, self._take_signals)
         return Feed(self._cluster, watch, namespace)
 
-    async def _until_rewound(self, *, starting: bool) -> None:
-        if starting:
-            for feed in self._feeds:
-                await (feed.begun if feed.watch.resource in (JOBS, PODS) else feed.listed).wait()
-            self._head_start = HeadStart(self._cluster.cache(JOB_WATCH))
-            self._jobs.release()
-            self._started.set()
-            log.info("Watching %s", ", ".join(self._options.namespaces) or "all namespaces")
-        for feed in self._feeds:
-            await feed.listed.wait()
-        for cache in self._cluster.caches.values():
-            cache.drop_unconfirmed()
-        if not starting:
-            # Clear this last: a request that was already under way may set it again for the same rewind.
-            self._cluster.rewound.clear()
-        self._head_start = None
-        self._listed.set()
+    def _release_all(self) -> None:
         for queue in self._queues:
             queue.release()
         self._postpone()
-        log.info("Listed %d jobs", len(self._cluster.cache(JOB_WATCH).all()))
-        await self._cluster.rewound.wait()
-        log.warning("The API server has gone back to an earlier state, so everything is listed again")
-        self._listed.clear()
 
     def _postpone(self) -> None:
         """A listing wakes every key. New work goes before those, and of those the settled ones go last."""
@@ -250,12 +185,6 @@ class Operator:
         """A standby has also collected the keys of all that changed since its listing."""
         await self._leading.wait()
         self._postpone()
-
-    def _why_unready(self) -> str | None:
-        if not self._listed.is_set():
-            return "still listing"
-        closed = [feed.name for feed in self._feeds if not (feed.watch.optional or feed.health.good)]
-        return f"not watching {', '.join(closed)}" if closed else None
 
     async def _check_for_rewind(self) -> None:
         while True:
@@ -274,7 +203,7 @@ class Operator:
         took = 0.0
         while True:
             await asyncio.sleep(max(_RESYNC_SECONDS, took / _RESYNC_SHARE))
-            await self._listed.wait()
+            await self._startup.listed.wait()
             began = time.monotonic()
             try:
                 for watch in self._cluster.caches:

@@ -53,11 +53,8 @@ class Pipeline:
             await self._stores[ref.kind].delete(stored)
 
     async def _current(self, ref: JobRef, dependency: Dependency) -> Prerequisite | None:
-        (kind, name), uid, namespace = (
-            dependencies.target(dependency),
-            dependencies.bound_uid(dependency),
-            ref.namespace,
-        )
+        kind, name = dependencies.target(dependency)
+        uid, namespace = dependencies.bound_uid(dependency), ref.namespace
         if kind is None:
             # The job comes first, so a cache that lacks it must not decide for the batch.
             if self._cached(BATCH, namespace, name) and not self._cached(JOB, namespace, name):

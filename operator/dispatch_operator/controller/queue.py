@@ -33,6 +33,17 @@ class Queue(Generic[Key]):
 
     A key is handed to the workers only when its namespace has a free slot, and a namespace has fewer slots than there
     are workers. So however many keys one namespace has, and however slow they are, another's key finds a worker.
+
+    A key that was woken may be kept out of its namespace's line in three ways, each with its own way back:
+
+    | It is     | When                                                   | Until                                 |
+    |-----------|--------------------------------------------------------|---------------------------------------|
+    | held      | it does not pass `may_start`                           | `release`                             |
+    | postponed | it was in the line at `postpone`                       | the postponed one before it has begun |
+    | aside     | it was woken during its turn, `can_wait`, and others   | the line is empty, or a few seconds   |
+    |           | are in the line                                        | have passed                           |
+
+    A new wake-up puts a key that is postponed or aside straight into the line.
     """
 
     def __init__(
@@ -45,10 +56,6 @@ class Queue(Generic[Key]):
         can_wait: Callable[[Key], bool] = lambda _key: False,
         may_start: Callable[[Key], bool] = lambda _key: True,
     ) -> None:
-        """A key that was woken during its own turn and `can_wait` stands aside for a few seconds, if others wait.
-
-        One that does not pass `may_start` takes no worker, and is held until `release`.
-        """
         self.name = name
         self._can_wait = can_wait
         self._may_start = may_start

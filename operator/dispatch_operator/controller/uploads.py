@@ -16,7 +16,7 @@ from dispatch_operator.controller.job.store import JOB_WATCH
 from dispatch_operator.controller.queue import now
 from dispatch_operator.controller.store import key_of
 from dispatch_operator.core.inputs import owning_batch
-from dispatch_operator.core.ownership import reference_to
+from dispatch_operator.core.ownership import is_owned_by, reference_to
 from dispatch_operator.core.port import JobKey, JobRef
 from dispatch_operator.core.uploads import LABEL
 from dispatch_operator.kube.api import MERGE_PATCH, ApiError
@@ -68,11 +68,11 @@ class UploadKeeper:
         owner = JobRef(its_metadata["namespace"], its_metadata["name"], its_metadata["uid"], kind)
         path = CONFIG_MAPS.path(owner.namespace, name)
         try:
-            metadata = json.loads(await self._api.send("GET", path, None, _WITHOUT_DATA, {}))["metadata"]
-            owners = metadata.get("ownerReferences", [])
-            if LABEL in metadata.get("labels", {}) and all(one["uid"] != owner.uid for one in owners):
-                added = reference_to(owner)
-                patch = {"resourceVersion": metadata["resourceVersion"], "ownerReferences": [*owners, added]}
+            config_map = json.loads(await self._api.send("GET", path, None, _WITHOUT_DATA, {}))
+            metadata = config_map["metadata"]
+            if LABEL in metadata.get("labels", {}) and not is_owned_by(owner, config_map):
+                owners = [*metadata.get("ownerReferences", ()), reference_to(owner)]
+                patch = {"resourceVersion": metadata["resourceVersion"], "ownerReferences": owners}
                 await self._api.send(
                     "PATCH", path, {"metadata": patch}, _WITHOUT_DATA | {"Content-Type": MERGE_PATCH}, {}
                 )

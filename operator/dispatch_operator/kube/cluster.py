@@ -1,6 +1,7 @@
 """The API server together with our caches of it."""
 
 import asyncio
+import copy
 from collections.abc import Callable, Sequence
 from http import HTTPStatus
 
@@ -31,8 +32,8 @@ class Cluster:
 
     def within(self, namespace: str) -> "Cluster":
         """The same cluster and caches, as a job in this namespace sees them."""
-        view = Cluster(self.api, self.namespaces, self.node_health)
-        view.caches, view.namespace = self.caches, namespace
+        view = copy.copy(self)
+        view.namespace = namespace
         return view
 
     def scopes(self, watch: Watch) -> Sequence[str | None]:
