@@ -6,6 +6,7 @@ import pytest
 
 from cli.plugin import NOON, UID, job, lines, plan, run, stored, stream
 from dispatch_adapters.kubernetes.manifests.plain_pod import plain_pod
+from dispatch_adapters.kubernetes.pod import termination_message
 from dispatch_adapters.kubernetes.pod.signals import PodSignals
 from dispatch_adapters.kubernetes.pod.watches import POD_WATCH
 from dispatch_operator.api.job import JobSpec
@@ -169,7 +170,7 @@ def test_a_pods_termination_message_says_whether_it_called_the_helper(ended, con
     signals = PodSignals(POD_WATCH.trim(pod), None)
 
     assert signals.as_object(1, 1, 0).helper_called is called
-    assert checkpoints.UNUSED_MARK not in signals.termination_message
+    assert checkpoints.UNUSED_MARK not in termination_message.output(signals)
 
 
 @pytest.fixture(params=SHELLS.values(), ids=SHELLS)

@@ -78,7 +78,7 @@ class PodsBackend:
             except ApiError as error:
                 return reply_to(error, created)
             self._pods.put(pod)
-            created.append(PodSignals(pod, None).as_object(request.submission, request.attempt, rank))
+            created.append(PodSignals(pod).as_object(request.submission, request.attempt, rank))
         return Reply("created", objects=created)
 
     async def find(self, job: JobRef, search: Search) -> Found:

@@ -6,7 +6,8 @@ from dataclasses import replace
 from dispatch_adapters.kubernetes.conditions import condition_of, time_of
 from dispatch_adapters.kubernetes.kueue.metadata import KUEUE_GATE, MANAGED_LABEL, QUEUE_LABEL
 from dispatch_adapters.kubernetes.kueue.signals import WorkloadSignals, eviction_end, with_queue_status
-from dispatch_adapters.kubernetes.pod.signals import FoundPod, scheduling_gates
+from dispatch_adapters.kubernetes.pod.signals import FoundPod
+from dispatch_adapters.kubernetes.pod.state import scheduling_gates
 from dispatch_operator.core.port import End, Object
 from dispatch_operator.kube.resources import Document
 

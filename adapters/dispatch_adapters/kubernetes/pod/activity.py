@@ -3,7 +3,8 @@
 import asyncio
 from datetime import datetime
 
-from dispatch_adapters.kubernetes.pod.signals import FoundPod, PodSignals
+from dispatch_adapters.kubernetes.pod.signals import FoundPod
+from dispatch_adapters.kubernetes.pod.state import PodState
 from dispatch_operator.core.hangs import BREAKS_PER_TIMEOUT, LINE_BREAK
 from dispatch_operator.kube.api import Api, ApiError
 from dispatch_operator.kube.resources import PODS
@@ -18,7 +19,7 @@ async def last_output_at(api: Api, pod: FoundPod, seconds: float | None = None) 
     """When it last wrote, or when it started if it has not written lately. None if the log cannot be read."""
     metadata = pod.document["metadata"]
     path = f"{PODS.path(metadata['namespace'], metadata['name'])}/log"
-    query = {"container": PodSignals(pod.document, None).main, "timestamps": "true", "limitBytes": str(_MAX_BYTES)}
+    query = {"container": PodState(pod.document).main, "timestamps": "true", "limitBytes": str(_MAX_BYTES)}
     try:
         async with asyncio.timeout(seconds):
             for lines in _LINES:

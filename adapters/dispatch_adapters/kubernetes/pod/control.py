@@ -9,7 +9,8 @@ from datetime import UTC, datetime
 from dispatch_adapters.kubernetes.conditions import time_of
 from dispatch_adapters.kubernetes.kueue.metadata import other_admission_gates, remove_admission_gate
 from dispatch_adapters.kubernetes.metadata import BARRIER, BARRIER_CLOSED, DEADLINE_SECONDS
-from dispatch_adapters.kubernetes.pod.signals import STOP_DEADLINE, PodSignals, scheduling_gates
+from dispatch_adapters.kubernetes.pod import termination_message
+from dispatch_adapters.kubernetes.pod.state import STOP_DEADLINE, PodState, scheduling_gates
 from dispatch_adapters.kubernetes.pod.watches import POD_WATCH
 from dispatch_operator.api.names import FINALIZER, GATE
 from dispatch_operator.core.hangs import LINE_BREAK
@@ -48,9 +49,8 @@ class PodControl:
             return
         now = datetime.now(UTC).replace(microsecond=0)
         patch: Document = {"metadata": {"annotations": {BARRIER: now.isoformat()}}}
-        if (seconds := annotations.get(DEADLINE_SECONDS, "")).isdecimal() and "activeDeadlineSeconds" not in pod[
-            "spec"
-        ]:
+        seconds = annotations.get(DEADLINE_SECONDS, "")
+        if seconds.isdecimal() and "activeDeadlineSeconds" not in pod["spec"]:
             waited = now - min(now, time_of(pod.get("status", {}).get("startTime")) or now)
             patch["spec"] = {"activeDeadlineSeconds": int(seconds) + int(waited.total_seconds())}
         await self._pod.merge(patch)
@@ -60,7 +60,7 @@ class PodControl:
 
     async def stop(self) -> None:
         pod = await self._pod.current()
-        if pod and self._target.unreachable_since is None and PodSignals(pod, None).main_ended:
+        if pod and self._target.unreachable_since is None and PodState(pod).main_ended:
             # Only sidecars still run. A deadline ends them without deleting the pod, so main's log is kept.
             await self._pod.merge({"spec": {"activeDeadlineSeconds": STOP_DEADLINE}})
         elif pod:
@@ -78,13 +78,13 @@ class PodControl:
                 text = await self._log(pod, tailLines=str(_LINES_WITH_BREAKS), limitBytes=str(_OUTPUT_BYTES))
             return text.replace(LINE_BREAK, "")
         except ApiError:
-            return PodSignals(pod, None).termination_message
+            return termination_message.output(PodState(pod))
 
     async def first_output(self) -> str:
         pod = await self._pod.current()
         return await self._log(pod, limitBytes=str(FIRST_OUTPUT_BYTES)) if pod else ""
 
     async def _log(self, pod: Document, **query: str) -> str:
-        query["container"] = PodSignals(pod, None).main
+        query["container"] = PodState(pod).main
         output = await self._api.send("GET", f"{self._pod.path}/log", None, {}, query)
         return without_markers(output).decode(errors="replace")

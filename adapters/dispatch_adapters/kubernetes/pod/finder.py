@@ -11,6 +11,7 @@ from dispatch_adapters.kubernetes.metadata import FOREIGN, Place, belongs_to_oth
 from dispatch_adapters.kubernetes.pod.activity import last_output_at
 from dispatch_adapters.kubernetes.pod.history import Histories, events_of, obstacle
 from dispatch_adapters.kubernetes.pod.signals import FoundPod, PodSignals
+from dispatch_adapters.kubernetes.pod.state import PodState
 from dispatch_adapters.kubernetes.pod.watches import NODE_WATCH, POD_WATCH
 from dispatch_operator.api import names
 from dispatch_operator.backends import Wake
@@ -105,7 +106,7 @@ class PodFinder:
         return [owner for owner in set(map(job_of, held)) if owner.uid]
 
     def is_unfinished_pod_of(self, job: JobRef, pod: Document) -> bool:
-        return self._naming.place_of(job, pod) != FOREIGN and not PodSignals(pod, None).terminal
+        return self._naming.place_of(job, pod) != FOREIGN and not PodState(pod).terminal
 
     def _by_fingerprint(self, job: JobRef) -> dict[tuple[Place, str], str]:
         return {
@@ -193,7 +194,7 @@ class PodFinder:
         """A repair may delete the node, and bring a new one under its name. Only the one that ran the pod counts."""
         for name in pod.object.nodes:
             for node in filter(None, (self._nodes.get("", name), self._deleted_while_ill.get(name))):
-                if not PodSignals(pod.document, node).node_gone:
+                if not PodState(pod.document, node).node_gone:
                     words = self._cluster.node_health.of_node(node)
                     return replace(pod.object, unhealthy=((name, words),)) if words else pod.object
         return pod.object
@@ -201,7 +202,7 @@ class PodFinder:
     def _pod_changed(self, old: Document | None, new: Document | None) -> None:
         if old and was_deleted(old, new):
             self._histories.forget(old["metadata"]["uid"])
-            if exited_at := PodSignals(old, None).main_ended_at:
+            if exited_at := PodState(old).main_ended_at:
                 self._exits[job_key(old), fingerprint(old["metadata"]["uid"])] = exited_at
         if new:
             self._histories.note(self._signals(new))

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 
 from dispatch_adapters.kubernetes.events import Event, Events, Listing
-from dispatch_adapters.kubernetes.pod.signals import History, PodSignals
+from dispatch_adapters.kubernetes.pod.signals import PodSignals
+from dispatch_adapters.kubernetes.pod.state import History
 from dispatch_adapters.kubernetes.pod.watches import PAUSE_BEFORE_TERM, pauses_before_term
 from dispatch_operator.api.vocabulary import Cause
 from dispatch_operator.core.port import End

@@ -10,16 +10,19 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
 from dataclasses import dataclass, field
 from functools import partial
 
+from dispatch_adapters.kubernetes.conditions import condition_of
 from dispatch_adapters.kubernetes.metadata import FOREIGN, REPORTS, Place, job_of
+from dispatch_adapters.kubernetes.pod import termination_message
 from dispatch_adapters.kubernetes.pod.log_end import LogEnd, joined
 from dispatch_adapters.kubernetes.pod.markers import Markers
 from dispatch_adapters.kubernetes.pod.signals import PodSignals
+from dispatch_adapters.kubernetes.pod.state import PodState
 from dispatch_adapters.kubernetes.pod.watches import NODE_WATCH, POD_WATCH
 from dispatch_operator.api.names import FINALIZER, RANK_LABEL
 from dispatch_operator.api.units import MEBIBYTE
 from dispatch_operator.core.batch.task_results import LOG_BYTES
 from dispatch_operator.core.port import TAIL_BYTES, BackendError, JobRef, Object, Reported, Tail
-from dispatch_operator.core.progress import text_without_markers, updated
+from dispatch_operator.core.progress import updated
 from dispatch_operator.kube.api import ApiError
 from dispatch_operator.kube.cache import name_of, was_deleted
 from dispatch_operator.kube.cluster import Cluster
@@ -74,11 +77,11 @@ class PodLogs:
         if read and target.alive and not followed:
             self._just_read[target.uid] = read
             asyncio.get_running_loop().call_later(_JUST_READ_SECONDS, self._just_read.pop, target.uid, None)
-        if followed and not read and (pod is None or PodSignals(pod, None).main_ended):
+        if followed and not read and (pod is None or PodState(pod).main_ended):
             await asyncio.wait([followed.task], timeout=1)
         if ends := [*(followed.ends if followed else ()), *filter(None, [read])]:
             return [joined(ends, size).tail(target.rank)]
-        message = text_without_markers(PodSignals(pod, None).termination_message) if pod else ""
+        message = termination_message.output(PodState(pod)) if pod else ""
         return [Tail(target.rank, message[-size:])] if message else []
 
     async def progress(self, target: Object, size: int) -> Reported:
@@ -119,7 +122,7 @@ class PodLogs:
         # A rank that had only just started may show as running, and so have a log, only after its deletion.
         if old and "deletionTimestamp" in old["metadata"] and self._readable(old):
             return
-        if PodSignals(new, None).main_ended and FINALIZER not in new["metadata"].get("finalizers", ()):
+        if PodState(new).main_ended and FINALIZER not in new["metadata"].get("finalizers", ()):
             return  # Its end was recorded, and its log read, long ago.
         job = job_of(new)
         jobs = (cache for watch, cache in self._cluster.caches.items() if watch.resource == JOBS)
@@ -129,12 +132,13 @@ class PodLogs:
             self._follow(new)
 
     def _readable(self, pod: Document) -> bool:
-        if self._cluster.leases.is_lost(pod["spec"].get("nodeName", "")):
+        name = pod["spec"].get("nodeName", "")
+        if self._cluster.leases.is_lost(name):
             return False
-        found = PodSignals(pod, node := self._nodes.get("", pod["spec"].get("nodeName", ""))).as_object(*FOREIGN)
+        found = PodSignals(pod, node := self._nodes.get("", name)).as_object(*FOREIGN)
         # Only a pod that is alive shows as unreachable, but the log of one that has ended is on the same node.
-        ready = (c["status"] == "True" for c in (node["status"]["conditions"] if node else ()) if c["type"] == "Ready")
-        return bool(found.started_at or found.end) and bool(found.nodes) and all(ready)
+        ready = condition_of(node or {}, "Ready").get("status", "True") == "True"
+        return bool((found.started_at or found.end) and found.nodes and ready)
 
     def _follow(self, pod: Document) -> None:
         uid, loop = pod["metadata"]["uid"], asyncio.get_running_loop()
@@ -198,6 +202,6 @@ class PodLogs:
         return best
 
     def _stream(self, pod: Document, lines: int, **query: str) -> AbstractAsyncContextManager[AsyncIterator[bytes]]:
-        query |= {"container": PodSignals(pod, None).main, "timestamps": "true", "tailLines": str(lines)}
+        query |= {"container": PodState(pod).main, "timestamps": "true", "tailLines": str(lines)}
         # The limit on our requests is for etcd's sake, and recoveries must not queue behind logs.
         return self._cluster.api.unlimited().stream(f"{PODS.path(*name_of(pod))}/log", query)
