@@ -36,4 +36,4 @@ async def test_the_node_of_a_pod_that_was_first_seen_ended(exists):
     pods, _ = await finder.find(JobRef("ns", "job", "uid"), search)
 
     assert [found.object.nodes for found in pods] == [("new",)]
-    assert finder.node_news(search, pods).gone == (set() if exists else {"new"})
+    assert finder.nodes.news(search, pods).gone == (set() if exists else {"new"})

@@ -1,7 +1,6 @@
 """Creates a job's TrainJob or PyTorchJob, and follows the pods that Kubeflow makes for it."""
 
 from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -12,32 +11,19 @@ from dispatch_adapters.kubeflow.manifests import pytorchjob, trainjob
 from dispatch_adapters.kubeflow.manifests.common import kind_of
 from dispatch_adapters.kubeflow.runtime import find_runtime, runtime_name
 from dispatch_adapters.kubeflow.signals import AttemptSignals, place_of_parent, place_of_pod
+from dispatch_adapters.kubernetes.backend import KubernetesBackend
 from dispatch_adapters.kubernetes.kueue.metadata import admission_gates
 from dispatch_adapters.kubernetes.kueue.workloads import Workloads
 from dispatch_adapters.kubernetes.metadata import FOREIGN, Place
-from dispatch_adapters.kubernetes.orphans import Orphans, Unwanted
+from dispatch_adapters.kubernetes.orphans import Unwanted
 from dispatch_adapters.kubernetes.pod.control import PodControl
-from dispatch_adapters.kubernetes.pod.finder import PodFinder, PodNaming
-from dispatch_adapters.kubernetes.pod.logs import PodLogs
+from dispatch_adapters.kubernetes.pod.finder import PodNaming
 from dispatch_adapters.kubernetes.pod.signals import FoundPod
 from dispatch_adapters.kubernetes.pod.watches import POD_WATCH
 from dispatch_operator.api.names import GATE
 from dispatch_operator.backends import Wake
 from dispatch_operator.core.identity import fingerprint
-from dispatch_operator.core.port import (
-    TAIL_BYTES,
-    BackendError,
-    Found,
-    JobKey,
-    JobRef,
-    Object,
-    Recorded,
-    Reply,
-    Reported,
-    Request,
-    Search,
-    Tail,
-)
+from dispatch_operator.core.port import BackendError, Found, JobRef, Object, Recorded, Reply, Request, Search
 from dispatch_operator.kube.api import ApiError
 from dispatch_operator.kube.cache import Watch
 from dispatch_operator.kube.cluster import Cluster
@@ -46,17 +32,14 @@ from dispatch_operator.kube.refusals import refusal_in, reply_to
 from dispatch_operator.kube.resources import Document
 
 
-class KubeflowBackend:
+class KubeflowBackend(KubernetesBackend):
     def __init__(self, cluster: Cluster, wake: Wake) -> None:
-        self._cluster = cluster
-        self._parents = ParentFinder(cluster, wake)
-        self._pods = PodFinder(cluster, wake, PodNaming(place_of_pod, _recorded_name))
-        self._logs = PodLogs(cluster, place_of_pod)
-        self._workloads = Workloads(cluster, wake, [cluster.cache(kind.watch) for kind in KINDS.values()])
         parents: dict[Watch, Unwanted] = {
             kind.watch: partial(_is_unfinished_parent_of, kind) for kind in KINDS.values()
         }
-        self._orphans = Orphans(cluster, wake, parents | {POD_WATCH: self._pods.is_unfinished_pod_of})
+        super().__init__(cluster, wake, PodNaming(place_of_pod, _recorded_name), parents)
+        self._parents = ParentFinder(cluster, wake)
+        self._workloads = Workloads(cluster, wake, [cluster.cache(watch) for watch in parents])
 
     async def probe(self) -> None:
         for kind in KINDS.values():
@@ -82,7 +65,7 @@ class KubeflowBackend:
         # A parent changes because of its pods, and pods are deleted because of the Workload. Reading them in this
         # order means that no change is seen without the one that caused it.
         parents, gone = await self._parents.find(job, search)
-        pods, gone_pods = await self._pods.find(job, search)
+        pods, gone_pods = await self._finder.find(job, search)
         if search.fresh:
             await self._workloads.refresh(job.namespace, [parent for (_, parent), _ in parents])
         attempts: defaultdict[object, list[FoundPod]] = defaultdict(list)
@@ -103,7 +86,7 @@ class KubeflowBackend:
             )
             objects += [await self._with_failure_event(job, signals, place, search), *signals.ranks()]
         objects += (pod.object for rest in attempts.values() for pod in rest)
-        return Found(objects, [*gone, *gone_pods], self._pods.node_news(search, pods))
+        return Found(objects, [*gone, *gone_pods], self._finder.nodes.news(search, pods))
 
     async def open(self, job: JobRef, target: Object) -> None:
         if target.rank is not None:
@@ -111,19 +94,15 @@ class KubeflowBackend:
         elif (signals := await self._attempt_signals(job, target)) and admission_gates(signals.parent) == [GATE]:
             await Handle(self._cluster, signals.kind.watch, target).edit(open_patches.for_parent(signals))
 
-    async def lift(self, job: JobRef, target: Object) -> None:
-        await PodControl(self._cluster, target).lift()
-
     async def delete(self, job: JobRef, target: Object) -> None:
         if target.rank is not None:
-            await PodControl(self._cluster, target).delete()
+            await super().delete(job, target)
         elif signals := await self._attempt_signals(job, target):
             await Handle(self._cluster, signals.kind.watch, target).delete()
 
     async def stop(self, job: JobRef, target: Object) -> None:
         if target.rank is not None:
-            await self._logs.follow_attempt(job, target)
-            await PodControl(self._cluster, target).stop()
+            await super().stop(job, target)
         # Delete rather than suspend, which Kueue would undo. Deleting also frees the quota, even if a node is dead.
         elif (signals := await self._attempt_signals(job, target)) and not signals.will_finish_by_itself:
             await self._logs.follow_attempt(job, target)
@@ -131,7 +110,7 @@ class KubeflowBackend:
 
     async def release(self, job: JobRef, target: Object) -> None:
         if target.rank is not None:
-            await PodControl(self._cluster, target).release()
+            await super().release(job, target)
 
     async def output(self, job: JobRef, target: Object) -> str:
         """The output of a parent is that of its rank 0."""
@@ -139,22 +118,7 @@ class KubeflowBackend:
         if target.rank is None:
             ranks = [pod.object for pod in self._ranks(job, target) if pod.object.rank == 0]
         started = next((rank for rank in ranks if rank.started_at or rank is target), None)
-        return await PodControl(self._cluster, started).output() if started else ""
-
-    async def first_output(self, job: JobRef, target: Object) -> str:
-        return await PodControl(self._cluster, target).first_output()
-
-    async def tails(self, job: JobRef, target: Object, run: int, size: int = TAIL_BYTES) -> Sequence[Tail]:
-        return await self._logs.tails(target, size)
-
-    async def progress(self, job: JobRef, target: Object, run: int, size: int) -> Reported:
-        return await self._logs.progress(target, size)
-
-    async def delete_orphans(self, job: JobRef) -> None:
-        await self._orphans.delete(job)
-
-    def retaining(self, key: JobKey) -> Sequence[JobRef]:
-        return list({*self._pods.retaining(key), *self._orphans.jobs(key)})
+        return await super().output(job, started) if started else ""
 
     def _train_job(self, request: Request) -> Document | Reply:
         """The manifest; or a refusal, if the runtime has changed since the plan so that the job cannot use it."""
@@ -180,14 +144,14 @@ class KubeflowBackend:
         return AttemptSignals(*found, self._workloads.of(found[1]), self._ranks(job, target)) if found else None
 
     def _ranks(self, job: JobRef, parent: Object) -> list[FoundPod]:
-        return [pod for pod in self._pods.cached(job) if pod.attempt == (parent.submission, parent.attempt)]
+        return [pod for pod in self._finder.cached(job) if pod.attempt == (parent.submission, parent.attempt)]
 
     async def _with_failure_event(self, job: JobRef, signals: AttemptSignals, place: Place, search: Search) -> Object:
         """The parent's object. If a quota or a policy refuses its pods, only an Event says so."""
         found = signals.as_object(place)
         if not (found.placed_at and signals.lacks_pods) or found.submission is None:
             return found
-        listing = await self._pods.events.poll(job.key, found.placed_at, fresh=search.fresh)
+        listing = await self._finder.events.poll(job.key, found.placed_at, fresh=search.fresh)
         name = signals.parent["metadata"]["name"]
         events = (
             event for subject in (name, name + signals.kind.controller_suffix) for event in listing.get(subject, ())

@@ -6,32 +6,19 @@ from collections.abc import Sequence
 from http import HTTPStatus
 from weakref import WeakValueDictionary
 
+from dispatch_adapters.kubernetes.backend import KubernetesBackend
 from dispatch_adapters.kubernetes.kueue.workloads import WORKLOAD_WATCH, Workloads
 from dispatch_adapters.kubernetes.manifests.plain_pod import has_peers, plain_pod, pod_name
 from dispatch_adapters.kubernetes.metadata import FOREIGN, Place, job_of, labelled_attempt
-from dispatch_adapters.kubernetes.orphans import Orphans
 from dispatch_adapters.kubernetes.pod.control import PodControl
-from dispatch_adapters.kubernetes.pod.finder import PodFinder, PodNaming
-from dispatch_adapters.kubernetes.pod.logs import PodLogs
+from dispatch_adapters.kubernetes.pod.finder import PodNaming
 from dispatch_adapters.kubernetes.pod.signals import FoundPod, PodSignals
 from dispatch_adapters.kubernetes.pod.watches import POD_WATCH
 from dispatch_adapters.pods.kueue import blocks_quota, bypasses_queue, with_kueue_status
 from dispatch_adapters.pods.service import SERVICE_WATCH, is_service_of, service_of
 from dispatch_operator.api import names
 from dispatch_operator.backends import Wake
-from dispatch_operator.core.port import (
-    TAIL_BYTES,
-    Found,
-    JobKey,
-    JobRef,
-    Object,
-    Recorded,
-    Reply,
-    Reported,
-    Request,
-    Search,
-    Tail,
-)
+from dispatch_operator.core.port import Found, JobKey, JobRef, Object, Recorded, Reply, Request, Search
 from dispatch_operator.kube.api import ApiError
 from dispatch_operator.kube.cluster import Cluster
 from dispatch_operator.kube.handle import Handle
@@ -39,16 +26,11 @@ from dispatch_operator.kube.refusals import reply_to
 from dispatch_operator.kube.resources import PODS, SERVICES, Document
 
 
-class PodsBackend:
+class PodsBackend(KubernetesBackend):
     def __init__(self, cluster: Cluster, wake: Wake) -> None:
-        self._cluster = cluster
+        super().__init__(cluster, wake, PodNaming(_place, _name), {SERVICE_WATCH: is_service_of})
         self._pods = cluster.cache(POD_WATCH)
-        self._finder = PodFinder(cluster, wake, PodNaming(_place, _name))
-        self._logs = PodLogs(cluster, _place)
         self._workloads = Workloads(cluster, wake, [self._pods])
-        self._orphans = Orphans(
-            cluster, wake, {POD_WATCH: self._finder.is_unfinished_pod_of, SERVICE_WATCH: is_service_of}
-        )
         self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def probe(self) -> None:
@@ -93,22 +75,12 @@ class PodsBackend:
             else with_kueue_status(pod, self._workloads.of(pod.document), peers[pod.attempt])
             for pod in pods
         ]
-        return Found(objects, gone, self._finder.node_news(search, pods))
+        return Found(objects, gone, self._finder.nodes.news(search, pods))
 
     async def open(self, job: JobRef, target: Object) -> None:
         pod = await Handle(self._cluster, POD_WATCH, target).current()
         if pod and not bypasses_queue(pod):
             await PodControl(self._cluster, target).open()
-
-    async def lift(self, job: JobRef, target: Object) -> None:
-        await PodControl(self._cluster, target).lift()
-
-    async def delete(self, job: JobRef, target: Object) -> None:
-        await PodControl(self._cluster, target).delete()
-
-    async def stop(self, job: JobRef, target: Object) -> None:
-        await self._logs.follow_attempt(job, target)
-        await PodControl(self._cluster, target).stop()
 
     async def release(self, job: JobRef, target: Object) -> None:
         pod = self._pods.get(job.namespace, target.name.partition("/")[2])
@@ -116,29 +88,12 @@ class PodsBackend:
         if pod and self._workloads.of(pod) and (workload := self._workloads_to_delete(job).get(target.uid)):
             name = f"{job.namespace}/{workload['metadata']['name']}"
             await Handle(self._cluster, WORKLOAD_WATCH, Object(name, workload["metadata"]["uid"])).delete()
-        await PodControl(self._cluster, target).release()
-
-    async def output(self, job: JobRef, target: Object) -> str:
-        return await PodControl(self._cluster, target).output()
-
-    async def first_output(self, job: JobRef, target: Object) -> str:
-        return await PodControl(self._cluster, target).first_output()
-
-    async def tails(self, job: JobRef, target: Object, run: int, size: int = TAIL_BYTES) -> Sequence[Tail]:
-        return await self._logs.tails(target, size)
-
-    async def progress(self, job: JobRef, target: Object, run: int, size: int) -> Reported:
-        return await self._logs.progress(target, size)
-
-    async def delete_orphans(self, job: JobRef) -> None:
-        await self._orphans.delete(job)
+        await super().release(job, target)
 
     def retaining(self, key: JobKey) -> Sequence[JobRef]:
         pods = self._pods.where("job", key)
         leaving = {job_of(pod) for pod in pods if "deletionTimestamp" in pod["metadata"] and self._workloads.of(pod)}
-        return list(
-            {*self._finder.retaining(key), *self._orphans.jobs(key), *filter(self._workloads_to_delete, leaving)}
-        )
+        return list({*super().retaining(key), *filter(self._workloads_to_delete, leaving)})
 
     def _workloads_to_delete(self, job: JobRef) -> dict[str, Document]:
         """The Workloads that we must delete to free their quota, by the UID of the pod that blocks it."""

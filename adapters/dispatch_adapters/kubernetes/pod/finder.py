@@ -1,15 +1,14 @@
-"""Finds a job's pods, and wakes the job when one of them, or its node, changes."""
+"""Finds a job's pods, and wakes the job when one of them changes."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
-from functools import partial
 
-from dispatch_adapters.kubernetes.conditions import condition_of
 from dispatch_adapters.kubernetes.events import Events
 from dispatch_adapters.kubernetes.metadata import FOREIGN, Place, belongs_to_other_job, job_key, job_of
 from dispatch_adapters.kubernetes.pod.activity import last_output_at
 from dispatch_adapters.kubernetes.pod.history import Histories, events_of, obstacle
+from dispatch_adapters.kubernetes.pod.nodes import Nodes
 from dispatch_adapters.kubernetes.pod.signals import FoundPod, PodSignals
 from dispatch_adapters.kubernetes.pod.state import PodState
 from dispatch_adapters.kubernetes.pod.watches import NODE_WATCH, POD_WATCH
@@ -17,15 +16,13 @@ from dispatch_operator.api import names
 from dispatch_operator.backends import Wake
 from dispatch_operator.bounded import BoundedDict
 from dispatch_operator.core.identity import fingerprint
-from dispatch_operator.core.port import JobKey, JobRef, NodeNews, Object, Recorded, Search
+from dispatch_operator.core.port import JobKey, JobRef, Recorded, Search
 from dispatch_operator.kube.cache import name_of, was_deleted
 from dispatch_operator.kube.cluster import Cluster
-from dispatch_operator.kube.node_leases import FORBIDDEN, Interest
-from dispatch_operator.kube.resources import PODS, Document, only
+from dispatch_operator.kube.resources import PODS, Document
 
 _ACTIVITY_SECONDS = 5
 MAX_GONE_OBJECTS = 10_000
-_MAX_DELETED_NODES = 1_000
 
 
 @dataclass(frozen=True)
@@ -45,12 +42,11 @@ class PodFinder:
         """With the job's UID, the pods that the server has said are gone. A UID never comes back, so we ask once."""
         self._exits: BoundedDict[tuple[JobKey, str], datetime] = BoundedDict(MAX_GONE_OBJECTS)
         """When the main container of each deleted pod exited. A pod goes too soon after that for a job to see it."""
-        self._deleted_while_ill: BoundedDict[str, Document] = BoundedDict(_MAX_DELETED_NODES)
         self.events = Events(cluster.api, wake)
         self._histories = Histories(self.events)
-        self._pods, self._nodes = cluster.cache(POD_WATCH), cluster.cache(NODE_WATCH)
+        self.nodes = Nodes(cluster, wake)
+        self._pods = cluster.cache(POD_WATCH)
         self._pods.listen(self._pod_changed)
-        self._nodes.listen(self._node_changed)
 
     async def find(self, job: JobRef, search: Search) -> tuple[list[FoundPod], list[Recorded]]:
         """The job's pods, foreign ones included, and the recorded ranks whose pods are gone."""
@@ -75,31 +71,18 @@ class PodFinder:
             (pod, self._naming.place_of(job, pod)) for pod in pods.values() if not belongs_to_other_job(job, pod)
         )
         found = [await self._read(pod, place, search) for pod, place in placed]
-        for node in self._uncached_nodes(search, found) if search.fresh else ():
-            await self._cluster.read(NODE_WATCH, "", node)
-        await self._listen_to_nodes(job, found, search)
-        found = [self._with_silence(job, pod) for pod in found]
+        if search.fresh:
+            await self.nodes.confirm_gone(search, found)
+        await self.nodes.follow_leases(job, found, search)
+        found = [self.nodes.with_silence(job, pod) for pod in found]
         found = [await self._with_activity(pod, search) for pod in found] if search.activity else found
         return await self._with_obstacles(job, found, search), gone
-
-    def node_news(self, search: Search, pods: Sequence[FoundPod]) -> NodeNews:
-        leases = self._cluster.leases
-        return NodeNews(
-            back=[node for node in search.silent_nodes if leases.is_back(node) and self._nodes.get("", node)],
-            unheard=FORBIDDEN if search.silent_after and leases.forbidden else None,
-            outage_ended_at=self._cluster.outages.last_ended_at,
-            gone=self._uncached_nodes(search, pods),
-        )
-
-    def _uncached_nodes(self, search: Search, pods: Sequence[FoundPod]) -> set[str]:
-        nodes = {*search.named_nodes, *(node for pod in pods for node in pod.object.nodes)}
-        return {node for node in nodes if not self._nodes.get("", node)}
 
     def cached(self, job: JobRef) -> list[FoundPod]:
         """The job's own pods as the cache has them. The server is not asked."""
         places = ((pod, self._naming.place_of(job, pod)) for pod in self._pods.where("job", job.key))
         own = (self._signals(pod).as_found(place) for pod, place in places if place != FOREIGN)
-        return [self._with_silence(job, pod) for pod in own]
+        return [self.nodes.with_silence(job, pod) for pod in own]
 
     def retaining(self, key: JobKey) -> Sequence[JobRef]:
         held = (pod for pod in self._pods.where("job", key) if names.FINALIZER in pod["metadata"].get("finalizers", ()))
@@ -149,8 +132,7 @@ class PodFinder:
         return [held_up.get(pod.object.uid, pod) for pod in pods]
 
     def _signals(self, pod: Document) -> PodSignals:
-        node = self._nodes.get("", pod["spec"].get("nodeName", ""))
-        return PodSignals(pod, node, self._histories.of(pod["metadata"]["uid"]))
+        return PodSignals(pod, self.nodes.of(pod), self._histories.of(pod["metadata"]["uid"]))
 
     async def _read(self, pod: Document, place: Place, search: Search) -> FoundPod:
         signals = self._signals(pod)
@@ -158,28 +140,7 @@ class PodFinder:
         if found.object.unreachable_since and (search.fresh or signals.node is None):
             node = await self._cluster.read(NODE_WATCH, "", found.object.nodes[0])
             found = replace(signals, node=node).as_found(place)
-        return replace(found, object=self._with_health(found))
-
-    async def _listen_to_nodes(self, job: JobRef, pods: Sequence[FoundPod], search: Search) -> None:
-        if search.silent_after is None:
-            return  # It may be a search for something else, such as output, so the job's interest stands.
-        leases, alive = self._cluster.leases, [pod.object for pod in pods if pod.object.alive]
-        if not (alive or search.silent_nodes):
-            leases.follow(job.uid, None)
-            return
-        nodes, wake = {node for rank in alive for node in rank.nodes}, partial(self._wake, job.key)
-        leases.follow(job.uid, Interest(search.silent_after.total_seconds(), nodes, search.silent_nodes, wake))
-        confirmed: set[str] = set()
-        # Another node may fall due while one is read.
-        while search.fresh and (node := next((n for n in nodes - confirmed if leases.silent_since(job.uid, n)), None)):
-            await leases.confirm(node)
-            confirmed.add(node)
-
-    def _with_silence(self, job: JobRef, pod: FoundPod) -> FoundPod:
-        rank = pod.object
-        if not (rank.alive and rank.nodes and (since := self._cluster.leases.silent_since(job.uid, rank.nodes[0]))):
-            return pod
-        return replace(pod, object=replace(rank, silent_since=since, unreachable_since=rank.unreachable_since or since))
+        return replace(found, object=self.nodes.with_health(found))
 
     async def _with_activity(self, found: FoundPod, search: Search) -> FoundPod:
         rank = found.object
@@ -190,15 +151,6 @@ class PodFinder:
             return replace(found, object=replace(rank, active_at=at))
         return found
 
-    def _with_health(self, pod: FoundPod) -> Object:
-        """A repair may delete the node, and bring a new one under its name. Only the one that ran the pod counts."""
-        for name in pod.object.nodes:
-            for node in filter(None, (self._nodes.get("", name), self._deleted_while_ill.get(name))):
-                if not PodState(pod.document, node).node_gone:
-                    words = self._cluster.node_health.of_node(node)
-                    return replace(pod.object, unhealthy=((name, words),)) if words else pod.object
-        return pod.object
-
     def _pod_changed(self, old: Document | None, new: Document | None) -> None:
         if old and was_deleted(old, new):
             self._histories.forget(old["metadata"]["uid"])
@@ -208,25 +160,6 @@ class PodFinder:
             self._histories.note(self._signals(new))
         for pod in filter(None, (old, new)):
             self._wake(job_key(pod))
-
-    def _node_changed(self, old: Document | None, new: Document | None) -> None:
-        if old and new and _readiness(old) == _readiness(new):
-            return
-        if old and was_deleted(old, new) and self._cluster.node_health.of_node(old):
-            self._deleted_while_ill[old["metadata"]["name"]] = old
-        for node in filter(None, (old, new)):
-            for pod in self._pods.where("node", node["metadata"]["name"]):
-                self._wake(job_key(pod))
-        # A pod that waits may name the node. The cache does not keep its affinity, but a first attempt names none.
-        for pod in self._pods.where("node", None) if old and not new else ():
-            labels = pod["metadata"]["labels"]
-            if (labels.get(names.SUBMISSION_LABEL), labels.get(names.ATTEMPT_LABEL)) != ("1", "1"):
-                self._wake(job_key(pod))
-
-
-def _readiness(node: Document) -> tuple[str, Document]:
-    """A mark of ill health ends no job by itself, so it wakes none."""
-    return node["metadata"]["uid"], only(condition_of(node, "Ready"), "status", "lastTransitionTime")
 
 
 def _place_and_fingerprint(entry: Recorded) -> tuple[Place, str]:
