@@ -13,7 +13,7 @@ from dispatch_operator.cli.usage_text import progress_bar, progress_text, usage_
 from dispatch_operator.client.connection import Connection
 from dispatch_operator.client.handles import Job
 from dispatch_operator.client.log_cursor import LogCursor
-from dispatch_operator.client.output import as_written
+from dispatch_operator.client.rank_output import as_written
 from dispatch_operator.client.subjects import StoredBatch
 from dispatch_operator.client.timeline import timeline
 from dispatch_operator.client.usage import batch_usage, current_usage, life_seconds

@@ -1,4 +1,4 @@
-"""Follows a job to its end: rank 0's output of each execution in turn, once, and what happens to the job meanwhile."""
+"""Follows a job to its end: a rank's output in each execution, once, and what happens to the job meanwhile."""
 
 import asyncio
 import io
@@ -13,9 +13,16 @@ from dispatch_operator.api.history import Execution
 from dispatch_operator.api.plan import Address
 from dispatch_operator.client.errors import NotFoundError, OutputGoneError
 from dispatch_operator.client.log_cursor import LogCursor
-from dispatch_operator.client.output import as_written, numbered_executions
 from dispatch_operator.client.progress import has_stopped
-from dispatch_operator.client.rank_output import find_pod, kept_end, log_path, main_container, output_keeper
+from dispatch_operator.client.rank_output import (
+    as_written,
+    check_rank,
+    connect_for_output,
+    find_pod,
+    kept_end,
+    log_path,
+    main_container,
+)
 from dispatch_operator.client.subjects import S, StoredJob, fetch_again
 from dispatch_operator.core.job.record import attempts
 from dispatch_operator.core.port import BackendError, KeepsOutput
@@ -45,10 +52,17 @@ class Listener:
 
 async def follow_output(api: Api, job: StoredJob, listener: Listener | None = None) -> AsyncGenerator[bytes]:
     """Yields lines until the job has finished, is refused or is only planned. Raises NotFoundError if it is deleted."""
-    async with aclosing(_Follower(api, job, listener or Listener()).lines()) as lines:
-        async for line in lines:
-            if line := as_written(line):
+    async with aclosing(follow_executions(api, job, listener or Listener())) as executions:
+        async for lines in executions:
+            async for line in lines:
                 yield line
+
+
+def follow_executions(
+    api: Api, job: StoredJob, listener: Listener, *, rank: int = 0, skip: int = 0
+) -> AsyncGenerator[AsyncIterator[bytes]]:
+    """The lines of each execution but the first `skip`. Read each to its end before asking for the next."""
+    return _Follower(api, job, listener, rank, skip).executions()
 
 
 async def as_it_finished(api: Api, deleted: S) -> S | None:
@@ -65,36 +79,37 @@ async def as_it_finished(api: Api, deleted: S) -> S | None:
 
 
 class _Follower:
-    def __init__(self, api: Api, job: StoredJob, listener: Listener) -> None:
-        self._api, self._job, self._listener = api, job, listener
-        self._done: set[str] = set()
+    def __init__(self, api: Api, job: StoredJob, listener: Listener, rank: int, skip: int) -> None:
+        self._api, self._job, self._listener, self._rank = api, job, listener, rank
+        self._done = {one.id for number, one in job.numbered_executions if number <= skip}
+        self._last = skip
+        """The number of the last execution that is done."""
         self._cursors: dict[str, LogCursor] = {}
         """By the pod's UID, since a scheduler's own rerun may stay in its pod."""
-        self._keeper: KeepsOutput | None = None
+        self._backends: dict[str, KeepsOutput] = {}
+        self._read_from: str | None = None
         self._look_at, self._reported_at = 0.0, time.monotonic()
         self._finished_at: float | None = None
         self._failing: set[str] = set()
 
-    async def lines(self) -> AsyncGenerator[bytes]:
-        last = 0
+    async def executions(self) -> AsyncGenerator[AsyncIterator[bytes]]:
         while True:
-            waiting = [(n, one) for n, one in numbered_executions(self._job) if one.id not in self._done]
+            check_rank(self._job, self._rank)
+            waiting = [(n, one) for n, one in self._job.numbered_executions if one.id not in self._done]
             # Until it has started, an execution can still be taken off the record.
-            if waiting and (waiting[0][1].started_at or waiting[0][1].cause) and (plan := self._job.record.plan):
+            began = waiting and (waiting[0][1].started_at or waiting[0][1].cause)
+            if began and (resolved := self._job.resolved_at(waiting[0][1].submission)):
                 number, execution = waiting[0]
-                if number > last + 1:
-                    self._listener.on_warning(f"the output of {number - last - 1} old execution(s) is skipped")
+                if number > self._last + 1:
+                    self._listener.on_warning(f"the output of {number - self._last - 1} old execution(s) is skipped")
                 self._report()
-                address = plan.resolved.backend
-                read = partial(self._from_scheduler, address) if address.outside else self._from_pod
-                async with aclosing(read(execution)) as lines:
-                    async for line in lines:
-                        yield line
+                async with aclosing(self._lines(resolved.backend, execution)) as lines:
+                    yield lines
                 while not self._now(execution).cause and not self._is_over(execution):
                     await self._pause()
                 self._listener.on_end(self._now(execution))
                 self._done.add(execution.id)
-                last = number
+                self._last = number
             elif has_stopped(self._job):
                 break
             else:
@@ -102,9 +117,20 @@ class _Follower:
         # A failed job's result is recorded by the time that it is settled, which a lost node may put off for good.
         while self._job.result == "failed" and not (self._is_settled() or _has_lost_a_node(self._job)):
             await self._pause()
-        if not self._job.can_read("plan", "executions"):
+        if not self._job.can_read("plan", "executions", "moves"):
             self._listener.on_warning(f"some output may be missing: {self._job.unreadable_error()}")
         self._listener.on_state(self._job)
+
+    async def _lines(self, address: Address, execution: Execution) -> AsyncGenerator[bytes]:
+        read = self._from_scheduler(address, execution) if address.outside else self._from_pod(execution)
+        if address.name != self._read_from:
+            # What went wrong on one backend must not hide the trouble of the next.
+            self._read_from = address.name
+            self._failing.discard("output")
+        async with aclosing(read) as lines:
+            async for line in lines:
+                if line := as_written(line):
+                    yield line
 
     async def _from_pod(self, execution: Execution) -> AsyncGenerator[bytes]:
         gap = f"some output of execution {execution.id} may be missing here: its log no longer reaches that far back"
@@ -112,7 +138,7 @@ class _Follower:
         while not whole and failures < _LAST_TRIES:
             over = self._is_over(execution)
             try:
-                pod = await find_pod(self._api, self._job, self._now(execution), 0)
+                pod = await find_pod(self._api, self._job, self._now(execution), self._rank)
                 if pod is None and self._now(execution).cause:
                     break
                 if pod:
@@ -176,7 +202,7 @@ class _Follower:
             return b""
         kept = None
         with suppress(ApiError, OutputGoneError):
-            kept = await kept_end(self._api, self._job, self._now(execution), 0)
+            kept = await kept_end(self._api, self._job, self._now(execution), self._rank)
         if kept is None and not cursor.has_read:
             self._listener.on_warning(f"the output of execution {execution.id} is gone or out of reach")
         return cursor.beyond(kept or b"")
@@ -187,8 +213,10 @@ class _Follower:
             # Checked before the read, so that nothing written before the end is missed.
             over = self._is_over(execution)
             try:
-                self._keeper = self._keeper or output_keeper(self._api, address)
-                while chunk := await self._keeper.read_output(self._job.ref, execution.id, 0, offset):
+                if address.name not in self._backends:
+                    self._backends[address.name] = connect_for_output(self._api, address)
+                backend = self._backends[address.name]
+                while chunk := await backend.read_output(self._job.ref, execution.id, self._rank, offset):
                     offset += len(chunk)
                     *lines, rest = (rest + chunk).split(b"\n")
                     for line in lines:

@@ -2,17 +2,19 @@
 
 import asyncio
 import re
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from contextlib import aclosing
 from dataclasses import dataclass, replace
 
 from dispatch_operator.api.history import Execution
 from dispatch_operator.client.errors import AmbiguousError, NoOutputYetError, NotFoundError, OutputGoneError
-from dispatch_operator.client.rank_output import rank_output
+from dispatch_operator.client.following import Listener, follow_executions
+from dispatch_operator.client.progress import has_stopped
+from dispatch_operator.client.rank_output import as_written, rank_output
 from dispatch_operator.client.subjects import StoredBatch, StoredJob, fetch_again
+from dispatch_operator.client.timeline import moving
 from dispatch_operator.core.batch.children import ChildJob
-from dispatch_operator.core.hangs import LINE_BREAK
 from dispatch_operator.core.kept_output import blamed_ranks
-from dispatch_operator.core.progress import without_markers
 from dispatch_operator.kube.api import Api
 
 _POLL_SECONDS = 0.5
@@ -29,11 +31,50 @@ class OutputQuery:
     follow: bool = False
     """Whether to wait for the rank to start, and to go on until it ends."""
 
+    def spans_executions(self, job: StoredJob) -> bool:
+        """A job with fallbacks is followed wherever it goes, unless one execution is asked for."""
+        return self.follow and self.execution is None and not self.previous and bool(job.spec.get("fallbacks"))
+
 
 async def job_output(
     api: Api, job: StoredJob, query: OutputQuery, on_note: Callable[[str], None] = lambda _note: None
 ) -> AsyncIterator[bytes]:
-    """`on_note` is told if the output is only the end that the operator kept."""
+    """`on_note` is told if output is missing or only its kept end, and of each loss that is followed across."""
+    async with aclosing(_executions(api, job, query, on_note)) as executions:
+        async for lines in executions:
+            async for line in lines:
+                yield line
+
+
+async def _executions(
+    api: Api, job: StoredJob, query: OutputQuery, on_note: Callable[[str], None]
+) -> AsyncGenerator[AsyncIterator[bytes]]:
+    """The lines of each execution that the query asks for."""
+    if not query.spans_executions(job) or has_stopped(job):
+        yield _one_execution(api, job, query, on_note)
+        return
+    moves = {move.fallback for move in job.record.moves}
+
+    def tell_loss(execution: Execution) -> None:
+        if execution.cause not in (None, "none"):
+            on_note(f"execution {execution.id} ended with {execution.cause}")
+
+    def tell_moves(current: StoredJob) -> None:
+        for move in current.record.moves:
+            if move.fallback not in moves:
+                moves.add(move.fallback)
+                on_note(moving(current, move))
+
+    latest = job.numbered_executions[-1][0] if job.record.executions else 1
+    listener = Listener(tell_moves, tell_loss, on_note)
+    async with aclosing(follow_executions(api, job, listener, rank=query.rank or 0, skip=latest - 1)) as executions:
+        async for lines in executions:
+            yield lines
+
+
+async def _one_execution(
+    api: Api, job: StoredJob, query: OutputQuery, on_note: Callable[[str], None]
+) -> AsyncIterator[bytes]:
     while True:
         try:
             execution, rest = _find_execution(job, query), b""
@@ -51,17 +92,6 @@ async def job_output(
         job = await fetch_again(api, job)
 
 
-def as_written(line: bytes) -> bytes:
-    """Without the mark with which `hangTimeout` ends an unfinished line, and the helpers' reports of progress."""
-    return without_markers(line).removesuffix(LINE_BREAK.encode())
-
-
-def numbered_executions(job: StoredJob) -> list[tuple[int, Execution]]:
-    """They count from 1, and the oldest may no longer be listed."""
-    record = job.record
-    return list(enumerate(record.executions, 1 + sum(record.folded.executions.values() if record.folded else ())))
-
-
 def _find_execution(job: StoredJob, query: OutputQuery) -> Execution:
     # With part of the history missing, we could show another execution's output without noticing.
     if not job.can_read("executions", "submissions", "folded"):
@@ -69,12 +99,12 @@ def _find_execution(job: StoredJob, query: OutputQuery) -> Execution:
     record = job.record
     if not record.executions:
         raise NoOutputYetError(f"{job} has not run yet: {record.message}")
-    for number, execution in numbered_executions(job):
+    for number, execution in job.numbered_executions:
         if query.execution in (execution.id, str(execution.epoch), str(number)):
             return execution
     if query.execution is None and len(record.executions) > query.previous:
         return record.executions[-1 - query.previous]
-    known = ", ".join(f"{number} ({e.id})" for number, e in numbered_executions(job))
+    known = ", ".join(f"{number} ({e.id})" for number, e in job.numbered_executions)
     raise NotFoundError(f"{job} has no such execution; its status lists {known}")
 
 
@@ -99,14 +129,16 @@ async def task_output(
     child, document = max(holders, key=lambda holder: holder[0].pass_number)
     job, rank = StoredJob(document), child.tasks.index(index) if child.array else query.rank or 0
     # A recovered group skips the tasks that it had finished, so the task's last run may be in any execution.
-    latest_first = [execution.id for execution in reversed(job.record.executions)]
-    only_one = query.execution or query.previous or not latest_first
-    for execution in [query.execution] if only_one else latest_first:
-        found, lines = False, job_output(api, job, replace(query, execution=execution, rank=rank), on_note)
+    earlier = [execution.id for execution in reversed(job.record.executions[:-1])]
+    only_one = query.execution or query.previous
+    for execution in [query.execution] if only_one else [None, *earlier]:
+        found, asked = False, replace(query, execution=execution, rank=rank)
         try:
-            async for line in task_lines(lines, index, on_end):
-                found = True
-                yield line
+            async with aclosing(_executions(api, job, asked, on_note)) as executions:
+                async for lines in executions:
+                    async for line in task_lines(lines, index, on_end):
+                        found = True
+                        yield line
         except OutputGoneError as gone:
             on_gone(gone)
         if found:

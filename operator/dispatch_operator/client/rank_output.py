@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from http import HTTPStatus
 
 from dispatch_operator.api import names
@@ -12,6 +13,7 @@ from dispatch_operator.backends import Connections
 from dispatch_operator.client.errors import ClusterError, NoOutputYetError, NotFoundError, OutputGoneError
 from dispatch_operator.client.subjects import StoredJob, fetch_again
 from dispatch_operator.core import kept_output
+from dispatch_operator.core.hangs import LINE_BREAK
 from dispatch_operator.core.identity import fingerprint
 from dispatch_operator.core.job.cleanup import last_ended
 from dispatch_operator.core.job.objects import recorded_objects
@@ -19,6 +21,7 @@ from dispatch_operator.core.job.record import attempts
 from dispatch_operator.core.kept_output import KeptOutput
 from dispatch_operator.core.ownership import is_owned_by
 from dispatch_operator.core.port import BackendError, KeepsOutput
+from dispatch_operator.core.progress import without_markers
 from dispatch_operator.kube.api import Api, ApiError
 from dispatch_operator.kube.cluster import Cluster
 from dispatch_operator.kube.resources import CONFIG_MAPS, PODS, Document
@@ -33,16 +36,24 @@ _LOG_REMOVED = (b"unable to retrieve container logs for ", b"failed to try resol
 def rank_output(
     api: Api, job: StoredJob, execution: Execution, rank: int, *, follow: bool, on_note: Callable[[str], None]
 ) -> AsyncIterator[bytes]:
-    if job.record.plan is None:
+    if (resolved := job.resolved_at(execution.submission)) is None:
         raise job.unreadable_error()
-    resolved = job.record.plan.resolved
-    if rank >= resolved.nodes:
-        raise NotFoundError(f"{job} has no rank {rank}; its ranks go from 0 to {resolved.nodes - 1}")
+    check_rank(job, rank)
     if resolved.gang and not (execution.placed_at or execution.cause):
         # A TrainJob's rank waits in its main container, whose empty log would end when the attempt is given back.
         raise _not_started(job, rank)
-    source = _from_scheduler if resolved.backend.outside else _from_pod
+    source = partial(_from_scheduler, resolved.backend) if resolved.backend.outside else _from_pod
     return _or_kept(source(api, job, execution, rank, follow), api, job, execution, rank, on_note)
+
+
+def check_rank(job: StoredJob, rank: int) -> None:
+    if job.record.plan and rank >= (nodes := job.record.plan.resolved.nodes):
+        raise NotFoundError(f"{job} has no rank {rank}; its ranks go from 0 to {nodes - 1}")
+
+
+def as_written(line: bytes) -> bytes:
+    """Without the mark with which `hangTimeout` ends an unfinished line, and the helpers' reports of progress."""
+    return without_markers(line).removesuffix(LINE_BREAK.encode())
 
 
 async def _or_kept(
@@ -145,8 +156,8 @@ async def _from_pod(api: Api, job: StoredJob, execution: Execution, rank: int, f
     raise OutputGoneError(gone, _in_record(execution, rank))
 
 
-def output_keeper(api: Api, address: Address) -> KeepsOutput:
-    """The job's adapter, with this user's credentials and not the operator's."""
+def connect_for_output(api: Api, address: Address) -> KeepsOutput:
+    """The adapter, with this user's credentials and not the operator's."""
     backend = Connections(Cluster(api), wake=lambda _key: None).connect(address)
     if not isinstance(backend, KeepsOutput):
         raise NotFoundError(f"the adapter {address.adapter} keeps no whole output; see the execution's detail")
@@ -154,12 +165,11 @@ def output_keeper(api: Api, address: Address) -> KeepsOutput:
 
 
 async def _from_scheduler(
-    api: Api, job: StoredJob, execution: Execution, rank: int, follow: bool
+    address: Address, api: Api, job: StoredJob, execution: Execution, rank: int, follow: bool
 ) -> AsyncIterator[bytes]:
-    assert job.record.plan is not None
-    address, offset = job.record.plan.resolved.backend, 0
+    offset = 0
     try:
-        backend = output_keeper(api, address)
+        backend = connect_for_output(api, address)
         while True:
             # Checked before the read, so that nothing written before the end is missed.
             last = not follow or _has_ended(job, execution)

@@ -9,7 +9,9 @@ from functools import cached_property
 from typing import ClassVar, Generic, TypeVar
 
 from dispatch_operator.api.batch_status import BatchStatus
+from dispatch_operator.api.history import Execution
 from dispatch_operator.api.names import BATCH_LABEL, GROUP, SHORT_NAMES, VERSION, job_label
+from dispatch_operator.api.plan import Resolved
 from dispatch_operator.api.status import JobStatus
 from dispatch_operator.api.text import NAME_RULE, is_object_name
 from dispatch_operator.api.vocabulary import Kind
@@ -18,6 +20,7 @@ from dispatch_operator.client.records import HoldNotice, ReadResult, read_hold, 
 from dispatch_operator.core.batch.record import read_batch_record
 from dispatch_operator.core.effects import R
 from dispatch_operator.core.inputs import owning_batch
+from dispatch_operator.core.job import places
 from dispatch_operator.core.job.record import read_record
 from dispatch_operator.core.port import JobRef
 from dispatch_operator.core.record import Status
@@ -119,6 +122,20 @@ class StoredJob(_Stored[JobStatus]):
 
     def held_since(self, hold: HoldNotice) -> datetime:
         return next((c.last_transition_time for c in self.record.conditions if c.type == "Held"), hold.deadline)
+
+    @property
+    def numbered_executions(self) -> list[tuple[int, Execution]]:
+        """They count from 1, and the oldest may no longer be listed."""
+        record = self.record
+        return list(enumerate(record.executions, 1 + sum(record.folded.executions.values() if record.folded else ())))
+
+    def resolved_at(self, submission: int) -> Resolved | None:
+        """As planned for where the submission went. None if the readable part of the record does not say."""
+        record = self.record
+        if record.plan is None or not self.can_read("moves"):
+            return None
+        known = places.fallback_of(record, submission) in (None, *(one.name for one in record.plan.fallbacks))
+        return places.resolved_at(record, submission) if known else None
 
 
 class StoredBatch(_Stored[BatchStatus]):

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from datetime import datetime
 
 from dispatch_operator.api.batch_status import BatchStatus
-from dispatch_operator.api.history import Execution
+from dispatch_operator.api.history import Execution, Move
 from dispatch_operator.api.status import JobStatus, Record
 from dispatch_operator.client.progress import parse_ranges
 from dispatch_operator.client.subjects import StoredJob, Subject
@@ -44,6 +44,11 @@ def _job_entries(job: StoredJob) -> Iterator[Entry]:
         since = job.held_since(hold)
         ended = (record.executions[-1].ended_at if record.executions else None) or since
         yield max(since, ended), f"Held as {hold.instance}, overdue at {timestamp(hold.deadline)}"
+
+
+def moving(job: StoredJob, move: Move) -> str:
+    there = job.resolved_at(move.submission)
+    return f"Moved to fallback {move.fallback}" + (f", on backend {there.backend.name}" if there else "")
 
 
 def resumption(record: JobStatus, execution: Execution) -> str | None:

@@ -25,7 +25,9 @@ def logs(
     previous: Annotated[bool, typer.Option("--previous", "-p", help="The execution before the latest.")] = False,
     rank: Annotated[int | None, typer.Option(min=0, help="Default: the rank at fault, or else 0.")] = None,
     task: Annotated[str | None, typer.Option(help="Of a batch: a task's index or name.")] = None,
-    follow: Annotated[bool, typer.Option("--follow", "-f", help="Wait for output, until the rank ends.")] = False,
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help="Go on until the rank ends, or a job with fallbacks has.")
+    ] = False,
     namespace: options.Namespace = None,
     context: options.Context = None,
     kubeconfig: options.Kubeconfig = None,

@@ -13,6 +13,7 @@ from http import HTTPStatus
 
 from dispatch_operator.api.history import Execution
 from dispatch_operator.api.names import UID_LABEL
+from dispatch_operator.api.plan import Address
 from dispatch_operator.api.reading import UnreadableError
 from dispatch_operator.api.status import JobStatus
 from dispatch_operator.api.text import printable
@@ -27,6 +28,7 @@ from dispatch_operator.core.batch.children import ChildJob
 from dispatch_operator.core.effects import Announce
 from dispatch_operator.core.identity import parts_of
 from dispatch_operator.core.inputs import owning_batch
+from dispatch_operator.core.job import places
 from dispatch_operator.core.job.cleanup import last_ended
 from dispatch_operator.core.job.record import attempts, read_record
 from dispatch_operator.core.kept_output import KeptOutput
@@ -42,6 +44,7 @@ from dispatch_operator.core.port import (
     ShowsTails,
 )
 from dispatch_operator.kube.api import ApiError
+from dispatch_operator.kube.cache import was_deleted
 from dispatch_operator.kube.cluster import Cluster
 from dispatch_operator.kube.resources import CONFIG_MAPS, Document
 
@@ -67,8 +70,12 @@ class _Reading:
 
 @dataclass
 class _Progress:
+    """Of one job on one backend, so that a backend that fails uses up no other's tries."""
+
     job: JobRef
     batch: JobRef | None
+    unchecked: bool
+    """Whether another process may have kept some of it."""
     readings: dict[str, _Reading] = field(default_factory=dict)
     done: set[str] = field(default_factory=set)
     unwritten: KeptOutput = field(default_factory=KeptOutput)
@@ -89,7 +96,8 @@ class OutputKeeper:
         self._wake = wake
         self._announce = announce
         self._jobs = cluster.cache(JOB_WATCH)
-        self._progress: dict[str, _Progress] = {}
+        self._progress: dict[str, dict[str, _Progress]] = {}
+        """By the job's UID, and then by the backend's name."""
         self._unchecked: set[str] = set()
         """The UIDs of jobs that had ended executions when we first saw them. Another process may have kept those."""
         self._batch_jobs: dict[str, set[str]] = {}
@@ -101,26 +109,38 @@ class OutputKeeper:
         for document in self._jobs.where("key", key):
             metadata = document["metadata"]
             job = JobRef(metadata["namespace"], metadata["name"], metadata["uid"])
-            progress = self._progress.setdefault(job.uid, _Progress(job, owning_batch(document)))
             with suppress(UnreadableError):
-                if again := await self._keep(progress, document):
+                if again := await self._keep(job, document):
                     return again
             self._unchecked.discard(job.uid)
             if "compressedStatus" in document:  # It is settled, and will not be woken again.
                 self._progress.pop(job.uid, None)
         return None
 
-    async def _keep(self, progress: _Progress, document: Document) -> datetime | None:
-        record = read_record(status_of(document))
-        ended = last_ended(record)
+    async def _keep(self, job: JobRef, document: Document) -> datetime | None:
+        record, batch = read_record(status_of(document)), owning_batch(document)
         if record.plan is None or _settled_long_ago(record):
             return None
-        wanted = [one for one in ended if one.id not in progress.done]
+        worth_keeping = last_ended(record)
         # A healthy sweep must cost no requests.
-        if progress.batch and wanted and wanted[-1].cause == "none" and not _has_failed_tasks(document):
-            wanted.pop()
+        if batch and worth_keeping and worth_keeping[-1].cause == "none" and not _has_failed_tasks(document):
+            worth_keeping.pop()
+        by_backend, times = self._progress.setdefault(job.uid, {}), []
+        # The latest comes first, so that it waits for none that the job has left.
+        for name, address in {one.name: one for one in reversed(places.visited(record))}.items():
+            progress = by_backend.setdefault(name, _Progress(job, batch, job.uid in self._unchecked))
+            there = [one for one in worth_keeping if places.resolved_at(record, one.submission).backend.name == name]
+            times.append(await self._keep_from(address, progress, record, there))
+        return min(filter(None, times), default=None)
+
+    async def _keep_from(
+        self, address: Address, progress: _Progress, record: JobStatus, executions: Sequence[Execution]
+    ) -> datetime | None:
+        ended, wanted = last_ended(record), [one for one in executions if one.id not in progress.done]
+        if not wanted and progress.unwritten == KeptOutput():
+            return None
         try:
-            backend = self._backends.connect(record.plan.resolved.backend)
+            backend = self._backends.connect(address)
             if isinstance(backend, KeepsOutput) or not isinstance(backend, ShowsTails):
                 return None
             if wanted and (wanted := await self._still_to_keep(progress, wanted)):
@@ -132,16 +152,16 @@ class OutputKeeper:
                 await self._write(progress, ended)
                 progress.unwritten, progress.failures, progress.retry_at = KeptOutput(), 0, None
         except BackendError as error:
-            return await self._failed(progress, ended, error)
+            return await self._failed(progress, executions, error)
         return now() + _POLL if any(one.id not in progress.done for one in wanted) else progress.retry_at
 
     async def _still_to_keep(self, progress: _Progress, wanted: list[Execution]) -> list[Execution]:
         job, batch = progress.job, progress.batch
         if batch and not await self._has_room(batch, job):
             progress.done.update(one.id for one in wanted)
-        elif job.uid in self._unchecked and (stored := await self._stored(job)):
+        elif progress.unchecked and (stored := await self._stored(job)):
             progress.done |= KeptOutput.from_document(stored).complete
-        self._unchecked.discard(job.uid)
+        progress.unchecked = False
         return [one for one in wanted if one.id not in progress.done]
 
     async def _has_room(self, batch: JobRef, job: JobRef) -> bool:
@@ -232,7 +252,7 @@ class OutputKeeper:
         return progress.retry_at
 
     def _changed(self, old: Document | None, new: Document | None) -> None:
-        if old and not (new and new["metadata"]["uid"] == old["metadata"]["uid"]):
+        if old and was_deleted(old, new):
             self._forget(old)
             old = None
         if new and (ends := _ends(new)) and (old is None or ends != _ends(old)):

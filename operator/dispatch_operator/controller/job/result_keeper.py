@@ -11,11 +11,12 @@ from dispatch_operator.api.names import PASS_LABEL
 from dispatch_operator.api.status import JobStatus
 from dispatch_operator.api.text import printable
 from dispatch_operator.api.units import MEBIBYTE
+from dispatch_operator.bounded import BoundedDict
 from dispatch_operator.controller.queue import now
 from dispatch_operator.core.batch import task_results
 from dispatch_operator.core.batch.task_results import Entries, Entry
 from dispatch_operator.core.inputs import owning_batch
-from dispatch_operator.core.job import reports, task_failures
+from dispatch_operator.core.job import places, reports, task_failures
 from dispatch_operator.core.job.inputs import Job
 from dispatch_operator.core.job.objects import match_objects
 from dispatch_operator.core.job.record import attempt_of
@@ -35,8 +36,8 @@ _MAX_REMEMBERED = 20_000
 
 @dataclass
 class _Progress:
-    kept: set[str] = field(default_factory=set)
-    """The UIDs of the objects that are dealt with."""
+    kept: set[tuple[int | None, str]] = field(default_factory=set)
+    """The submission and UID of each object that is dealt with. Two Slurm clusters may give out the same id."""
     warning: str | None = None
     failing_since: datetime | None = None
 
@@ -44,7 +45,7 @@ class _Progress:
 class ResultKeeper:
     def __init__(self, api: Api) -> None:
         self._api = api
-        self._progress: dict[str, _Progress] = {}
+        self._progress = BoundedDict[str, _Progress](_MAX_REMEMBERED)
 
     async def keep(self, backend: Backend, job: Job, record: JobStatus, found: Found) -> str | None:
         """Returns what is wrong with the results. Raises BackendError while it is worth waiting for them."""
@@ -56,7 +57,7 @@ class ResultKeeper:
         objects = match_objects(*attempt_of(record, record.executions[-1]), found).objects
         # The ranks of one task all report, and rank 0 speaks for them.
         ended = [one for one in objects if one.reports and (spec.array or not one.rank) and not one.delegates]
-        if not (ended := [one for one in ended if one.uid not in progress.kept]):
+        if not (ended := [one for one in ended if (one.submission, one.uid) not in progress.kept]):
             return progress.warning
         tasks, wanted = task_failures.tasks_of(spec), any(reports.has_results(one.reports[0]) for one in ended)
         # The record says how long a job's only task took. But an earlier run's entry has to be replaced.
@@ -64,10 +65,11 @@ class ResultKeeper:
         if nothing_new and len(record.executions) == 1:
             return progress.warning
         self._progress[job.ref.uid] = progress
-        if len(self._progress) > _MAX_REMEMBERED:
-            del self._progress[next(iter(self._progress))]
         waited = now() - progress.failing_since if progress.failing_since else timedelta()
         patience = _PATIENCE if wanted and not (job.cancel or job.deleting) else timedelta()
+        # A backend that the job has left must not hold it up.
+        ran_on = places.resolved_at(record, record.executions[-1].submission).backend
+        patient = waited < patience and ran_on.name == places.visited(record)[-1].name
         try:
             stored = await self._api.get(_path(job.ref))
             if stored or not nothing_new:
@@ -77,7 +79,7 @@ class ResultKeeper:
                 entries = dict(known)
                 for target in ended:
                     own = tasks[target.rank or 0 :] if spec.array else tasks
-                    entries |= await _read(backend, job.ref, target, own, known, wanted, waited < patience)
+                    entries |= await _read(backend, job.ref, target, own, known, wanted, patient)
                 stored = stored if entries == known else await self._write(job.ref, stored, entries)
                 progress.warning = task_results.warning(task_results.stored(stored or {}))
         except BackendError as error:
@@ -87,7 +89,7 @@ class ResultKeeper:
             if wanted:
                 where = f"The results of job {job.ref.name} cannot be kept in a ConfigMap, so only its log has them"
                 progress.warning = f"{where}: {printable(str(error), 300)}"
-        progress.kept.update(one.uid for one in ended)
+        progress.kept.update((one.submission, one.uid) for one in ended)
         progress.failing_since = None
         return progress.warning
 
