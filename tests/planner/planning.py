@@ -15,13 +15,15 @@ def policy(*rules, **fields):
     return {"policy": {"rules": list(rules), **fields}}
 
 
-def verdict(fields=None, *, cycle=(), offered=None, **settings):
-    """`offered` changes the DispatchBackend, and `settings` are those of its adapter."""
+def verdict(fields=None, *, cycle=(), offered=None, others=None, **settings):
+    """`offered` changes the DispatchBackend, and `settings` are those of its adapter. `others` has more by name."""
     spec = read_spec({"backend": "lab", "image": "busybox", "command": ["true"]} | (fields or {}))
     if isinstance(spec, Refusal):
         return spec
     backend = {"adapter": "memory", "namespaces": ["team"], "settings": settings} | (offered or {})
-    return plan(spec, site_for(spec.backend, "team", {"lab": {"spec": backend}}, None), cycle)
+    backends = {name: {"spec": one} for name, one in ({"lab": backend} | (others or {})).items()}
+    site, *more = (site_for(name, "team", backends, None) for name in (spec.backend, *spec.fallback_backends))
+    return plan(spec, site, cycle, fallback_sites=more)
 
 
 def planned(fields=None, **options):

@@ -19,7 +19,7 @@ MAIN = {
     "resources": {"limits": {"cpu": 2}},
 }
 FULL = policy(
-    rule(name="a", grow=GROWTH, avoidNodes=True, whenSpent="hold", holdFor="1h", backoff="1s"),
+    rule(name="a", grow=GROWTH, avoidNodes=True, whenSpent="hold", holdFor="1h", backoff="1s", fallBack=True),
     rule("restart", "non-zero-exit", exitCodes=[3]),
     acceptUnverified=[{"rule": "a", "enforcer": "supervisor"}],
     acceptUnenforced=[1],
@@ -33,6 +33,10 @@ FULL = policy(
     "nodeLostAfter": "1h",
     "hangTimeout": "1h",
     "checkpoint": {"mode": "isolated", "volume": "v", "keep": 1},
+    "fallbacks": [
+        {"name": "a", "queue": "", "resources": {"memory": "1Gi"}, "setup": ["true"], "workingDir": "/w"},
+        {"name": "b", "backend": "pods", "pod": {"spec": {"volumes": [{"name": "v", "emptyDir": {}}]}}},
+    ],
     "submit": {"maxRetries": 1, "factor": 2, "maxWait": "1m"},
     "pod": {
         "metadata": {"labels": {"a": "b"}, "annotations": {"kueue.x-k8s.io/admission-gated-by": "x/y"}},

@@ -81,7 +81,7 @@ def _compaction_steps(record: JobStatus, created: datetime | None, now: datetime
     yield
     for escalation in record.escalations[:-4]:
         if escalation.overtaken_at:
-            escalation.delivered_at = None
+            escalation.announced_at = escalation.delivered_at = None
     yield
     usage.shorten(folded, 0)
 

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from pydantic.alias_generators import to_camel, to_snake
@@ -14,17 +13,9 @@ from dispatch_operator.core.plan.limits import stored_size
 from dispatch_operator.core.plan.site import Site
 from dispatch_operator.core.port import LeavesFields
 
-MAX_PLAN_BYTES = 20 * 1024
+MAX_PLAN_BYTES = 16 * 1024
 """Status has to stay under 64 KiB."""
 _NEEDS: dict[str, Capability] = {"queue": "Queue", "priority": "Priority", "gang": "Gang"}
-
-
-@dataclass(frozen=True)
-class Origin:
-    """Where a job starts."""
-
-    spec: JobSpec
-    address: Address
 
 
 def left_behind(spec: JobSpec, fallback: Fallback, origin: Address, site: Site) -> list[str]:
@@ -47,15 +38,15 @@ def spec_at(spec: JobSpec, fallback: Fallback, left: Sequence[str]) -> JobSpec:
     return spec.model_copy(update=dict.fromkeys(map(to_snake, left)) | fallback.replaced)
 
 
-def lost_checkpoint(origin: Origin, moved: JobSpec, address: Address) -> str | None:
+def lost_checkpoint(spec: JobSpec, origin: Address, moved: JobSpec, address: Address) -> str | None:
     """It is judged by the kind of storage alone: the operator never contacts a job's URL."""
     if (checkpoint := moved.checkpoint) is None or checkpoint.url:
         return None
     fix = "keep the checkpoint in a bucket, with spec.checkpoint.url, or remove the fallback"
-    if not origin.address.shares_scheduler(address):
-        storage = f"a folder of backend {origin.address.name}" if checkpoint.path else "a Kubernetes volume"
+    if not origin.shares_scheduler(address):
+        storage = f"a folder of backend {origin.name}" if checkpoint.path else "a Kubernetes volume"
         return f"the move would lose the checkpoint, as backend {address.name} cannot reach {storage}; {fix}"
-    if (name := checkpoint.volume) and _volume(origin.spec, name) != _volume(moved, name):
+    if (name := checkpoint.volume) and _volume(spec, name) != _volume(moved, name):
         what = f"the move would lose the checkpoint, as the fallback's pod does not have the same volume {name}"
         return f"{what}; repeat it as it is in spec.pod, or use spec.checkpoint.claimName"
     return None
@@ -142,4 +133,7 @@ def _reach(spec: JobSpec, planned: PlannedFallback, *, new_pod: bool) -> Iterato
 
 
 def _volume(spec: JobSpec, name: str) -> list[Any]:
-    return [volume for volume in (spec.pod or {}).get("spec", {}).get("volumes", ()) if volume.get("name") == name]
+    match spec.pod:
+        case {"spec": {"volumes": [*volumes]}}:
+            return [volume for volume in volumes if isinstance(volume, dict) and volume.get("name") == name]
+    return []

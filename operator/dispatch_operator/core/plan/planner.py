@@ -50,7 +50,8 @@ def plan(
             left = fallbacks.left_behind(spec, fallback, home, there)
             moved = fallbacks.spec_at(spec, fallback, left)
             _refuse_first("Invalid", 1, validation.problems(moved, ()))
-            planned = _plan_at(moved, there, limits, fallbacks.Origin(spec, home))
+            _refuse_first("Unsupported", 3, [fallbacks.lost_checkpoint(spec, home, moved, there.address)])
+            planned = _plan_at(moved, there, limits, at_fallback=True)
         except _RefusedError as refused:
             kind, step, message = refused.refusal.kind, refused.refusal.step, refused.refusal.message
             return refusal(kind, step, fallbacks.in_its_names(message, index, fallback))
@@ -61,11 +62,11 @@ def plan(
     return refusal("Invalid", 1, problem) if (problem := fallbacks.size_problem(made)) else made
 
 
-def _plan_at(spec: JobSpec, site: Site, limits: Limits | None, origin: fallbacks.Origin | None = None) -> Plan:
-    """The eight steps for one place. `origin` is given if that is a fallback."""
-    resolved = _check_spec(spec, site, limits, origin)
+def _plan_at(spec: JobSpec, site: Site, limits: Limits | None, *, at_fallback: bool = False) -> Plan:
+    """The eight steps, for one place."""
+    resolved = _check_spec(spec, site, limits, at_fallback)
     _check_unmatched_policy(spec, site)
-    unverified = _check_capabilities(spec, site, resolved, origin)
+    unverified = _check_capabilities(spec, site, resolved)
     weakened = _identity_weakened(spec, site)
     effective = [rules.effective(rule, spec.checkpoint) for rule in spec.policy.rules]
     support = _ask_support(site, effective)
@@ -104,9 +105,9 @@ def _usable(site: Site | Refusal) -> Site:
     return site
 
 
-def _check_spec(spec: JobSpec, site: Site, limits: Limits | None, origin: fallbacks.Origin | None) -> Resolved:
+def _check_spec(spec: JobSpec, site: Site, limits: Limits | None, at_fallback: bool) -> Resolved:
     resolved = site.resolve(spec)
-    _refuse_first("Invalid", 1, validation.growth_problems(spec, resolved, at_fallback=origin is not None))
+    _refuse_first("Invalid", 1, validation.growth_problems(spec, resolved, at_fallback=at_fallback))
     _refuse_first("Invalid", 1, [site.profile.invalid(spec, resolved)])
     _refuse_first("Invalid", 1, [limits.pod_problem(spec, resolved, site.profile)] if limits else ())
     return resolved
@@ -118,10 +119,7 @@ def _check_unmatched_policy(spec: JobSpec, site: Site) -> None:
         _refuse("Unsupported", 2, f"{need}; set unmatched: manual")
 
 
-def _check_capabilities(
-    spec: JobSpec, site: Site, resolved: Resolved, origin: fallbacks.Origin | None
-) -> list[Capability]:
-    _refuse_first("Unsupported", 3, [fallbacks.lost_checkpoint(origin, spec, site.address)] if origin else ())
+def _check_capabilities(spec: JobSpec, site: Site, resolved: Resolved) -> list[Capability]:
     for extension in spec.EXTENSIONS:
         if getattr(spec, extension) is not None and extension not in site.profile.extensions:
             fix = "remove it, or use a backend that does"
