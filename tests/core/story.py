@@ -204,6 +204,9 @@ class Story:
         adapter = backend if backend in self.others else "memory"
         return Site(Address(name=backend, adapter=adapter, outside=settings.outside), MemoryProfile(settings))
 
+    def needs(self, namespace, name):
+        return ()
+
     def connect(self, address):
         return self.others.get(address.name, self.first)
 

@@ -235,3 +235,17 @@ def test_the_longest_history_fits_beside_the_largest_plan_with_fallbacks():
 
     assert (len(story.record.moves), len(story.record.answers), story.size < 64 * 1024) == (8, 100, True)
     assert all(f"overdue:hold-{number}000000" in story.events for number in range(9, 109))
+    story.scheduler.entries.clear()
+    assert story.edit(cancel=True, ttl="1h").record.expiry.postponed_by is None
+
+
+def test_a_submission_that_recorded_only_what_was_grown_goes_on_with_that():
+    growing = rule("out-of-memory", "resubmit", budget=1, grow={"memory": {"percent": 100, "upTo": "4Gi"}})
+    story = Story(growing, rule("non-zero-exit", "restart", budget=1), resources={"memory": "1Gi"})
+    status = story.lose("out-of-memory").status
+    for submission in status["submissions"]:
+        del submission["resolved"]
+
+    story.tamper(status).lose("non-zero-exit", 1)
+
+    assert [one.resolved.resources.memory for one in story.scheduler.requests] == ["1Gi", "2048Mi", "2048Mi"]

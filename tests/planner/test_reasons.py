@@ -1,17 +1,15 @@
 """Rules with reasons, and the signatures that give reasons."""
 
-from dataclasses import replace
-
 import pytest
 
-from core.story import Story
 from dispatch_operator.api.backend import BackendSpec
-from dispatch_operator.api.policy import Signature
 from dispatch_operator.backends import site_of
 from dispatch_operator.core.batch import grouping
 from dispatch_operator.core.batch.planner import plan as plan_batch
 from dispatch_operator.core.batch.planner import read_batch_spec
 from dispatch_operator.core.job.inputs import read_spec
+from dispatch_operator.core.plan.fallbacks import MAX_PLAN_BYTES
+from dispatch_operator.core.plan.limits import stored_size
 from dispatch_operator.core.plan.planner import plan
 from dispatch_operator.core.plan.rules import covering
 from planner.planning import planned, policy, refused, rule
@@ -155,19 +153,10 @@ def test_a_policy_with_reasons_cannot_be_left_to_the_backend(fields, words):
     assert words in refused("Rejected", 8, policy(rule("requeue"), on_exit("network"), **fields), offer=[0])
 
 
-def test_the_longest_history_still_fits_beside_signatures_and_reasons_that_are_at_their_limits():
-    signatures = [Signature(reason=f"r{number:062}", contains="x" * 73) for number in range(50)]
+def test_signatures_and_reasons_at_their_limits_make_no_larger_a_plan_than_the_longest_history_fits_beside():
+    signatures = [{"reason": f"r{number:062}", "contains": "x" * 72} for number in range(50)]
+    names = [signature["reason"] for signature in signatures]
 
-    class OnSiteWithSignatures(Story):
-        def site(self, backend, namespace):
-            return replace(super().site(backend, namespace), signatures=signatures)
+    made = planned(policy(rule("hold"), on_exit(*names[:15])), offered={"signatures": signatures})
 
-    names = [signature.reason for signature in signatures]
-    story = OnSiteWithSignatures(rule("hold"), on_exit(*names[:15]), name="n" * 253)
-    for number in range(40):
-        story.scheduler.create_foreign(story.jobs[story.name].subject.ref, f"team/{number:0253}")
-    for number in range(100):
-        hold = story.lose("preempted").wait("1h").record.hold
-        story.answer("release", hold.instance, note="w" * 1024, answer_id=f"{number:063}")
-    assert len(story.record.answers) == 100
-    assert story.size < 64 * 1024
+    assert stored_size(made.document()) <= MAX_PLAN_BYTES

@@ -91,6 +91,11 @@ class Escalation(Notice):
         return self.acked_at is None and self.overtaken_at is None
 
     @property
+    def shortened(self) -> bool:
+        """Whether it is over, and has given up its detail and its notice's times to make room in status."""
+        return self.overtaken_at is not None and not self.detail
+
+    @property
     def in_force(self) -> bool:
         """Whether what it reports is still true and still waited for. An ack does not change that."""
         return not self.abandoned and self.overtaken_at is None

@@ -98,7 +98,7 @@ def _obstacle(ctx: Context[R, E]) -> str | None:
     if unanswered := [escalation.id for escalation in escalations if escalation.open]:
         return f"escalation {printable(unanswered[0], 330)} is open"
     # A notice is delivered only while it is open, but its Event is owed in any case.
-    if unannounced := [escalation.id for escalation in escalations if escalation.announced_at is None]:
+    if unannounced := [one.id for one in escalations if one.announced_at is None and not one.shortened]:
         return f"the Event for {printable(unannounced[0], 330)} is not stored yet"
     if ctx.seen.needed_by:
         return f"it is still needed by {short_list(ctx.seen.needed_by, 2)}"

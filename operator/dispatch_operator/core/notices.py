@@ -14,8 +14,7 @@ def send(ctx: Context[R, E], hold: Hold | None = None, output: str = "") -> None
     if ctx.subject.in_batch:
         # Its batch sends one notice for all of its jobs.
         return
-    # In a full record, one that is over has given up its detail and its times.
-    whole = (e for e in ctx.record.escalations if e.detail or not e.overtaken_at)
+    whole = (escalation for escalation in ctx.record.escalations if not escalation.shortened)
     notices: list[tuple[str, str, Notice, bool]] = [(e.id, "Escalated", e, e.open) for e in whole]
     if hold:
         notices.append((hold.instance, "Held", hold, True))

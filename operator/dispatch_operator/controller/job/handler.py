@@ -13,6 +13,7 @@ from dispatch_operator.api.job import JobSpec
 from dispatch_operator.api.plan import Address, Refusal
 from dispatch_operator.api.status import JobStatus
 from dispatch_operator.backends import unknown_setting
+from dispatch_operator.bounded import BoundedDict
 from dispatch_operator.controller.interfaces import Store, Stored
 from dispatch_operator.controller.job import finder
 from dispatch_operator.controller.job.output import Read, Reader, in_turn, read_output
@@ -80,7 +81,7 @@ class JobHandler:
         self.expire = self._pipeline.expire
         self._backends = backends
         self._progress = ProgressReader()
-        self._readings: dict[str, tuple[object, bool | None]] = {}
+        self._readings = BoundedDict[str, tuple[object, bool | None]](_MAX_REMEMBERED_READINGS)
         """By job UID: the turn of the latest read of a rerun's first output, and what that output said."""
 
     async def observe(
@@ -180,8 +181,6 @@ class JobHandler:
         if due is None or not isinstance(backend, ShowsFirstOutput):
             return []
         self._readings[job.uid] = due.turn, called if turn == due.turn else None
-        if len(self._readings) > _MAX_REMEMBERED_READINGS:
-            del self._readings[next(iter(self._readings))]
 
         async def read() -> None:
             self._readings[job.uid] = due.turn, checkpoints.helper_called(await backend.first_output(job, due.target))

@@ -80,7 +80,7 @@ def _compaction_steps(record: JobStatus, created: datetime | None, now: datetime
         answer.target = None
     yield
     for escalation in record.escalations[:-4]:
-        if escalation.overtaken_at:
+        if escalation.shortened:
             escalation.announced_at = escalation.delivered_at = None
     yield
     usage.shorten(folded, 0)

@@ -41,25 +41,33 @@ def plan(
         signatures = [s for one in (site, *fallback_sites) if isinstance(one, Site) for s in one.signatures]
         _refuse_first("Invalid", 1, reasons.problems(spec.policy, signatures))
         made = _plan_at(spec, site, limits)
+        said = set(made.summary)
+        for index, (fallback, there) in enumerate(zip(spec.fallbacks, fallback_sites, strict=True)):
+            left, planned = _plan_fallback(spec, index, site, there, limits)
+            made.fallbacks.append(fallbacks.record(made, fallback, left, planned))
+            made.summary += fallbacks.sentences(spec, index, made, [s for s in planned.summary if s not in said])
+            said.update(planned.summary[len(planned.rules) :])
     except _RefusedError as refused:
         return refused.refusal
-    said, home = list(made.summary), made.resolved.backend
-    for index, (fallback, there) in enumerate(zip(spec.fallbacks, fallback_sites, strict=True)):
-        try:
-            there = _usable(there)
-            left = fallbacks.left_behind(spec, fallback, home, there)
-            moved = fallbacks.spec_at(spec, fallback, left)
-            _refuse_first("Invalid", 1, validation.problems(moved, ()))
-            _refuse_first("Unsupported", 3, [fallbacks.lost_checkpoint(spec, home, moved, there.address)])
-            planned = _plan_at(moved, there, limits, at_fallback=True)
-        except _RefusedError as refused:
-            kind, step, message = refused.refusal.kind, refused.refusal.step, refused.refusal.message
-            return refusal(kind, step, fallbacks.in_its_names(message, index, fallback))
-        made.fallbacks.append(fallbacks.record(made, fallback, left, planned))
-        made.summary += fallbacks.sentences(spec, index, made, [line for line in planned.summary if line not in said])
-        said += planned.summary[len(planned.rules) :]
     made.summary += [*fallbacks.rule_sentences(spec, made), *expiry.plan_sentences(spec.ttl_after_finished, "job")]
     return refusal("Invalid", 1, problem) if (problem := fallbacks.size_problem(made)) else made
+
+
+def _plan_fallback(
+    spec: JobSpec, index: int, origin: Site, site: Site | Refusal, limits: Limits | None
+) -> tuple[list[str], Plan]:
+    """The fields that it leaves behind, and the plan of the job as it would be there."""
+    fallback = spec.fallbacks[index]
+    try:
+        site = _usable(site)
+        left = fallbacks.left_behind(spec, fallback, origin.address, site)
+        moved = fallbacks.spec_at(spec, fallback, left)
+        _refuse_first("Invalid", 1, validation.problems(moved, ()))
+        _refuse_first("Unsupported", 3, [fallbacks.lost_checkpoint(spec, origin.address, moved, site.address)])
+        return left, _plan_at(moved, site, limits, at_fallback=True)
+    except _RefusedError as refused:
+        why = refused.refusal
+        _refuse(why.kind, why.step, fallbacks.in_its_names(why.message, index, fallback))
 
 
 def _plan_at(spec: JobSpec, site: Site, limits: Limits | None, *, at_fallback: bool = False) -> Plan:
