@@ -21,7 +21,7 @@ from dispatch_operator.api.text import (
     Word,
     WordOrEmpty,
 )
-from dispatch_operator.api.units import Cpu, Duration, Limit, Memory
+from dispatch_operator.api.units import Cpu, Duration, Limit, LimitOrEmpty, Memory
 from dispatch_operator.api.upload import Upload
 from dispatch_operator.api.vocabulary import AnswerAction
 
@@ -112,6 +112,8 @@ class Fallback(Input):
     """In place of all of kubeflow."""
     slurm: Slurm | None = None
     """In place of all of slurm."""
+    time_limit: LimitOrEmpty | None = None
+    """In place of timeLimit. Empty text names none."""
 
     @property
     def replaced(self) -> dict[str, Any]:

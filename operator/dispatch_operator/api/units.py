@@ -67,6 +67,10 @@ def _limit(text: str) -> str:
     return text
 
 
+def _limit_or_empty(text: str) -> str:
+    return text and _limit(_duration(text))
+
+
 def _cpu(text: str) -> str:
     if amount(text) < Decimal("0.001"):
         raise ValueError(f"{text} is less than a thousandth of a core; write 1m or more")
@@ -90,5 +94,6 @@ _STRING_OR_INTEGER = WithJsonSchema({"x-kubernetes-int-or-string": True})
 
 Duration = Annotated[str, BeforeValidator(_as_text), AfterValidator(_duration), _STRING_OR_INTEGER]
 Limit = Annotated[Duration, AfterValidator(_limit)]
+LimitOrEmpty = Annotated[str, BeforeValidator(_as_text), AfterValidator(_limit_or_empty), _STRING_OR_INTEGER]
 Cpu = Annotated[str, BeforeValidator(_as_text), AfterValidator(_cpu), _STRING_OR_NUMBER]
 Memory = Annotated[str, BeforeValidator(_as_text), AfterValidator(_memory), _STRING_OR_NUMBER]

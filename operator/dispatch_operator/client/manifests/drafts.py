@@ -126,15 +126,15 @@ class PlanInputs:
         if isinstance(draft.spec, Refusal):
             return draft.spec
         site = site_for(str(draft.backend), draft.namespace, self.backends, self.cluster)
+        names = (draft.spec.template if isinstance(draft.spec, BatchSpec) else draft.spec).fallback_backends
+        fallback_sites = [site_for(name, draft.namespace, self.backends, self.cluster) for name in names]
         cycle = cycle_from(
             draft.kind, draft.name or "", lambda kind, name: self.prerequisites.get((draft.namespace, kind, name))
         )
         if isinstance(draft.spec, BatchSpec):
             if cycle:
                 return batch_refusal(cycle)
-            return plan_batch(draft.spec, grouping.group(draft.spec), site, draft.limits)
-        names = draft.spec.fallback_backends
-        fallback_sites = [site_for(name, draft.namespace, self.backends, self.cluster) for name in names]
+            return plan_batch(draft.spec, grouping.group(draft.spec), site, draft.limits, fallback_sites)
         return planner.plan(draft.spec, site, cycle, draft.limits, fallback_sites)
 
 

@@ -58,8 +58,9 @@ class BatchHandler:
     ) -> BatchObservation:
         ref, spec, store = batch.ref, batch.spec, self._store
         template = spec.template if unstarted(record) and isinstance(spec, BatchSpec) else None
-        site, after = (store.site(template.backend, ref.namespace), template.after) if template else (None, [])
-        groups = await store.groups(batch, wanted=needs_groups(batch, record, site))
+        backends, after = ([template.backend, *template.fallback_backends], template.after) if template else ([], [])
+        sites = [store.site(backend, ref.namespace) for backend in backends]
+        groups = await store.groups(batch, wanted=needs_groups(batch, record, sites))
         prerequisites = await self._pipeline.prerequisites(ref, after, record.dependencies)
         children, gone, error = {fingerprint(child.uid): child for child in store.children(ref)}, set(), None
         try:
@@ -73,7 +74,7 @@ class BatchHandler:
             error = str(failure)
         return BatchObservation(
             groups=groups,
-            site=site,
+            sites=sites,
             children=list(children.values()),
             gone=gone,
             upcoming={group: store.children(ref, group) for group in groups_to_observe(record)},

@@ -21,7 +21,7 @@ from dispatch_operator.core.inputs import owning_batch
 from dispatch_operator.core.plan.limits import DEFAULT_LIMITS, Limits
 from dispatch_operator.core.port import JobKey, JobRef, Reply
 from dispatch_operator.kube.api import MERGE_PATCH, ApiError
-from dispatch_operator.kube.cache import Watch
+from dispatch_operator.kube.cache import Watch, was_deleted
 from dispatch_operator.kube.cluster import Cluster
 from dispatch_operator.kube.refusals import reply_to
 from dispatch_operator.kube.resources import BATCHES, JOBS, Document
@@ -73,12 +73,12 @@ class ClusterBatchStore(ClusterStore[Batch]):
         stored = self.cached(owner.key) if owner else None
         if stored is None or stored.subject.ref != owner or "startedAt" not in stored.status:
             return False
-        spec, resolved = stored.subject.spec, stored.status.get("plan", {}).get("resolved", {})
+        spec, plan = stored.subject.spec, stored.status.get("plan", {})
         if not isinstance(spec, BatchSpec):
             return False
         if (uid := stored.subject.ref.uid) not in self._command_rooms:
-            self._command_rooms[uid] = command_room(spec, resolved.get("resources", {}).get("gpus"))
-        return could_have_made(spec, resolved, self._command_rooms[uid], job["spec"])
+            self._command_rooms[uid] = command_room(spec, plan.get("resolved", {}).get("resources", {}).get("gpus"))
+        return could_have_made(spec, plan, self._command_rooms[uid], job["spec"])
 
     async def create(self, job: NewJob) -> Reply:
         try:
@@ -126,7 +126,7 @@ class ClusterBatchStore(ClusterStore[Batch]):
         return child
 
     def _batch_changed(self, old: Document | None, new: Document | None) -> None:
-        if old and not (new and new["metadata"]["uid"] == old["metadata"]["uid"]):
+        if old and was_deleted(old, new):
             self._groups.pop(old["metadata"]["uid"], None)
             self._command_rooms.pop(old["metadata"]["uid"], None)
         self._wake(key_of(new or old or {}))

@@ -13,6 +13,7 @@ from dispatch_operator.api.history import Attempt
 from dispatch_operator.api.reading import UnreadableError
 from dispatch_operator.api.status import JobStatus
 from dispatch_operator.core.batch import script
+from dispatch_operator.core.batch.pinning import pinned
 from dispatch_operator.core.batch.planner import job_spec
 from dispatch_operator.core.job.record import read_record
 from dispatch_operator.core.ownership import reference_to
@@ -54,9 +55,8 @@ class NewJob:
         batch, resolved = self.batch, self.plan.resolved
         listing = script.earlier_line(self.earlier) + script.listing(self.spec, resolved.resources.gpus, self.tasks)
         command = ["sh", "-c", task_script, "tasks", listing]
-        # These come from the plan, since the backend's defaults may have changed since then.
-        pinned = {"resources": resolved.resources, "queue": resolved.queue, "time_limit": resolved.time_limit}
-        spec = job_spec(self.spec, command, len(self.tasks)).model_copy(update=pinned | {"plan_only": True})
+        spec = pinned(job_spec(self.spec, command, len(self.tasks)).document(), self.plan.document())
+        spec["planOnly"] = True
         labels = {
             names.BATCH_LABEL: names.job_label(batch.name),
             names.GROUP_LABEL: str(self.group),
@@ -69,7 +69,7 @@ class NewJob:
             "finalizers": [names.BATCH_FINALIZER],
             "ownerReferences": [reference_to(batch) | {"controller": True, "blockOwnerDeletion": True}],
         }
-        return {"apiVersion": names.API_VERSION, "kind": "DispatchJob", "metadata": metadata, "spec": spec.document()}
+        return {"apiVersion": names.API_VERSION, "kind": "DispatchJob", "metadata": metadata, "spec": spec}
 
 
 @dataclass(frozen=True)

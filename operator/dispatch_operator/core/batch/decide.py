@@ -1,5 +1,6 @@
 """The one decision behind every batch."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
 
@@ -30,9 +31,9 @@ from dispatch_operator.core.plan.planner import refusal
 from dispatch_operator.core.plan.site import Site
 
 
-def needs_groups(batch: Batch, record: BatchStatus, site: Site | Refusal | None) -> bool:
-    """A finished batch needs them only if an edit may have reopened it. `site` is given for an unstarted one."""
-    if site and isinstance(batch.spec, BatchSpec) and (verdict := batch.verdict.known(site)):
+def needs_groups(batch: Batch, record: BatchStatus, sites: Sequence[Site | Refusal]) -> bool:
+    """A finished batch needs them only if an edit may have reopened it. `sites` are given for an unstarted one."""
+    if sites and isinstance(batch.spec, BatchSpec) and (verdict := batch.verdict.known(sites)):
         return not (batch.spec.plan_only or isinstance(verdict, Refusal))
     selection = record.selections[-1] if record.selections else None
     unfinished = selection and record.plan and selection.next_group < record.plan.groups
@@ -96,10 +97,9 @@ def _plan(ctx: BatchContext) -> BatchPlan | Refusal:
 
     def plan() -> BatchPlan | Refusal:
         assert seen.groups is not None, "a batch with no verdict is observed with its groups"
-        assert seen.site is not None, "and with its site"
-        return planner.plan(spec, seen.groups, seen.site, ctx.batch.limits)
+        return planner.plan(spec, seen.groups, seen.sites[0], ctx.batch.limits, seen.sites[1:])
 
-    return ctx.batch.verdict.get(seen.site, plan)
+    return ctx.batch.verdict.get(seen.sites, plan)
 
 
 def _start(ctx: BatchContext) -> None:

@@ -35,7 +35,7 @@ class Batch(Subject):
     answers: Sequence[BatchAnswer] = field(default=(), kw_only=True)
     spec_size: int = 0
     verdict: LastVerdict[BatchPlan] = field(default_factory=LastVerdict, init=False, compare=False, repr=False)
-    """By the site that it was planned for."""
+    """By the sites that it was planned for."""
 
     @classmethod
     def from_document(cls, document: Mapping[str, Any], limits: Limits | None = DEFAULT_LIMITS) -> Self:
@@ -73,7 +73,8 @@ class Batch(Subject):
 class BatchObservation(Observation):
     groups: Grouping | None = None
     """None if the spec is refused, the batch is planned and does not start, or it has nothing more to submit."""
-    site: Site | Refusal | None = None
+    sites: Sequence[Site | Refusal] = ()
+    """Until the batch starts: the template's backend, and then each fallback's."""
     children: Sequence[ChildJob] = ()
     """Every job of the batch that is recorded as unfinished, or is retained, unsettled or escalated."""
     gone: Collection[str] = ()

@@ -1,17 +1,19 @@
 """A batch's plan: its own checks, and then the plan of its largest job."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 from dispatch_operator.api.batch import MAX_ACTIVE_JOBS, BatchSpec
 from dispatch_operator.api.batch_status import BatchPlan, GroupPreview
 from dispatch_operator.api.job import JobSpec
-from dispatch_operator.api.plan import Refusal
+from dispatch_operator.api.plan import Plan, Refusal
 from dispatch_operator.api.reading import UnreadableError, read
 from dispatch_operator.core import expiry
 from dispatch_operator.core.batch import grouping, reruns, script, task_results, validation
-from dispatch_operator.core.plan import planner
+from dispatch_operator.core.batch.pinning import pinned
+from dispatch_operator.core.plan import fallbacks, planner
 from dispatch_operator.core.plan.limits import DEFAULT_LIMITS, RAISABLE, Limits, size_in_pod
 from dispatch_operator.core.plan.site import Site
 
@@ -23,7 +25,6 @@ _SCRIPT_UNCOUNTED = _SCRIPT_ROOM - 8 * 1024
 """The limits on pods count a fixed part of it, so that a longer script refuses no batch that once ran."""
 _EARLIER_ROOM = 4 * 1024
 """What the UIDs of earlier jobs take in the command of a retry, and again in that of a rerun."""
-_PINNED = ("resources", "queue", "timeLimit")
 _NOT_FROM_THE_TEMPLATE = ("command", "after", "nodes", "report", "array", "planOnly", *JobSpec.EDITABLE)
 
 
@@ -51,42 +52,53 @@ def command_room(spec: BatchSpec, gpus: int | None) -> int:
     return _script_room(spec) + size_in_pod(validation.longest_listing(spec, gpus)[0])
 
 
-def could_have_made(spec: BatchSpec, resolved: Mapping[str, Any], room: int, job: Mapping[str, Any]) -> bool:
+def could_have_made(spec: BatchSpec, plan: Mapping[str, Any], room: int, job: Mapping[str, Any]) -> bool:
     """Whether a job is this batch's template, with no more ranks and no larger a command than the batch gives one.
 
-    Anyone can name a batch as a job's owner. `resolved` is from the batch's plan, and `room` is its `command_room`.
+    Anyone can name a batch as a job's owner. `plan` is the batch's, as stored, and `room` is its `command_room`.
     """
-    made = spec.template.document() | {name: resolved.get(name) for name in _PINNED}
+    made = pinned(spec.template.document(), plan)
     return (
         all(job.get(name) == made.get(name) for name in {*job, *made} if name not in _NOT_FROM_THE_TEMPLATE)
-        and job.get("nodes", 1) <= resolved.get("nodes", 1)
+        and job.get("nodes", 1) <= plan.get("resolved", {}).get("nodes", 1)
         and sum(map(size_in_pod, job.get("command", ()))) <= room
     )
 
 
 def plan(
-    spec: BatchSpec, groups: grouping.Grouping, site: Site | Refusal, limits: Limits | None = DEFAULT_LIMITS
+    spec: BatchSpec,
+    groups: grouping.Grouping,
+    site: Site | Refusal,
+    limits: Limits | None = DEFAULT_LIMITS,
+    fallback_sites: Sequence[Site | Refusal] = (),
 ) -> BatchPlan | Refusal:
-    made = planner.plan(job_spec(spec, ["sh"], grouping.largest_group(spec)), site, limits=None)
+    made = _plan_largest_job(spec, site, fallback_sites)
     if isinstance(made, Refusal):
-        return _as_the_batchs(spec, made)
+        return _in_batch_names(spec, made)
     gpus = made.resolved.resources.gpus
-    no_gpu = ["spec.gpuRoundRobin: needs at least 1 GPU; set template.resources.gpus"] * (
-        spec.gpu_round_robin and not gpus
-    )
     listing, size = validation.longest_listing(spec, gpus)
-    if refused := _first(no_gpu) or _first(
-        [*validation.listing_problems(spec, size), *validation.resume_problems(groups)]
+    if refused := _first(
+        chain(
+            validation.gpu_problems(spec, made),
+            validation.listing_problems(spec, size),
+            validation.resume_problems(groups),
+        )
     ):
         return refused
-    largest = job_spec(spec, ["#" * (_script_room(spec) - _SCRIPT_UNCOUNTED), listing], made.resolved.nodes)
     jobs_at_once, slowed = None, []
-    if limits and isinstance(site, Site):
-        if problem := limits.pod_problem(largest, made.resolved, site.profile):
-            return _as_the_batchs(spec, planner.refusal("Invalid", 1, problem))
+    if limits:
+        largest = job_spec(spec, ["#" * (_script_room(spec) - _SCRIPT_UNCOUNTED), listing], made.resolved.nodes)
+        profiles = [one.profile for one in (site, *fallback_sites) if isinstance(one, Site)]
+        places = list(zip(_specs(largest, made), (made, *made.fallbacks), profiles, strict=True))
+        for index, (job, planned, profile) in enumerate(places, -1):
+            if problem := limits.pod_problem(job, planned.resolved, profile):
+                problem = fallbacks.in_its_names(problem, index, job.fallbacks[index]) if index >= 0 else problem
+                return _in_batch_names(spec, planner.refusal("Invalid", 1, problem))
         if problem := limits.copies_problem(_copied(spec, gpus), len(groups)):
             return planner.refusal("Invalid", 1, problem)
-        allowed = limits.jobs_at_once(largest, made.resolved, site.profile)
+        # All the jobs may come to be at the place with the largest pods.
+        bounds = (limits.jobs_at_once(job, planned.resolved, profile) for job, planned, profile in places)
+        allowed = min(filter(None, bounds), default=None)
         if allowed and allowed[0] < min(len(groups), MAX_ACTIVE_JOBS):
             jobs_at_once, limit = allowed
             slowed = [f"The limits on pods let {jobs_at_once} of the jobs be active at once. {RAISABLE} {limit}."]
@@ -98,7 +110,8 @@ def plan(
         own_failure += " Rules see the reason of a lost job, as after a failed setup, and never that of a task."
     room = task_results.notes(grouping.task_count(spec), grouping.largest_group(spec))
     deletion = expiry.plan_sentences(spec.ttl_after_finished, "batch")
-    summary = [packing, *reruns.notes(spec), *slowed, own_failure, *made.summary, *room, *deletion]
+    moving = ["Each job starts where the template says, and falls back by itself."] if made.fallbacks else []
+    summary = [packing, *reruns.notes(spec), *slowed, own_failure, *made.summary, *moving, *room, *deletion]
     return BatchPlan(
         **dict(made) | {"summary": summary},
         tasks=total,
@@ -112,6 +125,26 @@ def plan(
     )
 
 
+def _plan_largest_job(
+    spec: BatchSpec, site: Site | Refusal, fallback_sites: Sequence[Site | Refusal]
+) -> Plan | Refusal:
+    job = job_spec(spec, ["sh"], grouping.largest_group(spec))
+    made = planner.plan(job, site, limits=None, fallback_sites=fallback_sites)
+    if isinstance(made, Refusal) or not made.fallbacks:
+        return made
+    # What is pinned in the fallbacks lengthens a job's own plan, whose size has a limit.
+    job = JobSpec.model_validate(pinned(job.document(), made.document()))
+    own = planner.plan(job, site, limits=None, fallback_sites=fallback_sites)
+    return own if isinstance(own, Refusal) else made
+
+
+def _specs(job: JobSpec, made: Plan) -> Iterator[JobSpec]:
+    """The job as it starts, and then as it is at each fallback."""
+    yield job
+    for fallback, planned in zip(job.fallbacks, made.fallbacks, strict=True):
+        yield fallbacks.spec_at(job, fallback, planned.left_behind)
+
+
 def _script_room(spec: BatchSpec) -> int:
     return _SCRIPT_ROOM + _EARLIER_ROOM * (bool(spec.template.checkpoint) + bool(spec.resume_from))
 
@@ -122,7 +155,7 @@ def _copied(spec: BatchSpec, gpus: int | None) -> dict[str, object]:
     return {"template": spec.template.document(), "sweep": sweep}
 
 
-def _as_the_batchs(spec: BatchSpec, refused: Refusal) -> Refusal:
+def _in_batch_names(spec: BatchSpec, refused: Refusal) -> Refusal:
     """A job's refusal, in the names of the batch's fields."""
     message = re.sub(r"(?<![\w.])spec\.(?!namespaces|settings|adapter)", "spec.template.", refused.message)
     message = message.replace("spec.template.array", "spec.asArray").replace("spec.template.report", "a batch")

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 
 from dispatch_operator.api.batch import MAX_TASKS, BatchSpec, Controls
 from dispatch_operator.api.job import MAX_NODES
+from dispatch_operator.api.plan import Plan
 from dispatch_operator.api.ranges import Ranges
 from dispatch_operator.core.batch import grouping, reruns, script
 from dispatch_operator.core.job.reports import MAX_REPORT_BYTES
@@ -50,6 +51,18 @@ def longest_line(spec: BatchSpec, gpus: int | None, measure: Callable[[str], int
     matrix = (spec.sweep and spec.sweep.matrix) or {}
     widest = {name: max(values, key=lambda value: measure(shlex.quote(f"={value}"))) for name, values in matrix.items()}
     return script.task_line(spec, grouping.task_count(spec) - 1, gpus, widest)
+
+
+def gpu_problems(spec: BatchSpec, plan: Plan) -> Iterator[str]:
+    """A job's list of tasks gives each its GPU, and stays the same when the job moves."""
+    if not spec.gpu_round_robin:
+        return
+    if not (gpus := plan.resolved.resources.gpus):
+        yield "spec.gpuRoundRobin: needs at least 1 GPU; set template.resources.gpus"
+    for index, fallback in enumerate(plan.fallbacks):
+        if (there := fallback.resolved.resources.gpus or 0) != gpus:
+            what = f"is {there} at fallback {fallback.name}, but gpuRoundRobin deals each job's tasks out to {gpus}"
+            yield f"spec.template.fallbacks[{index}].resources.gpus: {what}; set it to {gpus}, or remove gpuRoundRobin"
 
 
 def listing_problems(spec: BatchSpec, size: int) -> Iterator[str]:
