@@ -290,6 +290,9 @@ spec:
                           type: string
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
+                    timeLimit:
+                      description: In place of timeLimit. Empty text names none.
+                      x-kubernetes-int-or-string: true
                     workingDir:
                       description: In place of workingDir. Empty text names none.
                       maxLength: 4096

@@ -8,7 +8,7 @@ from typing import Any
 from dispatch_operator.api.batch import MAX_ACTIVE_JOBS, BatchSpec
 from dispatch_operator.api.batch_status import BatchPlan, GroupPreview
 from dispatch_operator.api.job import JobSpec
-from dispatch_operator.api.plan import Plan, Refusal
+from dispatch_operator.api.plan import Plan, Refusal, Resolved
 from dispatch_operator.api.reading import UnreadableError, read
 from dispatch_operator.core import expiry
 from dispatch_operator.core.batch import grouping, reruns, script, task_results, validation
@@ -16,6 +16,7 @@ from dispatch_operator.core.batch.pinning import pinned
 from dispatch_operator.core.plan import fallbacks, planner
 from dispatch_operator.core.plan.limits import DEFAULT_LIMITS, RAISABLE, Limits, size_in_pod
 from dispatch_operator.core.plan.site import Site
+from dispatch_operator.core.port import Profile
 
 _PREVIEWED_GROUPS = 5
 _PREVIEWED_TASKS = 10
@@ -88,17 +89,15 @@ def plan(
     jobs_at_once, slowed = None, []
     if limits:
         largest = job_spec(spec, ["#" * (_script_room(spec) - _SCRIPT_UNCOUNTED), listing], made.resolved.nodes)
-        profiles = [one.profile for one in (site, *fallback_sites) if isinstance(one, Site)]
-        places = list(zip(_specs(largest, made), (made, *made.fallbacks), profiles, strict=True))
-        for index, (job, planned, profile) in enumerate(places, -1):
-            if problem := limits.pod_problem(job, planned.resolved, profile):
-                problem = fallbacks.in_its_names(problem, index, job.fallbacks[index]) if index >= 0 else problem
+        places = list(_places(largest, made, [one for one in (site, *fallback_sites) if isinstance(one, Site)]))
+        for index, place in enumerate(places):
+            if problem := limits.pod_problem(*place):
+                problem = fallbacks.in_its_names(problem, index - 1, largest.fallbacks[index - 1]) if index else problem
                 return _in_batch_names(spec, planner.refusal("Invalid", 1, problem))
         if problem := limits.copies_problem(_copied(spec, gpus), len(groups)):
             return planner.refusal("Invalid", 1, problem)
         # All the jobs may come to be at the place with the largest pods.
-        bounds = (limits.jobs_at_once(job, planned.resolved, profile) for job, planned, profile in places)
-        allowed = min(filter(None, bounds), default=None)
+        allowed = min(filter(None, (limits.jobs_at_once(*place) for place in places)), default=None)
         if allowed and allowed[0] < min(len(groups), MAX_ACTIVE_JOBS):
             jobs_at_once, limit = allowed
             slowed = [f"The limits on pods let {jobs_at_once} of the jobs be active at once. {RAISABLE} {limit}."]
@@ -138,11 +137,11 @@ def _plan_largest_job(
     return own if isinstance(own, Refusal) else made
 
 
-def _specs(job: JobSpec, made: Plan) -> Iterator[JobSpec]:
+def _places(job: JobSpec, made: Plan, sites: Sequence[Site]) -> Iterator[tuple[JobSpec, Resolved, Profile]]:
     """The job as it starts, and then as it is at each fallback."""
-    yield job
-    for fallback, planned in zip(job.fallbacks, made.fallbacks, strict=True):
-        yield fallbacks.spec_at(job, fallback, planned.left_behind)
+    yield job, made.resolved, sites[0].profile
+    for fallback, planned, site in zip(job.fallbacks, made.fallbacks, sites[1:], strict=True):
+        yield fallbacks.spec_at(job, fallback, planned.left_behind), planned.resolved, site.profile
 
 
 def _script_room(spec: BatchSpec) -> int:
