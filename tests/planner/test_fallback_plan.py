@@ -181,6 +181,7 @@ def test_a_fallback_may_start_above_what_a_rule_grows_to():
     [
         (policy(rule()), "No rule falls back, so the fallbacks are never used."),
         ({"queueLimit": None}, "Without queueLimit"),
+        (policy(rule(fallBack=True), supervisor=False, acceptUnenforced=[0]), "No rule falls back"),
     ],
 )
 def test_the_plan_says_if_no_fallback_can_ever_be_taken(fields, warning):

@@ -146,9 +146,7 @@ def _set_checkpoint(current: Progress, step: int | None) -> None:
 def _note_step(ctx: JobContext, execution: Execution, reported: Reported, current: Progress) -> None:
     step, at, total = reported.step, _within(ctx, execution, reported.step_at), reported.total or current.total
     published, published_at = execution.checkpoint, execution.kept_until
-    # A job may number its checkpoints in other units than its steps.
-    fits = published is not None and (step or -1) < published <= (total or (published if step is None else 0))
-    if fits and published_at and (step is None or published_at >= at):
+    if _is_a_later_step(published, step, total) and published_at and (step is None or published_at >= at):
         step, at = published, published_at
     recorded_at = _own_step_at(execution, current)
     # After a restart of the operator, the first ranks to be read may be behind.
@@ -159,6 +157,13 @@ def _note_step(ctx: JobContext, execution: Execution, reported: Reported, curren
     elif reported.resumed and recorded_at is None and (execution.resumed_from is not None or current.step):
         resumed = execution.resumed_from or 0
         current.step, current.step_at = resumed if resumed <= (current.total or resumed) else 0, None
+
+
+def _is_a_later_step(published: int | None, step: int | None, total: int | None) -> bool:
+    """A job may number its checkpoints in other units than its steps. Only a total shows that it does not."""
+    if published is None or (step and published <= step):
+        return False
+    return published <= total if total else step is None or published == 0
 
 
 def _note_pace(ctx: JobContext, stored: Progress, current: Progress) -> None:

@@ -93,8 +93,9 @@ def rule_sentences(spec: JobSpec, plan: Plan) -> Iterator[str]:
         return
     last = spec.fallbacks[-1].name
     # With a shared checkpoint a rule takes effect as a hold. It then spends no budget, but its release still moves.
-    renewed = [planned for planned in plan.rules if planned.effective.when_spent == "fall-back"]
-    moving = [planned for planned in plan.rules if planned.rule.fall_back]
+    enforced = [planned for planned in plan.rules if planned.enforcer != "nobody"]
+    renewed = [planned for planned in enforced if planned.effective.when_spent == "fall-back"]
+    moving = [planned for planned in enforced if planned.rule.fall_back]
     for planned in moving:
         yield f"Rule {planned.index} takes the fallbacks in order; after {last} it resubmits there."
     for planned in renewed:
