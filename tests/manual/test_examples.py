@@ -13,10 +13,21 @@ from dispatch_operator.api.names import API_VERSION
 from dispatch_operator.cli.main import app as plugin
 from dispatch_operator.controller.main import app as operator
 from dispatch_sandbox.cli import app as sandbox
-from harness.manual import PAGES, examples
+from harness.manual import CHECKOUT, PAGES, examples
 
 PROGRAMS = {"kubectl dispatch": plugin, "dispatch-operator": operator, "dispatch-sandbox": sandbox}
 SPEC_FRAGMENT = re.compile(r"spec:|  pod:")
+
+SLURM = {"adapter": "slurm", "namespaces": ["default"], "settings": {"local": True, "directory": "/scratch"}}
+
+
+def planned(*documents):
+    """The Slurm backends that the examples name are there, unless the example brings its own."""
+    own = {document["metadata"]["name"] for document in documents}
+    backend = {"apiVersion": API_VERSION, "kind": "DispatchBackend", "spec": SLURM}
+    backends = [backend | {"metadata": {"name": name}} for name in ("hpc", "slurm") if name not in own]
+    manifests = "\n---\n".join(map(json.dumps, [*documents, *backends]))
+    return CliRunner().invoke(plugin, ["plan", "--offline", "-f", "-"], input=manifests)
 
 
 def documents_of(example):
@@ -49,11 +60,29 @@ def commands():
     "example", [e for e in examples("yaml") if "kind: Dispatch" in e.text or SPEC_FRAGMENT.match(e.text)], ids=str
 )
 def test_a_manifest_plans(example):
-    manifests = "\n---\n".join(map(json.dumps, documents_of(example)))
-
-    result = CliRunner().invoke(plugin, ["plan", "--offline", "-f", "-"], input=manifests)
+    result = planned(*documents_of(example))
 
     assert result.exit_code == 0, result.output
+
+
+def test_the_page_on_fallbacks_quotes_the_plan_of_its_job():
+    manifest, quoted = (example for example in examples("yaml", "text") if example.page == "fallbacks.md")
+
+    printed = [line.strip() for line in planned(*documents_of(manifest)).output.splitlines()]
+
+    assert [line for line in quoted.text.splitlines() if line not in printed] == []
+
+
+def test_the_example_of_fallbacks_plans_a_move_to_slurm():
+    result = planned(yaml.safe_load((CHECKOUT / "examples/fallbacks.yaml").read_text()))
+
+    assert "Fallback campus runs on backend slurm" in result.output
+
+
+def test_the_readme_lists_every_page():
+    index = PAGES[0].read_text().partition("## Manual")[2]
+
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in index] == []
 
 
 @pytest.mark.parametrize(("app", "words"), list(commands()))
