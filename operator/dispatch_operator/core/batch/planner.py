@@ -27,6 +27,7 @@ _SCRIPT_UNCOUNTED = _SCRIPT_ROOM - 8 * 1024
 _EARLIER_ROOM = 4 * 1024
 """What the UIDs of earlier jobs take in the command of a retry, and again in that of a rerun."""
 _NOT_FROM_THE_TEMPLATE = ("command", "after", "nodes", "report", "array", "planOnly", *JobSpec.EDITABLE)
+_Place = tuple[JobSpec, Resolved, Profile]
 
 
 def read_batch_spec(
@@ -39,7 +40,7 @@ def read_batch_spec(
         spec = read(BatchSpec, document, "spec")
     except UnreadableError as error:
         return planner.refusal("Invalid", 1, str(error))
-    return _first(validation.problems(spec)) or spec
+    return _first_refusal(validation.problems(spec)) or spec
 
 
 def job_spec(spec: BatchSpec, command: list[str], size: int) -> JobSpec:
@@ -78,22 +79,17 @@ def plan(
         return _in_batch_names(spec, made)
     gpus = made.resolved.resources.gpus
     listing, size = validation.longest_listing(spec, gpus)
-    if refused := _first(
-        chain(
-            validation.gpu_problems(spec, made),
-            validation.listing_problems(spec, size),
-            validation.resume_problems(groups),
-        )
-    ):
+    problems = chain(
+        validation.gpu_problems(spec, made), validation.listing_problems(spec, size), validation.resume_problems(groups)
+    )
+    if refused := _first_refusal(problems):
         return refused
     jobs_at_once, slowed = None, []
     if limits:
         largest = job_spec(spec, ["#" * (_script_room(spec) - _SCRIPT_UNCOUNTED), listing], made.resolved.nodes)
         places = list(_places(largest, made, [one for one in (site, *fallback_sites) if isinstance(one, Site)]))
-        for index, place in enumerate(places):
-            if problem := limits.pod_problem(*place):
-                problem = fallbacks.in_its_names(problem, index - 1, largest.fallbacks[index - 1]) if index else problem
-                return _in_batch_names(spec, planner.refusal("Invalid", 1, problem))
+        if refused := _first_refusal(_pod_problems(largest, places, limits)):
+            return _in_batch_names(spec, refused)
         if problem := limits.copies_problem(_copied(spec, gpus), len(groups)):
             return planner.refusal("Invalid", 1, problem)
         # All the jobs may come to be at the place with the largest pods.
@@ -101,27 +97,34 @@ def plan(
         if allowed and allowed[0] < min(len(groups), MAX_ACTIVE_JOBS):
             jobs_at_once, limit = allowed
             slowed = [f"The limits on pods let {jobs_at_once} of the jobs be active at once. {RAISABLE} {limit}."]
-    total, wave = len(grouping.indexes(spec)), script.wave_size(spec, gpus)
-    pace = "each as an element of its own" if spec.as_array else f"{wave} at a time"
-    packing = f"{total:,} tasks in {len(groups):,} jobs of up to {grouping.largest_group(spec):,}, {pace}."
-    own_failure = f"A task that fails is retried {spec.task_retries} times, and spends no rule's budget."
-    if any(planned.rule.reasons for planned in made.rules):
-        own_failure += " Rules see the reason of a lost job, as after a failed setup, and never that of a task."
-    room = task_results.notes(grouping.task_count(spec), grouping.largest_group(spec))
-    deletion = expiry.plan_sentences(spec.ttl_after_finished, "batch")
-    moving = ["Each job starts where the template says, and falls back by itself."] if made.fallbacks else []
-    summary = [packing, *reruns.notes(spec), *slowed, own_failure, *made.summary, *moving, *room, *deletion]
     return BatchPlan(
-        **dict(made) | {"summary": summary},
-        tasks=total,
+        **dict(made) | {"summary": list(_summary(spec, len(groups), made, slowed))},
+        tasks=len(grouping.indexes(spec)),
         groups=len(groups),
-        wave=wave,
+        wave=script.wave_size(spec, gpus),
         jobs_at_once=jobs_at_once,
         preview=[
             GroupPreview(group=group, tasks=list(groups[group][:_PREVIEWED_TASKS]), size=len(groups[group]))
             for group in range(min(len(groups), _PREVIEWED_GROUPS))
         ],
     )
+
+
+def _summary(spec: BatchSpec, jobs: int, made: Plan, slowed: Sequence[str]) -> Iterator[str]:
+    wave, largest = script.wave_size(spec, made.resolved.resources.gpus), grouping.largest_group(spec)
+    pace = "each as an element of its own" if spec.as_array else f"{wave} at a time"
+    yield f"{len(grouping.indexes(spec)):,} tasks in {jobs:,} jobs of up to {largest:,}, {pace}."
+    yield from reruns.notes(spec)
+    yield from slowed
+    own_failure = f"A task that fails is retried {spec.task_retries} times, and spends no rule's budget."
+    if any(planned.rule.reasons for planned in made.rules):
+        own_failure += " Rules see the reason of a lost job, as after a failed setup, and never that of a task."
+    yield own_failure
+    yield from made.summary
+    if made.fallbacks:
+        yield "Each job starts where the template says, and falls back by itself."
+    yield from task_results.notes(grouping.task_count(spec), largest)
+    yield from expiry.plan_sentences(spec.ttl_after_finished, "batch")
 
 
 def _plan_largest_job(
@@ -137,11 +140,19 @@ def _plan_largest_job(
     return own if isinstance(own, Refusal) else made
 
 
-def _places(job: JobSpec, made: Plan, sites: Sequence[Site]) -> Iterator[tuple[JobSpec, Resolved, Profile]]:
+def _places(job: JobSpec, made: Plan, sites: Sequence[Site]) -> Iterator[_Place]:
     """The job as it starts, and then as it is at each fallback."""
     yield job, made.resolved, sites[0].profile
     for fallback, planned, site in zip(job.fallbacks, made.fallbacks, sites[1:], strict=True):
         yield fallbacks.spec_at(job, fallback, planned.left_behind), planned.resolved, site.profile
+
+
+def _pod_problems(job: JobSpec, places: Sequence[_Place], limits: Limits) -> Iterator[str]:
+    if problem := limits.pod_problem(*places[0]):
+        yield problem
+    for index, place in enumerate(places[1:]):
+        if problem := limits.pod_problem(*place):
+            yield fallbacks.in_its_names(problem, index, job.fallbacks[index])
 
 
 def _script_room(spec: BatchSpec) -> int:
@@ -164,5 +175,5 @@ def _in_batch_names(spec: BatchSpec, refused: Refusal) -> Refusal:
     return planner.refusal(refused.kind, refused.step, message)
 
 
-def _first(problems: Iterable[str]) -> Refusal | None:
+def _first_refusal(problems: Iterable[str]) -> Refusal | None:
     return next((planner.refusal("Invalid", 1, problem) for problem in problems), None)
