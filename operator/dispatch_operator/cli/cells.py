@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from dispatch_operator.core.plan.site import DEFAULT_GPU_RESOURCE
+
 NUMBER = re.compile(r"-?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")
 # Some spreadsheets skip leading spaces, and take the full-width signs for the plain ones.
@@ -32,6 +34,10 @@ def hours(amount: float) -> str:
 
 def counted(count: int, one: str, many: str | None = None) -> str:
     return f"{count:,} {one if count == 1 else many or f'{one}s'}"
+
+
+def gpus_text(count: int | None, resource: str | None) -> str | None:
+    return (str(count) if resource == DEFAULT_GPU_RESOURCE else f"{count} {resource}") if count else None
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> Iterator[str]:

@@ -114,7 +114,24 @@ def _with_flags(base: Manifest, template: Document, flags: Flags, path: str) -> 
         template["env"] = _mapping(base, template, f"{path}.env") | dict(map(_variable, flags.env))
     if flags.uploads and template.pop("workingDir", None):
         print_stderr(f"note: --upload takes the place of {path}.workingDir")
+    if isinstance(fallbacks := template.get("fallbacks"), list):
+        template["fallbacks"] = [
+            _fallback_with_flags(one, flags, f"{path}.fallbacks[{index}]") if isinstance(one, dict) else one
+            for index, one in enumerate(fallbacks)
+        ]
     return template
+
+
+def _fallback_with_flags(fallback: Document, flags: Flags, path: str) -> Document:
+    """A fallback's own image and resources are meant for its capacity, so no flag overrides them."""
+    given = {"image": flags.image, "resources.gpus": flags.gpus, "resources.memory": flags.memory}
+    for field, value in given.items():
+        if value is not None and fallback.get(own := field.partition(".")[0]) is not None:
+            print_stderr(f"note: {_FLAG_OF_FIELD[field]} does not change {path}.{own}")
+    if flags.uploads and fallback.get("workingDir"):
+        print_stderr(f"note: --upload takes the place of {path}.workingDir")
+        return {field: value for field, value in fallback.items() if field != "workingDir"}
+    return fallback
 
 
 def _with_command(holder: Document, command: list[str]) -> Document:

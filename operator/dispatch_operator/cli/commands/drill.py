@@ -8,7 +8,6 @@ import typer
 from dispatch_operator.api.job import JobSpec
 from dispatch_operator.api.plan import Plan, Refusal
 from dispatch_operator.api.policy import Signature
-from dispatch_operator.backends import site_for
 from dispatch_operator.cli import options
 from dispatch_operator.cli.commands.plan import Offline, print_plan
 from dispatch_operator.cli.drill.events import DrillEvent, check_reasons, parse_event
@@ -20,6 +19,7 @@ from dispatch_operator.cli.terminal import EXIT_BAD_INPUT, EXIT_FAILED, CommandE
 from dispatch_operator.client.connection import Connection
 from dispatch_operator.client.manifests.drafts import Draft, PlanInputs
 from dispatch_operator.core.plan import reasons
+from dispatch_operator.core.plan.site import Site
 from dispatch_operator.core.port import JobRef
 
 _CAUSES_HELP = (
@@ -79,12 +79,13 @@ def _jobs(drafts: Sequence[Draft]) -> list[Draft]:
 
 def _signatures(draft: Draft, plan: Plan | Refusal) -> list[Signature]:
     if isinstance(draft.spec, JobSpec) and isinstance(plan, Plan):
-        return [*draft.spec.policy.signatures, *plan.resolved.signatures]
+        places = [plan.resolved, *(fallback.resolved for fallback in plan.fallbacks)]
+        return [*draft.spec.policy.signatures, *(signature for there in places for signature in there.signatures)]
     return []
 
 
 def _drill_job(draft: Draft, inputs: PlanInputs, events: Sequence[DrillEvent]) -> Drill:
     assert isinstance(draft.spec, JobSpec), "a planned job has a spec"
-    site = site_for(draft.spec.backend, draft.namespace, inputs.backends, inputs.cluster)
-    assert not isinstance(site, Refusal), "a planned job has a site"
-    return run_drill(Simulation(JobRef(draft.namespace, draft.name or "job", "drill"), draft.spec, site), events)
+    # A planned job has no site that is a refusal.
+    sites = [site for site in inputs.sites(draft) if isinstance(site, Site)]
+    return run_drill(Simulation(JobRef(draft.namespace, draft.name or "job", "drill"), draft.spec, sites), events)

@@ -1,5 +1,6 @@
 """`plan`: what the operator would decide for the jobs in some files, with nothing created."""
 
+from collections.abc import Iterator
 from typing import Annotated
 
 import typer
@@ -7,6 +8,7 @@ import typer
 from dispatch_operator.api.batch_status import BatchPlan
 from dispatch_operator.api.plan import Plan, Refusal
 from dispatch_operator.cli import options
+from dispatch_operator.cli.cells import aligned, counted, gpus_text
 from dispatch_operator.cli.manifests import read_drafts, read_manifests
 from dispatch_operator.cli.terminal import EXIT_FAILED, print_json, print_stderr, print_text
 from dispatch_operator.client.connection import Connection
@@ -56,11 +58,21 @@ def print_plan(draft: Draft, result: Plan | Refusal) -> None:
         if RAISABLE in result.message:
             print_stderr("note: the operator's limits are not read from the cluster; if it has others, pass --limit")
         return
-    nodes = result.resolved.nodes
-    ranks = f"{nodes} rank{'s' if nodes > 1 else ''}"
+    ranks = counted(result.resolved.nodes, "rank")
     print_text(f"{title} is planned: {ranks} on backend {result.resolved.backend.name}, checkpoint {result.checkpoint}")
-    for sentence in result.summary:
-        print_text(sentence, indent=2)
+    for line in (*result.summary, *(_places(result) if result.fallbacks else ())):
+        print_text(line, indent=2)
     for group in result.preview if isinstance(result, BatchPlan) else ():
         more = f" and {group.size - len(group.tasks):,} more" if group.size > len(group.tasks) else ""
         print_text(f"Group {group.group}: {' '.join(map(str, group.tasks))}{more}", indent=2)
+
+
+def _places(plan: Plan) -> Iterator[str]:
+    """A table of what a rank gets at the start and at each fallback, with the backends' defaults filled in."""
+    rows = [["FALLBACK", "BACKEND", "QUEUE", "CPU", "MEMORY", "GPUS", "TIME-LIMIT"]]
+    for name, there in [("(start)", plan.resolved), *((one.name, one.resolved) for one in plan.fallbacks)]:
+        resources = there.resources
+        gpus = gpus_text(resources.gpus, resources.gpu_resource)
+        values = name, there.backend.name, there.queue, resources.cpu, resources.memory, gpus, there.time_limit
+        rows.append([str(value or "-") for value in values])
+    return aligned(rows)

@@ -130,7 +130,7 @@ class _Run:
     def print_manifest(self) -> int:
         """Only a DispatchBackend has to be looked up in the cluster."""
         proposal = self._offline(self._manifest)
-        if (backend := proposal.draft.backend) is None or backend in RESERVED_NAMES:
+        if not (backend := next((name for name in proposal.draft.backends if name not in RESERVED_NAMES), None)):
             gang = self._with_gang(proposal)
             self._show_plan(proposal := self._offline(gang) if gang else proposal)
         else:

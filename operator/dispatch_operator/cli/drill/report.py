@@ -3,8 +3,11 @@
 from collections.abc import Sequence
 from typing import Literal, assert_never
 
+from pydantic.alias_generators import to_camel
+
+from dispatch_operator.api.job import Fallback
 from dispatch_operator.api.model import Model
-from dispatch_operator.api.plan import PlannedRule
+from dispatch_operator.api.plan import Plan, PlannedRule
 from dispatch_operator.api.status import Budget, JobStatus
 from dispatch_operator.api.units import duration_text
 from dispatch_operator.api.vocabulary import Action, Cause, Enforcer, Phase, Result
@@ -27,6 +30,13 @@ class ExecutionSummary(Model):
     memory: str | None = None
     time_limit: str | None = None
     avoided_nodes: int
+    backend: str | None = None
+    """This and the fields below are given only for a job with fallbacks."""
+    fallback: str | None = None
+    queue: str | None = None
+    cpu: str | None = None
+    gpus: int | None = None
+    gpu_resource: str | None = None
 
 
 class RuleSummary(Model):
@@ -38,7 +48,23 @@ class RuleSummary(Model):
     enforcer: Enforcer
     budget: int | None = None
     budget_left: int | None = None
+    """What the loss left of it, before any move renewed it."""
     refill: str | None = None
+
+
+class MoveSummary(Model):
+    fallback: str
+    backend: str
+    by: Literal["fallBack", "whenSpent"]
+    """The field of the rule that made it."""
+    replaced: list[str]
+    """The fields of the spec that the fallback has its own values for, but for the backend."""
+    left_behind: list[str]
+    enforcers: list[Enforcer]
+    """Who carries out each rule there."""
+    renewed: list[int]
+    """The rules that have their budgets anew."""
+    last: bool
 
 
 class HoldSummary(Model):
@@ -68,6 +94,9 @@ class Step(Model):
     hold: HoldSummary | None = None
     escalations: list[str]
     ignored: str | None = None
+    move: MoveSummary | None = None
+    no_fallback_left: bool | None = None
+    """True if the rule would have moved the job, but it is at its last fallback."""
 
 
 class OutcomeSummary(Model):
@@ -125,15 +154,14 @@ def run_drill(simulation: Simulation, events: Sequence[DrillEvent]) -> Drill:
 
 
 def _end_execution(simulation: Simulation, end: ExecutionEnd) -> Step:
-    before = simulation.record
-    assert before.plan is not None, "only a planned job is drilled"
-    planned = covering(before.plan, end.cause, end.exit_code, end.reason)
+    before, plan = simulation.record, _plan_here(simulation.record)
+    planned = covering(plan, end.cause, end.exit_code, end.reason)
     lost_at = simulation.end(end, rerun_by_scheduler=planned is not None and planned.enforcer == "backend")
     step = _step_since(simulation, end, before)
     step.reason = next(e.reason for e in simulation.record.executions if e.id == before.executions[-1].id)
     if step.reason != end.reason:
         step.ignored = f"this job does not get the reason {end.reason} that way, and has {step.reason or 'none'}"
-    _add_loss(step, simulation, before, covering(before.plan, end.cause, end.exit_code, step.reason))
+    _add_loss(step, simulation, before, covering(plan, end.cause, end.exit_code, step.reason))
     if simulation.now > lost_at:
         step.backoff = duration_text(simulation.now - lost_at)
     return step
@@ -141,8 +169,7 @@ def _end_execution(simulation: Simulation, end: ExecutionEnd) -> Step:
 
 def _publish(simulation: Simulation, event: Publish) -> Step:
     before = simulation.record
-    assert before.plan is not None, "only a planned job is drilled"
-    if before.plan.checkpoint != "isolated":
+    if _plan_here(before).checkpoint != "isolated":
         return Step(given=str(event), phase=before.phase, escalations=[], ignored="the job has no isolated checkpoint")
     number = (highest_step(before) or 0) + 1 if event.step is None else event.step
     simulation.publish(number)
@@ -154,14 +181,13 @@ def _publish(simulation: Simulation, event: Publish) -> Step:
 
 def _silence_node(simulation: Simulation) -> Step:
     before, began = simulation.record, simulation.now
-    assert before.plan is not None, "only a planned job is drilled"
-    if not before.plan.resolved.node_silent_after:
+    if not simulation.request.resolved.node_silent_after:
         why = "without nodeSilentAfter nothing happens until the node is not Ready; try node-lost"
         return Step(given=NODE_SILENT, phase=before.phase, escalations=[], ignored=why)
     lost_at = simulation.silence_node()
     step = _step_since(simulation, NODE_SILENT, before)
     step.after, step.cause = duration_text(lost_at - began), "node-lost"
-    _add_loss(step, simulation, before, covering(before.plan, "node-lost", None))
+    _add_loss(step, simulation, before, covering(_plan_here(before), "node-lost", None))
     if simulation.now > lost_at:
         step.backoff = duration_text(simulation.now - lost_at)
     return step
@@ -169,7 +195,6 @@ def _silence_node(simulation: Simulation) -> Step:
 
 def _place_partly(simulation: Simulation) -> Step:
     before, began, resolved = simulation.record, simulation.now, simulation.request.resolved
-    assert before.plan is not None, "only a planned job is drilled"
     if resolved.nodes == 1 or resolved.array or resolved.backend.outside:
         why = "the job has no ranks that wait for each other on nodes of this cluster"
         return Step(given=PARTLY_PLACED, phase=before.phase, escalations=[], ignored=why)
@@ -181,27 +206,44 @@ def _place_partly(simulation: Simulation) -> Step:
         step.action = "give-back"
     elif execution.cause:
         step.cause = execution.cause
-        _add_loss(step, simulation, before, covering(before.plan, execution.cause, None))
+        _add_loss(step, simulation, before, covering(_plan_here(before), execution.cause, None))
     return step
 
 
 def _add_loss(step: Step, simulation: Simulation, before: JobStatus, planned: PlannedRule | None) -> None:
     step.epoch = before.executions[-1].epoch
-    if planned:
-        rule = planned.effective
-        spent = sum(budget.spent for budget in simulation.record.budgets if budget.rule == planned.index)
-        step.rule = RuleSummary(
-            index=planned.index,
-            name=rule.name,
-            reasons=rule.reasons,
-            action=rule.action,
-            enforcer=planned.enforcer,
-            budget=rule.budget,
-            budget_left=None if rule.budget is None else rule.budget - spent,
-            refill=rule.refill,
-        )
-        if step.next and rule.action != "escalate":
-            step.action = rule.action
+    if planned is None:
+        return
+    rule, spent = planned.effective, _spent(simulation.record, planned)
+    was_spent = _spent(before, planned) == rule.budget
+    if step.move:
+        # The move may have renewed the budget, so the record no longer shows what the loss took.
+        spent = _spent(before, planned) + (not was_spent)
+        step.move.by = "whenSpent" if was_spent else "fallBack"
+    elif before.moves and (rule.when_spent == "fall-back" if was_spent else rule.fall_back):
+        step.no_fallback_left = planned.enforcer != "nobody" or None
+    step.rule = RuleSummary(
+        index=planned.index,
+        name=rule.name,
+        reasons=rule.reasons,
+        action=rule.action,
+        enforcer=planned.enforcer,
+        budget=rule.budget,
+        budget_left=None if rule.budget is None else rule.budget - spent,
+        refill=rule.refill,
+    )
+    if step.next and not step.move and rule.action != "escalate":
+        step.action = rule.action
+
+
+def _spent(record: JobStatus, planned: PlannedRule) -> int:
+    return sum(budget.spent for budget in record.budgets if budget.rule == planned.index)
+
+
+def _plan_here(record: JobStatus) -> Plan:
+    """As it holds where the job is now."""
+    assert record.plan is not None, "only a planned job is drilled"
+    return record.plan.at(record.submissions[-1].fallback)
 
 
 def _apply_person_action(simulation: Simulation, action: PersonAction) -> Step:
@@ -232,6 +274,8 @@ def _step_since(simulation: Simulation, event: DrillEvent, before: JobStatus) ->
         step.next = _current_execution(simulation)
         if execution.submission != before.executions[-1].submission:
             step.action = "resubmit"
+        if record.plan and len(record.moves) > len(before.moves):
+            step.move = _move_to(record.plan, simulation.request.spec.fallbacks[len(before.moves)])
     elif record.hold and not before.hold:
         step.action = "hold"
         step.hold = HoldSummary(
@@ -242,11 +286,30 @@ def _step_since(simulation: Simulation, event: DrillEvent, before: JobStatus) ->
     return step
 
 
+def _move_to(plan: Plan, fallback: Fallback) -> MoveSummary:
+    there = plan.fallback(fallback.name)
+    return MoveSummary(
+        fallback=fallback.name,
+        backend=there.resolved.backend.name,
+        by="fallBack",
+        replaced=[to_camel(field) for field in fallback.replaced if field != "backend"],
+        left_behind=there.left_behind,
+        enforcers=there.enforcers,
+        renewed=[planned.index for planned in plan.rules if planned.effective.when_spent == "fall-back"],
+        last=there is plan.fallbacks[-1],
+    )
+
+
 def _current_execution(simulation: Simulation) -> ExecutionSummary:
-    asked = simulation.request
-    return ExecutionSummary(
-        epoch=simulation.record.executions[-1].epoch,
-        memory=asked.resolved.resources.memory,
+    asked, record, resources = simulation.request, simulation.record, simulation.request.resolved.resources
+    summary = ExecutionSummary(
+        epoch=record.executions[-1].epoch,
+        memory=resources.memory,
         time_limit=asked.resolved.time_limit,
         avoided_nodes=len(asked.avoid_nodes),
     )
+    if record.plan and record.plan.fallbacks:
+        summary.backend, summary.fallback = asked.resolved.backend.name, record.submissions[-1].fallback
+        summary.queue, summary.cpu = asked.resolved.queue, resources.cpu
+        summary.gpus, summary.gpu_resource = resources.gpus, resources.gpu_resource
+    return summary

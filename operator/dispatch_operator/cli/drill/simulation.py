@@ -1,5 +1,6 @@
 """Runs the operator's own `decide` against a simulated scheduler, which obeys at once, and a clock that skips waits."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from itertools import count, islice
@@ -33,17 +34,19 @@ class Simulation:
     request: Request
     """What the scheduler was last asked for."""
 
-    def __init__(self, ref: JobRef, spec: JobSpec, site: Site) -> None:
+    def __init__(self, ref: JobRef, spec: JobSpec, sites: Sequence[Site]) -> None:
+        """`sites` has the spec's, and then each fallback's."""
         self.now = datetime(2000, 1, 1, tzinfo=UTC)
         self.record = JobStatus()
         self._job = Job(
             ref, 1, spec.model_copy(update={"plan_only": False}), spec_hash="drill", ttl=spec.ttl_after_finished
         )
         succeeded = {entry: Prerequisite(entry, "succeeded", parse_entry(entry)[0] or JOB) for entry in spec.after}
-        self._observation = JobObservation(site, prerequisites=succeeded, progress={} if spec.checkpoint else None)
+        self._observation = JobObservation(
+            sites[0], fallback_sites=sites[1:], prerequisites=succeeded, progress={} if spec.checkpoint else None
+        )
         # One for each rank. They have always ended before the next are made.
         self._objects: dict[str, Object] = {}
-        self._signatures = [*spec.policy.signatures, *site.signatures]
         self._has_room = True
         self._unplaced = self.record, self._objects
         self._wake_at: datetime | None = None
@@ -136,7 +139,8 @@ class Simulation:
         if reason == NODE_UNHEALTHY:
             self._change(first, unhealthy=tuple((node, "marked for a drill") for node in first.nodes))
         else:
-            tails = {(first.uid, len(first.reruns)): [output_for(reason, self._signatures, self.now)]}
+            signatures = [*self.request.spec.policy.signatures, *self.request.resolved.signatures]
+            tails = {(first.uid, len(first.reruns)): [output_for(reason, signatures, self.now)]}
             self._observation = replace(self._observation, tails=tails)
 
     def _leave_a_peer_behind(self, cause: Cause) -> bool:

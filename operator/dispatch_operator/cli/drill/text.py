@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
+from dispatch_operator.cli.cells import counted, gpus_text
 from dispatch_operator.cli.drill.events import NODE_SILENT
-from dispatch_operator.cli.drill.report import Drill, ExecutionSummary, RuleSummary, Step
+from dispatch_operator.cli.drill.report import Drill, ExecutionSummary, MoveSummary, RuleSummary, Step
 from dispatch_operator.cli.terminal import print_text
 
 _ENFORCERS = {"backend": "the backend", "supervisor": "the supervisor", "nobody": "nobody"}
@@ -23,7 +24,8 @@ def print_drill(title: str, drill: Drill) -> None:
     elif drill.phase == "Held":
         print_text("No outcome yet: the job is held. Go on with release, overdue or give-up.", indent=2)
     else:
-        print_text(f"No outcome yet: epoch {execution.epoch} is running.", indent=2)
+        where = f" at fallback {execution.fallback}" if execution.fallback else ""
+        print_text(f"No outcome yet: epoch {execution.epoch} is running{where}.", indent=2)
     if expiry := drill.expiry:
         unless = f", but not while {expiry.postponed_by}" if expiry.postponed_by else ""
         print_text(f"It is deleted {expiry.after} after it has settled{unless}.", indent=2)
@@ -49,9 +51,14 @@ def _sentences(step: Step, last: ExecutionSummary) -> Iterator[str]:
     if step.refilled is not None:
         yield from [f"That refills the budget of rule {rule}." for rule in step.refilled] or ["That refills no budget."]
     if step.rule:
-        yield _rule_text(step.rule, acted=step.action == step.rule.action)
+        acted = step.move.by == "fallBack" if step.move else step.action == step.rule.action
+        yield _rule_text(step.rule, acted=acted)
     elif step.epoch and step.action == "fail":
         yield "No rule covers it."
+    if step.move:
+        yield from _move_sentences(step.move)
+    elif step.no_fallback_left:
+        yield f"No fallback is left after {last.fallback}."
     if step.next and step.action == "give-back":
         yield f"They give their nodes back, which spends no budget. Tries again as epoch {step.next.epoch}."
     elif step.next:
@@ -62,6 +69,22 @@ def _sentences(step: Step, last: ExecutionSummary) -> Iterator[str]:
         yield f"Held as {step.hold.instance}, and a person is told. It is overdue after {step.hold.overdue_after}."
     for escalation in step.escalations:
         yield f"{'Fails, and escalates' if step.action == 'fail' else 'Escalates'} as {escalation}."
+
+
+def _move_sentences(move: MoveSummary) -> Iterator[str]:
+    own = f" with its own [{' '.join(move.replaced)}]" if move.replaced else ""
+    left = f", and leaves behind [{' '.join(move.left_behind)}]" if move.left_behind else ""
+    yield f"Falls back to {move.fallback}{' (the last fallback)' if move.last else ''}{own}{left}."
+    for enforcer, name in _ENFORCERS.items():
+        rules = [index for index, one in enumerate(move.enforcers) if one == enforcer]
+        if rules and enforcer != "supervisor":
+            yield f"There {name} enforces {_rules_text(rules)}."
+    if move.renewed:
+        yield f"That renews the budget of {_rules_text(move.renewed)}."
+
+
+def _rules_text(indexes: list[int]) -> str:
+    return f"{'rules' if indexes[1:] else 'rule'} {', '.join(map(str, indexes))}"
 
 
 def _rule_text(rule: RuleSummary, *, acted: bool) -> str:
@@ -80,12 +103,21 @@ def _rule_text(rule: RuleSummary, *, acted: bool) -> str:
 def _execution_text(execution: ExecutionSummary, last: ExecutionSummary | None) -> str:
     """For every execution but the first, it names only what has changed since the last one."""
     parts = [f"epoch {execution.epoch}"]
-    for what, now, before in (
-        ("memory", execution.memory, last and last.memory),
-        ("time limit", execution.time_limit, last and last.time_limit),
-    ):
-        if now != before:
-            parts.append(f"{what} {now} (was {before})" if before else f"{what} {now}")
+    earlier = _settings(last) if last else {}
+    for what, now in _settings(execution).items():
+        if now != (before := earlier.get(what)):
+            parts.append(f"{what} {now or 'unset'}" + (f" (was {before})" if before else ""))
     if last and execution.avoided_nodes != last.avoided_nodes:
-        parts.append(f"avoiding {execution.avoided_nodes} node{'s' if execution.avoided_nodes > 1 else ''}")
+        parts.append(f"avoiding {counted(execution.avoided_nodes, 'node')}")
     return ", ".join(parts)
+
+
+def _settings(execution: ExecutionSummary) -> dict[str, str | None]:
+    return {
+        "backend": execution.backend,
+        "queue": execution.queue,
+        "cpu": execution.cpu,
+        "memory": execution.memory,
+        "GPUs": gpus_text(execution.gpus, execution.gpu_resource),
+        "time limit": execution.time_limit,
+    }

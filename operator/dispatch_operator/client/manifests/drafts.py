@@ -9,7 +9,7 @@ from typing import Self
 from dispatch_operator.api.after import BATCH, JOB
 from dispatch_operator.api.backend import RESERVED_NAMES
 from dispatch_operator.api.batch import BatchSpec
-from dispatch_operator.api.job import JobSpec
+from dispatch_operator.api.job import JobSpec, JobTemplate
 from dispatch_operator.api.names import SHORT_NAMES
 from dispatch_operator.api.plan import Plan, Refusal
 from dispatch_operator.api.vocabulary import Kind
@@ -25,6 +25,7 @@ from dispatch_operator.core.job.inputs import read_spec
 from dispatch_operator.core.plan import planner
 from dispatch_operator.core.plan.cycles import batch_refusal, cycle_from
 from dispatch_operator.core.plan.limits import DEFAULT_LIMITS, RAISABLE, Limits
+from dispatch_operator.core.plan.site import Site
 from dispatch_operator.kube.api import Api, ApiError
 from dispatch_operator.kube.cluster import Cluster
 from dispatch_operator.kube.resources import BACKENDS, BATCHES, JOBS, Document
@@ -70,9 +71,12 @@ class Draft:
 
     @property
     def backend(self) -> str | None:
-        if isinstance(self.spec, Refusal):
-            return None
-        return (self.spec.template if isinstance(self.spec, BatchSpec) else self.spec).backend
+        return next(iter(self.backends), None)
+
+    @property
+    def backends(self) -> list[str]:
+        """The spec's, and then each fallback's."""
+        return [template.backend, *template.fallback_backends] if (template := _template(self.spec)) else []
 
 
 @dataclass
@@ -97,7 +101,7 @@ class PlanInputs:
         """Reads only what these jobs need, so that it works for users with few permissions."""
         found = cls.from_files(drafts, ())
         found.cluster = Cluster(api, sorted({draft.namespace for draft in drafts}))
-        named = {draft.backend for draft in drafts if draft.backend}
+        named = {name for draft in drafts for name in draft.backends}
         if named - set(RESERVED_NAMES):
             found.backends = {backend["metadata"]["name"]: backend async for backend in api.list(BACKENDS, None)}
         used = {found.backends[name]["spec"].get("adapter") if name in found.backends else name for name in named}
@@ -122,12 +126,13 @@ class PlanInputs:
             else:
                 self.prerequisites.setdefault(key, _after(_READERS[kind](stored.get("spec"), None)))
 
+    def sites(self, draft: Draft) -> list[Site | Refusal]:
+        return [site_for(name, draft.namespace, self.backends, self.cluster) for name in draft.backends]
+
     def plan(self, draft: Draft) -> Plan | Refusal:
         if isinstance(draft.spec, Refusal):
             return draft.spec
-        site = site_for(str(draft.backend), draft.namespace, self.backends, self.cluster)
-        names = (draft.spec.template if isinstance(draft.spec, BatchSpec) else draft.spec).fallback_backends
-        fallback_sites = [site_for(name, draft.namespace, self.backends, self.cluster) for name in names]
+        site, *fallback_sites = self.sites(draft)
         cycle = cycle_from(
             draft.kind, draft.name or "", lambda kind, name: self.prerequisites.get((draft.namespace, kind, name))
         )
@@ -177,6 +182,10 @@ async def _is_submitted_past_a_limit(draft: Draft, inputs: PlanInputs, api: Api)
 
 
 def _after(spec: JobSpec | BatchSpec | Refusal) -> Sequence[str]:
+    return template.after if (template := _template(spec)) else ()
+
+
+def _template(spec: JobSpec | BatchSpec | Refusal) -> JobTemplate | None:
     if isinstance(spec, Refusal):
-        return ()
-    return (spec.template if isinstance(spec, BatchSpec) else spec).after
+        return None
+    return spec.template if isinstance(spec, BatchSpec) else spec
