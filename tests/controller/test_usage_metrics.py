@@ -253,3 +253,16 @@ def test_the_increases_and_the_gauges_add_up_to_the_jobs_usage_across_restarts_a
     check()
     assert story.record.folded.usage
     assert leader.follow().open("kept_seconds") == 0
+
+
+def test_gpu_hours_are_counted_by_each_executions_own_gpus_across_a_move():
+    fallbacks = [{"name": "campus", "backend": "slurm", "resources": {"gpus": 4}}]
+    moving = rule("preempted", "resubmit", budget=1, fallBack=True)
+    story = Story(moving, others={"slurm": {"outside": True}}, fallbacks=fallbacks, resources={"gpus": 1})
+    replica = Replica(story).follow()
+
+    story.start().wait("2h").end("preempted").start().wait("1h")
+    assert replica.follow().increase("gpu_hours") + replica.open("gpu_hours") == pytest.approx(6)
+
+    story.end("none", 0)
+    assert [replica.follow().increase(metric) for metric in ("gpu_hours", "lost_gpu_hours")] == pytest.approx([6, 2])

@@ -10,7 +10,7 @@ from dispatch_operator.cli.terminal import EXIT_FAILED, print_stderr, print_warn
 from dispatch_operator.client.connection import Connection
 from dispatch_operator.client.notices import open_notices
 from dispatch_operator.client.subjects import StoredJob, Subject
-from dispatch_operator.client.timeline import ending
+from dispatch_operator.client.timeline import ending, moving
 from dispatch_operator.core.kept_output import blamed_ranks
 
 EXIT_NO_CODE = 125
@@ -23,6 +23,7 @@ class JobReport:
         self._connection = connection
         self._began = time.monotonic()
         self._line = ""
+        self._moves = 0
         self._told: set[str] = set()
         self._lost: set[str] = set()
         """The executions whose loss was told, and whose successor was not."""
@@ -31,6 +32,9 @@ class JobReport:
         self.job = job
         if job.phase is None and time.monotonic() - self._began < _UNSEEN_SECONDS:
             return
+        for move in job.record.moves[self._moves :]:
+            print_stderr(f"{moving(job, move)}.")
+            self._moves += 1
         for lost, execution in pairwise(job.record.executions):
             # The phase Recovering may be over between two looks.
             if lost.id in self._lost:

@@ -1,4 +1,4 @@
-"""Totals the usage of many jobs by namespace, and their losses by cause, reason and node."""
+"""Totals the usage of many jobs by namespace and backend, and their losses by cause, reason and node."""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
@@ -7,7 +7,7 @@ from typing import Literal
 
 from dispatch_operator.api.usage import LossCost, Usage
 from dispatch_operator.client.subjects import StoredJob
-from dispatch_operator.client.usage import DAMAGE, has_life, share_of
+from dispatch_operator.client.usage import DAMAGE, Place, has_life, share_of
 from dispatch_operator.core.diagnosis.signatures import NODE_UNHEALTHY, PEER_LOST
 from dispatch_operator.core.job import usage
 from dispatch_operator.kube.api import Api
@@ -60,6 +60,13 @@ class NodeLosses:
 
 
 @dataclass
+class PlaceTotals:
+    jobs: set[str] = field(default_factory=set)
+    usage: Usage = field(default_factory=lambda: usage.total(()))
+    losses: Losses = field(default_factory=Losses)
+
+
+@dataclass
 class Report:
     namespace: str | None
     """None stands for all."""
@@ -71,6 +78,7 @@ class Report:
     causes: defaultdict[str, Losses] = field(default_factory=lambda: defaultdict(Losses))
     reasons: defaultdict[str | None, Losses] = field(default_factory=lambda: defaultdict(Losses))
     nodes: defaultdict[str | None, NodeLosses] = field(default_factory=lambda: defaultdict(NodeLosses))
+    places: defaultdict[Place, PlaceTotals] = field(default_factory=lambda: defaultdict(PlaceTotals))
     estimated: list[str] = field(default_factory=list)
     incomplete: list[str] = field(default_factory=list)
     overstated: list[str] = field(default_factory=list)
@@ -94,10 +102,14 @@ class Report:
         self.estimated += [name] * share.estimated
         self.incomplete += [name] * share.incomplete
         self.overstated += [name] * (bool(share.usage.lost_seconds) and _lost_unwatched(job))
-        for cost, at in share.losses:
+        for place, spent in share.places:
+            there = self.places[place]
+            there.jobs.add(name)
+            there.usage = usage.total([there.usage, spent])
+        for cost, at, place in share.losses:
             node = self.nodes[cost.node]
             totals = self.namespaces[namespace], self.causes[cost.cause], self.reasons[cost.reason]
-            for losses in (*totals, node.all, node.by_blame[blame(cost)]):
+            for losses in (*totals, self.places[place].losses, node.all, node.by_blame[blame(cost)]):
                 losses.add(cost, name, at)
 
     def usage_of(self, *namespaces: str) -> Usage:

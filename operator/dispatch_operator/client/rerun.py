@@ -85,6 +85,8 @@ async def rerun(
     new = copy_of(old, await _free_name(api, old, name))
     if isinstance(old, StoredJob):
         resume_job(new, old, from_scratch=from_scratch)
+        for move in old.record.moves[-1:]:
+            new.note(f"{old} ended at fallback {move.fallback}; the new job starts where the spec itself says")
     else:
         await _resume_batch(api, new, old, failed=failed, from_scratch=from_scratch)
     if (new.template.get("upload") or {}).get("configMap"):

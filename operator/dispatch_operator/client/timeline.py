@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from datetime import datetime
 
 from dispatch_operator.api.batch_status import BatchStatus
-from dispatch_operator.api.history import Execution, Move
+from dispatch_operator.api.history import Attempt, Execution, Move, Submission
 from dispatch_operator.api.status import JobStatus, Record
 from dispatch_operator.client.progress import parse_ranges
 from dispatch_operator.client.subjects import StoredJob, Subject
@@ -22,28 +22,43 @@ def timeline(subject: Subject) -> list[Entry]:
 
 def _job_entries(job: StoredJob) -> Iterator[Entry]:
     record = job.record
-    for submission, attempt in attempts(record):
-        name = f"Attempt {submission.number}/{attempt.number}"
-        yield attempt.intended_at, f"{name}: {attempt.state}" + (f": {attempt.detail}" if attempt.detail else "")
-    for execution in record.executions:
-        name = f"Execution {execution.id}"
-        # The kubelet rounds its times down to whole seconds, so a start could seem to come before the opening.
-        earliest = execution.opened_at or execution.started_at
-        if execution.opened_at:
-            yield execution.opened_at, f"{name} opened, with epoch {execution.epoch}"
-        if execution.started_at and earliest:
-            yield max(execution.started_at, earliest), f"{name} started"
-            if resumed := resumption(record, execution):
-                yield max(execution.started_at, earliest), resumed
-            if execution.checkpoint is not None and execution.kept_until:
-                published = max(execution.kept_until, execution.started_at, earliest)
-                yield published, f"{name} last published step {execution.checkpoint:,}"
-        if ended := execution.ended_at:
-            yield max(ended, earliest or ended), "\n".join(ending(execution))
+    # By submission, so that a loss comes before the move and the attempt that followed it at the same instant.
+    entries = [(move.submission, (move.at, moving(job, move))) for move in record.moves]
+    entries += [(one.number, _attempt_entry(job, one, attempt)) for one, attempt in attempts(record)]
+    entries += [(one.submission, entry) for one in record.executions for entry in _execution_entries(record, one)]
+    yield from (entry for _, entry in sorted(entries, key=lambda numbered: numbered[0]))
     if hold := job.hold:
         since = job.held_since(hold)
         ended = (record.executions[-1].ended_at if record.executions else None) or since
         yield max(since, ended), f"Held as {hold.instance}, overdue at {timestamp(hold.deadline)}"
+
+
+def _attempt_entry(job: StoredJob, submission: Submission, attempt: Attempt) -> Entry:
+    name, plan = f"Attempt {submission.number}/{attempt.number}", job.record.plan
+    if plan and plan.fallbacks and (there := job.resolved_at(submission.number)):
+        name += f" {place_text(there.backend.name, submission.fallback)}"
+    return attempt.intended_at, ": ".join(filter(None, [name, attempt.state, attempt.detail]))
+
+
+def _execution_entries(record: JobStatus, execution: Execution) -> Iterator[Entry]:
+    name = f"Execution {execution.id}"
+    # The kubelet rounds its times down to whole seconds, so a start could seem to come before the opening.
+    earliest = execution.opened_at or execution.started_at
+    if execution.opened_at:
+        yield execution.opened_at, f"{name} opened, with epoch {execution.epoch}"
+    if execution.started_at and earliest:
+        yield max(execution.started_at, earliest), f"{name} started"
+        if resumed := resumption(record, execution):
+            yield max(execution.started_at, earliest), resumed
+        if execution.checkpoint is not None and execution.kept_until:
+            published = max(execution.kept_until, execution.started_at, earliest)
+            yield published, f"{name} last published step {execution.checkpoint:,}"
+    if ended := execution.ended_at:
+        yield max(ended, earliest or ended), "\n".join(ending(execution))
+
+
+def place_text(backend: str, fallback: str | None) -> str:
+    return f"at fallback {fallback}, on backend {backend}" if fallback else f"on backend {backend}"
 
 
 def moving(job: StoredJob, move: Move) -> str:

@@ -4,14 +4,14 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
-from typing import get_args
+from typing import NamedTuple, get_args
 
 from dispatch_operator.api.history import Folded
 from dispatch_operator.api.status import JobStatus
 from dispatch_operator.api.usage import LossCost, Usage
 from dispatch_operator.client.subjects import StoredBatch, StoredJob, Subject
-from dispatch_operator.core.identity import fingerprint
-from dispatch_operator.core.job import usage
+from dispatch_operator.core.identity import EPOCHS_PER_SUBMISSION, fingerprint
+from dispatch_operator.core.job import places, usage
 from dispatch_operator.core.job.spans import Kind, first_moment, last_moment, spans
 from dispatch_operator.kube.api import Api
 
@@ -20,13 +20,27 @@ DAMAGE = (ArithmeticError, LookupError, ValueError)
 """What the accounting raises for a record that was edited into nonsense."""
 
 
+class Place(NamedTuple):
+    backend: str | None
+    """None for folded history that may have run at several places."""
+    fallback: str | None = None
+
+
+class Loss(NamedTuple):
+    cost: LossCost
+    at: datetime | None
+    """None if it is folded."""
+    place: Place
+
+
 @dataclass
 class Share:
     """What one job adds to a report."""
 
     usage: Usage
-    losses: list[tuple[LossCost, datetime | None]] = field(default_factory=list)
-    """Each with its time, unless it is folded."""
+    losses: list[Loss] = field(default_factory=list)
+    places: list[tuple[Place, Usage]] = field(default_factory=list)
+    """The time of each execution and of the recovery from it, with where it ran."""
     estimated: bool = False
     """Whether the window begins inside its folded history."""
     incomplete: bool = False
@@ -75,10 +89,13 @@ def share_of(job: StoredJob, since: datetime | None, now: datetime) -> Share | N
     share = Share(usage.of_spans(record, inside))
     for execution in record.executions:
         at = (execution.provisional or execution).ended_at
-        if not cut or (at and at >= cut) or any(span.execution is execution for span in inside):
-            share.losses += [(cost, at) for cost in usage.costs(record, [execution], inside)]
+        own = [span for span in inside if span.execution is execution]
+        if not cut or (at and at >= cut) or own:
+            place = _place_of(record, execution.submission)
+            share.losses += [Loss(cost, at, place) for cost in usage.costs(record, [execution], inside)]
+            share.places.append((place, usage.of_spans(record, own)))
     if record.folded and record.folded.executions and not (cut and cut >= first_moment(record, created, now)):
-        _add_folded(share, record.folded, cut)
+        _add_folded(share, record.folded, cut, _folded_place(record))
     return share
 
 
@@ -86,7 +103,18 @@ def untimed_losses(record: JobStatus) -> int:
     return sum(cost.count for cost in _untimed(record.folded)) if record.folded else 0
 
 
-def _add_folded(share: Share, folded: Folded, cut: datetime | None) -> None:
+def _place_of(record: JobStatus, submission: int) -> Place:
+    return Place(places.resolved_at(record, submission).backend.name, places.fallback_of(record, submission))
+
+
+def _folded_place(record: JobStatus) -> Place:
+    """Folded history has no places, so its place is known only if it is all from before the first move."""
+    first = record.executions[0]
+    last_folded = first.submission if first.epoch % EPOCHS_PER_SUBMISSION else first.submission - 1
+    return Place(None) if places.fallback_of(record, last_folded) else _place_of(record, last_folded)
+
+
+def _add_folded(share: Share, folded: Folded, cut: datetime | None, place: Place) -> None:
     past, costs, untimed = folded.usage, folded.losses, list(_untimed(folded))
     share.incomplete = bool(untimed)
     if past and past.until and cut and past.until - timedelta(seconds=life_seconds(past)) < cut:
@@ -96,7 +124,8 @@ def _add_folded(share: Share, folded: Folded, cut: datetime | None) -> None:
         share.estimated, share.incomplete = True, False
         past, costs = _scaled_usage(past, part, seconds), [_scaled_cost(cost, part) for cost in costs]
     share.usage = usage.total([share.usage, *filter(None, [past])])
-    share.losses += [(cost, None) for cost in (*costs, *(() if cut else untimed))]
+    share.losses += [Loss(cost, None, place) for cost in (*costs, *(() if cut else untimed))]
+    share.places.append((place, usage.total(filter(None, [past]))))
 
 
 def _untimed(folded: Folded) -> Iterator[LossCost]:

@@ -87,6 +87,8 @@ class Metrics(Collector):
             _ENDED.labels(metadata["namespace"], ended["cause"]).inc()
             facts = about | {"execution": ended["id"], "cause": ended["cause"]}
             log.info("%s: execution %s ended with %s", name, ended["id"], ended["cause"], extra=facts)
+        for move in after.get("moves", [])[len(before.get("moves", ())) :]:
+            log.info("%s: moved to fallback %s", name, move["fallback"], extra=about | {"fallback": move["fallback"]})
         for escalation in after.get("escalations", [])[len(before.get("escalations", ())) :]:
             log.warning("%s: escalated %s", name, escalation["id"], extra=about | {"escalation": escalation["id"]})
         if (phase := after.get("phase")) != before.get("phase"):

@@ -17,6 +17,7 @@ from dispatch_operator.controller.compression import decompress, is_true, status
 from dispatch_operator.controller.metrics_amounts import OF_JOBS, OF_LOSSES, Amounts, Key, amounts, gain
 from dispatch_operator.core.job.record import read_record
 from dispatch_operator.core.job.spans import whole
+from dispatch_operator.kube.cache import was_deleted
 from dispatch_operator.kube.resources import Document
 
 log = logging.getLogger(__name__)
@@ -66,7 +67,7 @@ class UsageMetrics:
         self._series = defaultdict[Key, _Series](_Series)
 
     def changed(self, old: Document | None, new: Document | None) -> None:
-        if old and not (new and new["metadata"]["uid"] == old["metadata"]["uid"]):
+        if old and was_deleted(old, new):
             self._close(old)
             old = None
         if new is None or all(is_true(job, "Settled") for job in (old, new) if job):

@@ -30,7 +30,7 @@ def report(
     context: options.Context = None,
     kubeconfig: options.Kubeconfig = None,
 ) -> None:
-    """Total goodput and the cost of losses by namespace, cause, reason and node."""
+    """Total goodput and the cost of losses by namespace, backend, cause, reason and node."""
     connection, now = Connection(namespace, context, kubeconfig), whole(datetime.now(UTC))
     start = None if since is None else whole(now - options.window(since))
     scope = None if all_namespaces else connection.namespace

@@ -148,10 +148,13 @@ def _job_counts(record: JobStatus) -> Iterator[str]:
     if record.folded and record.folded.executions:
         causes = ", ".join(f"{count} {cause}" for cause, count in record.folded.executions.items())
         yield f"Earlier executions: {causes}"
-    allowed = {planned.index: planned.effective.budget for planned in record.plan.rules} if record.plan else {}
+    rules = {planned.index: planned.effective for planned in record.plan.rules} if record.plan else {}
     for budget in record.budgets:
-        size = f" of {allowed[budget.rule]}" if budget.rule in allowed else ""
-        yield f"Rule {budget.rule} has spent {budget.spent} of its budget{size}"
+        rule = rules.get(budget.rule)
+        size = f" of {rule.budget}" if rule else ""
+        renewed = rule and rule.when_spent == "fall-back" and record.moves
+        where = f" at fallback {record.moves[-1].fallback}" if renewed else ""
+        yield f"Rule {budget.rule} has spent {budget.spent} of its budget{size}{where}"
 
 
 def _batch_counts(record: BatchStatus, failed: Ranges) -> Iterator[str]:

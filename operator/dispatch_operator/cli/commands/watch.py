@@ -8,7 +8,6 @@ from typing import Annotated
 
 import typer
 
-from dispatch_operator.api.status import JobStatus
 from dispatch_operator.api.text import printable
 from dispatch_operator.api.units import duration_text
 from dispatch_operator.cli import options
@@ -19,7 +18,7 @@ from dispatch_operator.client.errors import NotFoundError
 from dispatch_operator.client.following import as_it_finished
 from dispatch_operator.client.progress import Progress, TimeEstimator, follow, progress_of
 from dispatch_operator.client.subjects import StoredBatch, StoredJob, Subject, fetch_subject
-from dispatch_operator.client.timeline import ending, resumption, task_failures
+from dispatch_operator.client.timeline import ending, moving, resumption, task_failures
 from dispatch_operator.kube.api import Api
 
 commands = typer.Typer()
@@ -80,14 +79,14 @@ def _progress_text(batch: StoredBatch, progress: Progress, estimator: TimeEstima
 
 
 def _line_display(*, each_step: bool = True) -> Display:
-    """Prints a line whenever the phase, the message or the step has changed, and each diagnosis and resumption."""
+    """Prints a line whenever the phase, the message or the step changes, and each diagnosis, move and resumption."""
     printed, estimator, told = None, TimeEstimator(), set[str]()
 
     def display(subject: Subject) -> None:
         nonlocal printed
         message, counts, step = subject.record.message, "", None
         if isinstance(subject, StoredJob):
-            for key, news in _execution_news(subject.record):
+            for key, news in _news(subject):
                 if key not in told:
                     told.add(key)
                     print_text(news, indent=12)
@@ -107,13 +106,16 @@ def _line_display(*, each_step: bool = True) -> Display:
     return display
 
 
-def _execution_news(record: JobStatus) -> Iterator[tuple[str, str]]:
+def _news(job: StoredJob) -> Iterator[tuple[str, str]]:
     """Each with a key, by which it is told only once."""
+    record = job.record
+    news = [(move.submission, f"move {move.fallback}", moving(job, move)) for move in record.moves]
     for execution in record.executions:
         if execution.resumed_from is not None and (resumed := resumption(record, execution)):
-            yield resumed, resumed
+            news.append((execution.submission, resumed, resumed))
         if execution.evidence or execution.reason or execution.suspects:
-            yield execution.id, "\n".join(ending(execution))
+            news.append((execution.submission, execution.id, "\n".join(ending(execution))))
+    return ((key, text) for _, key, text in sorted(news, key=lambda one: one[0]))
 
 
 @contextmanager

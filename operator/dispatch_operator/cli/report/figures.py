@@ -4,7 +4,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any, TypeVar
 
 from dispatch_operator.cli.cells import counted, inert, quoted
-from dispatch_operator.client.report import Losses, NodeLosses, Report
+from dispatch_operator.client.report import Losses, NodeLosses, PlaceTotals, Report
+from dispatch_operator.client.usage import Place
 from dispatch_operator.core.context import timestamp
 
 Row = dict[str, Any]
@@ -12,11 +13,11 @@ K = TypeVar("K", str, str | None)
 
 MIN_FAULTS = 2
 """From this many faults on, a node is a suspect."""
-_GROUPS = {"namespaces": "namespace", "causes": "cause", "reasons": "reason", "nodes": "node"}
+_GROUPS = {"namespaces": "namespace", "backends": "backend", "causes": "cause", "reasons": "reason", "nodes": "node"}
 _CSV_COLUMNS = (
     *("name", "jobs", "losses", "goodput", "queuedSeconds", "startingSeconds", "keptSeconds", "lostSeconds"),
     *("recoveringSeconds", "heldSeconds", "gpuHours", "lostGpuHours", "suspect", "faults", "faultJobs"),
-    *("faultLostSeconds", "faultLostGpuHours", "unclear", "other", "lastFaultAt", "lastFaultJob", "kinds"),
+    *("faultLostSeconds", "faultLostGpuHours", "unclear", "other", "lastFaultAt", "lastFaultJob", "kinds", "fallback"),
 )
 _MAX_NAMED = 5
 
@@ -24,12 +25,14 @@ _MAX_NAMED = 5
 def figures(report: Report) -> Row:
     namespaces = [{"name": name} | _usage_row(report, name) for name in sorted(report.usages)]
     nodes = [_node_row(name, losses) for name, losses in report.nodes.items()]
+    backends = [_backend_row(place, totals) for place, totals in report.places.items()]
     return {
         "namespace": report.namespace,
         "since": report.since and timestamp(report.since),
         "until": timestamp(report.until),
         "total": _usage_row(report, *report.usages),
         "namespaces": sorted(namespaces, key=lambda row: (-row["lostGpuHours"], -row["lostSeconds"])),
+        "backends": sorted(backends, key=lambda row: (*_order(row, "gpuHours", "keptSeconds"), row["fallback"] or "")),
         "causes": _loss_rows(report.causes),
         "reasons": _loss_rows(report.reasons),
         "nodes": sorted(nodes, key=lambda row: _order(row, "faultJobs", "faults", "unclear", "jobs", "losses")),
@@ -40,10 +43,15 @@ def figures(report: Report) -> Row:
     }
 
 
+def table_rows(found: Row, group: str) -> list[Row]:
+    """A single row of backends would only repeat the total."""
+    return [] if group == "backends" and len(found[group]) == 1 else found[group]
+
+
 def csv_lines(found: Row) -> Iterator[str]:
     yield ",".join(("by", *_CSV_COLUMNS))
-    rows = [("total", found["total"]), *((by, row) for group, by in _GROUPS.items() for row in found[group])]
-    for by, row in rows:
+    rows = [(by, row) for group, by in _GROUPS.items() for row in table_rows(found, group)]
+    for by, row in [("total", found["total"]), *rows]:
         yield ",".join([by, *(quoted(inert(_csv_text(row.get(column)))) for column in _CSV_COLUMNS)])
 
 
@@ -79,6 +87,11 @@ def _loss_rows(totals: Mapping[K, Losses]) -> list[Row]:
     return sorted((_loss_row(name, losses) for name, losses in totals.items()), key=_order)
 
 
+def _backend_row(place: Place, totals: PlaceTotals) -> Row:
+    ran = {"jobs": len(totals.jobs), "keptSeconds": totals.usage.kept_seconds, "gpuHours": totals.usage.gpu_hours}
+    return _loss_row(place.backend, totals.losses) | {"fallback": place.fallback} | ran
+
+
 def _node_row(name: str | None, node: NodeLosses) -> Row:
     faults = node.by_blame["node"]
     kinds = sorted(node.all.kinds.items(), key=lambda kind: (kind[0] not in faults.kinds, -kind[1], kind[0]))
@@ -111,6 +124,8 @@ def _notes(report: Report) -> Iterator[str]:
         )
     if report.incomplete:
         yield f"An earlier release folded the oldest history of {_named(report.incomplete)}. Its time is left out."
+    if mixed := report.places.get(Place(None)):
+        yield f"The folded history of {_named(sorted(mixed.jobs))} spans a move, so it is listed under no backend."
     if report.overstated:
         yield (
             f"An earlier release did not record the checkpoints of {_named(report.overstated)}. "

@@ -5,15 +5,17 @@ from collections.abc import Iterator
 
 from dispatch_operator.api.text import LONGEST_NAME, printable
 from dispatch_operator.cli.cells import aligned, counted, hours, percent, rough_duration
-from dispatch_operator.cli.report.figures import Row, kinds_text
+from dispatch_operator.cli.report.figures import Row, kinds_text, table_rows
 from dispatch_operator.client.usage import KINDS
 
 _COSTS = {"lostSeconds": "Lost", "recoveringSeconds": "Recovering", "heldSeconds": "Held", "lostGpuHours": "Lost GPU h"}
 _LOSSES = {"losses": "Losses", "jobs": "Jobs"} | _COSTS
 _TIMES = {f"{kind}Seconds": kind.title() for kind in KINDS}
 _USAGE = {"jobs": "Jobs", "losses": "Losses", "goodput": "Goodput"} | _TIMES | {"gpuHours": "GPU h"} | _COSTS
+_RAN = {"jobs": "Jobs", "losses": "Losses", "keptSeconds": "Kept", "gpuHours": "GPU h"}
 COLUMNS = {
     "namespaces": {"name": "Namespace"} | _USAGE,
+    "backends": {"name": "Backend", "fallback": "Fallback"} | _RAN | _COSTS,
     "causes": {"name": "Cause"} | _LOSSES,
     "reasons": {"name": "Reason"} | _LOSSES,
     "nodes": {"name": "Node", "faults": "Faults", "unclear": "Unclear", "other": "Other", "jobs": "Jobs"} | _COSTS,
@@ -69,11 +71,11 @@ def text_lines(found: Row) -> Iterator[str]:
         yield from ("", "Nodes that keep failing")
         yield from (f"  {cell(node, 'name')}: {suspicion(node)}" for node in suspects)
     for group, columns in COLUMNS.items():
-        if found[group]:
+        if rows := table_rows(found, group):
             shown = columns | {"kinds": "What"} if group == "nodes" else columns
             headers = [header.upper().replace(" ", "-") for header in shown.values()]
             yield ""
-            yield from aligned([headers, *([cell(row, key) for key in shown] for row in found[group])])
+            yield from aligned([headers, *([cell(row, key) for key in shown] for row in rows)])
     yield ""
     legend = [f"{key.upper()}: {meaning}." for key, meaning in BLAME.items()] if found["nodes"] else []
     for note in (*legend, *found["notes"]):
