@@ -76,21 +76,16 @@ def test_the_finalizer_is_on_before_anything_is_created_if_any_fallback_is_outsi
     assert not moving(fallbacks=[{"name": "a"}]).jobs["train"].subject.protected
 
 
-def test_what_was_grown_is_kept_unless_the_fallback_gives_more():
+def test_what_was_grown_is_kept_unless_the_fallback_has_another_value():
     sizes = [{"name": name, "resources": {"memory": size}} for name, size in (("a", "1Gi"), ("b", "9Gi"), ("c", "1Gi"))]
-    growing = rule("out-of-memory", "resubmit", budget=1, grow={"memory": {"percent": 100, "upTo": "4Gi"}})
+    growing = rule("out-of-memory", "resubmit", budget=2, grow={"memory": {"percent": 100, "upTo": "4Gi"}})
     story = moving(
         growing, rule("preempted", "resubmit", budget=3, fallBack=True), fallbacks=sizes, resources={"memory": "1Gi"}
     )
-    story.lose("out-of-memory").lose("preempted").lose("preempted").lose("preempted")
+    story.lose("out-of-memory").lose("preempted").lose("preempted").lose("out-of-memory").lose("preempted")
 
-    assert [one.resolved.resources.memory for one in story.first.requests] == [
-        "1Gi",
-        "2048Mi",
-        "2048Mi",
-        "9Gi",
-        "2048Mi",
-    ]
+    asked = [one.resolved.resources.memory for one in story.first.requests]
+    assert asked == ["1Gi", "2048Mi", "2048Mi", "9Gi", "9Gi", "1Gi"]
 
 
 def test_avoided_nodes_stay_with_their_scheduler():
@@ -103,7 +98,7 @@ def test_avoided_nodes_stay_with_their_scheduler():
 
 def test_with_a_shared_checkpoint_the_release_moves_the_job():
     story = moving(fallbacks=[{"name": "a"}], checkpoint={"mode": "shared", "claimName": "c"}).lose("preempted")
-    assert places(story) == [None]
+    assert (places(story), "It will then fall back to a." in story.record.hold.detail) == ([None], True)
 
     assert places(story.answer("release", story.record.hold.instance)) == [None, "a"]
 
@@ -203,25 +198,39 @@ def test_an_attempt_is_not_presumed_absent_from_a_backend_that_does_not_answer()
     assert story.wait("1m").record.submissions[0].attempts[0].state == "PresumedAbsent"
 
 
-def test_a_cancel_stops_the_job_where_it_is_even_if_its_record_cannot_be_read():
+@pytest.mark.parametrize(
+    "damage", [{"executions": "x"}, {"moves": []}, {"moves": "x"}, {"submissions": "x"}, {"plan": "x"}]
+)
+def test_a_damaged_record_starts_nothing_and_a_cancel_still_stops_the_job_where_it_is(damage):
     story = moving().lose("preempted").start()
 
-    story.tamper(story.status | {"executions": [{"cause": "unheard-of"}]}).edit(cancel=True)
+    story.tamper(story.status | damage).edit(cancel=True)
 
-    assert not story.ranks()[0].alive
+    assert (len(story.first.requests), len(story.scheduler.requests), story.ranks()[0].alive) == (1, 1, False)
 
 
-def test_a_record_that_has_lost_its_moves_starts_nothing():
-    story = moving().lose("preempted").start()
+def test_a_backend_on_which_all_had_ended_is_left_even_if_it_stops_answering():
+    story = moving(rule("preempted", "resubmit", budget=1, fallBack=True, backoff="1m")).lose("preempted")
+    story.first.failing = {"find"}
 
-    story.tamper({key: value for key, value in story.status.items() if key != "moves"})
+    assert (places(story.wait("1h")), story.escalations) == ([None, "campus"], [])
+    assert "may still run" not in story.record.message
 
-    assert (story.escalations, len(story.first.requests)) == (["unreadable-record"], 1)
+
+def test_a_backend_with_nothing_left_keeps_no_escalation_in_force():
+    story = moving().lose("preempted")
+    story.first.failing = {"find"}
+    story.scheduler.create_foreign(story.jobs["train"].subject.ref, "stray")
+    assert story.look().record.is_true("Escalated")
+
+    story.scheduler.remove(list(story.scheduler.entries)[-1])
+
+    assert not story.look().record.is_true("Escalated")
 
 
 def test_the_longest_history_fits_beside_the_largest_plan_with_fallbacks():
     fallbacks = [{"name": f"{number:063}", "queue": "q" * 512, "image": "i", "backend": "slurm"} for number in range(8)]
-    narrow = [rule("non-zero-exit", "hold", holdFor="1h", exitCodes=[code]) for code in range(1, 19)]
+    narrow = [rule("non-zero-exit", "hold", holdFor="1h", exitCodes=[code]) for code in range(1, 18)]
     rules = rule("unknown", "resubmit", budget=8, fallBack=True), rule("preempted", "hold", holdFor="1m"), *narrow
     story = moving(*rules, fallbacks=fallbacks, name="n" * 253)
     assert stored_size(story.status["plan"]) > MAX_PLAN_BYTES - 512

@@ -27,20 +27,24 @@ def on_pods(*fallbacks, **fields):
 def test_the_summary_says_where_the_job_goes_and_what_it_takes_along():
     on_demand = {"name": "on-demand", "pod": {"spec": {"nodeSelector": {"pool": "on-demand"}}}}
     rules = policy(rule("resubmit", "no-capacity", fallBack=True), rule(budget=3, whenSpent="fall-back"))
-    spec = on_pods(on_demand, CAMPUS | {"queue": "gpu", "setup": ["module load pytorch"]}, pod=SPOT) | rules | BUCKET
+    campus, pod = CAMPUS | {"queue": "gpu", "setup": ["module load pytorch"]}, {"spec": {"serviceAccountName": "s3"}}
+    on_demand["pod"]["spec"] |= pod["spec"]
+    spec = on_pods(on_demand, campus, pod=pod, workingDir="/work") | rules | BUCKET
 
     summary = planned(spec, others=OTHERS).summary
 
     assert summary[0] == "0 resubmit [no-capacity] at the next fallback enforced by the supervisor"
-    assert summary[-5:] == [
+    assert summary[-6:] == [
         "Fallback on-demand runs on backend pods with its own [pod]. Each rule has the same enforcer there. "
-        "It reaches the checkpoint in the bucket. Credentials that spec.pod supplies do not go along.",
+        "It reaches the checkpoint in the bucket.",
         "Fallback campus runs on backend campus with its own [queue setup], and leaves behind [image pod]. "
-        "Each rule has the same enforcer there. "
+        "It keeps [workingDir], which must work there too. Each rule has the same enforcer there. "
         "It reaches the checkpoint in the bucket. Credentials that spec.pod supplies do not go along.",
-        "Rule 0 takes the fallbacks in order; after campus it resubmits there.",
+        "Rule 0 moves the job to the next fallback, and each move spends its budget of 1, "
+        "which the move to on-demand would use up.",
         "Rule 1 falls back once its budget of 3 is spent, and has that budget anew at each fallback; "
         "after campus the job fails.",
+        "A submission that the scheduler refuses, as for a full quota, is retried and leads to no fallback.",
         "If a backend cannot be reached to stop what the job leaves there, the job goes on, "
         "as its checkpoint is isolated.",
     ]
@@ -51,6 +55,7 @@ def test_the_summary_says_where_the_job_goes_and_what_it_takes_along():
     [
         ({"priority": "high", "queue": "team-a", "pod": SPOT}, CAMPUS, ["image", "queue", "priority", "pod"]),
         ({"nodes": 2, "gang": {}, "nodeSilentAfter": "20s"}, CAMPUS, ["image", "gang", "nodeSilentAfter"]),
+        ({"nodes": 2, "gang": {}}, {"name": "queued", "queue": "team-a"}, ["gang"]),
         ({"queue": "team-a"}, CAMPUS | {"queue": "gpu", "image": "unused"}, []),
         ({"queue": "team-a", "pod": SPOT}, {"name": "k", "backend": "kubeflow"}, []),
         ({"backend": "kubeflow", "kubeflow": {}}, {"name": "p", "backend": "pods"}, ["kubeflow"]),
@@ -109,7 +114,7 @@ def test_a_scheduler_is_not_left_a_rule_that_moves_the_job():
             "Invalid",
             1,
             on_pods({"name": "a", "backend": "pods"}, backend="campus", image=None),
-            "spec.fallbacks[0] (a): spec.image: is required on this backend",
+            "spec.fallbacks[0].image: is required on this backend",
         ),
         ("Unsupported", 3, on_pods(CAMPUS | {"pod": SPOT}), "spec.fallbacks[0].pod: backend campus does not read it"),
         ("Unsupported", 3, on_pods(CAMPUS, command=[], args=[]), "spec.fallbacks[0] (campus): spec.args: Slurm runs"),

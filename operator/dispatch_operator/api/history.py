@@ -82,7 +82,7 @@ class Submission(Model):
     resolved: SubmittedWith | None = None
     """The settings that it runs with. If they are absent, they are the plan's with memory and timeLimit applied."""
     memory: str | None = None
-    """What rules have grown the memory for each rank to. No later submission gets less."""
+    """What rules have grown the memory for each rank to."""
     time_limit: str | None = None
     """What rules have grown the time limit to."""
     avoid_nodes: list[str] = Field(default_factory=list)

@@ -2026,7 +2026,7 @@ spec:
                       description: The fallback that it went to. Absent if it went where the spec itself says.
                       type: string
                     memory:
-                      description: What rules have grown the memory for each rank to. No later submission gets less.
+                      description: What rules have grown the memory for each rank to.
                       type: string
                     number:
                       description: Counted from 1.

@@ -9,6 +9,7 @@ from dispatch_operator.api.status import JobStatus
 from dispatch_operator.api.units import span
 from dispatch_operator.core.job import moves, places
 from dispatch_operator.core.port import Backend, BackendError, Found, JobRef, Object, Search
+from dispatch_operator.core.record import Status
 
 Connect = Callable[[Address], Backend]
 
@@ -28,6 +29,28 @@ class Route:
         return {address.name: address for address in self.addresses}
 
 
+def stored_route(status: Status, planned: Sequence[tuple[str | None, Address]]) -> Route:
+    """From a record that may be unreadable. `planned` has the name and the backend of the start and of each fallback.
+
+    Moves and submissions both say where a submission went, so either may be damaged.
+    """
+    firsts: dict[str | None, int] = {}
+    for entries in (status.get("submissions"), status.get("moves")):
+        for entry in reversed(entries) if isinstance(entries, list) else ():
+            match entry:
+                case {"fallback": str(name), "submission": int(number)} | {
+                    "fallback": str(name),
+                    "number": int(number),
+                }:
+                    firsts[name] = number
+    if lacking := firsts.keys() - dict(planned).keys():
+        raise BackendError(
+            f"neither status.plan nor the spec gives a backend for the fallback {min(map(str, lacking))}"
+        )
+    visited = [(name, address) for name, address in planned if name is None or name in firsts]
+    return Route([address for _, address in visited], [firsts[name] for name, _ in visited[1:]])
+
+
 @dataclass(frozen=True)
 class Findings:
     found: Found | None
@@ -35,7 +58,7 @@ class Findings:
     left: Found
     """What those that answered have."""
     unreached: Collection[str]
-    """The earlier backends that did not answer."""
+    """The backends that did not answer."""
     error: str | None
     """Why a backend did not answer, if the job depends on it."""
 
@@ -45,8 +68,7 @@ async def find(connect: Connect, job: JobRef, record: JobStatus, asked: Search) 
     # Nodes are listened to until a search with `silent_after` finds nothing alive. One backend at a time may do that.
     after = None if asked.silent_after else places.resolved_at(record, 1).node_silent_after
     for_earlier = Search(asked.recorded, fresh=asked.fresh, silent_after=span(after) if after else None)
-    needed = moves.uncleared(record, route.backends) if moves.needs_earlier_backends(record) else ()
-    return await _find(connect, job, route, asked, for_earlier, needed)
+    return await _find(connect, job, route, asked, for_earlier, moves.needed(record))
 
 
 async def find_all(connect: Connect, job: JobRef, route: Route) -> Findings:
@@ -72,9 +94,9 @@ async def _find(
         except BackendError as failure:
             errors[name] = f"backend {name}: {failure}" if len(backends) > 1 else str(failure)
     latest = answers.get(current)
-    error = errors.pop(current, None) or next((errors[name] for name in needed if name in errors), None)
+    error = next((errors[name] for name in (current, *needed) if name in errors), None)
     if len(backends) == 1:
-        return Findings(latest, latest or Found(), (), error)
+        return Findings(latest, latest or Found(), list(errors), error)
     own = list(_own(route, answers))
     left = Found([*own, *_foreign(route, answers, own)], [one for found in answers.values() for one in found.gone])
     return Findings(latest and replace(left, nodes=latest.nodes), left, list(errors), error)
@@ -88,13 +110,15 @@ def _own(route: Route, answers: Mapping[str, Found]) -> Iterator[Object]:
 
 def _foreign(route: Route, answers: Mapping[str, Found], own: Sequence[Object]) -> list[Object]:
     """An object is foreign once every backend that could have made it has said that it did not."""
-    backends, known = route.backends, {(obj.name, obj.uid) for obj in own}
-    silent = [address for name, address in backends.items() if name not in answers]
-    foreign = {
-        (obj.name, obj.uid): obj
-        for name, found in answers.items()
-        if not any(backends[name].shares_scheduler(other) for other in silent)
-        for obj in found.objects
-        if obj.submission is None
-    }
-    return [obj for key, obj in foreign.items() if key not in known]
+    backends = route.backends
+    foreign: dict[tuple[str, str], Object] = {}
+    for name, found in answers.items():
+        peers = [other for other in backends.values() if other.name != name and other.shares_scheduler(backends[name])]
+        if all(peer.name in answers for peer in peers):
+            known = {(obj.name, obj.uid) for obj in own if route.of(obj.submission or 1) in peers}
+            # One that is on its way out may have gone between the two answers.
+            lasting = (obj for obj in found.objects if not peers or (obj.alive and not obj.stopping))
+            foreign |= {
+                key: obj for obj in lasting if obj.submission is None and (key := (obj.name, obj.uid)) not in known
+            }
+    return list(foreign.values())

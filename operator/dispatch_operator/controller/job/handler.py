@@ -8,7 +8,6 @@ from typing import Protocol, assert_never, cast
 
 from pydantic import ValidationError
 
-from dispatch_operator.api.history import Move
 from dispatch_operator.api.job import JobSpec
 from dispatch_operator.api.plan import Address, Refusal
 from dispatch_operator.api.status import JobStatus
@@ -113,7 +112,7 @@ class JobHandler:
             # Before the decision, since that may let the pods go and their logs with them.
             result_warning = await self._results.keep(backend, job, record, found) if self._results else None
         except BackendError as error:
-            return replace(seen, left=Found(), unreached=[one.name for one in places.visited(record)], error=str(error))
+            return JobObservation(error=str(error), unknown_setting=unknown)
         wanted = [
             *(diagnosis.to_read(record, asked, found) if to_confirm else ()),
             *task_failures.to_read(job, record, found),
@@ -191,22 +190,20 @@ class JobHandler:
         return self._backends.connect(self._route(stored).of(target.submission or 1))
 
     def _route(self, stored: Stored[Job]) -> finder.Route:
-        """Only the addresses and the moves are read, so this works on an unreadable record too."""
-        try:
-            moves = [Move.model_validate(move).submission for move in stored.status.get("moves", ())]
-        except (TypeError, ValidationError):
-            raise BackendError("status.moves does not say which backends the job has been on") from None
-        with suppress(KeyError, IndexError, TypeError, ValidationError):
+        """Only the addresses are read from the plan, so this works on an unreadable record too."""
+        with suppress(AttributeError, KeyError, TypeError, ValidationError):
             plan = stored.status["plan"]
-            visited = [plan, *(plan["fallbacks"][place] for place in range(len(moves)))]
-            return finder.Route([Address.model_validate(one["resolved"]["backend"]) for one in visited], moves)
+            named = [(None, plan), *((one["name"], one) for one in plan.get("fallbacks", ()))]
+            planned = [(name, Address.model_validate(one["resolved"]["backend"])) for name, one in named]
+            return finder.stored_route(stored.status, planned)
         # The plan is damaged, so the objects can only be looked for where the spec says.
-        job, addresses = stored.subject, []
-        for site in self._sites(job.spec, job.ref)[: len(moves) + 1] if isinstance(job.spec, JobSpec) else [job.spec]:
-            if isinstance(site, Refusal):
-                raise BackendError(f"status.plan names no backend, and the spec does not help: {site.message}")
-            addresses.append(site.address)
-        return finder.Route(addresses, moves[: len(addresses) - 1])
+        job = stored.subject
+        site, *others = self._sites(job.spec, job.ref) if isinstance(job.spec, JobSpec) else [job.spec]
+        if isinstance(site, Refusal):
+            raise BackendError(f"status.plan names no backend, and the spec does not help: {site.message}")
+        fallbacks = zip(job.spec.fallbacks if isinstance(job.spec, JobSpec) else (), others, strict=True)
+        usable = [(fallback.name, there.address) for fallback, there in fallbacks if isinstance(there, Site)]
+        return finder.stored_route(stored.status, [(None, site.address), *usable])
 
     def _sites(self, spec: JobSpec, job: JobRef) -> list[Site | Refusal]:
         return [self._store.site(name, job.namespace) for name in (spec.backend, *spec.fallback_backends)]

@@ -11,6 +11,7 @@ from dispatch_operator.api.history import Execution
 from dispatch_operator.api.job import JobSpec
 from dispatch_operator.api.status import JobStatus
 from dispatch_operator.core import checkpoints
+from dispatch_operator.core.job import places
 from dispatch_operator.core.job.context import JobContext
 from dispatch_operator.core.job.inputs import Job
 from dispatch_operator.core.job.objects import match_objects
@@ -41,6 +42,7 @@ def reading(job: Job, record: JobStatus, found: Found, now: datetime) -> Reading
         return None
     if not (first.reruns or has_started(record, but=execution)):
         return None
+    spec = places.spec_for(record, spec, record.submissions[-1])
     may_be_late = record.checkpoint_warning or checkpoints.checks_after_setup(spec)
     times = [first.started_at + wait for wait in _READ_AFTER[: None if may_be_late else _READS_FOR_A_PROMPT_LINE]]
     ahead = [time for time in times if time > now]

@@ -27,9 +27,9 @@ class JobContext(Context[JobStatus, JobEffect]):
             (not_understood(record.plan, job.spec) or seen.unknown_setting) if record.submissions else None
         )
         """What a later release put in the plan or the spec. While there is any, nothing new is started."""
-        latest = places.visited(record)[-1:] if record.submissions and seen.found is None else ()
-        self.unreached = {*seen.unreached, *(address.name for address in latest)}
-        """The names of the backends that did not answer."""
+        unasked = places.visited(record) if record.submissions and seen.found is None else ()
+        self.unreached = seen.unreached or [address.name for address in unasked]
+        """The names of the backends that did not answer, or were not asked."""
         self._in_force: tuple[int, Plan] | None = None
 
     @property

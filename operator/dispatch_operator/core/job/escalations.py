@@ -14,7 +14,7 @@ from dispatch_operator.core.escalations import (
     track_unreachable,
     track_unreadable,
 )
-from dispatch_operator.core.job import cleanup, executions, submissions
+from dispatch_operator.core.job import cleanup, executions, moves, submissions
 from dispatch_operator.core.job.context import JobContext
 from dispatch_operator.core.job.record import attempts
 from dispatch_operator.core.phases import short_list
@@ -128,7 +128,7 @@ def review(ctx: JobContext) -> None:
 
 def _not_disproved(ctx: JobContext, kind: EscalationKind) -> dict[str, str]:
     """These may be about a backend that the job has left, and that does not answer."""
-    if not ctx.unreached or kind not in ("foreign", "unmatched"):
+    if not moves.out_of_reach(ctx) or kind not in ("foreign", "unmatched"):
         return {}
     return {one.id: one.detail for one in ctx.record.escalations if one.kind == kind and one.in_force}
 

@@ -111,4 +111,4 @@ class JobObservation(Observation):
     left: Found = field(default_factory=Found)
     """What the backends that answered have, even if the latest is not one of them."""
     unreached: Collection[str] = ()
-    """The names of the earlier backends that did not answer."""
+    """The names of the backends that did not answer."""

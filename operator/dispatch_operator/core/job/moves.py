@@ -1,9 +1,8 @@
 """Moving to a fallback, and accounting for what the job leaves on an earlier backend."""
 
-from collections.abc import Collection
 from datetime import timedelta
 
-from dispatch_operator.api.history import Execution, Move, Submission
+from dispatch_operator.api.history import Move, Submission
 from dispatch_operator.api.status import JobStatus, Recovery
 from dispatch_operator.core.job import places
 from dispatch_operator.core.job.context import JobContext
@@ -42,60 +41,63 @@ def note_cleared(ctx: JobContext) -> None:
             ctx.reached(ctx.now + _PATIENCE)
 
 
-def uncleared(record: JobStatus, backends: Collection[str]) -> list[str]:
-    """Those of these backends that the job has left, and may still have objects on."""
+def uncleared(record: JobStatus) -> list[str]:
+    """The backends that the job has left, and may still have objects on."""
     if not record.moves:
         return []
     *earlier, current = (address.name for address in places.visited(record))
     left = (name for name, move in zip(earlier, record.moves, strict=True) if not move.cleared and name != current)
-    return [name for name in dict.fromkeys(left) if name in backends]
+    return list(dict.fromkeys(left))
 
 
 def out_of_reach(ctx: JobContext) -> list[str]:
-    return uncleared(ctx.record, ctx.unreached)
+    return [name for name in uncleared(ctx.record) if name in ctx.unreached]
 
 
-def needs_earlier_backends(record: JobStatus) -> bool:
-    """Whether the job cannot settle, or cannot run again, until what it left has been accounted for."""
-    fenced = record.plan is not None and record.plan.checkpoint == "isolated"
-    return record.outcome is not None or (record.recovery is not None and not fenced)
+def needed(record: JobStatus) -> list[str]:
+    """The backends whose answer a job needs to settle, or to run again, even after it has left them."""
+    if record.outcome:
+        return uncleared(record)
+    # An execution that cannot be stopped may still run. Only an isolated checkpoint makes that harmless.
+    return _may_run_on(record) if record.recovery and record.plan and record.plan.checkpoint != "isolated" else []
 
 
 def leaves(record: JobStatus, recovery: Recovery) -> bool:
     """Whether the recovery goes to another backend."""
-    return (
-        bool(recovery.fallback) and places.address_of(record, recovery.fallback).name != places.visited(record)[-1].name
-    )
+    current = places.visited(record)[-1]
+    return recovery.fallback is not None and places.address_of(record, recovery.fallback).name != current.name
 
 
-def waits_for_backend(ctx: JobContext, recovery: Recovery) -> bool:
-    """An execution that cannot be stopped may still run. Only an isolated checkpoint makes that harmless."""
-    if ctx.seen.found is None:
-        trouble = ctx.record.trouble
-        may_leave = leaves(ctx.record, recovery) and ctx.plan.checkpoint == "isolated"
-        # Only on this operator's own evidence: the trouble may have ended while no operator ran.
-        return not (may_leave and trouble and ctx.seen.trouble and ctx.reached(trouble.since + _PATIENCE))
-    return bool(out_of_reach(ctx)) and needs_earlier_backends(ctx.record)
-
-
-def goes_on_without(ctx: JobContext, recovery: Recovery, lost: Execution) -> bool:
-    """Whether the recovery does not wait for the lost execution to stop, since its backend cannot be asked."""
-    return not (ctx.answered(lost.submission) or waits_for_backend(ctx, recovery))
-
-
-def why_waiting(ctx: JobContext, recovery: Recovery) -> str | None:
-    if ctx.seen.found is None and leaves(ctx.record, recovery):
-        backends = [ctx.resolved.backend.name]
-        if ctx.plan.checkpoint == "isolated":
-            return f"once backend {backends[0]} answers, or has failed to for {_PATIENCE.seconds}s"
-    elif not (backends := out_of_reach(ctx)) or not needs_earlier_backends(ctx.record):
-        return None
-    return f"once backend {short_list(backends)} answers: nothing fences what may still run there"
+def awaited_answer(ctx: JobContext, recovery: Recovery) -> str | None:
+    """The answer that a recovery waits for, in words."""
+    current, trouble = ctx.resolved.backend.name, ctx.record.trouble
+    if ctx.seen.found is None and not (current in ctx.seen.unreached and leaves(ctx.record, recovery)):
+        return "the scheduler answers"
+    if silent := [name for name in needed(ctx.record) if name in ctx.unreached]:
+        return f"backend {short_list(silent)} answers: nothing fences what may still run there"
+    # Only on this operator's own evidence: the trouble may have ended while no operator ran.
+    if ctx.seen.found is None and not (trouble and ctx.seen.trouble and ctx.reached(trouble.since + _PATIENCE)):
+        return f"backend {current} answers, or has failed to for {_PATIENCE.seconds}s"
+    return None
 
 
 def remarks(ctx: JobContext) -> list[str]:
     """For the message of a job that is not finished."""
-    said = [f"It is at fallback {move.fallback}, on backend {ctx.record.backend}." for move in ctx.record.moves[-1:]]
-    if (backends := out_of_reach(ctx)) and not needs_earlier_backends(ctx.record):
+    record = ctx.record
+    said = [f"It is at fallback {move.fallback}, on backend {record.backend}." for move in record.moves[-1:]]
+    if backends := [name for name in out_of_reach(ctx) if name in _may_run_on(record) and name not in needed(record)]:
         said.append(f"Backend {short_list(backends)} does not answer, so what the job left there may still run.")
     return said
+
+
+def _may_run_on(record: JobStatus) -> list[str]:
+    """The backends with an execution that was not seen to end. An attempt that was never chosen cannot run."""
+    names = [
+        places.resolved_at(record, submission.number).backend.name
+        for submission, attempt in attempts(record)
+        if attempt.state == "Chosen" and not attempt.cleared
+    ]
+    if record.folded and record.folded.unstopped:
+        names += (address.name for address in places.visited(record))
+    unaccounted = [*uncleared(record), places.visited(record)[-1].name]
+    return [name for name in unaccounted if name in names]

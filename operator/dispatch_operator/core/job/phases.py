@@ -189,8 +189,8 @@ def _recovering(ctx: JobContext, due: Recovery) -> str:
     what = f"Will {action} after {ctx.record.executions[-1].cause}"
     if not ctx.reached(due.not_before):
         return f"{what}, at {timestamp(due.not_before)}."
-    if reason := moves.why_waiting(ctx, due):
-        return f"{what}, {reason}."
+    if answer := moves.awaited_answer(ctx, due):
+        return f"{what}, once {answer}."
     awaited = recovery.awaited(ctx, due)
     return f"{what}, once these have stopped: {short_list(awaited)}." if awaited else f"{what}."
 

@@ -4,7 +4,6 @@ from dispatch_operator.api.history import Submission, SubmittedWith
 from dispatch_operator.api.job import JobSpec
 from dispatch_operator.api.plan import Address, Plan, Resolved
 from dispatch_operator.api.status import JobStatus
-from dispatch_operator.api.units import amount, span
 from dispatch_operator.core.plan.fallbacks import spec_at
 
 
@@ -16,13 +15,17 @@ def next_fallback(record: JobStatus) -> str | None:
     return next((fallback.name for fallback in _plan(record).fallbacks[len(record.moves) :]), None)
 
 
+def planned_at(record: JobStatus, fallback: str | None) -> Resolved:
+    return _plan(record).fallback(fallback).resolved if fallback else _plan(record).resolved
+
+
 def resolved_at(record: JobStatus, submission: int) -> Resolved:
     """As planned for the place that the submission went to, with nothing grown."""
-    return _planned(record, fallback_of(record, submission))
+    return planned_at(record, fallback_of(record, submission))
 
 
 def address_of(record: JobStatus, fallback: str | None) -> Address:
-    return _planned(record, fallback).backend
+    return planned_at(record, fallback).backend
 
 
 def visited(record: JobStatus) -> list[Address]:
@@ -31,14 +34,12 @@ def visited(record: JobStatus) -> list[Address]:
 
 
 def settings(record: JobStatus, submission: Submission) -> SubmittedWith:
-    """What a new submission gets. What rules have grown is kept across a move, unless the fallback gives more."""
-    planned = _planned(record, submission.fallback)
-    memory = max(filter(None, (submission.memory, planned.resources.memory)), key=amount, default=None)
+    planned = planned_at(record, submission.fallback)
     return SubmittedWith(
         backend=planned.backend.name,
-        resources=planned.resources.model_copy(update={"memory": memory}),
+        resources=planned.resources.model_copy(update={"memory": submission.memory or planned.resources.memory}),
         queue=planned.queue,
-        time_limit=max(filter(None, (submission.time_limit, planned.time_limit)), key=span, default=None),
+        time_limit=submission.time_limit or planned.time_limit,
     )
 
 
@@ -53,14 +54,8 @@ def plan_for(record: JobStatus, submission: Submission) -> Plan:
 
 
 def spec_for(record: JobStatus, spec: JobSpec, submission: Submission) -> JobSpec:
-    if submission.fallback is None:
-        return spec
-    fallback = next(fallback for fallback in spec.fallbacks if fallback.name == submission.fallback)
-    return spec_at(spec, fallback, _plan(record).fallback(fallback.name).left_behind)
-
-
-def _planned(record: JobStatus, fallback: str | None) -> Resolved:
-    return _plan(record).fallback(fallback).resolved if fallback else _plan(record).resolved
+    fallback = next((fallback for fallback in spec.fallbacks if fallback.name == submission.fallback), None)
+    return spec_at(spec, fallback, _plan(record).fallback(fallback.name).left_behind) if fallback else spec
 
 
 def _plan(record: JobStatus) -> Plan:

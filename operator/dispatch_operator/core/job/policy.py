@@ -208,6 +208,8 @@ def _record_hold(ctx: JobContext, epoch: int, cause: Cause, planned: PlannedRule
     instance, lines = f"hold-{epoch}", [what, *outcome.advice(ctx)]
     if ctx.plan.checkpoint == "shared":
         lines.append("The checkpoint is shared: first make sure that the lost execution no longer writes to it.")
+    if planned.rule.fall_back and planned.effective != planned.rule and (there := places.next_fallback(ctx.record)):
+        lines.append(f"It will then fall back to {there}.")
     lines.append(f"To run it again: {commands.answer(ctx, 'release', instance)}")
     ctx.record.hold = Hold(
         instance=instance,

@@ -4,7 +4,7 @@ import math
 from datetime import datetime
 
 from dispatch_operator.api.history import Submission
-from dispatch_operator.api.policy import Rule
+from dispatch_operator.api.policy import Growth, MemoryGrowth, Rule, TimeGrowth
 from dispatch_operator.api.status import Recovery
 from dispatch_operator.api.units import MEBIBYTE, amount, duration_text, span
 from dispatch_operator.core.job import losses, moves, places, silence, submissions
@@ -17,7 +17,7 @@ MAX_AVOIDED_NODES = 32
 
 def carry_out(ctx: JobContext) -> None:
     record = ctx.record
-    if (recovery := record.recovery) is None or ctx.not_understood or moves.waits_for_backend(ctx, recovery):
+    if (recovery := record.recovery) is None or ctx.not_understood or moves.awaited_answer(ctx, recovery):
         return
     execution, submission = record.executions[-1], record.submissions[-1]
     attempt = ctx.attempt_of(execution)[1]
@@ -37,9 +37,9 @@ def carry_out(ctx: JobContext) -> None:
 
 
 def awaited(ctx: JobContext, recovery: Recovery) -> list[str]:
-    """The objects of the lost execution that must stop before the next one is submitted."""
+    """The objects of the lost execution that must stop first. `moves` has the say if its backend does not answer."""
     execution = ctx.record.executions[-1]
-    if ctx.attempt_of(execution)[1].cleared or moves.goes_on_without(ctx, recovery, execution):
+    if ctx.attempt_of(execution)[1].cleared or not ctx.answered(execution.submission):
         return []
     matched = ctx.objects_of(execution)
     names = [obj.name for obj in matched.alive if _in_the_way(ctx, recovery, obj)]
@@ -59,9 +59,8 @@ def _had_time_to_stop(ctx: JobContext, recovery: Recovery, obj: Object) -> bool:
     if obj.grace_until:
         return ctx.reached(obj.grace_until + losses.KILL_MARGIN)
     # The deadline may have passed while no operator ran, so it counts only once a stop was at least tried.
-    tried = ctx.seen.trouble is not None and (
-        ctx.plan.checkpoint == "isolated" or not moves.leaves(ctx.record, recovery)
-    )
+    must_stop = moves.leaves(ctx.record, recovery) and ctx.plan.checkpoint != "isolated"
+    tried = ctx.seen.trouble is not None and not must_stop
     return ctx.reached(_stop_deadline(ctx, recovery)) and (obj.stopping or tried)
 
 
@@ -88,11 +87,16 @@ def _obstacle(ctx: JobContext, recovery: Recovery) -> str | None:
 def _successor(ctx: JobContext, recovery: Recovery, rule: Rule | None) -> Submission:
     last, following = ctx.record.submissions[-1], submissions.next_submission(ctx.record)
     following.fallback = recovery.fallback or last.fallback
-    following.memory, following.time_limit = last.memory, last.time_limit
+    here, there = (places.planned_at(ctx.record, one.fallback) for one in (last, following))
     # Another scheduler would refuse the names of these nodes.
-    if places.address_of(ctx.record, following.fallback).shares_scheduler(ctx.resolved.backend):
+    if there.backend.shares_scheduler(here.backend):
         _avoid_nodes(ctx, following, rule)
-    _grow(ctx, following, rule)
+    # A fallback that states another value gets just that.
+    grow = (rule and rule.grow) or Growth()
+    if amount(there.resources.memory or "0") == amount(here.resources.memory or "0"):
+        following.memory = _more_memory(ctx.resolved.resources.memory, grow.memory) or last.memory
+    if span(there.time_limit or "0") == span(here.time_limit or "0"):
+        following.time_limit = _more_time(ctx.resolved.time_limit, grow.time_limit) or last.time_limit
     return following
 
 
@@ -105,12 +109,15 @@ def _avoid_nodes(ctx: JobContext, following: Submission, rule: Rule | None) -> N
     following.avoid_nodes, following.silent_nodes = [*for_good, *silent][-MAX_AVOIDED_NODES:], len(silent)
 
 
-def _grow(ctx: JobContext, following: Submission, rule: Rule | None) -> None:
-    memory, limit = ctx.resolved.resources.memory, ctx.resolved.time_limit
-    # Another rule may already have grown it past this rule's ceiling, and growing never shrinks.
-    if rule and rule.grow and (grow := rule.grow.memory) and memory:
-        grown = f"{math.ceil(amount(memory) * (100 + grow.percent) / 100 / MEBIBYTE)}Mi"
-        following.memory = max(memory, min(grow.up_to, grown, key=amount), key=amount)
-    if rule and rule.grow and (extend := rule.grow.time_limit) and limit:
-        longer = min(span(limit) * (100 + extend.percent) / 100, span(extend.up_to))
-        following.time_limit = duration_text(max(longer, span(limit)))
+def _more_memory(memory: str | None, grow: MemoryGrowth | None) -> str | None:
+    """It may already be past this rule's ceiling, and growing never shrinks."""
+    if not (memory and grow):
+        return None
+    grown = f"{math.ceil(amount(memory) * (100 + grow.percent) / 100 / MEBIBYTE)}Mi"
+    return max(memory, min(grow.up_to, grown, key=amount), key=amount)
+
+
+def _more_time(limit: str | None, grow: TimeGrowth | None) -> str | None:
+    if not (limit and grow):
+        return None
+    return duration_text(max(span(limit), min(span(limit) * (100 + grow.percent) / 100, span(grow.up_to))))

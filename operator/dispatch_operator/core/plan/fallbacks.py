@@ -8,6 +8,7 @@ from pydantic.alias_generators import to_camel, to_snake
 
 from dispatch_operator.api.job import Fallback, JobSpec
 from dispatch_operator.api.plan import Address, Plan, PlannedFallback
+from dispatch_operator.api.policy import Rule
 from dispatch_operator.api.vocabulary import Capability
 from dispatch_operator.core.plan.limits import stored_size
 from dispatch_operator.core.plan.site import Site
@@ -20,12 +21,13 @@ _NEEDS: dict[str, Capability] = {"queue": "Queue", "priority": "Priority", "gang
 
 def left_behind(spec: JobSpec, fallback: Fallback, origin: Address, site: Site) -> list[str]:
     """The fields of the spec that the fallback's backend cannot read, as a manifest names them."""
-    if site.address.name == origin.name:
-        return []
     profile = site.profile
-    unread = {field for field in spec.EXTENSIONS if field not in profile.extensions}
-    unread |= {field for field, capability in _NEEDS.items() if profile.capabilities().get(capability) == "No"}
-    unread |= set(profile.unread if isinstance(profile, LeavesFields) else ())
+    # Kueue itself admits all ranks together, and a fallback has no way to remove gang.
+    unread = {"gang"} if fallback.queue and not site.address.outside else set()
+    if site.address.name != origin.name:
+        unread |= {field for field in spec.EXTENSIONS if field not in profile.extensions}
+        unread |= {field for field, capability in _NEEDS.items() if profile.capabilities().get(capability) == "No"}
+        unread |= set(profile.unread if isinstance(profile, LeavesFields) else ())
     if origin.adapter != site.address.adapter and not origin.shares_scheduler(site.address):
         # A LocalQueue is no partition.
         unread.add("queue")
@@ -45,16 +47,17 @@ def lost_checkpoint(spec: JobSpec, origin: Address, moved: JobSpec, address: Add
     fix = "keep the checkpoint in a bucket, with spec.checkpoint.url, or remove the fallback"
     if not origin.shares_scheduler(address):
         storage = f"a folder of backend {origin.name}" if checkpoint.path else "a Kubernetes volume"
-        return f"the move would lose the checkpoint, as backend {address.name} cannot reach {storage}; {fix}"
+        return f"the move would lose the checkpoint, as backend {address.name} is not known to reach {storage}; {fix}"
     if (name := checkpoint.volume) and _volume(spec, name) != _volume(moved, name):
         what = f"the move would lose the checkpoint, as the fallback's pod does not have the same volume {name}"
-        return f"{what}; repeat it as it is in spec.pod, or use spec.checkpoint.claimName"
+        return f"{what}; repeat it as the job's own pod has it, or use spec.checkpoint.claimName"
     return None
 
 
 def in_its_names(message: str, index: int, fallback: Fallback) -> str:
     """A refusal at a fallback. It points at the fallback's own field if that is the one at fault."""
     path, own = f"spec.fallbacks[{index}]", "|".join(map(to_camel, fallback.replaced))
+    message = message.replace("spec.image: is required", f"{path}.image: is required")
     if own:
         message = re.sub(rf"(?<![\w.])spec\.({own})\b", rf"{path}.\1", message)
     if message.startswith(path):
@@ -79,12 +82,19 @@ def record(plan: Plan, fallback: Fallback, left: Sequence[str], there: Plan) -> 
 def sentences(spec: JobSpec, index: int, plan: Plan, differences: Sequence[str]) -> Iterator[str]:
     """`differences` are the sentences of its own plan that the summary does not have yet."""
     planned, replaced = plan.fallbacks[index], spec.fallbacks[index].replaced
-    backend, own = planned.resolved.backend.name, [to_camel(field) for field in replaced if field != "backend"]
-    line = f"Fallback {planned.name} runs on backend {backend}" + (f" with its own [{' '.join(own)}]" if own else "")
-    line += f", and leaves behind [{' '.join(planned.left_behind)}]." if planned.left_behind else "."
+    backend, moved = planned.resolved.backend, spec_at(spec, spec.fallbacks[index], planned.left_behind)
+    own = [field for field, value in replaced.items() if field != "backend" and value is not None]
+    left = [*planned.left_behind, *(field for field, value in replaced.items() if value is None)]
+    line = f"Fallback {planned.name} runs on backend {backend.name}" + (f" with its own {_listed(own)}" if own else "")
+    line += f", and leaves behind {_listed(left)}." if left else "."
+    kept = [field for field in ("setup", "working_dir") if getattr(spec, field) and field not in replaced]
+    if kept and not backend.shares_scheduler(plan.resolved.backend):
+        line += f" It keeps {_listed(kept)}, which must work there too."
+    if spec.resources.gpu_resource and "resources" in own and moved.resources.gpus and not moved.resources.gpu_resource:
+        line += f" Its GPUs are {planned.resolved.resources.gpu_resource}."
     if plan.rules and planned.enforcers == [rule.enforcer for rule in plan.rules]:
         line += " Each rule has the same enforcer there."
-    yield " ".join([line, *_reach(spec, planned, new_pod="pod" in (*replaced, *planned.left_behind))])
+    yield " ".join([line, *_reach(spec, moved, backend)])
     yield from (f"At {planned.name}: {difference}" for difference in differences)
 
 
@@ -97,7 +107,7 @@ def rule_sentences(spec: JobSpec, plan: Plan) -> Iterator[str]:
     renewed = [planned for planned in enforced if planned.effective.when_spent == "fall-back"]
     moving = [planned for planned in enforced if planned.rule.fall_back]
     for planned in moving:
-        yield f"Rule {planned.index} takes the fallbacks in order; after {last} it resubmits there."
+        yield f"Rule {planned.index} moves the job to the next fallback, {_how_far(planned.effective, spec.fallbacks)}."
     for planned in renewed:
         yield (
             f"Rule {planned.index} falls back once its budget of {planned.rule.budget} is spent, and has that budget "
@@ -105,7 +115,11 @@ def rule_sentences(spec: JobSpec, plan: Plan) -> Iterator[str]:
         )
     if not (moving or renewed):
         yield "No rule falls back, so the fallbacks are never used."
-    elif not all(plan.resolved.backend.shares_scheduler(address) for address in plan.addresses):
+        return
+    yield "A submission that the scheduler refuses, as for a full quota, is retried and leads to no fallback."
+    if any(planned.rule.grow for planned in enforced):
+        yield "What a rule has grown is kept across a move, unless the fallback has another value for it."
+    if not all(plan.resolved.backend.shares_scheduler(address) for address in plan.addresses):
         then = "goes on, as its checkpoint is isolated" if plan.checkpoint == "isolated" else "waits and calls a person"
         yield f"If a backend cannot be reached to stop what the job leaves there, the job {then}."
     if not spec.queue_limit and any("no-capacity" in planned.rule.causes for planned in (*moving, *renewed)):
@@ -119,7 +133,19 @@ def size_problem(plan: Plan) -> str | None:
     return f"spec.fallbacks: {what}; use fewer fallbacks or rules, or backends with fewer signatures"
 
 
-def _reach(spec: JobSpec, planned: PlannedFallback, *, new_pod: bool) -> Iterator[str]:
+def _how_far(rule: Rule, fallbacks: Sequence[Fallback]) -> str:
+    budget, last = rule.budget or 0, fallbacks[-1].name
+    if not budget or budget > len(fallbacks) or rule.when_spent == "fall-back":
+        return f"and after {last} resubmits it there" + (" while its budget lasts" if budget else "")
+    last = fallbacks[budget - 1].name
+    return f"and each move spends its budget of {budget}, which the move to {last} would use up"
+
+
+def _listed(fields: Sequence[str]) -> str:
+    return f"[{' '.join(map(to_camel, fields))}]"
+
+
+def _reach(spec: JobSpec, moved: JobSpec, backend: Address) -> Iterator[str]:
     checkpoint, upload = spec.checkpoint, spec.upload
     if checkpoint:
         storage = (
@@ -127,10 +153,19 @@ def _reach(spec: JobSpec, planned: PlannedFallback, *, new_pod: bool) -> Iterato
         )
         yield f"It reaches the checkpoint {storage}."
     if upload:
-        copied = "through a copy that the operator makes" if planned.resolved.backend.outside else "in the ConfigMap"
+        copied = "through a copy that the operator makes" if backend.outside else "in the ConfigMap"
         yield f"It reaches the upload {'in the bucket' if upload.url else copied}."
-    if new_pod and spec.pod and ((checkpoint and checkpoint.url) or (upload and upload.url)):
+    uses_bucket = (checkpoint and checkpoint.url) or (upload and upload.url)
+    if uses_bucket and any(one not in _credentials(moved) for one in _credentials(spec)):
         yield "Credentials that spec.pod supplies do not go along."
+
+
+def _credentials(spec: JobSpec) -> list[Any]:
+    """The parts of a valid `pod` that may supply some."""
+    pod = (spec.pod or {}).get("spec", {})
+    variables = [one for each in pod.get("containers", ()) for key in ("env", "envFrom") for one in each.get(key, ())]
+    secrets = [volume for volume in pod.get("volumes", ()) if volume.keys() & {"secret", "projected", "csi"}]
+    return [*variables, *secrets, *filter(None, [pod.get("serviceAccountName")])]
 
 
 def _volume(spec: JobSpec, name: str) -> list[Any]:
