@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from dispatch_operator.api.batch import BatchSpec, Sweep, Task
-    from dispatch_operator.api.job import Checkpoint, Gang, JobSpec, JobTemplate, Output, Resources, Submit
+    from dispatch_operator.api.job import Checkpoint, Fallback, Gang, JobSpec, JobTemplate, Output, Resources, Submit
     from dispatch_operator.api.plan import Plan
     from dispatch_operator.api.policy import Growth, MemoryGrowth, Policy, Rule, Signature, TimeGrowth
     from dispatch_operator.api.slurm import Slurm
@@ -45,6 +45,7 @@ __all__ = [
     "Client",
     "ClientError",
     "ClusterError",
+    "Fallback",
     "Gang",
     "Growth",
     "HeldError",
