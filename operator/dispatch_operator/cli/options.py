@@ -10,6 +10,7 @@ import typer
 from dispatch_operator.api.text import NAME_RULE, is_object_name
 from dispatch_operator.api.units import span
 from dispatch_operator.client.errors import InvalidArgumentError
+from dispatch_operator.client.manifests.drafts import LIMITS_VARIABLE
 from dispatch_operator.client.subjects import SubjectName, parse_name
 from dispatch_operator.core.plan.limits import Limits
 
@@ -28,12 +29,15 @@ Files = Annotated[
     typer.Option("--filename", "-f", metavar="FILE", help="A file, a folder, or - for standard input. Repeatable."),
 ]
 Recursive = Annotated[bool, typer.Option("--recursive", "-R", help="Read the folders below those given with -f.")]
+Offline = Annotated[
+    bool, typer.Option("--offline", help="Use no cluster, and read DispatchBackends from the same files.")
+]
 LimitSettings = Annotated[
     list[str] | None,
     typer.Option(
         "--limit",
         metavar="NAME=VALUE",
-        envvar="DISPATCH_LIMITS",
+        envvar=LIMITS_VARIABLE,
         help="A limit that the operator runs with, if it is not the default. Repeatable.",
     ),
 ]

@@ -11,6 +11,7 @@ from dispatch_operator.client import blocking, submission
 from dispatch_operator.client.connection import Connection
 from dispatch_operator.client.errors import ClientError, InvalidArgumentError
 from dispatch_operator.client.handles import Batch, Job
+from dispatch_operator.client.manifests.drafts import LIMITS_VARIABLE
 from dispatch_operator.client.manifests.files import Manifest
 from dispatch_operator.client.manifests.sources import Source, read_all, read_one
 from dispatch_operator.client.subjects import StoredBatch, Subject, fetch_subject, parse_name
@@ -34,9 +35,9 @@ class Client:
         self._connection = Connection(namespace, context, path, namespace_option="namespace=").pinned()
         self._namespace = self._connection.namespace
         try:
-            self._limits = Limits.parse(os.environ.get("DISPATCH_LIMITS", "").split())
+            self._limits = Limits.parse(os.environ.get(LIMITS_VARIABLE, "").split())
         except ValueError as error:
-            raise InvalidArgumentError(f"DISPATCH_LIMITS: {error}") from None
+            raise InvalidArgumentError(f"{LIMITS_VARIABLE}: {error}") from None
 
     def __repr__(self) -> str:
         return f"Client(namespace={self.namespace!r}, context={self._connection.context!r})"

@@ -5,7 +5,7 @@ import io
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import aclosing, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from http import HTTPStatus
 
@@ -13,7 +13,7 @@ from dispatch_operator.api.history import Execution
 from dispatch_operator.api.plan import Address
 from dispatch_operator.client.errors import NotFoundError, OutputGoneError
 from dispatch_operator.client.log_cursor import LogCursor
-from dispatch_operator.client.progress import has_stopped
+from dispatch_operator.client.progress import as_it_finished, has_stopped
 from dispatch_operator.client.rank_output import (
     as_written,
     check_rank,
@@ -23,7 +23,7 @@ from dispatch_operator.client.rank_output import (
     log_path,
     main_container,
 )
-from dispatch_operator.client.subjects import S, StoredJob, fetch_again
+from dispatch_operator.client.subjects import StoredJob, fetch_again
 from dispatch_operator.core.job.record import attempts
 from dispatch_operator.core.port import BackendError, KeepsOutput
 from dispatch_operator.kube.api import Api, ApiError
@@ -63,19 +63,6 @@ def follow_executions(
 ) -> AsyncGenerator[AsyncIterator[bytes]]:
     """The lines of each execution but the first `skip`. Read each to its end before asking for the next."""
     return _Follower(api, job, listener, rank, skip).executions()
-
-
-async def as_it_finished(api: Api, deleted: S) -> S | None:
-    """Its last state, if ttlAfterFinished has deleted it between two looks. The API server replays recent changes."""
-    if deleted.result or "ttlAfterFinished" not in deleted.spec:
-        return deleted if deleted.result else None
-    changes = api.changes(deleted.RESOURCE, deleted.ref.namespace, "", deleted.document["metadata"]["resourceVersion"])
-    with suppress(ApiError, TimeoutError):
-        async with asyncio.timeout(_STALLED_SECONDS):
-            async for change in changes:
-                if change["type"] == "DELETED" and change["object"]["metadata"]["uid"] == deleted.ref.uid:
-                    return last if (last := replace(deleted, document=change["object"])).result else None
-    return None
 
 
 class _Follower:

@@ -2,13 +2,14 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from dispatch_operator.api.batch_status import BatchStatus
 from dispatch_operator.api.ranges import Ranges
 from dispatch_operator.api.status import JobStatus
-from dispatch_operator.client.subjects import StoredBatch, Subject, fetch_again
+from dispatch_operator.client.subjects import S, StoredBatch, Subject, fetch_again
 from dispatch_operator.core.batch.children import ChildJob
 from dispatch_operator.core.batch.selections import not_retried
 from dispatch_operator.core.job.record import live_execution
@@ -16,6 +17,7 @@ from dispatch_operator.kube.api import Api, ApiError
 
 _POLL_SECONDS = 0.5
 _RETRY_SECONDS = 5
+_REPLAY_SECONDS = 5
 # Progress is written every 30 s at best. A job that is silent for much longer may have stopped moving.
 _COUNTDOWN_SECONDS = 60
 
@@ -34,6 +36,19 @@ async def follow(api: Api, subject: Subject, on_error: Callable[[ApiError], None
             on_error(error)
             await asyncio.sleep(_RETRY_SECONDS)
         yield subject
+
+
+async def as_it_finished(api: Api, deleted: S) -> S | None:
+    """Its last state, if ttlAfterFinished has deleted it between two looks. The API server replays recent changes."""
+    if deleted.result or "ttlAfterFinished" not in deleted.spec:
+        return deleted if deleted.result else None
+    changes = api.changes(deleted.RESOURCE, deleted.ref.namespace, "", deleted.document["metadata"]["resourceVersion"])
+    with suppress(ApiError, TimeoutError):
+        async with asyncio.timeout(_REPLAY_SECONDS):
+            async for change in changes:
+                if change["type"] == "DELETED" and change["object"]["metadata"]["uid"] == deleted.ref.uid:
+                    return last if (last := replace(deleted, document=change["object"])).result else None
+    return None
 
 
 def has_stopped(subject: Subject) -> bool:

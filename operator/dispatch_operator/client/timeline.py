@@ -36,7 +36,8 @@ def _job_entries(job: StoredJob) -> Iterator[Entry]:
 def _attempt_entry(job: StoredJob, submission: Submission, attempt: Attempt) -> Entry:
     name, plan = f"Attempt {submission.number}/{attempt.number}", job.record.plan
     if plan and plan.fallbacks and (there := job.resolved_at(submission.number)):
-        name += f" {place_text(there.backend.name, submission.fallback)}"
+        fallback = f" at fallback {submission.fallback}," if submission.fallback else ""
+        name += f"{fallback} on backend {there.backend.name}"
     return attempt.intended_at, ": ".join(filter(None, [name, attempt.state, attempt.detail]))
 
 
@@ -55,10 +56,6 @@ def _execution_entries(record: JobStatus, execution: Execution) -> Iterator[Entr
             yield published, f"{name} last published step {execution.checkpoint:,}"
     if ended := execution.ended_at:
         yield max(ended, earliest or ended), "\n".join(ending(execution))
-
-
-def place_text(backend: str, fallback: str | None) -> str:
-    return f"at fallback {fallback}, on backend {backend}" if fallback else f"on backend {backend}"
 
 
 def moving(job: StoredJob, move: Move) -> str:

@@ -26,7 +26,7 @@ class Place(NamedTuple):
     fallback: str | None = None
 
 
-class Loss(NamedTuple):
+class PlacedLoss(NamedTuple):
     cost: LossCost
     at: datetime | None
     """None if it is folded."""
@@ -38,7 +38,7 @@ class Share:
     """What one job adds to a report."""
 
     usage: Usage
-    losses: list[Loss] = field(default_factory=list)
+    losses: list[PlacedLoss] = field(default_factory=list)
     places: list[tuple[Place, Usage]] = field(default_factory=list)
     """The time of each execution and of the recovery from it, with where it ran."""
     estimated: bool = False
@@ -92,7 +92,7 @@ def share_of(job: StoredJob, since: datetime | None, now: datetime) -> Share | N
         own = [span for span in inside if span.execution is execution]
         if not cut or (at and at >= cut) or own:
             place = _place_of(record, execution.submission)
-            share.losses += [Loss(cost, at, place) for cost in usage.costs(record, [execution], inside)]
+            share.losses += [PlacedLoss(cost, at, place) for cost in usage.costs(record, [execution], inside)]
             share.places.append((place, usage.of_spans(record, own)))
     if record.folded and record.folded.executions and not (cut and cut >= first_moment(record, created, now)):
         _add_folded(share, record.folded, cut, _folded_place(record))
@@ -124,7 +124,7 @@ def _add_folded(share: Share, folded: Folded, cut: datetime | None, place: Place
         share.estimated, share.incomplete = True, False
         past, costs = _scaled_usage(past, part, seconds), [_scaled_cost(cost, part) for cost in costs]
     share.usage = usage.total([share.usage, *filter(None, [past])])
-    share.losses += [Loss(cost, None, place) for cost in (*costs, *(() if cut else untimed))]
+    share.losses += [PlacedLoss(cost, None, place) for cost in (*costs, *(() if cut else untimed))]
     share.places.append((place, usage.total(filter(None, [past]))))
 
 

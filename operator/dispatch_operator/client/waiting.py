@@ -17,9 +17,8 @@ from dispatch_operator.client.errors import (
     RefusedError,
     WaitTimeoutError,
 )
-from dispatch_operator.client.following import as_it_finished
 from dispatch_operator.client.notices import open_notices
-from dispatch_operator.client.progress import follow
+from dispatch_operator.client.progress import as_it_finished, follow
 from dispatch_operator.client.results import Row
 from dispatch_operator.client.subjects import StoredJob, Subject, fetch_again
 from dispatch_operator.kube.api import Api, ApiError

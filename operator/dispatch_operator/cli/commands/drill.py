@@ -9,7 +9,7 @@ from dispatch_operator.api.job import JobSpec
 from dispatch_operator.api.plan import Plan, Refusal
 from dispatch_operator.api.policy import Signature
 from dispatch_operator.cli import options
-from dispatch_operator.cli.commands.plan import Offline, print_plan
+from dispatch_operator.cli.commands.plan import print_plan
 from dispatch_operator.cli.drill.events import DrillEvent, check_reasons, parse_event
 from dispatch_operator.cli.drill.report import Drill, run_drill
 from dispatch_operator.cli.drill.simulation import Simulation
@@ -37,7 +37,7 @@ def drill(
     causes: Annotated[list[str], typer.Argument(metavar="CAUSE...", help=_CAUSES_HELP)],
     files: options.Files,
     recursive: options.Recursive = False,
-    offline: Offline = False,
+    offline: options.Offline = False,
     limit: options.LimitSettings = None,
     output: options.Output = "text",
     namespace: options.Namespace = None,

@@ -1,7 +1,6 @@
 """`plan`: what the operator would decide for the jobs in some files, with nothing created."""
 
 from collections.abc import Iterator
-from typing import Annotated
 
 import typer
 
@@ -15,10 +14,6 @@ from dispatch_operator.client.connection import Connection
 from dispatch_operator.client.manifests.drafts import Draft
 from dispatch_operator.core.plan.limits import RAISABLE
 
-Offline = Annotated[
-    bool, typer.Option("--offline", help="Use no cluster, and read DispatchBackends from the same files.")
-]
-
 commands = typer.Typer()
 
 
@@ -26,7 +21,7 @@ commands = typer.Typer()
 def plan(
     files: options.Files,
     recursive: options.Recursive = False,
-    offline: Offline = False,
+    offline: options.Offline = False,
     limit: options.LimitSettings = None,
     output: options.Output = "text",
     namespace: options.Namespace = None,

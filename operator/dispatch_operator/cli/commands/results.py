@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 from dispatch_operator.cli import options
+from dispatch_operator.cli.cells import counted
 from dispatch_operator.cli.result_table import ResultTable
 from dispatch_operator.cli.terminal import print_document, print_stderr
 from dispatch_operator.client.connection import Connection
@@ -47,7 +48,7 @@ def results(
     lines = {"text": table.text_lines, "json": table.json_lines, "csv": table.csv_lines}[output]()
     print_document("".join(f"{line}\n" for line in lines))
     if bad := [row for row in found if row.result_problem]:
-        count = "1 result" if len(bad) == 1 else f"{len(bad):,} results"
+        count = counted(len(bad), "result")
         print_stderr(f"warning: {count} cannot be shown; that of task {bad[0].index}: {bad[0].result_problem}")
     elif warning:
         print_stderr(f"warning: {warning.splitlines()[0]}")

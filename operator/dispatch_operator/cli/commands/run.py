@@ -33,7 +33,7 @@ from dispatch_operator.client.connection import Connection
 from dispatch_operator.client.errors import ClusterError, NotFoundError, RefusedError
 from dispatch_operator.client.following import Listener, follow_output
 from dispatch_operator.client.manifests import documents
-from dispatch_operator.client.manifests.drafts import Draft, PlanInputs, jobs_and_batches
+from dispatch_operator.client.manifests.drafts import LIMITS_VARIABLE, Draft, PlanInputs, jobs_and_batches
 from dispatch_operator.client.manifests.files import Manifest
 from dispatch_operator.client.subjects import StoredJob, Subject
 from dispatch_operator.client.submission import Proposal, completed, pack_for, propose, submit
@@ -44,7 +44,6 @@ commands = typer.Typer()
 
 # What a shell reports of a process that SIGINT or SIGPIPE has ended.
 EXIT_INTERRUPTED, EXIT_PIPE_CLOSED = 130, 141
-_LIMITS_VARIABLE = "DISPATCH_LIMITS"
 
 
 class _CommandAfterDashes(TyperCommand):
@@ -111,7 +110,7 @@ def run(
 class _Run:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
-        self._limits = options.limits(os.environ.get(_LIMITS_VARIABLE, "").split())
+        self._limits = options.limits(os.environ.get(LIMITS_VARIABLE, "").split())
         self._manifest: Manifest
         self._has_base = False
         self._archive: upload.Archive | None = None
@@ -194,7 +193,7 @@ class _Run:
     def _show_plan(self, proposal: Proposal) -> None:
         if isinstance(verdict := proposal.verdict, Refusal):
             notes = run_manifest.flag_notes(verdict)
-            notes += [f"if the operator has other limits, set {_LIMITS_VARIABLE}"] * (RAISABLE in verdict.message)
+            notes += [f"if the operator has other limits, set {LIMITS_VARIABLE}"] * (RAISABLE in verdict.message)
             raise CommandError("\nnote: ".join([str(RefusedError(proposal.draft.title, verdict)), *notes]))
         with redirect_stdout(sys.stderr):
             print_plan(proposal.draft, verdict)

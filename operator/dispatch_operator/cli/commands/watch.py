@@ -15,8 +15,7 @@ from dispatch_operator.cli.terminal import EXIT_FAILED, print_stderr, print_text
 from dispatch_operator.cli.usage_text import progress_bar, progress_text
 from dispatch_operator.client.connection import Connection
 from dispatch_operator.client.errors import NotFoundError
-from dispatch_operator.client.following import as_it_finished
-from dispatch_operator.client.progress import Progress, TimeEstimator, follow, progress_of
+from dispatch_operator.client.progress import Progress, TimeEstimator, as_it_finished, follow, progress_of
 from dispatch_operator.client.subjects import StoredBatch, StoredJob, Subject, fetch_subject
 from dispatch_operator.client.timeline import ending, moving, resumption, task_failures
 from dispatch_operator.kube.api import Api

@@ -6,7 +6,6 @@ from importlib.resources import files
 from dispatch_operator.cli.cells import counted, percent
 from dispatch_operator.cli.report import text
 from dispatch_operator.cli.report.figures import MIN_FAULTS, Row, table_rows
-from dispatch_operator.client.usage import KINDS
 
 # A single loss stays visible beside a thousand.
 _MIN_PERCENT = 0.6
@@ -20,7 +19,7 @@ def page(found: Row) -> str:
     )
     template = environment.from_string(files(__package__).joinpath("page.html").read_text("utf-8"))
     functions = {"bars": _bars, "longest": _longest, "counted": counted, "percent": percent, "table_rows": table_rows}
-    html = template.render(functions, found=found, text=text, kinds=KINDS, min_faults=MIN_FAULTS)
+    html = template.render(functions, found=found, text=text, min_faults=MIN_FAULTS)
     # The file is then right in whatever encoding standard output has.
     return html.encode("ascii", "xmlcharrefreplace").decode() + "\n"
 

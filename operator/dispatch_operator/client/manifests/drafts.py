@@ -30,6 +30,8 @@ from dispatch_operator.kube.api import Api, ApiError
 from dispatch_operator.kube.cluster import Cluster
 from dispatch_operator.kube.resources import BACKENDS, BATCHES, JOBS, Document
 
+LIMITS_VARIABLE = "DISPATCH_LIMITS"
+"""Tells a client the limits that the operator runs with."""
 _READERS: dict[Kind, Callable[..., JobSpec | BatchSpec | Refusal]] = {JOB: read_spec, BATCH: read_batch_spec}
 # Where each kind is stored, and the field of its status that shows that it has started.
 _STORED = {JOB: (JOBS, "submissions"), BATCH: (BATCHES, "startedAt")}
