@@ -1,8 +1,11 @@
 """Two-node training under torchrun, disturbed on real schedulers, ends as it does undisturbed."""
 
+# ruff: noqa: F811
+
 import json
 import re
 import shutil
+from functools import cache
 
 import pytest
 
@@ -89,18 +92,34 @@ def signal(job, epoch, word):
     (job.space.shared / f"{job.name}.{epoch}.{word}").touch()
 
 
+def weights(job):
+    job.ends("none", WAIT)
+    return final(job.log())
+
+
 @pytest.fixture(scope="module")
-def disturbed(kube, s3, torch_image, tmp_path_factory):  # noqa: F811
+def undisturbed(space, torch_image):
+    """Starts a script's reference run, once. A framework's script runs without the operator's hooks."""
+
+    @cache
+    def start(script):
+        spec = spec_of(script, "volume", {})
+        if "framework" in spec["checkpoint"]:
+            del spec["checkpoint"]
+        return run_in_pods(space, spec)
+
+    return start
+
+
+@pytest.fixture(scope="module")
+def disturbed(kube, s3, undisturbed, tmp_path_factory):
     """All cases are evicted and cut off together, since each wait for a lost node is long."""
     space, sandbox = Space(kube), kube.sandbox
     operator = Operator(kube, space.name, tmp_path_factory.mktemp("operator") / "log").start()
     rules = [resubmit("preempted", "node-lost", budget=2)]
     try:
-        calm = {name: spec_of(name, "volume", {}) for name in OPTIONS}
-        for framework in ("transformers", "lightning"):
-            del calm[framework]["checkpoint"]
-        calm = {name: run_in_pods(space, spec) for name, spec in calm.items()}
-        expected = {name: job.ends("none", WAIT) and final(job.log()) for name, job in calm.items()}
+        calm = {name: undisturbed(name) for name in OPTIONS}
+        expected = {name: weights(job) for name, job in calm.items()}
         jobs = {
             case: run_in_pods(space, spec_of(*case, s3, slow=True), rules=rules, nodeLostAfter="10s") for case in CASES
         }
@@ -168,29 +187,62 @@ def test_evicted_once_and_cut_off_once_it_ends_with_the_same_weights(disturbed, 
 
 
 @pytest.mark.disruptive
-def test_on_slurm_a_preempted_training_goes_on_from_that_very_step(hpc, site, s3, space):  # noqa: F811
-    shutil.copytree(SCRIPTS, space.shared, dirs_exist_ok=True)
-    space.shared.chmod(0o777)
-    arguments = {"max_steps": 400, "save_steps": 1000, "dataloader_num_workers": 1}
-    spec = spec_of("transformers", "bucket", s3, slow=True, arguments=arguments)
-    spec["env"] |= {"TMPDIR": "/mnt/local"}
-    spec |= {"queue": "grace", "resources": {"memory": "40Gi"}, "setup": [f"PATH={site.sandbox.slurm_torch}:$PATH"]}
-    job = hpc.run("", rules=[resubmit("preempted")], **spec)
-    signal(job, 2_000_000, "go")
+def test_preempted_and_then_without_a_node_it_falls_back_to_slurm_and_ends_with_the_same_weights(
+    hpc, site, s3, space, room, undisturbed
+):
+    expected = weights(undisturbed("transformers"))
+    # A folder of its own, so that only the bucket can carry the checkpoint there.
+    campus = shutil.copytree(SCRIPTS, space.shared / unique("campus"))
+    campus.chmod(0o777)
+    fallback = {
+        "name": "campus",
+        "backend": hpc.name,
+        "queue": "grace",
+        "resources": {"memory": "40Gi"},
+        "workingDir": f"{hpc.folder}/{campus.name}",
+        "setup": [f"PATH={site.sandbox.slurm_torch}:$PATH"],
+    }
+    # The script's own first save is at step 50, so each rerun starts from what was saved on TERM.
+    arguments = BEST | {"max_steps": 400, "save_steps": 50, "dataloader_num_workers": 1}
+    spec = spec_of("transformers", "bucket", s3 | {"TMPDIR": "/mnt/local"}, slow=True, arguments=arguments)
+    spec |= {"setup": ['mkdir -p "$TMPDIR"'], "resources": room.resources, "queueLimit": "15s", "fallbacks": [fallback]}
+    room.set(2, 0)
+    job = run_in_pods(space, spec, rules=[resubmit("preempted", budget=2), resubmit("no-capacity", fallBack=True)])
+    (campus / f"{job.name}.4000000.go").touch()
 
-    def output(submission):
+    def plugin(*words):
+        return space.kube.kubectl("dispatch", *words, "-n", space.name).stdout
+
+    def slurm_log(submission):
         files = site.sandbox.slurm_home.glob(f"jobs/*/{job.uid}/{submission}-1/*.0.out")
         return "".join(file.read_text() for file in files)
 
-    until(lambda: steps(output(1)), "the first step", WAIT, lambda: f"{job.status}\n{output(1)}")
+    until(lambda: 3 in steps(node_log(job, 1)), "steps on pods", WAIT, lambda: f"{job.status}\n{node_log(job, 1)}")
+    urgent = space.run(["sleep", "3600"], resources=room.resources | {"gpus": 2}, priority=room.priority())
+    until(lambda: steps(slurm_log(3)), "a step on Slurm", WAIT, lambda: f"{job.status}\n{slurm_log(3)}")
     site.run("sbatch", "-purgent", "-wslurm-2", "--mem=40G", "--chdir=/", "--output=/dev/null", "--wrap=true")
+    status = job.ends("none", WAIT)
+    urgent.delete()
 
-    assert causes(job.ends("none", WAIT)) == ["preempted", "none"]
-    assert steps(output(1)) + steps(output(2)) == list(range(1, 401))
+    assert causes(status) == ["preempted", "no-capacity", "preempted", "none"]
+    assert [one["epoch"] for one in status["executions"]] == [1_000_000, 2_000_000, 3_000_000, 4_000_000]
+    assert records(job, s3, "start") == {"1000000", "3000000", "4000000"}
+    assert [one.get("fallback") for one in status["submissions"]] == [None, None, "campus", "campus"]
+    assert final(slurm_log(4)) == expected
+    on_pods, on_slurm = (steps(plugin("logs", job.name, "--execution", number, "--rank", "0")) for number in "13")
+    assert status["executions"][2]["resumedFrom"] == on_pods[-1] > 0
+    assert on_pods + on_slurm + steps(slurm_log(4)) == list(range(1, 401))
+    assert final(plugin("logs", job.name)) == expected
+    story = ["1/1 on backend pods", "ended with preempted on node-1", "ended with no-capacity"]
+    story += [f"Moved to fallback campus, on backend {hpc.name}", f"resumed from step {on_pods[-1]}", "Succeeded:"]
+    assert re.search(".*".join(story), plugin("status", job.name), re.S)
+    rows = {(row["name"], row.get("fallback")): row for row in json.loads(plugin("report", "-o", "json"))["backends"]}
+    assert (rows[hpc.name, "campus"]["jobs"], rows[hpc.name, "campus"]["losses"]) == (1, 1)
+    assert rows["pods", None]["losses"] >= 2
 
 
 @pytest.mark.parametrize("kind", PARENTS)
-def test_on_kubeflow_the_nodes_parts_meet_in_a_bucket_and_python_is_hooked(served, kind, s3):  # noqa: F811
+def test_on_kubeflow_the_nodes_parts_meet_in_a_bucket_and_python_is_hooked(served, kind, s3):
     script = """
         helper=$DISPATCH_HELPERS/dispatch-checkpoint; from=$("$helper" resume)
         [ -z "$from" ] || { cd "$from"; echo *; exec python -c 'import dispatch_checkpoint'; }
@@ -208,11 +260,8 @@ def test_on_kubeflow_the_nodes_parts_meet_in_a_bucket_and_python_is_hooked(serve
     assert [log_of(job, rank) for rank in (0, 1)] == ["part-0 part-1\n"] * 2
 
 
-def test_a_trainjob_that_kueue_preempts_resumes_and_ends_with_the_same_weights(served, queues, s3):  # noqa: F811
-    queue, undisturbed = queues.add(served, pods=2), spec_of("transformers", "volume", {})
-    del undisturbed["checkpoint"]
-    calm = run_in_pods(served, undisturbed)
-    expected = calm.ends("none", WAIT) and final(calm.log())
+def test_a_trainjob_that_kueue_preempts_resumes_and_ends_with_the_same_weights(served, queues, s3, undisturbed):
+    queue, expected = queues.add(served, pods=2), weights(undisturbed("transformers"))
     spec = spec_of("transformers", "bucket", s3, slow=True) | on("TrainJob")
     # In a queue, a TrainJob has its runtime's grace period.
     job = run_in_pods(served, spec, grace=30, queue=queue, rules=[resubmit("preempted")])
