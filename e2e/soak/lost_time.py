@@ -26,7 +26,7 @@ def by_status(case):
 def by_journal(case):
     """Only two times come from status, as no rank can know them: the job's end, and when a node was given up."""
     status = case.statuses[-1]
-    lost = [execution for execution in status.get("executions", ()) if execution["cause"] != "none"]
+    lost = [execution for execution in case.executions if execution["cause"] != "none"]
     return sum(_lost_by(case, execution, _time(status["outcome"]["at"])) for execution in lost)
 
 

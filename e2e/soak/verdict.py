@@ -1,7 +1,8 @@
 """Checks one job's promises against its journal, which its ranks appended to in the order that things happened."""
 
+import json
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 
@@ -32,6 +33,26 @@ class Case:
     """When its ranks were running."""
     cut_off: bool = False
     """Whether it had a pod on a node that was cut off."""
+    gone: bool = False
+    """Whether it was deleted."""
+    nodes: dict = field(default_factory=dict)
+    """For a job with fallbacks: the nodes of each place."""
+
+    @property
+    def executions(self):
+        """With those that were folded since."""
+        ended = {e["id"]: e for status in self.statuses for e in status.get("executions", ()) if "cause" in e}
+        return list((ended | {e["id"]: e for e in self.statuses[-1].get("executions", ())}).values())
+
+    @property
+    def places(self):
+        return ["start", *(fallback["name"] for fallback in self.spec.get("fallbacks", ()))]
+
+    @property
+    def expires(self):
+        """Nobody acknowledges a failure here, so a failed job must stay."""
+        status = self.statuses[-1]
+        return "ttlAfterFinished" in self.spec and status["phase"] == "Succeeded"
 
     def entries_of(self, what):
         return [entry for entry in self.journal if entry.what == what]
@@ -45,7 +66,9 @@ def broken_promises(case):
             _identities_unique,
             _results_final,
             _resumed_validly,
-            _within_budgets,
+            _followed_its_policy,
+            _ran_where_it_should,
+            _reported_truly,
             _escalated_and_settled,
         )
         for fault in check(case)
@@ -57,20 +80,19 @@ def _ran_once(case):
     for (epoch, rank), count in Counter(entry[:2] for entry in started).items():
         if count > 1:
             yield f"P2: rank {rank} of epoch {epoch} ran {count} times"
-    status = case.statuses[-1]
-    if unchosen := {e.attempt for e in started} - {execution["id"] for execution in status.get("executions", ())}:
+    if unchosen := {e.attempt for e in started} - {execution["id"] for execution in case.executions}:
         yield f"P2: {sorted(unchosen)} ran, and was never chosen"
-    causes = [execution.get("cause") for execution in status.get("executions", ())]
+    causes = [execution.get("cause") for execution in case.executions]
     if case.due_causes and (causes, len(started)) != (case.due_causes, len(case.due_causes) * case.spec["nodes"]):
         yield f"P2: {case.due_causes} were due, but it had {causes} and {len(started)} runs of a rank"
-    placed = {execution["id"] for execution in status.get("executions", ()) if "placedAt" in execution}
+    placed = {execution["id"] for execution in case.executions if "placedAt" in execution}
     if "gang" in case.spec and (early := {e.attempt for e in started} - placed):
         yield f"P2: {sorted(early)} ran before every rank of the gang had a node"
 
 
 def _identities_unique(case):
     # Sort by when they were opened, not started: a node that returns can start a lost execution after its successor.
-    opened = {execution["id"]: place for place, execution in enumerate(case.statuses[-1].get("executions", ()))}
+    opened = {execution["id"]: place for place, execution in enumerate(case.executions)}
     identities = sorted(
         {(e.epoch, e.attempt) for e in case.entries_of("started")}, key=lambda pair: opened.get(pair[1], -1)
     )
@@ -110,17 +132,93 @@ def _resumed_validly(case):
                 yield f"P4: epoch {entry.epoch} resumed from {sorted(void)}, published after a later one had started"
 
 
-def _within_budgets(case):
-    # A resubmit moves the epoch to the next million, and a restart adds one to it. So does giving nodes back, which
-    # spends nothing and leaves no execution.
-    epochs = {entry.epoch for entry in case.journal} or {1_000_000}
-    restarts = sum(epoch % 1_000_000 > 0 for epoch in epochs)
-    if "gang" in case.spec:
-        restarts = len(epochs) - len({epoch // 1_000_000 for epoch in epochs})
-    taken = {"resubmit": max(epochs) // 1_000_000 - 1, "restart": restarts}
-    for rule in case.spec["policy"]["rules"]:
-        if taken[rule["action"]] > rule["budget"]:
-            yield f"P5: {taken[rule['action']]} times {rule['action']}, on a budget of {rule['budget']}"
+def _followed_its_policy(case):
+    """Replays the rules on the job's losses, and compares that with the epochs and places in its journal."""
+    rules, executions = case.spec["policy"]["rules"], case.executions
+    started = case.entries_of("started")
+    spent, place, submission = Counter(), 0, 1
+    for execution, following in zip(executions, [*executions[1:], None], strict=True):
+        for entry in (entry for entry in started if entry.attempt == execution["id"]):
+            if (ran := (entry.epoch // 1_000_000, entry.words[0])) != (due := (submission, case.places[place])):
+                yield f"P5: {execution['id']} ran as submission and place {ran}, and its rules lead to {due}"
+        if any(entry.attempt == execution["id"] for entry in case.entries_of("publishing")):
+            spent = Counter({index: count for index, count in spent.items() if "refill" not in rules[index]})
+        index = _covering(rules, execution)
+        if index is None:
+            # A job that waits while a silent node is back is submitted again with no rule.
+            if following and not (execution["cause"] == "no-capacity" and "nodeSilentAfter" in case.spec):
+                yield f"P2: it ran again after {execution['cause']}, which no rule covers"
+            submission += 1
+            continue
+        rule, can_move = rules[index], place + 1 < len(case.places)
+        has_budget = spent[index] < rule["budget"]
+        moves = can_move and (rule.get("fallBack") if has_budget else rule.get("whenSpent") == "fall-back")
+        if following and not (has_budget or moves):
+            yield f"P5: rule {index} acted {spent[index] + 1} times, on a budget of {rule['budget']}"
+        # A restart may have become impossible, and a publish may have gone unseen.
+        if not following and (has_budget or moves) and rule["action"] == "resubmit" and "refill" not in rule:
+            yield f"P11: rule {index} could still act on {execution['cause']}, and it did not run again"
+        spent[index] += 1
+        submission += rule["action"] == "resubmit"
+        if moves:
+            place += 1
+            spent = Counter({i: count for i, count in spent.items() if rules[i].get("whenSpent") != "fall-back"})
+
+
+def _covering(rules, execution):
+    """No two rules of a soak job match the same loss."""
+    facts = {"causes": "cause", "exitCodes": "exitCode", "reasons": "reason"}
+    for index, rule in enumerate(rules):
+        if all(execution.get(fact) in rule[key] for key, fact in facts.items() if key in rule):
+            return index
+    return None
+
+
+def _ran_where_it_should(case):
+    for entry in case.entries_of("started") if "fallbacks" in case.spec else ():
+        place, node = entry.words
+        if node not in case.nodes[place]:
+            yield f"fallbacks: epoch {entry.epoch} had the setup of {place}, and ran on {node}"
+    unpacked = {entry[:2]: entry.words for entry in case.entries_of("unpacked")}
+    for entry in case.entries_of("resumed") if "upload" in case.spec else ():
+        if unpacked.get(entry[:2]) != ("rank.sh",):
+            yield f"upload: rank {entry.rank} of epoch {entry.epoch} did not start in a fresh copy"
+
+
+def _reported_truly(case):
+    status, steps = case.statuses[-1], int(case.spec["env"]["STEPS"])
+    resumed = {entry.attempt: len(entry.words) for entry in case.entries_of("resumed")}
+    faulted = {entry.attempt for entry in case.entries_of("gpu-fault")}
+    for execution in case.executions:
+        said, true = execution.get("resumedFrom"), resumed.get(execution["id"])
+        if None not in (said, true) and said != true:
+            yield f"progress: {execution['id']} resumed from step {true}, and status says {said}"
+        if execution.get("reason") == "gpu-fault" and execution["id"] not in faulted:
+            yield f"reasons: {execution['id']} printed no GPU fault"
+    if status["phase"] == "Succeeded":
+        last = max((entry.epoch for entry in case.journal), default=0)
+        if json.loads(status.get("result", "null")) != {"epoch": last, "rank": 0}:
+            yield f"results: {status.get('result')} is not what rank 0 of epoch {last} wrote"
+        # The log of any other job may have gone with its pod or its node.
+        if case.due_causes and (step := status.get("progress", {}).get("step")) != steps:
+            yield f"progress: it took {steps} steps, and status says {step}"
+    if case.gone != case.expires:
+        yield f"ttlAfterFinished: it was {'deleted' if case.gone else 'kept'} in the phase {status['phase']}"
+
+
+def moves_with_a_checkpoint(cases):
+    """For each fallback, how many jobs resumed there from steps that they had taken at an earlier place."""
+    count = Counter()
+    for case in cases:
+        place = {entry.epoch: entry.words[0] for entry in case.entries_of("started")}
+        count.update(
+            {
+                place[entry.epoch]
+                for entry in case.entries_of("resumed")
+                if any(place[int(word.partition(":")[2])] != place[entry.epoch] for word in entry.words)
+            }
+        )
+    return count
 
 
 def _escalated_and_settled(case):

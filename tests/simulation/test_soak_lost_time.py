@@ -27,6 +27,6 @@ def at(second):
     ],
 )
 def test_lost_time_runs_from_the_checkpoint_that_was_kept_to_the_last_tick(resumed, ticks, loss, lost):
-    status = {"executions": [{"epoch": 1, "cause": "preempted"} | loss], "outcome": {"at": at(99)}}
+    status = {"executions": [{"id": "a", "epoch": 1, "cause": "preempted"} | loss], "outcome": {"at": at(99)}}
 
     assert by_journal(Case({"nodes": 2}, entries(resumed), [status], [], ticks=ticks)) == lost
