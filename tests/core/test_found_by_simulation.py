@@ -1,5 +1,9 @@
 """Faults that the simulator found, each as the shortest story that shows it."""
 
+from copy import deepcopy
+
+import pytest
+
 from core.story import Story, rule
 from dispatch_operator.core.port import Found
 
@@ -68,3 +72,46 @@ def test_a_job_does_not_become_running_while_the_cache_lacks_one_of_its_ranks(mo
     monkeypatch.setattr(story.scheduler, "find", find)
     # The operator died after it had opened the ranks, and before it could say so.
     assert story.tamper(story.status | {"phase": "Submitting"}).record.phase == "Queued"
+
+
+def test_a_later_releases_field_in_a_submissions_resources_is_kept_and_ignored():
+    story = Story(rule("preempted", "resubmit", budget=1), resources={"memory": "1Gi"})
+    status = deepcopy(story.status)
+    status["submissions"][0]["resolved"]["resources"]["disk"] = "1Ti"
+
+    story.tamper(status).lose("preempted")
+
+    resources = [submission["resolved"]["resources"] for submission in story.status["submissions"]]
+    assert resources == [{"memory": "1Gi", "disk": "1Ti"}, {"memory": "1Gi"}]
+
+
+def moving(*rules, **spec):
+    fallbacks = [{"name": "campus", "backend": "other"}]
+    return Story(*rules, fallbacks=fallbacks, others={"other": {"outside": True}}, **spec)
+
+
+def test_a_create_that_lands_late_on_a_cleared_backend_is_stopped_although_the_first_search_for_it_fails():
+    story = moving(rule("preempted", "resubmit", budget=1, fallBack=True), replies=["no-answer"])
+    assert story.wait("10s").lose("preempted").start().wait("1h").record.moves[0].cleared
+
+    late = story.first.create_rank(story.first.requests[0], 0)
+    story.first.failing = {"find"}
+    story.look().first.failing = set()
+
+    assert not story.wait("1m").first.entries[late.uid].state.alive
+
+
+@pytest.mark.parametrize("refused", [False, True])
+def test_a_silent_node_is_not_named_to_another_scheduler(refused):
+    grow = {"memory": {"percent": 50, "upTo": "8Gi"}}
+    moves = rule("node-lost", "resubmit", budget=2, fallBack=True, grow=grow, whenSpent="hold", holdFor="1h")
+    story = moving(moves, rule("preempted", "resubmit", budget=1), nodeSilentAfter="30s", resources={"memory": "1Gi"})
+    story.others["other"].replies = ["fatal"] * refused
+    story.start().change(silent_since=story.now, unreachable_since=story.now)
+
+    if refused:
+        story.answer("release", story.record.hold.instance)
+    else:
+        story.lose("preempted")
+
+    assert [request.avoid_nodes for request in story.others["other"].requests] == [(), ()]

@@ -2,7 +2,7 @@
 
 from typing import Literal, Self
 
-from pydantic import AwareDatetime, Field, model_validator
+from pydantic import AwareDatetime, ConfigDict, Field, model_validator
 
 from dispatch_operator.api.job import Resources
 from dispatch_operator.api.model import Model
@@ -57,10 +57,15 @@ class Placement(Model):
     """When the next attempt is due, if the last one was given back."""
 
 
+class SubmittedResources(Resources):
+    # A spec's are strict, but these are in status, where a later release may add a field.
+    model_config = ConfigDict(extra="allow")
+
+
 class SubmittedWith(Model):
     backend: str
     """The backend's name. The plan has its address."""
-    resources: Resources = Resources()
+    resources: SubmittedResources = SubmittedResources()
     """What each rank gets."""
     queue: str | None = None
     """The scheduler's queue."""

@@ -37,7 +37,8 @@ def note_cleared(ctx: JobContext) -> None:
                 if submission.number in there
             )
             move.cleared = not (alive or unaccounted)
-        elif not move.cleared:
+        else:
+            # Even if it was cleared: what woke us may have been a create that landed there late.
             ctx.reached(ctx.now + _PATIENCE)
 
 

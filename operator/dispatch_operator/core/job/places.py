@@ -1,6 +1,6 @@
 """Where each submission went, and with which settings. The answers hold after the submission has been folded too."""
 
-from dispatch_operator.api.history import Submission, SubmittedWith
+from dispatch_operator.api.history import Submission, SubmittedResources, SubmittedWith
 from dispatch_operator.api.job import JobSpec
 from dispatch_operator.api.plan import Address, Plan, Resolved
 from dispatch_operator.api.status import JobStatus
@@ -28,6 +28,11 @@ def address_of(record: JobStatus, fallback: str | None) -> Address:
     return planned_at(record, fallback).backend
 
 
+def on_latest_scheduler(record: JobStatus, submission: int) -> bool:
+    """Whether the names of this submission's nodes mean anything where the job is now."""
+    return resolved_at(record, submission).backend.shares_scheduler(visited(record)[-1])
+
+
 def visited(record: JobStatus) -> list[Address]:
     """The backend of each place that the job has been at, in order."""
     return _plan(record).addresses[: len(record.moves) + 1]
@@ -35,9 +40,10 @@ def visited(record: JobStatus) -> list[Address]:
 
 def settings(record: JobStatus, submission: Submission) -> SubmittedWith:
     planned = planned_at(record, submission.fallback)
+    resources = vars(planned.resources) | {"memory": submission.memory or planned.resources.memory}
     return SubmittedWith(
         backend=planned.backend.name,
-        resources=planned.resources.model_copy(update={"memory": submission.memory or planned.resources.memory}),
+        resources=SubmittedResources.model_validate(resources),
         queue=planned.queue,
         time_limit=submission.time_limit or planned.time_limit,
     )
@@ -47,9 +53,10 @@ def plan_for(record: JobStatus, submission: Submission) -> Plan:
     """The plan as it holds for this submission, with the submission's own settings."""
     # Release be31a3e recorded only what had been grown.
     plan, own = _plan(record).at(submission.fallback), submission.resolved or settings(record, submission)
-    if (own.resources, own.time_limit) == (plan.resolved.resources, plan.resolved.time_limit):
+    if (vars(own.resources), own.time_limit) == (vars(plan.resolved.resources), plan.resolved.time_limit):
         return plan
-    resolved = plan.resolved.model_copy(update={"resources": own.resources, "time_limit": own.time_limit})
+    resources = plan.resolved.resources.model_copy(update=vars(own.resources))
+    resolved = plan.resolved.model_copy(update={"resources": resources, "time_limit": own.time_limit})
     return plan.model_copy(update={"resolved": resolved})
 
 

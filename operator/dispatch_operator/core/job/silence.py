@@ -32,7 +32,10 @@ def to_avoid(ctx: JobContext) -> list[str]:
     """The silent nodes, for the next submission."""
     if not ctx.resolved.node_silent_after:
         return []
-    silent_now = [node for obj in ctx.found.objects if obj.silent_since for node in obj.nodes]
+    silent = (obj for obj in ctx.found.objects if obj.silent_since)
+    silent_now = [
+        node for obj in silent if places.on_latest_scheduler(ctx.record, obj.submission or 1) for node in obj.nodes
+    ]
     nodes = dict.fromkeys([*(node for node in _known(ctx.record) if node not in ctx.found.nodes.back), *silent_now])
     return list(nodes)[-_MAX_SILENT_NODES:]
 
@@ -49,8 +52,8 @@ def remarks(ctx: JobContext, phase: Phase) -> list[str]:
 
 
 def _known(record: JobStatus) -> list[str]:
-    lost = [last.node for last in record.executions[-1:] if last.node and _fell_silent(last)]
-    return [*avoided(record), *lost]
+    here = (last for last in record.executions[-1:] if places.on_latest_scheduler(record, last.submission))
+    return [*avoided(record), *(last.node for last in here if last.node and _fell_silent(last))]
 
 
 def _fell_silent(execution: Execution) -> bool:
