@@ -6,9 +6,10 @@ import logging
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
-from itertools import groupby
+from itertools import count, groupby, islice
 
 from simulation.campaign import Tally, run_seeds
+from simulation.scenario import has_fallbacks
 from simulation.timeline import BrokenPromise
 from simulation.world import World
 
@@ -44,9 +45,9 @@ def campaign(seeds, jobs):
                 print(failure, flush=True)
     print("Seeds that reached each case:")
     for group, counts in groupby(sorted(total.coverage.items()), key=lambda item: item[0][0]):
-        print(f"  {group}: {', '.join(f'{name} {count}' for (_, name), count in counts)}")
+        print(f"  {group}: {', '.join(f'{name} {reached}' for (_, name), reached in counts)}")
     took = time.monotonic() - began
-    print(f"{len(seeds)} seeds from {seeds[0]} in {took:.0f} s: {len(total.failures)} broke a promise")
+    print(f"{len(seeds)} seeds from {seeds[0]} to {seeds[-1]} in {took:.0f} s: {len(total.failures)} broke a promise")
     return 1 if total.failures else 0
 
 
@@ -57,12 +58,14 @@ def main():
     which.add_argument("--seed", type=int, help="replay this seed, with its trace")
     parser.add_argument("--first", type=int, default=0, help="the first seed (default: 0)")
     parser.add_argument("--jobs", type=positive, default=1, help="how many processes to use (default: 1)")
+    parser.add_argument("--fallbacks", action="store_true", help="skip the seeds that have only one backend")
     options = parser.parse_args()
     # The operator warns of the faults that it is given.
     logging.disable(logging.WARNING)
     if options.seed is not None:
         return replay(options.seed)
-    return campaign(range(options.first, options.first + options.seeds), options.jobs)
+    seeds = (seed for seed in count(options.first) if has_fallbacks(seed) or not options.fallbacks)
+    return campaign(list(islice(seeds, options.seeds)), options.jobs)
 
 
 if __name__ == "__main__":

@@ -17,12 +17,12 @@ def check_end(write, run, execution):
         require(execution.get("reason") == known.reason, "P4", f"{run.id} no longer has the reason {known.reason}")
     elif "cause" in execution:
         run.recorded_end = _judge(write, run, execution, final=True)
-        if outranking(run.job.spec, run.recorded_end.cause):
+        if outranking(run.spec, run.recorded_end.cause):
             _check_waited_for_ranks(write, run)
         write.coverage["cause", execution["cause"]] += 1
     elif "provisional" in execution and not run.provisional_end:
         run.provisional_end = end = _judge(write, run, execution["provisional"], final=False)
-        require(outranking(run.job.spec, end.cause), "P11", f"the {end.cause} of {run.id} is only provisional")
+        require(outranking(run.spec, end.cause), "P11", f"the {end.cause} of {run.id} is only provisional")
 
 
 def check_stopped_in_time(write, run, since):
@@ -74,7 +74,7 @@ def _real_loss(write, run, end, losses):
         if cause == "non-zero-exit" and run.incident:
             return True
         # No simulated rank's output shows where a hang began.
-        if cause == "hung" and run.job.spec["nodes"] > 1:
+        if cause == "hung" and run.spec["nodes"] > 1:
             return not end.keys() & {"rank", "node"}
         if cause == "hung":
             number = 0
@@ -88,7 +88,7 @@ def _real_loss(write, run, end, losses):
 
 def _check_precedence(write, run, loss, losses):
     """The first loss is the cause, unless it may be the effect of one that shows later."""
-    spec, provisional = run.job.spec, run.provisional_end
+    spec, provisional = run.spec, run.provisional_end
     # What could be seen from before this reconcile began until its write, the operator must have seen.
     visible = [other for other in losses if other.began and other.true_at < write.began and other.until > write.now]
     for other in visible:
@@ -114,7 +114,7 @@ def _check_waited_for_ranks(write, run):
         return rank.started < write.began and reachable and write.now < rank.told_to_stop + GRACE
 
     end = run.recorded_end
-    if write.now < end.loss.order + span(run.job.spec["cleanupDeadline"]):
+    if write.now < end.loss.order + span(run.spec["cleanupDeadline"]):
         for rank in filter(may_still_tell, run.chosen_ranks):
             what = f"the {end.cause} of {run.id} is final while rank {rank.number} may still show what led to it"
             require(rank.dead <= write.now, "P11", what)
@@ -126,10 +126,10 @@ def _check_in_time(write, run, losses):
         ended = max(rank.dead for rank in run.chosen_ranks)
         if first.cause != "non-zero-exit":
             ended = min(ended, write.undisturbed_from(first.written) + GRACE + KILL_MARGIN)
-        deadline = (first.loss.began or first.written) + span(run.job.spec["cleanupDeadline"])
+        deadline = (first.loss.began or first.written) + span(run.spec["cleanupDeadline"])
         in_time = write.now <= write.undisturbed_from(max(first.written, min(ended, deadline))) + SLACK
         require(in_time, "P11", f"the {first.cause} of {run.id} stayed provisional")
-        losses = [loss for loss in losses if loss.cause in outranking(run.job.spec, first.cause)]
+        losses = [loss for loss in losses if loss.cause in outranking(run.spec, first.cause)]
     for loss in losses:
         due = write.undisturbed_from(max(loss.counted_by or loss.since, run.chosen_at)) + loss.limit
         require(

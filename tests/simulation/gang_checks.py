@@ -18,7 +18,7 @@ def check_placed_at(write, run, execution):
 
 
 def check_may_start(run, what):
-    if gang_timeout(run.job.spec):
+    if gang_timeout(run.spec):
         require(run.given_back == NEVER, "P2", f"{what}, although {run.id} was given back")
         require(run.seen_placed != NEVER, "P2", f"{what} before status said that every rank of {run.id} has a node")
 
@@ -63,7 +63,7 @@ def check_partly_placed(write):
     elif not _partly_placed(job.status):
         due = min(run.first_placed for run in runs) + span(job.spec["launchLimit"])
         require(write.now >= due, "P7", f"{raised} was raised before it was due")
-        write.coverage["partly-placed", "gang" if gang_timeout(job.spec) else "no-gang"] += 1
+        write.coverage["partly-placed", "gang" if gang_timeout(intent.destination.spec) else "no-gang"] += 1
 
 
 def expect_progress(referee, run):

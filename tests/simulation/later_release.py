@@ -17,8 +17,10 @@ _KEYS = {
     "conditions": "type",
     "budgets": "rule",
     "rules": "index",
+    "fallbacks": "name",
+    "moves": "fallback",
 }
-_HISTORY = ("plan", "submissions", "executions", "budgets", "recovery", "hold", "folded")
+_HISTORY = ("plan", "submissions", "moves", "executions", "budgets", "recovery", "hold", "folded")
 
 
 @dataclass(frozen=True)

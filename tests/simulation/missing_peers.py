@@ -39,7 +39,7 @@ def check_no_peer_was_missing(write, run, loss):
         no_node = (waited and peer.placed > loss.order) or (
             peer.placed > write.now and peer.said_why_unplaced < write.began
         )
-        at_barrier = gang_timeout(run.job.spec) and peer.lifted > write.now
+        at_barrier = gang_timeout(run.spec) and peer.lifted > write.now
         stuck = waited and peer.started > write.now and (at_barrier or peer.said_why_unstarted < write.began)
         what = f"{run.id} is recorded as {loss.cause}, although rank {peer.number} had not started"
         require(not (no_node or stuck), "P11", what)

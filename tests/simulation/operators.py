@@ -2,14 +2,14 @@
 
 import types
 from collections.abc import Coroutine
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 
 from dispatch_operator.controller.interfaces import StaleError, Stored
 from dispatch_operator.controller.job.handler import JobHandler
 from dispatch_operator.controller.reconciler import Reconciler, backoff
 from dispatch_operator.core.port import BackendError
-from simulation.ports import BackendPort, NotifierPort, StorePort
+from simulation.ports import BackendsPort, NotifierPort, StorePort
 from simulation.timeline import BrokenPromise, Stream
 
 
@@ -25,6 +25,10 @@ class Reconcile:
     stored: Stored | None
     """The job as the operator's cache had it then."""
     steps: Coroutine
+    answered: set = field(default_factory=set)
+    """The backends that have said, not from a cache, what they have."""
+    unanswered: set = field(default_factory=set)
+    """Those for which a search has failed."""
 
 
 class Operator:
@@ -40,11 +44,11 @@ class Operator:
         """The keys of the jobs for which a call has failed."""
         self.cut_off_from = set()
         self._due, self._reconciles, self._timers, self._failures = set(), {}, {}, {}
-        store, backend = StorePort(self), BackendPort(self)
+        store, backends = StorePort(self), BackendsPort(self)
         self._store = store
         self.job_events = Stream(self.timeline, store.receive)
-        self.object_events = Stream(self.timeline, backend.receive)
-        self._reconciler = Reconciler(JobHandler(store, backend), store, NotifierPort(self), self.timeline.now)
+        self.object_events = {port.backend: Stream(self.timeline, port.receive) for port in backends.connected()}
+        self._reconciler = Reconciler(JobHandler(store, backends), store, NotifierPort(self), self.timeline.now)
         self.timeline.note(self.name, "starts")
 
     def wake(self, key):
@@ -68,15 +72,15 @@ class Operator:
         await _pause(seconds)
 
     async def call(self, peer, request, *arguments, writes=False):
-        """Sends one request. The operator may die, or stall, on either side of it."""
-        timeline, outages = self.timeline, self.world.outages
+        """Sends one request to "server" or to a backend. The operator may die, or stall, on either side of it."""
+        timeline = self.timeline
         await self._travel()
-        if peer == "scheduler" and (outages.down_since or (writes and outages.denies_writes)):
+        if peer != "server" and (peer.outages.down_since or (writes and peer.outages.denies_writes)):
             self.failed_calls.add(self.current.key)
-            outages.note_failure(self.current.key)
+            peer.outages.note_failure(self.current.key)
             raise BackendError("the scheduler is down")
         if peer in self.cut_off_from or timeline.fault("lost-request"):
-            self._fail(f"the {peer} cannot be reached")
+            self._fail(f"{peer} cannot be reached")
         try:
             reply = request(*arguments)
         except StaleError:
@@ -84,7 +88,7 @@ class Operator:
             raise
         await self._travel()
         if timeline.fault("lost-reply"):
-            self._fail(f"the {peer} did not answer")
+            self._fail(f"{peer} did not answer")
         return reply
 
     def _fail(self, why):

@@ -1,37 +1,54 @@
-"""The scheduler is down for every operator, or denies their writes. A person must be called, and nothing must end."""
+"""A backend is down for every operator, or denies their writes. A person must be called, and nothing must end."""
 
 from datetime import datetime, timedelta
 
 from dispatch_operator.api.units import span
+from simulation.move_checks import check_not_held_up
 from simulation.record_checks import in_force, new_escalations, true_conditions
-from simulation.timeline import RETRIED_WITHIN, SLACK, START, require
+from simulation.timeline import NEVER, RETRIED_WITHIN, SLACK, START, require
 
 # From so many on, the last escalation of a kind is used again.
 _MAX_OF_A_KIND = 16
 
 
 class Outages:
-    def __init__(self, world):
-        self._world, self._timeline = world, world.timeline
+    def __init__(self, world, backend):
+        self._world, self._timeline, self._backend = world, world.timeline, backend
         self.down_since = None
         self.denies_writes = False
         self.retried_by = START
         """By when the operators have repeated the calls that failed in the latest outage."""
         self._first_failures = {}
+        """For each job that has to wait for this backend."""
+        self._changed = {}
 
     def schedule(self, count):
         self._timeline.after(self._timeline.between(0.05, 100), self._begin, count)
 
+    def strike(self, fault, within):
+        if self._timeline.fault(fault):
+            self._timeline.after(self._timeline.between(0.001, within), self._begin, 1)
+
     def note_failure(self, key):
-        self._first_failures.setdefault(key, self._timeline.now())
+        if (job := self._world.server.jobs.get(key[1])) and self._backend in job.waits_for:
+            self._first_failures.setdefault(key, self._timeline.now())
+        else:
+            self._first_failures.pop(key, None)
+
+    def note_change(self, key):
+        """An adapter notices what has changed once its scheduler answers again. That matters if nobody keeps asking."""
+        if self.down_since and self._world.backends[1:]:
+            self._changed[key] = None
 
     def _begin(self, count):
         timeline = self._timeline
+        if self.down_since or self.denies_writes:
+            return
         seconds = timeline.between(20, 200) if timeline.chance(0.9) else 700
         self.retried_by = timeline.now() + timedelta(seconds=seconds) + RETRIED_WITHIN
         self.denies_writes, self._first_failures = timeline.chance(0.25), {}
         self.down_since = None if self.denies_writes else timeline.now()
-        timeline.note("scheduler", "denies writes" if self.denies_writes else "is down")
+        timeline.note(self._backend.name, "denies writes" if self.denies_writes else "is down")
         if timeline.chance(0.4):
             timeline.after(seconds * timeline.random.random(), self._restart_operators)
         timeline.after(seconds, self._end, count - 1)
@@ -42,18 +59,21 @@ class Outages:
 
     def _end(self, count):
         for job in self._world.server.jobs.values() if self.down_since else ():
-            if job.ref.key in self._first_failures:
+            if job.ref.key in self._first_failures and self._backend in job.waits_for:
                 self._check_was_reported(job, self._first_failures[job.ref.key])
-        self._timeline.note("scheduler", "works again")
+        self._timeline.note(self._backend.name, "works again")
         self.down_since, self.denies_writes = None, False
+        while self._changed:
+            self._backend.announce(self._changed.popitem()[0])
         if count:
             self._timeline.after(self._timeline.between(10, 30), self._begin, count)
 
     def _check_was_reported(self, job, first_failure):
         status, now = job.status, self._timeline.now()
-        had_time = now > max(first_failure + RETRIED_WITHIN, self._timeline.slow_until, job.understood_since) + SLACK
-        if not (had_time and _waits_for_calls(status)):
+        noticed = max(first_failure + RETRIED_WITHIN, self._timeline.slow_until, job.understood_since)
+        if not (now > noticed + SLACK and _waits_for_calls(status)):
             return
+        check_not_held_up(job, noticed, self._timeline)
         require("trouble" in status, "P7", f"the calls for {job.ref.name} have long failed, and status does not say so")
         if now > _since(status) + span(job.spec["unresolvedAge"]) + SLACK:
             require(_unreachable(status), "P7", f"the calls for {job.ref.name} have long failed, and nobody was called")
@@ -67,10 +87,10 @@ def check_trouble(write):
         require(write.had_failed_calls, "P7", "status says that calls fail, and none has")
         require(write.began <= _since(status) <= write.now, "P7", "the trouble does not date from when it was recorded")
     elif "trouble" in before:
-        down_since = write.operator.world.outages.down_since
-        never_got_through = down_since and write.operator.started > down_since and "submissions" in before
+        down_since = max(there.backend.outages.down_since or NEVER for there in job.visited)
+        never_got_through = write.operator.started > down_since and "submissions" in before
         require(not never_got_through, "P9", "a new operator forgot that calls fail, before any of its own had worked")
-        in_time = write.now <= write.undisturbed_from(START) + SLACK
+        in_time = write.now <= write.undisturbed_from(START, anywhere=True) + SLACK
         require(in_time, "P7", "status said that calls fail, long after they worked again")
     waiting = _unreachable(status)
     require(len(waiting) <= ("trouble" in status), "P7", f"{waiting} should have been overtaken")
@@ -84,7 +104,7 @@ def _check_raised(write, key):
     job, status = write.job, write.status
     world, due = write.operator.world, _since(status) + span(job.spec["unresolvedAge"])
     require(write.now >= due and write.had_failed_calls, "P7", f"{key} was raised before it was due")
-    if world.outages.down_since and world.outages.down_since <= _since(status):
+    if (job.destination.backend.outages.down_since or NEVER) <= _since(status):
         in_time = write.now <= max(due, world.timeline.slow_until, job.understood_since) + SLACK
         require(in_time, "P7", f"{key} was raised {write.now - due} late")
     earlier = [e["id"] for e in job.status.get("escalations", ()) if e["id"].startswith("unreachable:")]
@@ -92,6 +112,8 @@ def _check_raised(write, key):
     count = sum(other.partition("/")[0] == first for other in earlier)
     right = key == (f"{first}/{count + 1}" if count else first) and key in new_escalations(job, status)
     require(right or len(earlier) >= _MAX_OF_A_KIND, "P6", f"{key} is not the id that follows {earlier}")
+    if job.destination.backend not in write.reconcile.unanswered and write.reconcile.unanswered:
+        write.coverage["unreachable", "earlier-backend"] += 1
     if count:
         write.coverage["unreachable", "again"] += 1
     if write.operator.started > _since(status):

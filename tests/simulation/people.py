@@ -4,6 +4,7 @@ import json
 import shlex
 
 from dispatch_operator.api.job import Answer
+from simulation.fallbacks import draw_destinations
 from simulation.later_release import LaterRelease
 from simulation.record_checks import in_force
 from simulation.scenario import draw_job
@@ -17,9 +18,10 @@ class People:
     def apply(self, name, after=()):
         if name in self._server.jobs:
             return
-        timeline = self._timeline
-        spec, settings = draw_job(timeline, self._world.theme, one_object=self._world.scheduler.one_object)
-        job = self._server.apply(name, spec | ({"after": list(after)} if after else {}), settings)
+        timeline, backends = self._timeline, self._world.backends
+        spec, settings = draw_job(timeline, self._world.theme, one_object=backends[0].scheduler.one_object)
+        spec |= {"after": list(after)} if after else {}
+        job = self._server.apply(name, spec, draw_destinations(timeline, spec, settings, backends))
         timeline.coverage["job", "after" if after else "alone"] += 1
         for fault, action in (
             ("cancel", self._cancel),
@@ -65,8 +67,8 @@ class People:
                 texts.append(escalation["detail"])
         for text in texts:
             if text is None:
-                for process in self._world.scheduler.processes.values():
-                    if process.run.job is job and process.state.held_by:
+                for process in self._world.processes(job):
+                    if process.state.held_by:
                         process.lift_hold()
             else:
                 patch = json.loads(shlex.split(text[text.rindex("kubectl patch") :])[-1])
@@ -108,5 +110,7 @@ class People:
         self._server.edit(job, spec_hash="changed")
 
     def _add_foreign(self, job):
+        schedulers = self._world.schedulers
+        scheduler = self._timeline.random.choice(schedulers) if schedulers[1:] else schedulers[0]
         for _ in range(20 if self._timeline.chance(0.02) else 1):
-            self._world.scheduler.add_foreign(job, f"foreign-{self._timeline.number()}")
+            scheduler.add_foreign(job, f"foreign-{self._timeline.number()}")

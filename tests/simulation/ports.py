@@ -42,7 +42,7 @@ class StorePort:
 
     async def write_status(self, stored, status):
         self._operator.world.note_action(self._operator, "writes", stored.subject.ref.name)
-        writer = self._operator, self._operator.current.began
+        writer = self._operator, self._operator.current
         written = await self._operator.call("server", self._server.write_status, stored, status, *writer)
         self.receive(written.subject.ref.name, int(written.version), written)
         return written
@@ -80,20 +80,23 @@ def _needs(stored):
     return set(needs("DispatchJob", stored.subject.ref.name, spec.after, stored.status))
 
 
-class BackendPort:
-    """Also the port `Backends`, as there is one scheduler."""
-
+class BackendsPort:
     def __init__(self, operator):
-        self._operator, self._scheduler = operator, operator.world.scheduler
-        self._cache = {}
-        for key in dict.fromkeys(entry.job.key for entry in self._scheduler.memory.entries.values()):
-            self.receive(key, *self._scheduler.view(key))
+        self._ports = {backend.name: BackendPort(operator, backend) for backend in operator.world.backends}
 
     def connect(self, address):
-        return self
+        return self._ports[address.adapter]
 
     def connected(self):
-        return [self]
+        return list(self._ports.values())
+
+
+class BackendPort:
+    def __init__(self, operator, backend):
+        self._operator, self.backend, self._scheduler = operator, backend, backend.scheduler
+        self._cache = {}
+        for key in dict.fromkeys(entry.job.key for entry in self._scheduler.memory.entries.values()):
+            self.receive(key, *backend.view(key))
 
     def receive(self, key, version, entries):
         self._keep(key, version, entries)
@@ -102,11 +105,22 @@ class BackendPort:
     async def create(self, request):
         self._operator.world.note_action(self._operator, "creates", f"{request.submission}/{request.attempt}")
         try:
-            return await self._operator.call("scheduler", self._scheduler.create, request, writes=True)
+            return await self._call(self._scheduler.create, self.backend, request, writes=True)
         except BackendError as error:
             return Reply("no-answer", str(error))
 
     async def find(self, ref, search):
+        reconcile = self._operator.current
+        try:
+            found = await self._find(ref, search)
+        except BackendError:
+            reconcile.unanswered.add(self.backend)
+            raise
+        if search.fresh:
+            reconcile.answered.add(self.backend)
+        return found
+
+    async def _find(self, ref, search):
         operator, key = self._operator, ref.key
         timeline, lacks_some = operator.timeline, False
         # While one operator is paused between reading the record and looking for objects, the other one goes on.
@@ -116,8 +130,8 @@ class BackendPort:
             and timeline.fault("paused-find")
         ):
             await operator.pause(timeline.between(15.5, 22))
-        if search.fresh or "scheduler" in operator.cut_off_from or operator.world.outages.down_since:
-            self._keep(key, *await operator.call("scheduler", self._scheduler.view, key))
+        if search.fresh or self.backend in operator.cut_off_from or self.backend.outages.down_since:
+            self._keep(key, *await self._call(self.backend.view, key))
         elif timeline.fault("empty-find"):
             self._catch_up_later(key)
             return Found()
@@ -134,7 +148,7 @@ class BackendPort:
         gone = [entry for entry in search.recorded if entry.fingerprint not in shown]
         if gone:
             # Only the scheduler can say that an object is gone. One that the cache merely lacks stays unseen.
-            existing = await operator.call("scheduler", self._fingerprints)
+            existing = await self._call(self._fingerprints)
             gone = [entry for entry in gone if entry.fingerprint not in existing]
         if search.activity:
             processes = self._scheduler.processes
@@ -169,7 +183,7 @@ class BackendPort:
             return list(tails(wanted, rank)) if process.present and not process.state.unreachable_since else []
 
         try:
-            return await self._operator.call("scheduler", read)
+            return await self._call(read)
         except BackendError:
             if wanted.incident:
                 wanted.incident.missed |= dict.fromkeys(numbers_in(wanted, rank), self._operator.timeline.now())
@@ -177,7 +191,7 @@ class BackendPort:
 
     async def progress(self, ref, target, run, size):
         memory = self._scheduler.memory
-        return await self._operator.call("scheduler", lambda: finished(memory.progress(ref, target, run, size)))
+        return await self._call(lambda: finished(memory.progress(ref, target, run, size)))
 
     async def first_output(self, ref, target):
         return await self._scheduler.memory.first_output(ref, target)
@@ -189,7 +203,10 @@ class BackendPort:
     def _act(self, verb, ref, target):
         self._operator.world.note_action(self._operator, f"{verb}s", target.name)
         stored = self._operator.current.stored
-        return self._operator.call("scheduler", self._scheduler.act, verb, ref, target, stored, writes=True)
+        return self._call(self._scheduler.act, self.backend, verb, ref, target, stored, writes=True)
+
+    def _call(self, request, *arguments, writes=False):
+        return self._operator.call(self.backend, request, *arguments, writes=writes)
 
     def _catch_up_later(self, key):
         timeline = self._operator.timeline

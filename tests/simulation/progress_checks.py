@@ -2,6 +2,7 @@
 
 from datetime import datetime, timedelta
 
+from simulation.rules import is_renewed
 from simulation.timeline import NEVER, require
 
 _BETWEEN_WRITES = timedelta(seconds=30)
@@ -46,11 +47,14 @@ def check_progress(write):
     job, before, status = write.job, write.job.status, write.status
     old, new = (record.get("progress", {}).get("highestCheckpoint", 0) for record in (before, status))
     require(new == old or any(p.step == new > old for p in job.publishes), "P4", f"step {new} is not the highest")
-    for budget in status.get("budgets", ()):
-        if budget["spent"] < next((b["spent"] for b in before.get("budgets", ()) if b["rule"] == budget["rule"]), 0):
-            refilled = "refill" in job.rules[budget["rule"]] and budget["spent"] >= least_spent(job, budget["rule"])
-            require(refilled, "P5", f"rule {budget['rule']} got back budget that it had spent")
-            write.coverage["budget", "refilled-late" if budget["spent"] else "refilled"] += 1
+    moved = len(status.get("moves", ())) > len(before.get("moves", ()))
+    for budget in before.get("budgets", ()):
+        index, rule = budget["rule"], job.rules[budget["rule"]]
+        spent = next((b["spent"] for b in status.get("budgets", ()) if b["rule"] == index), 0)
+        if spent < budget["spent"] and not (moved and is_renewed(rule)):
+            refilled = "refill" in rule and spent >= least_spent(job, index)
+            require(refilled, "P5", f"rule {index} got back budget that it had spent")
+            write.coverage["budget", "refilled-late" if spent else "refilled"] += 1
     if "recovery" in status and "recovery" not in before:
         job.chosen[-1].recovery_decided = write.now
     live = "outcome" not in status and any("cause" not in e for e in status.get("executions", ())[-1:])
@@ -98,6 +102,6 @@ def _lost_time(write, run, following):
     least = (end.loss.order - began - paused).total_seconds() if seen and not (unheard and published) else 0
     told = [publish.at for publish in published if not (unheard or publish.void) and publish.at < end.loss.order]
     kept_until = max([first, *told]) if run.last_rerun is run else first
-    stopped = max(rank.dead for rank in ranks) if write.undisturbed_from(first) == first else NEVER
+    stopped = max(rank.dead for rank in ranks) if write.undisturbed_from(first, anywhere=True) == first else NEVER
     over = max(end.written, min(stopped, following.chosen_at))
     return max(0, least - _ROUNDING), max(0, (over - kept_until).total_seconds()) + _ROUNDING

@@ -7,7 +7,7 @@ from functools import partial
 from dispatch_operator.api.units import span
 from dispatch_operator.core.port import End
 from simulation.culprits import Incident, numbers_in
-from simulation.rules import rule_for
+from simulation.rules import limits_memory, rule_for
 from simulation.runs import Rank, Run
 from simulation.timeline import NEVER
 
@@ -24,7 +24,8 @@ _LOSSES = (
 
 class Process:
     def __init__(self, world, run, uid):
-        self._world, self._timeline, self._memory = world, world.timeline, world.scheduler.memory
+        self._world, self._timeline = world, world.timeline
+        self._scheduler, self._memory = run.destination.scheduler, run.destination.scheduler.memory
         self.uid = uid
         self._entry = self._memory.entries[uid]
         self._unreported = None
@@ -39,6 +40,10 @@ class Process:
     @property
     def present(self):
         return self.uid in self._memory.entries
+
+    @property
+    def is_let_run(self):
+        return self.present and self.state.alive and not self.state.gated
 
     def proceed(self):
         """Follows up on an open, a lift or a release."""
@@ -63,7 +68,7 @@ class Process:
         timeline, state = self._timeline, self.state
         if not state.alive or state.stopping:
             return
-        if self._world.scheduler.one_object and not state.gated and timeline.fault("rerun-before-stop"):
+        if self._scheduler.one_object and not state.gated and timeline.fault("rerun-before-stop"):
             cause, exit_code = timeline.random.choice(_LOSSES)
             if not self._rerun_natively(self._end(cause, exit_code)):
                 self._rerun_natively(self._end("requeued", None))
@@ -92,7 +97,7 @@ class Process:
 
     def collect(self):
         """Kubernetes deletes what a deleted job owned. An outside scheduler does not."""
-        if self.present and not self._world.server.sites[self.run.job.spec["backend"]].address.outside:
+        if self.present and not self.run.destination.settings.outside:
             self.stop()
 
     def _terminate(self, end):
@@ -109,7 +114,7 @@ class Process:
 
     def _queue(self):
         self.rank.opened = self._timeline.now()
-        wait = self._world.scheduler.room.wait() if self.rank.number in self.run.left_out else 0
+        wait = self._scheduler.room.wait() if self.rank.number in self.run.left_out else 0
         self._later("stuck-queue", self._place, "said_why_unplaced", wait)
 
     def _launch(self):
@@ -130,15 +135,15 @@ class Process:
     def _place(self, run):
         if self._wanted(run) and self.rank.opened != NEVER and self.rank.placed == NEVER:
             self.rank.placed = self._timeline.now()
-            count = run.job.spec["nodes"] if self._world.scheduler.one_object else 1
-            self.rank.nodes = tuple(f"node-{self._timeline.random.randrange(8)}" for _ in range(count))
+            count = run.job.spec["nodes"] if self._scheduler.one_object else 1
+            self.rank.nodes = tuple(self._timeline.random.choice(self._scheduler.nodes) for _ in range(count))
             self._change(nodes=self.rank.nodes, placed_at=self.rank.placed, waiting=None)
             self._world.referee.placing(run)
             if run.timeout and run.left_out and self._timeline.fault("node-at-the-timeout"):
                 # It races with the operator's timer, and shows in no cache yet.
                 for peer in self._peers():
                     self._timeline.after(run.timeout.total_seconds() + 0.02, peer._place, run)
-            if not self._world.scheduler.one_object and self._timeline.fault("lost-at-launch"):
+            if not self._scheduler.one_object and self._timeline.fault("lost-at-launch"):
                 self._lose_node(on_return=partial(self._start_late, run))
             else:
                 self._launch()
@@ -172,17 +177,17 @@ class Process:
             return
         if volume and not volume.ignored:
             self._memory.report(self.uid, resumed=run.resumed)
-        if not self._world.scheduler.one_object and timeline.fault("lost-node"):
+        if not self._scheduler.one_object and timeline.fault("lost-node"):
             timeline.after(length * timeline.random.random(), self._cut_off)
             length *= 3
-        if self._world.scheduler.one_object and timeline.fault("suspension"):
+        if self._scheduler.one_object and timeline.fault("suspension"):
             timeline.after(timeline.between(1, 100 if run.hangs else length), self._suspend, run)
-        if not self._world.scheduler.one_object and timeline.fault("rebooted-node"):
+        if not self._scheduler.one_object and timeline.fault("rebooted-node"):
             timeline.after(length * timeline.random.random(), self._reboot, run)
         if run.ranks[1:] and timeline.fault("gave-up-on-a-peer"):
             timeline.after(timeline.between(5, 30), self._give_up_on_peers, run)
         if run.hangs:
-            self._child_was_killed = "resources" in run.job.spec and timeline.fault("hidden-memory-kill")
+            self._child_was_killed = limits_memory(run.spec) and timeline.fault("hidden-memory-kill")
             return
         for _ in range(2 if volume else 0):
             timeline.after(length * timeline.random.random(), self._publish, run, volume)
@@ -191,7 +196,7 @@ class Process:
         if not self.rank.number and timeline.fault("own-error"):
             timeline.after(length * timeline.random.random(), self._begin_incident, run)
         ending = ("none", 0)
-        if self._world.scheduler.one_object and timeline.fault("unasked-requeue"):
+        if self._scheduler.one_object and timeline.fault("unasked-requeue"):
             ending = ("requeued", None)
         elif timeline.fault("evicted"):
             # Its node stops it and it exits cleanly, with no deletion to show for it.
@@ -276,13 +281,13 @@ class Process:
         end = self.state.end if self._stopped_from_outside else self._end(cause, exit_code)
         if cause != "none":
             self._fail_peers()
-        if not (self._world.scheduler.one_object and not self.state.stopping and self._rerun_natively(end)):
+        if not (self._scheduler.one_object and not self.state.stopping and self._rerun_natively(end)):
             self._die(end)
 
     def _end(self, cause, exit_code):
         """An object that stands for all ranks says on which of them the loss began."""
         place = {}
-        if self._world.scheduler.one_object and self.rank.nodes:
+        if self._scheduler.one_object and self.rank.nodes:
             rank = self._timeline.random.randrange(len(self.rank.nodes))
             place = {"rank": rank, "node": self.rank.nodes[rank]}
         return End(cause, self._timeline.now(), exit_code=exit_code, **place)
@@ -290,7 +295,7 @@ class Process:
     def _rerun_natively(self, end):
         run, rank, now = self.run, self.rank, self._timeline.now()
         rule = rule_for(run.job.spec, end.cause, end.exit_code)
-        if rule in run.job.offer and self._native_acts.get(rule, 0) < run.request.budgets[rule]:
+        if rule in run.destination.offer and self._native_acts.get(rule, 0) < run.request.budgets[rule]:
             self._native_acts[rule] = self._native_acts.get(rule, 0) + 1
             self._world.referee.rerunning_natively(run, rule)
             run.rerun_rule = rule
@@ -307,7 +312,7 @@ class Process:
         return True
 
     def _peers(self):
-        return [self._world.scheduler.processes[rank.uid] for rank in self.run.ranks if rank is not self.rank]
+        return [self._scheduler.processes[rank.uid] for rank in self.run.ranks if rank is not self.rank]
 
     def _fail_peers(self):
         for peer in self._peers():
@@ -339,7 +344,7 @@ class Process:
             # A rank that was told to stop already shows an end, and has a new one only if it ended by itself.
             if self.present and end is not self.state.end and end.cause != "none":
                 self.rank.ends.append((end, self._timeline.now()))
-            stays = not (self.state.stopping or self._world.scheduler.one_object)
+            stays = not (self.state.stopping or self._scheduler.one_object)
             volume = self._world.volume(self.run.job)
             called = not volume.ignored if volume and self.rank.started != NEVER else None
             self._change(end=end, alive=False, deletable=stays, helper_called=called)
@@ -357,7 +362,7 @@ class Process:
         self._fail_peers()
         if seconds != FOREVER:
             timeline.after(seconds, on_return)
-        if silence := self.run.job.spec.get("nodeSilentAfter"):
+        if silence := self.run.spec.get("nodeSilentAfter"):
             timeline.after(span(silence).total_seconds(), self._fall_silent, timeline.now())
 
     def _fall_silent(self, since):

@@ -7,6 +7,7 @@ from itertools import takewhile
 from dispatch_operator.api.units import span
 from simulation.end_checks import check_stopped_in_time
 from simulation.gang_checks import check_next_attempt
+from simulation.move_checks import check_earlier_backends, goes_on_without, leaves
 from simulation.progress_checks import check_no_step_was_missed, least_spent, most_spent
 from simulation.ranks import GRACE, KILL_MARGIN
 from simulation.rules import (
@@ -15,6 +16,8 @@ from simulation.rules import (
     action_owed,
     default_backoff,
     hold_time,
+    is_fenced,
+    is_renewed,
     most_jitter,
     node_lost_after,
     retry_wait,
@@ -34,6 +37,7 @@ class Intent:
 
     place: tuple
     epoch: int
+    destination: object
     allocation: Allocation
     follows: object
     """The lost run that it replaces, or None."""
@@ -41,6 +45,8 @@ class Intent:
     retries: int
     decided_after: datetime
     written: datetime
+    supervised: dict
+    """For each rule that the scheduler is to enforce, how much of its budget the operator has spent elsewhere."""
     refusal: str | None = None
     """How the scheduler refused it, if it did."""
     held: bool = False
@@ -50,12 +56,14 @@ class Intent:
 def check_intent(write, place, epoch):
     job = write.job
     last, lost = job.last_intent, job.chosen[-1] if job.chosen else None
+    destination = job.destination
     if last is None:
         allocation, restart, retries = Allocation.first(job.spec), False, 0
     elif last.held:
         _released_at(write, last.epoch, place)
         require(place[0] > last.place[0], "P11", f"attempt {place} follows a release, and is not a resubmit")
         allocation, restart, retries = last.allocation, False, 0
+        check_earlier_backends(write)
         write.coverage["refusal", "released"] += 1
     elif given_back := _given_back(job):
         check_next_attempt(write, given_back, place, epoch)
@@ -64,9 +72,15 @@ def check_intent(write, place, epoch):
         _check_retry(write, last, place)
         allocation, restart, retries = last.allocation, last.restart, last.retries + 1
     else:
-        action, rule = _check_rerun(write, lost, place)
+        action, rule, destination = _check_rerun(write, lost, place)
         allocation, restart, retries = last.allocation.after(rule, lost.recorded_end.node), action == "restart", 0
-    job.intents[place] = Intent(place, epoch, allocation, lost, restart, retries, write.began, write.now)
+        if destination is not last.destination:
+            allocation = allocation.moved(last.destination, destination)
+            _note_move(write, destination)
+    supervised = {index: _supervised(job, index) for index in destination.offer}
+    job.intents[place] = Intent(
+        place, epoch, destination, allocation, lost, restart, retries, write.began, write.now, supervised
+    )
 
 
 def check_request(job, request, coverage):
@@ -74,7 +88,7 @@ def check_request(job, request, coverage):
     _check_avoids_silent_node(intent, asked, coverage)
     asked = replace(asked, avoid_nodes=asked.avoid_nodes - (job.silent_nodes - intent.allocation.avoid_nodes))
     require(intent.allocation.matches(asked), "P11", f"{intent.place} asks for {asked}, not {intent.allocation}")
-    first = Allocation.first(job.spec)
+    first = Allocation.first(intent.destination.spec)
     for name in ("memory", "time_limit", "avoid_nodes"):
         if getattr(asked, name) != getattr(first, name):
             coverage["request", name] += 1
@@ -83,18 +97,50 @@ def check_request(job, request, coverage):
         coverage["request", "same_nodes"] += 1
     else:
         require(not request.same_nodes, "P11", f"{intent.place} is not a restart, and is tied to {request.same_nodes}")
-    require(set(request.budgets) == set(job.offer), "P11", f"the scheduler got budgets for {set(request.budgets)}")
+    offer = intent.destination.offer
+    require(set(request.budgets) == set(offer), "P11", f"the scheduler got budgets for {set(request.budgets)}")
     for index, left in request.budgets.items():
         budget = job.rules[index]["budget"]
-        reruns = [run for run in job.runs.values() if run.rerun_rule == index]
-        seen = sum(run.rerun_at < intent.decided_after and _before_its_successor(run) for run in reruns)
+        reruns, supervised = _native_reruns(job, index, intent.destination), intent.supervised[index]
+        seen = supervised + sum(run.rerun_at < intent.decided_after and _before_its_successor(run) for run in reruns)
         require(left <= max(0, budget - seen), "P5", f"rule {index} has acted {seen} times, and is given {left} more")
-        require(left >= budget - len(reruns), "P11", f"rule {index} is given only {left} of its budget of {budget}")
+        least = budget - supervised - len(reruns)
+        require(left >= least, "P11", f"rule {index} is given only {left} of its budget of {budget}")
+        if supervised:
+            coverage["budget", "handed-to-a-scheduler"] += 1
+
+
+def _note_move(write, destination):
+    job, origin = write.job, write.job.destination
+    for index, rule in enumerate(job.rules):
+        if is_renewed(rule) and job.acted_on.pop(index, None):
+            write.coverage["budget", "renewed"] += 1
+    if destination.backend is origin.backend:
+        kind = "same-backend"
+    elif destination.scheduler is origin.scheduler:
+        kind = "same-scheduler"
+    else:
+        kind = "back" if any(there.scheduler is destination.scheduler for there in job.visited) else "other-scheduler"
+    write.coverage["move", kind] += 1
+    if destination.number == 8:
+        write.coverage["move", "eighth"] += 1
+
+
+def _native_reruns(job, index, destination):
+    """Those that count against the budget which the rule has there."""
+    reruns = (run for run in job.runs.values() if run.rerun_rule == index)
+    return [run for run in reruns if run.destination is destination or not is_renewed(job.rules[index])]
+
+
+def _supervised(job, index):
+    """How often the operator has acted for the rule. Each backend may leave it to another enforcer."""
+    return sum(index not in lost.destination.offer for lost in job.acted_on[index])
 
 
 def _check_avoids_silent_node(intent, asked, coverage):
     lost, end = intent.follows, intent.follows and intent.follows.recorded_end
-    resubmitted = end and "nodeSilentAfter" in lost.job.spec and intent.place[0] > lost.key[0]
+    resubmitted = end and "nodeSilentAfter" in lost.spec and intent.place[0] > lost.key[0]
+    resubmitted = resubmitted and intent.destination.scheduler is lost.destination.scheduler
     if resubmitted and end.cause == "node-lost" and end.loss.end is None and end.node:
         require(end.node in asked.avoid_nodes, "P11", f"{intent.place} does not avoid the silent {end.node}")
         coverage["request", "silent_node"] += 1
@@ -143,7 +189,7 @@ def check_failure(write, escalation):
             write.coverage["action", "impossible"] += 1
         elif index is not None and most_spent(write, index) >= job.rules[index].get("budget", 1):
             _check_spent(write, lost, index)
-            write.coverage["budget", "spent-and-failed"] += 1
+            write.coverage["budget", "spent-at-the-last" if is_renewed(job.rules[index]) else "spent-and-failed"] += 1
 
 
 def check_nothing_is_owed(job):
@@ -174,18 +220,17 @@ def _owed(write, lost):
     job, end = lost.job, lost.recorded_end
     require(end, "P2", f"the job moved on while {lost.id} was live")
     index = rule_for(job.spec, end.cause, end.exit_code, end.reason)
-    if index not in job.offer:
-        return index, [action_owed(job, index, spent) for spent in _spent(write, index)]
-    reruns = [run for run in job.runs.values() if run.rerun_rule == index]
+    if index is None:
+        return index, ["fail"]
+    reruns, supervised = _native_reruns(job, index, lost.destination), _supervised(job, index)
+    if not reruns:
+        return index, [action_owed(job, index, spent) for spent in (least_spent(job, index), most_spent(write, index))]
     earlier = [run for run in reruns if run.key < lost.key]
     decided_after = (lost.provisional_end or end).decided_after
-    if lost in reruns and lost.rerun_at < decided_after and len(earlier) < job.rules[index]["budget"]:
+    if lost in reruns and lost.rerun_at < decided_after and supervised + len(earlier) < job.rules[index]["budget"]:
         return index, ["the scheduler's own rerun"]
-    return index, [action_owed(job, index, spent) for spent in (sum(map(_before_its_successor, earlier)), len(reruns))]
-
-
-def _spent(write, index):
-    return (0,) if index is None else (least_spent(write.job, index), most_spent(write, index))
+    native = sum(map(_before_its_successor, earlier)), len(reruns)
+    return index, [action_owed(job, index, supervised + spent) for spent in native]
 
 
 def _owed_for_refusal(job):
@@ -235,7 +280,8 @@ def _released_at(write, epoch, place):
 def _before_its_successor(run):
     """Whether the scheduler ran it again early enough for the operator to know that when it submitted the next."""
     later = [intent for intent in run.job.intents.values() if intent.place > run.key[:2] and intent.follows]
-    return all(run.rerun_at < i.decided_after for i in later if i.follows.key[:2] >= run.key[:2])
+    in_time = all(run.rerun_at < i.decided_after for i in later if i.follows.key[:2] >= run.key[:2])
+    return in_time and not run.rerun_unseen
 
 
 def _check_retry(write, last, place):
@@ -254,38 +300,72 @@ def _check_retry(write, last, place):
 
 
 def _check_rerun(write, lost, place):
-    """Returns the action, and the rule whose grow and avoidNodes apply."""
+    """Returns the action, the rule whose grow and avoidNodes apply, and where the job has to go."""
     job, (index, owed) = write.job, _owed(write, lost)
+    moved, spent = len(write.status.get("moves", ())) > job.destination.number, False
     if lost.held:
         action, decided = "resubmit", _released_at(write, lost.epoch, place)
         backoff = longest = timedelta()
         # A shared checkpoint turns a rule's resubmit into a hold, so there the release is that resubmit.
         rule = job.rules[index] if shares_checkpoint(job.spec) else {}
     else:
-        require(index is not None and index not in job.offer, "P2", f"no rule let attempt {place} be made")
-        rule = job.rules[index]
-        require(action_owed(job, index, 0) in RERUNS, "P2", f"rule {index} does not let attempt {place} be made")
-        count_action(lost, index)
-        action, decided, (backoff, longest) = owed[0], lost.recorded_end.written, _backoff(lost, rule)
+        require(index is not None, "P2", f"no rule let attempt {place} be made")
+        rule, spent = job.rules[index], "fall-back" in owed and (moved or set(owed) == {"fall-back"})
+        if spent:
+            require(moved, "P5", f"rule {index} has spent its budget, and acts again with no move")
+            if set(owed) == {"fall-back"}:
+                _check_spent(write, lost, index)
+            write.coverage[
+                "budget", "spent-natively-and-moved" if index in lost.destination.offer else "spent-and-moved"
+            ] += 1
+        else:
+            require(action_owed(job, index, 0) in RERUNS, "P2", f"rule {index} does not let attempt {place} be made")
+            count_action(lost, index)
+        action, decided = "resubmit" if spent else rule["action"], lost.recorded_end.written
+        backoff, longest = _backoff(lost, rule)
         lost.backed_off = "backoff" not in rule
         if lost.backed_off and backoff:
             write.coverage["default-backoff", "longest" if backoff == default_backoff(99) else "growing"] += 1
         write.coverage["action", action] += 1
         if "reasons" in rule:
             write.coverage["rule", "reason-and-code" if "exitCodes" in rule else "reason"] += 1
+    destination = (job.following if spent or rule.get("fallBack") else None) or job.destination
+    what = f"attempt {place} follows {lost.id}, and belongs at {destination.fallback or 'the start'}"
+    require(moved == (destination is not job.destination), "P2" if moved else "P11", what)
+    if rule.get("fallBack") and not spent:
+        write.coverage["fall-back", "released" if lost.held else "moved" if moved else "at-the-last"] += 1
+    check_earlier_backends(write)
     require((place[0] > lost.key[0]) == (action == "resubmit"), "P11", f"attempt {place} is not a {action}")
     # The operator reads its clock before it looks, and the wait counts from then.
     due = lost.recorded_end.decided_after + backoff
     require(write.now >= due, "P11", f"the {action} after {lost.id} did not wait for its backoff of {backoff}")
-    for rank in lost.last_rerun.chosen_ranks:
-        what = f"the {action} after {lost.id} did not wait for rank {rank.number} to stop"
-        require(_out_of_the_way(write, rank, action, due), "P11", what)
+    if goes_on_without(write, destination):
+        _forget_unseen_reruns(lost)
+        write.coverage["left-behind", "without-an-answer"] += 1
+    else:
+        # Where nothing fences it, a job does not leave a rank that it was unable to stop.
+        may_give_up = is_fenced(job.spec) or not leaves(job, destination)
+        for rank in lost.last_rerun.chosen_ranks:
+            what = f"the {action} after {lost.id} did not wait for rank {rank.number} to stop"
+            require(_out_of_the_way(write, rank, action, due if may_give_up else NEVER), "P11", what)
     check_stopped_in_time(write, lost, lost.recorded_end.written)
     if "refill" in rule and not lost.held:
         # A budget that looks spent is judged only once the ranks have stopped, and the backoff counts from then.
         decided = lost.recovery_decided or write.now
     _check_not_late(write, lost, action, write.undisturbed_from(decided), longest)
-    return action, rule
+    return action, rule, destination
+
+
+def _forget_unseen_reruns(lost):
+    """What the scheduler did with an execution that was already lost counts only if it could be asked."""
+    for run in lost.job.runs.values():
+        if (
+            run.request is lost.request
+            and run.rerun_rule is not None
+            and run.rerun_at >= lost.recorded_end.decided_after
+        ):
+            run.rerun_unseen = True
+            lost.job.acted_on[run.rerun_rule] = [one for one in lost.job.acted_on[run.rerun_rule] if one is not run]
 
 
 def _out_of_the_way(write, rank, action, due):
@@ -309,7 +389,7 @@ def _cannot_be_carried_out(write, lost, action, index):
 
 
 def _on_lost_node(write, rank):
-    limit = node_lost_after(write.job.spec)
+    limit = node_lost_after(write.job.destination.spec)
     return any(cut + limit <= write.now and back >= write.began for cut, back in rank.outages)
 
 
@@ -326,7 +406,7 @@ def _check_not_late(write, lost, action, since, backoff):
     def waited_for_until(rank):
         if action == "restart":
             return rank.dead
-        lost_after = node_lost_after(write.job.spec)
+        lost_after = node_lost_after(lost.spec)
         node_lost = min((cut + lost_after for cut, back in rank.outages if back > write.now), default=NEVER)
         return min(rank.dead, node_lost, since + GRACE + KILL_MARGIN)
 

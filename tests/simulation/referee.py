@@ -6,7 +6,7 @@ from datetime import datetime
 from pydantic_core import to_json
 
 from dispatch_operator.core.identity import fingerprint
-from simulation import gang_checks, recovery_checks
+from simulation import gang_checks, move_checks, recovery_checks
 from simulation.end_checks import check_end
 from simulation.later_release import check_later_release
 from simulation.outages import check_trouble
@@ -26,9 +26,13 @@ class Write:
     job: object
     status: dict
     operator: object
-    began: datetime
-    """When the reconcile began. The operator decided at some time between that and `now`."""
+    reconcile: object
     now: datetime
+
+    @property
+    def began(self):
+        """When the reconcile began. The operator decided at some time between that and `now`."""
+        return self.reconcile.began
 
     @property
     def coverage(self):
@@ -38,8 +42,8 @@ class Write:
     def had_failed_calls(self):
         return self.job.ref.key in self.operator.failed_calls
 
-    def undisturbed_from(self, time):
-        return self.operator.world.undisturbed_from(self.job, time)
+    def undisturbed_from(self, time, *, anywhere=False):
+        return self.operator.world.undisturbed_from(self.job, time, anywhere=anywhere)
 
 
 class Referee:
@@ -57,12 +61,13 @@ class Referee:
             require(left.total_seconds() > 0, promise, what)
             self._timeline.after(left.total_seconds(), self.expect, job, due, still_owed, promise, what)
 
-    def creating(self, job, request):
+    def creating(self, job, request, backend):
         place = request.submission, request.attempt
-        require(job.spec["command"] and not job.spec.get("planOnly"), "P1", "a job that may not run created objects")
+        require(not (job.refused or job.spec.get("planOnly")), "P1", "a job that may not run created objects")
         require("plan" in job.status and place in job.intents, "P1", f"{place} was created before it was stored")
         require(place not in job.requests, "P2", f"attempt {place} was created twice")
         job.requests[place] = request
+        move_checks.check_destination(job, request, backend)
         recovery_checks.check_request(job, request, self._timeline.coverage)
         for name in job.spec.get("after", ()):
             others = [other for other in self._world.server.jobs_by_uid.values() if other.ref.name == name]
@@ -82,7 +87,7 @@ class Referee:
                     require(run.epoch > other.epoch, "P3", f"the epoch of {run.id} is not above that of {other.id}")
 
     def placing(self, run):
-        if run.live and not self._world.scheduler.one_object:
+        if run.live and not run.destination.scheduler.one_object:
             gang_checks.expect_progress(self, run)
 
     def lifting(self, process):
@@ -133,6 +138,8 @@ class Referee:
             self._timeline.note("record", job.ref.name, status.get("phase"), "-", status.get("message"))
         require(len(to_json(status)) < MAX_BYTES, "P9", "status has outgrown 64 KiB")
         check_later_release(write)
+        outages = (backend.outages.retried_by for backend in job.may_wait_for)
+        job.held_up_until = max(job.held_up_until, min(max(outages), write.now))
         if not job.unreadable:
             listed = [execution["id"] for execution in status.get("executions", ())]
             if job.chosen and not job.chosen[-1].recorded_end and job.chosen[-1].id not in listed:
@@ -141,6 +148,7 @@ class Referee:
                 self._follow(write, execution)
             check_progress(write)
             self._note_intents(write)
+            move_checks.check_moves(write)
             check_usage(write)
         if status["phase"] == "Running":
             started = all(min(rank.started, rank.end_shown) != NEVER for rank in job.chosen[-1].chosen_ranks)
@@ -149,7 +157,10 @@ class Referee:
         true = check_record(job, status, self._timeline)
         check_checkpoint_warning(job, status, self._world.volume(job), self._timeline)
         check_trouble(write)
+        self._check_foreign(write)
         require("Settled" not in true or not self._running(job), "P7", "the job is Settled while it still runs")
+        if "fallback" in status.get("recovery", ()) and "recovery" not in job.status:
+            job.destination.backend.outages.strike("outage-before-a-move", within=1)
         if "hold" in status and "hold" not in job.status:
             recovery_checks.check_hold(write, status["hold"])
         if "outcome" in status and "outcome" not in job.status:
@@ -166,6 +177,12 @@ class Referee:
             final = [e for e in new_escalations(job, write.status) if e.startswith(("failed", "refused", "give-up"))]
             recovery_checks.check_failure(write, final[0] if final else "")
 
+    def _check_foreign(self, write):
+        for key in new_escalations(write.job, write.status):
+            if key.startswith("foreign:"):
+                own = any(key == f"foreign:{process.state.name}" for process in self._world.processes(write.job))
+                require(not own, "P7", f"{key} names one of the job's own objects")
+
     def _note_intents(self, write):
         job = write.job
         for submission in write.status.get("submissions", ()):
@@ -174,10 +191,14 @@ class Referee:
                     require(not (job.cancelled or "outcome" in job.status), "P2", "submitted when over")
                     require(not job.spec_changed, "P2", "submitted from a spec that was changed")
                     require(job.understood, "P2", "submitted from a plan that this release does not understand")
-                    outside = self._world.server.sites[job.spec["backend"]].address.outside
+                    outside = any(there.settings.outside for there in job.destinations)
                     protected = job.stored.subject.protected
                     require(protected or not outside, "P1", "submitted to an outside scheduler with no finalizer")
+                    origin = job.destination
                     recovery_checks.check_intent(write, place, attempt["epoch"])
+                    if job.destination is not origin:
+                        move_checks.expect_leftovers_stopped(self._world, job, origin)
+                        origin.backend.outages.strike("outage-after-a-move", within=60)
                 true = attempt.get("refusal") in (None, job.intents[place].refusal)
                 require(true, "P4", f"attempt {place} is recorded with a refusal that the scheduler did not give")
 
@@ -195,14 +216,17 @@ class Referee:
             job.chosen.append(run)
             run.chosen_at = write.now
         gang_checks.check_placed_at(write, run, execution)
+        was_lost = run.provisional_end or run.recorded_end
         check_end(write, run, execution)
+        if not was_lost and (run.provisional_end or run.recorded_end):
+            run.destination.backend.outages.strike("outage-at-a-loss", within=15)
 
     def _choose(self, write, run):
         job, attempt = write.job, _attempt(write.status, run)
         listed, digest = {o["uid"] for o in attempt.get("objects", ())}, attempt.get("digest", "")
         marks = {digest[start : start + 6] for start in range(0, len(digest), 6)}
         run.chosen_uids |= {rank.uid for rank in run.ranks if rank.uid in listed or fingerprint(rank.uid) in marks}
-        ranks = 1 if self._world.scheduler.one_object else job.spec["nodes"]
+        ranks = 1 if run.destination.scheduler.one_object else job.spec["nodes"]
         require(len(run.chosen_uids) == ranks, "P2", f"{run.id} does not have one chosen object for each rank")
         write.coverage["objects", "digest" if digest else "listed"] += 1
         require(all(run.epoch > other.epoch for other in job.chosen), "P3", f"the epoch of {run.id} is not new")
@@ -211,8 +235,7 @@ class Referee:
         require(wanted and not job.last_intent.held, "P2", f"{run.id} was chosen when no longer wanted")
 
     def _running(self, job):
-        processes = self._world.scheduler.processes.values()
-        return any(p.run.job is job and p.present and p.state.alive and not p.state.gated for p in processes)
+        return any(process.is_let_run for process in self._world.processes(job))
 
 
 def _attempt(status, run):

@@ -10,7 +10,7 @@ from simulation.timeline import require
 
 def check_rest(world):
     for job in world.server.jobs_by_uid.values():
-        processes = [p for p in world.scheduler.processes.values() if p.run.job is job and p.present]
+        processes = [process for process in world.processes(job) if process.present]
         if job.exists:
             _check_job(world, job, processes)
             check_kept(world, job)
@@ -38,10 +38,13 @@ def _check_job(world, job, processes):
 
     if "submissions" in status and not job.unreadable:
         known = {escalation["id"] for escalation in status.get("escalations", ())}
-        for entry in world.scheduler.memory.entries.values():
+        for entry in (entry for there in job.visited for entry in there.scheduler.memory.entries.values()):
             if entry.request is None and entry.job.key == job.ref.key:
                 told = known & {f"foreign:{entry.state.name}", "foreign:others"}
                 require(told, "P7", f"nobody was told of {entry.state.name}")
+        for process in (process for process in processes if process.run.destination is not job.destination):
+            left = process.state.alive and not process.state.stopping
+            require(not left, "P11", f"{process.state.name} was left behind, and never stopped")
         for process in processes if len(kept := last_executions(job)) == 3 else ():
             old = process.state.deletable and process.run.key < kept[0].key
             require(not old, "P11", f"{process.state.name} has ended and is old, and was never deleted")
@@ -71,8 +74,10 @@ def _check_finished(job, processes, waiting):
 
 def _waits_for_a_person(world, job, processes, waiting):
     status = job.status
-    if not job.spec["command"] or job.spec.get("planOnly"):
-        return status["phase"] == ("Planned" if job.spec["command"] else "Refused")
+    if job.refused or job.spec.get("planOnly"):
+        if job.refused and job.spec["command"]:
+            world.timeline.coverage["move", "refused"] += 1
+        return status["phase"] == ("Refused" if job.refused else "Planned")
     if "submissions" not in status:
         others = {name: world.server.jobs.get(name) for name in job.spec.get("after", ())}
         pending = [name for name, other in others.items() if other is None or "outcome" not in other.status]

@@ -28,7 +28,11 @@ def outranking(spec, cause):
     """The causes that take this one's place if they show while the ranks are stopped."""
     if cause == "non-zero-exit":
         return "node-lost", "preempted", "out-of-memory"
-    return ("out-of-memory",) if cause == "hung" or (cause == "time-limit" and "resources" in spec) else ()
+    return ("out-of-memory",) if cause == "hung" or (cause == "time-limit" and limits_memory(spec)) else ()
+
+
+def limits_memory(spec):
+    return "memory" in spec.get("resources", ())
 
 
 def node_lost_after(spec):
@@ -39,10 +43,22 @@ def shares_checkpoint(spec):
     return spec.get("checkpoint", {}).get("mode") == "shared"
 
 
+def is_fenced(spec):
+    return spec.get("checkpoint", {}).get("mode") == "isolated"
+
+
+def is_renewed(rule):
+    """Whether the rule has its budget anew at each fallback."""
+    return rule.get("whenSpent") == "fall-back"
+
+
 def action_owed(job, index, spent):
-    """A rerun, `hold` or `fail`: what the operator must do about a loss, if its rule has acted `spent` times."""
-    policy = job.spec["policy"]
-    if index is None or not (index in job.offer or policy.get("supervisor", True)):
+    """A rerun, `fall-back`, `hold` or `fail`: what must follow a loss, if its rule has acted `spent` times.
+
+    `fall-back` is the move that a spent budget leads to. A rule with `fallBack` moves the job as it resubmits.
+    """
+    policy, offer = job.spec["policy"], job.destination.offer
+    if index is None or not (index in offer or policy.get("supervisor", True)):
         return "fail"
     rule = policy["rules"][index]
     if rule["action"] not in RERUNS:
@@ -50,9 +66,9 @@ def action_owed(job, index, spent):
     if shares_checkpoint(job.spec):
         return "hold"
     if spent >= rule["budget"]:
-        return rule.get("whenSpent", "fail")
+        return "fail" if is_renewed(rule) and not job.following else rule.get("whenSpent", "fail")
     # The operator does not stand in for a scheduler that offered to enforce the rule and then did not.
-    return "fail" if index in job.offer else rule["action"]
+    return "fail" if index in offer else rule["action"]
 
 
 def hold_time(spec, rule):
@@ -88,7 +104,7 @@ class Allocation:
 
     @classmethod
     def first(cls, spec):
-        memory = int(amount(spec["resources"]["memory"])) if "resources" in spec else None
+        memory = int(amount(spec["resources"]["memory"])) if limits_memory(spec) else None
         return cls(memory, span(spec["timeLimit"]) if "timeLimit" in spec else None)
 
     @classmethod
@@ -108,6 +124,16 @@ class Allocation:
             grown = self.time_limit * (100 + growth["percent"]) / 100
             result = replace(result, time_limit=max(self.time_limit, min(grown, span(growth["upTo"]))))
         return result
+
+    def moved(self, origin, destination):
+        """What was grown is kept, unless the fallback states another value. Names of nodes stay with their scheduler."""
+        before, given = Allocation.first(origin.spec), Allocation.first(destination.spec)
+        return replace(
+            self,
+            memory=self.memory if given.memory == before.memory else given.memory,
+            time_limit=self.time_limit if given.time_limit == before.time_limit else given.time_limit,
+            avoid_nodes=self.avoid_nodes if destination.scheduler is origin.scheduler else frozenset(),
+        )
 
     def matches(self, other):
         """A time limit is written to the millisecond, so each growth may round it."""

@@ -129,6 +129,8 @@ class Run:
     """When the scheduler ran it again by itself."""
     rerun_rule: int | None = None
     """The rule by which the scheduler did so, if there was one."""
+    rerun_unseen: bool = False
+    """Whether the job left the backend, which did not answer, before it could learn of that rerun."""
     resumed_at: int | None = None
     resumed: Resumed = field(default_factory=Resumed)
     step: int = 0
@@ -144,6 +146,8 @@ class Run:
         if self.rerun:
             self.id += f"-r{self.rerun}"
         self.key = request.submission, request.attempt, self.rerun
+        self.destination = self.job.intents[self.key[:2]].destination
+        self.spec = self.destination.spec
         self.job.runs[self.key] = self
 
     @property
@@ -174,7 +178,7 @@ class Run:
     @property
     def timeout(self):
         """How long it may stay partly placed, if it is a gang."""
-        first = gang_timeout(self.job.spec)
+        first = gang_timeout(self.spec)
         return first and first * 2 ** len(self.given_back_before)
 
     @property
@@ -196,7 +200,7 @@ class Run:
         return [loss for loss in losses if loss.true_at <= min(now, loss.until)]
 
     def _possible_losses(self, rank):
-        spec, ranks, over = self.job.spec, self.chosen_ranks, rank.end_shown
+        spec, ranks, over = self.spec, self.chosen_ranks, rank.end_shown
         for end, shown in rank.ends:
             # That an object was removed can be seen for ever, but not when it was.
             yield Loss(end.cause, rank, shown, rank.removed if end.at else NEVER, end=end, began=end.at)

@@ -65,6 +65,8 @@ FAULTS = {
     "unknown-plan-field": 0.3,
     "unknown-value": 0.3,
 }
+# Only where jobs have fallbacks.
+MOVE_FAULTS = {"outage": 0.6, "outage-at-a-loss": 0.2, "outage-before-a-move": 0.5, "outage-after-a-move": 0.3}
 CAUSES = (
     *("preempted", "node-lost", "out-of-memory", "time-limit", "non-zero-exit"),
     *("launch-failed", "no-capacity", "requeued", "unknown", "hung"),
@@ -189,6 +191,16 @@ REFILLS = Theme(
     limits={"timeLimit": 0.6},
     refills=True,
 )
+LEFTOVERS = Theme(
+    {"outage-before-a-move": 0.6, "outage-after-a-move": 0.5, "slow-stop": 0.5, "lost-node": 0.3}
+    | {"late-create": 0.15, "rerun-before-stop": 0.3},
+    actions=("resubmit", "resubmit", "requeue"),
+    nodes=(1, 2, 2),
+    backoffs=(None, "0", "15s"),
+    budgets=(1, 2, 3),
+    unresolved_ages=("5s", "5s", "1m"),
+    one_object=0.35,
+)
 # Seeds take these in turn.
 THEMES = (
     *(ANYTHING, GROWTH, ANYTHING, PEERS, ANYTHING, NATIVE_RERUNS),
@@ -198,7 +210,14 @@ THEMES = (
 
 
 def theme_of(seed):
-    return THEMES[seed % len(THEMES)]
+    """Where jobs have fallbacks, half of the seeds that draw faults freely make way for LEFTOVERS."""
+    turn = seed % len(THEMES)
+    return LEFTOVERS if has_fallbacks(seed) and turn in (0, 4) else THEMES[turn]
+
+
+def has_fallbacks(seed):
+    """Every other round of the themes has several backends, and jobs that move between them."""
+    return seed // len(THEMES) % 2 == 0
 
 
 def draw_rates(timeline, theme):

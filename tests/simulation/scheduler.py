@@ -1,5 +1,7 @@
 """The memory adapter's scheduler, with the faults of a real one, such as refusals, late creates and holds."""
 
+import itertools
+
 from dispatch_adapters.memory import MemoryScheduler
 from dispatch_operator.core.port import Reply
 from simulation.full_cluster import Room
@@ -19,29 +21,27 @@ def finished(coroutine):
 
 
 class Scheduler:
-    def __init__(self, world, *, one_object):
+    def __init__(self, world, name, *, one_object, counts_ids):
+        """With `counts_ids` it numbers its objects from 1, so another scheduler gives out the same ids."""
         self._world = world
         self._timeline = timeline = world.timeline
+        self.name, self.nodes = name, [f"{name}-node-{number}" for number in range(8)]
         self.one_object = one_object
         """Whether one object stands for all ranks, as on Slurm."""
-        self.memory = MemoryScheduler(self._changed, timeline.now, lambda: f"object-{timeline.number()}")
+        new_id = itertools.count(1).__next__ if counts_ids else timeline.number
+        self.memory = MemoryScheduler(self._changed, timeline.now, lambda: f"object-{new_id()}")
         self.processes = {}
         self.room = Room(timeline)
         self._unsent = {}
 
-    def view(self, key):
-        """A version, and the objects under the key, each with its job."""
-        entries = [(entry.job, entry.state) for entry in self.memory.entries.values() if entry.job.key == key]
-        return self._timeline.number(), entries
-
-    def create(self, request):
+    def create(self, backend, request):
         timeline, job = self._timeline, self._world.server.jobs_by_uid[request.job.uid]
-        self._world.referee.creating(job, request)
+        self._world.referee.creating(job, request, backend)
         run, ranks = Run(job, request), [None] if self.one_object else list(range(request.spec.nodes))
-        run.hangs = bool(job.spec.keys() & {"hangTimeout", "timeLimit"}) and timeline.fault("hang")
+        run.hangs = bool(run.spec.keys() & {"hangTimeout", "timeLimit"}) and timeline.fault("hang")
         run.stuck = bool(self._world.volume(job)) and timeline.fault("same-step")
         run.left_out = self.room.draw_left_out(ranks)
-        if Allocation.asked_in(request).memory != Allocation.first(job.spec).memory and timeline.fault("too-large"):
+        if Allocation.asked_in(request).memory != Allocation.first(run.spec).memory and timeline.fault("too-large"):
             job.intents[run.key[:2]].refusal = "fatal"
             return Reply("fatal", "it asks for more memory than a rank may have")
         # Every fault strikes at one rank. Those before it are made.
@@ -60,12 +60,14 @@ class Scheduler:
                 timeline.after(delay + timeline.between(0.001, 5), self._land, run, rank)
         return Reply("no-answer", "timed out", objects)
 
-    def act(self, verb, ref, target, stored):
+    def act(self, backend, verb, ref, target, stored):
         entry = self.memory.entries.get(target.uid)
         if entry is None:
             return
         require(entry.request and entry.job == ref, "P8", f"{verb} of {target.name}, which is not the job's own")
         process, referee = self.processes[target.uid], self._world.referee
+        right = process.run.destination.backend is backend and target.name == entry.state.name
+        require(right, "P8", f"{verb} of {target.name} went to {backend}, and hit {entry.state.name}")
         if verb == "open":
             referee.opening(process, stored)
         elif verb == "lift":
@@ -116,6 +118,5 @@ class Scheduler:
     def _send(self):
         keys, self._unsent = self._unsent, {}
         for key in keys:
-            view = self.view(key)
-            for operator in self._world.operators:
-                operator.object_events.send(key, *view)
+            for backend in (backend for backend in self._world.backends if backend.scheduler is self):
+                backend.announce(key)

@@ -4,16 +4,12 @@ from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
-from dispatch_adapters.memory import MemoryProfile
-from dispatch_operator.api.plan import Address
-from dispatch_operator.api.policy import Signature
 from dispatch_operator.controller.interfaces import StaleError, Stored
 from dispatch_operator.core.job.inputs import Job
-from dispatch_operator.core.plan.site import Site
-from simulation.culprits import BACKEND_SIGNATURE
 from simulation.expiry_checks import check_expiry
+from simulation.fallbacks import is_refused
 from simulation.referee import Write
-from simulation.rules import may_be_left_to_the_scheduler
+from simulation.rules import is_fenced
 from simulation.timeline import START
 
 NAMESPACE = "team"
@@ -24,8 +20,7 @@ class SimulatedJob:
     """All that is true of one job UID. It outlasts the job's deletion."""
 
     spec: dict
-    offer: list
-    """The numbers of the rules that the scheduler enforces by itself."""
+    destinations: list
     stored: Stored = None
     exists: bool = True
     created: datetime = START
@@ -52,6 +47,8 @@ class SimulatedJob:
     """What a later release has written, if this one may start nothing because of it."""
     understood_since: datetime = START
     versions_not_understood: set = field(default_factory=set)
+    held_up_until: datetime = START
+    """Until when outages have held it up on backends that it may no longer need."""
 
     @property
     def ref(self):
@@ -68,6 +65,42 @@ class SimulatedJob:
     @property
     def last_intent(self):
         return next(reversed(self.intents.values()), None)
+
+    @property
+    def destination(self):
+        return self.last_intent.destination if self.intents else self.destinations[0]
+
+    @property
+    def following(self):
+        """The next fallback, if there is one."""
+        return next(iter(self.destinations[self.destination.number + 1 :]), None)
+
+    @property
+    def visited(self):
+        return self.destinations[: self.destination.number + 1]
+
+    @property
+    def uncleared(self):
+        """The places that it has left, and where the record says that it may still have something."""
+        moves = self.status.get("moves", ())
+        return [there for there, move in zip(self.destinations, moves, strict=False) if not move.get("cleared")]
+
+    @property
+    def may_wait_for(self):
+        earlier = self.uncleared if "outcome" in self.status or not is_fenced(self.spec) else ()
+        return [there.backend for there in (self.destination, *earlier)]
+
+    @property
+    def waits_for(self):
+        """The backends without which it can neither go on nor settle."""
+        if "outcome" in self.status:
+            return self.may_wait_for
+        unfenced = self.uncleared if "recovery" in self.status and not is_fenced(self.spec) else ()
+        return [self.destination.backend, *(there.backend for there in unfenced if there.has_live_execution())]
+
+    @property
+    def refused(self):
+        return is_refused(self.destinations)
 
     @property
     def cancelled(self):
@@ -94,16 +127,18 @@ class Server:
         self.sites = {}
         self.version = 0
 
-    def apply(self, name, spec, settings):
-        address = Address(name=spec["backend"], adapter="memory", outside=settings.outside)
-        self.sites[address.name] = Site(address, MemoryProfile(settings), signatures=[Signature(**BACKEND_SIGNATURE)])
-        job = SimulatedJob(spec, settings.offer if may_be_left_to_the_scheduler(spec) else [])
+    def apply(self, name, spec, destinations):
+        for there in destinations:
+            self.sites[there.spec["backend"]] = there.backend.site(there.spec["backend"], there.settings)
+        job = SimulatedJob(spec, destinations)
         job.created = self._world.timeline.now().replace(microsecond=0)
         uid = f"job-{self._world.timeline.number()}"
         metadata = {"namespace": NAMESPACE, "name": name, "uid": uid, "generation": 1}
         metadata["creationTimestamp"] = job.created.isoformat()
         self.jobs[name] = self.jobs_by_uid[uid] = job
-        self._world.timeline.note("person", "applies", name, uid, spec, settings.document())
+        self._world.timeline.note(
+            "person", "applies", name, uid, spec, *(f"{d.backend}: {d.settings.document()}" for d in destinations)
+        )
         self._store(job, Job.from_document({"metadata": metadata, "spec": spec}), {"observedGeneration": -1})
         return job
 
@@ -118,9 +153,9 @@ class Server:
     def replace_status(self, job, status):
         self._store(job, job.stored.subject, status)
 
-    def write_status(self, stored, status, operator, began):
+    def write_status(self, stored, status, operator, reconcile):
         job = self._unchanged(stored)
-        self._world.referee.writing(Write(job, status, operator, began, self._world.timeline.now()))
+        self._world.referee.writing(Write(job, status, operator, reconcile, self._world.timeline.now()))
         self.replace_status(job, status)
         return job.stored
 

@@ -11,14 +11,20 @@ import pytest
 from dispatch_operator.api.escalation import EscalationKind
 from dispatch_operator.api.vocabulary import Action, AnswerAction, Cause
 from simulation.campaign import CI_SEEDS, run_seeds
-from simulation.scenario import FAULTS, REFILLS
+from simulation.scenario import FAULTS, MOVE_FAULTS, REFILLS
 
 CASES = {
     "escalation": set(get_args(EscalationKind)) - {"jobs"},
     "action": (*get_args(Action), "native-rerun", "impossible"),
     "rule": ("reason", "reason-and-code"),
     "blame": ("culprit", "nobody"),
-    "budget": ("spent-and-failed", "spent-and-held", "spent-with-refill", "refilled", "refilled-late"),
+    "budget": (
+        *("spent-and-failed", "spent-and-held", "spent-with-refill", "refilled", "refilled-late"),
+        *("spent-and-moved", "spent-natively-and-moved", "spent-at-the-last", "renewed"),
+    ),
+    "move": ("same-backend", "same-scheduler", "other-scheduler", "back", "eighth", "refused"),
+    "fall-back": ("moved", "at-the-last", "released"),
+    "left-behind": ("waited-for", "without-an-answer", "passed-over"),
     "progress": ("written",),
     "usage": ("lost", "lost-and-folded"),
     "request": ("memory", "time_limit", "avoid_nodes", "same_nodes", "silent_node"),
@@ -33,7 +39,7 @@ CASES = {
     "repaired": ("plan", "value"),
     "cancelled": ("plan", "value"),
     "cause": get_args(Cause),
-    "fault": {*FAULTS, *REFILLS.rates},
+    "fault": {*FAULTS, *MOVE_FAULTS, *REFILLS.rates},
     "applied": get_args(AnswerAction),
     "ignored": get_args(AnswerAction),
     "checkpoint": ("resumed", "published-late", "warned-at-rerun", "warned-at-success"),

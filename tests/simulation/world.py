@@ -2,14 +2,14 @@
 
 import zlib
 
+from simulation.backends import draw_backends
 from simulation.operators import Operator
-from simulation.outages import Outages
 from simulation.people import People
 from simulation.referee import Referee
 from simulation.rest import check_rest
+from simulation.rules import is_fenced
 from simulation.runs import Volume
-from simulation.scenario import draw_rates, theme_of
-from simulation.scheduler import Scheduler
+from simulation.scenario import MOVE_FAULTS, draw_rates, has_fallbacks, theme_of
 from simulation.server import Server
 from simulation.timeline import BrokenPromise, Timeline
 
@@ -30,8 +30,10 @@ class World:
         self.operators = []
         self.referee = Referee(self)
         self.server = Server(self)
-        self.scheduler = Scheduler(self, one_object=timeline.chance(theme.one_object))
-        self.outages = Outages(self)
+        self.backends = draw_backends(self, several=has_fallbacks(seed))
+        self.schedulers = list(dict.fromkeys(backend.scheduler for backend in self.backends))
+        if has_fallbacks(seed):
+            timeline.rates = {kind: rate for kind, rate in MOVE_FAULTS.items() if timeline.chance(0.5)} | timeline.rates
         self._people = People(self)
         self._volumes = {}
         self._actions = []
@@ -50,9 +52,17 @@ class World:
             self.timeline.run()
         raise BrokenPromise("P7", "doing what status says does not end the job's troubles")
 
-    def undisturbed_from(self, job, time):
-        """That time, or the later one since which no fault has held an operator up."""
-        return max(time, self.timeline.slow_until, self.outages.retried_by, job.understood_since)
+    def undisturbed_from(self, job, time, *, anywhere=False):
+        """That time, or the later one since which no fault has held an operator up.
+
+        An outage counts only if the job may have to wait for that backend, or with `anywhere` if it has been there.
+        """
+        backends = [there.backend for there in job.visited] if anywhere else job.may_wait_for
+        retried_by = (backend.outages.retried_by for backend in backends)
+        return max(time, self.timeline.slow_until, job.understood_since, job.held_up_until, *retried_by)
+
+    def processes(self, job):
+        return [one for scheduler in self.schedulers for one in scheduler.processes.values() if one.run.job is job]
 
     def start_operator(self):
         operator = Operator(self)
@@ -64,12 +74,11 @@ class World:
         self.timeline.note(operator.name, *words)
 
     def deleted(self, job):
-        for process in self.scheduler.processes.values():
-            if process.run.job is job:
-                process.collect()
+        for process in self.processes(job):
+            process.collect()
 
     def volume(self, job):
-        if job.spec.get("checkpoint", {}).get("mode") == "isolated":
+        if is_fenced(job.spec):
             ignored = zlib.crc32(repr(job.spec["policy"]).encode()) % 5 == 0
             return self._volumes.setdefault(job.ref.uid, Volume(self.timeline, ignored=ignored))
         return None
@@ -81,8 +90,9 @@ class World:
             timeline.after(timeline.between(0.01, 2 if self.theme.recovers else 30), self.start_operator)
         if timeline.fault("partition"):
             timeline.after(timeline.between(0.05, 300), self._partition)
-        if timeline.fault("outage"):
-            self.outages.schedule(count=timeline.random.choice((1, 2, 2)))
+        for backend in self.backends:
+            if timeline.fault("outage"):
+                backend.outages.schedule(count=timeline.random.choice((1, 2, 2)))
         self._people.apply("train")
         if self._ttl:
             self._people.set_ttl(self.server.jobs["train"], self._ttl)
@@ -94,8 +104,8 @@ class World:
     def _partition(self):
         if self.operators:
             pick = self.timeline.random.choice
-            operator, peer = pick(self.operators), pick(("server", "scheduler"))
-            self.timeline.note(operator.name, "is cut off from the", peer)
+            operator, peer = pick(self.operators), pick(("server", *self.backends))
+            self.timeline.note(operator.name, "is cut off from", peer)
             operator.cut_off_from.add(peer)
             self.timeline.slow_down(seconds := self.timeline.between(1, 100))
             self.timeline.after(seconds, operator.cut_off_from.clear)
