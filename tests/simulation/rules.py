@@ -126,7 +126,7 @@ class Allocation:
         return result
 
     def moved(self, origin, destination):
-        """What was grown is kept, unless the fallback states another value. Names of nodes stay with their scheduler."""
+        """What was grown is kept, unless the fallback states another value. Nodes stay with their scheduler."""
         before, given = Allocation.first(origin.spec), Allocation.first(destination.spec)
         return replace(
             self,

@@ -7,6 +7,7 @@ from datetime import timedelta
 
 import pytest
 
+from dispatch_operator.controller.job import finder
 from dispatch_operator.controller.job.handler import JobHandler
 from dispatch_operator.controller.reconciler import Reconciler
 from dispatch_operator.core import escalations, expiry, record, unreadable
@@ -15,13 +16,16 @@ from dispatch_operator.core.effects import Announce
 from dispatch_operator.core.job import (
     cleanup,
     compaction,
+    decide,
     diagnosis,
     executions,
     freshness,
     losses,
+    moves,
     outcome,
     phases,
     placement,
+    places,
     policy,
     progress,
     recovery,
@@ -188,16 +192,19 @@ RULES = {
     ),
 }
 REQUESTS = {
-    "grown memory is dropped on the next resubmit": ("P11", edit(recovery._successor, "last.memory,", "None,")),
+    "grown memory is dropped on the next resubmit": ("P11", edit(recovery._successor, " or last.memory", "")),
     "a grown time limit is dropped on the next resubmit": (
         "P11",
-        edit(recovery._successor, ", last.time_limit", ", None"),
+        edit(recovery._successor, " or last.time_limit", ""),
     ),
     "avoided nodes are dropped on the next resubmit": (
         "P11",
-        edit(recovery._successor, "in last.avoid_nodes if", "in () if"),
+        edit(recovery._avoid_nodes, "one not in for_now", "False"),
     ),
-    "memory grows past its ceiling": ("P11", edit(recovery._successor, "min(grow.up_to, grown, key=amount)", "grown")),
+    "memory grows past its ceiling": (
+        "P11",
+        edit(recovery._more_memory, "min(grow.up_to, grown, key=amount)", "grown"),
+    ),
     "a restart leaves its nodes": ("P11", edit(recovery.carry_out, "0, recovery.same_nodes", "0, []")),
 }
 CAUSES = {
@@ -226,7 +233,7 @@ CAUSES = {
 WAITING = {
     "a restart does not wait for the old ranks": (
         "P11",
-        edit(recovery.awaited, ".cleared:", '.cleared or recovery.action == "restart":'),
+        edit(recovery.awaited, ".cleared or", '.cleared or recovery.action == "restart" or'),
     ),
     "a restart waits only for the grace period": (
         "P11",
@@ -441,6 +448,46 @@ REFILLS = {
         lambda monkeypatch: monkeypatch.setattr(silence, "to_avoid", lambda ctx: []),
     ),
 }
+MOVES = {
+    "every resubmit falls back": ("P2", edit(policy.apply, " if rule.fall_back else None", "")),
+    "a spent rule does not fall back": ("P11", edit(policy.apply, "following is None", "True")),
+    "the last fallback is never taken": ("P11", edit(places.next_fallback, ") :]", ") : -1]")),
+    "a move renews every budget": ("P5", edit(moves.arrive, "in record.budgets if", "in () if")),
+    "a move renews no budget": ("P11", edit(moves.arrive, '!= "fall-back"', '!= ""')),
+    "a fallback's fields are not sent": ("P11", edit(places.spec_for, "if fallback else spec", "if False else spec")),
+    "avoided nodes are named to another scheduler": (
+        "P11",
+        edit(recovery._successor, "there.backend.shares_scheduler(here.backend)", "True"),
+    ),
+    "a fallback outside Kubernetes gets no finalizer": ("P1", edit(decide._start, ".addresses", ".addresses[:1]")),
+    "an object is acted on through the latest backend": (
+        "P8",
+        edit(JobHandler._backend, "target.submission or 1", "10**6"),
+    ),
+    "a job leaves a backend that does not answer, with nothing to fence it": (
+        "P2",
+        edit(moves.needed, '!= "isolated"', '== ""'),
+    ),
+    "a fenced job waits for the backend that it leaves": ("P11", edit(moves.needed, '!= "isolated"', '!= ""')),
+    "a job leaves a backend as soon as calls fail": ("P11", edit(moves.awaited_answer, ".since + _PATIENCE", ".since")),
+    "a place is cleared while something runs there": (
+        "P7",
+        edit(moves.note_cleared, "not (alive or unaccounted)", "True"),
+    ),
+    "a finished job waits in silence for an earlier backend": (
+        "P7",
+        edit(moves.needed, "return uncleared(record)", "return []"),
+    ),
+    "what was left behind is not stopped": (
+        "P11",
+        edit(
+            cleanup.stop_unwanted,
+            "if obj.alive and",
+            "if obj.submission >= max([0, *(m.submission for m in ctx.record.moves)]) and obj.alive and",
+        ),
+    ),
+    "another backend's object is called foreign": ("P7", edit(finder._foreign, "not in known", "not in ()")),
+}
 # Each kind of fault, with the theme whose seeds are tried first. That only saves time.
 KINDS = [
     ({plant.__name__.replace("_", " "): (promise, plant) for promise, plant in PATCHED}, scenario.ANYTHING),
@@ -463,6 +510,7 @@ KINDS = [
     (CULPRITS, scenario.CULPRITS),
     (EXPIRY, scenario.ANYTHING),
     (REFILLS, scenario.REFILLS),
+    (MOVES, scenario.LEFTOVERS),
 ]
 PLANTED = {name: (*fault, theme) for faults, theme in KINDS for name, fault in faults.items()}
 
@@ -470,7 +518,10 @@ PLANTED = {name: (*fault, theme) for faults, theme in KINDS for name, fault in f
 @pytest.mark.parametrize(("promise", "plant", "theme"), PLANTED.values(), ids=PLANTED)
 def test_the_fixed_seeds_report_a_planted_fault_as_the_promise_that_it_breaks(promise, plant, theme, monkeypatch):
     plant(monkeypatch)
-    for seed in sorted(CI_SEEDS, key=lambda seed: scenario.theme_of(seed) is not theme):
+    moving = theme is scenario.LEFTOVERS
+    for seed in sorted(
+        CI_SEEDS, key=lambda n: (scenario.theme_of(n) is not theme, scenario.has_fallbacks(n) != moving)
+    ):
         if failures := run_seeds([seed]).failures:
             assert failures[0].startswith(f"seed {seed} breaks {promise}:")
             assert failures[0].endswith(f"make simulate SEED={seed}")

@@ -22,7 +22,7 @@ CASES = {
         *("spent-and-failed", "spent-and-held", "spent-with-refill", "refilled", "refilled-late"),
         *("spent-and-moved", "spent-natively-and-moved", "spent-at-the-last", "renewed"),
     ),
-    "move": ("same-backend", "same-scheduler", "other-scheduler", "back", "eighth", "refused"),
+    "move": ("same-backend", "same-scheduler", "other-scheduler", "back", "refused"),
     "fall-back": ("moved", "at-the-last", "released"),
     "left-behind": ("waited-for", "without-an-answer", "passed-over"),
     "progress": ("written",),
