@@ -25,7 +25,7 @@ AWAIT_GO = "until [ -e go ]; do sleep 0.05; done"
 
 class Group:
     def __init__(self, shell, folder):
-        self.shell, self.folder, self.process = shell, folder, None
+        self.shell, self.folder, self.script, self.process = shell, folder, task_script(), None
 
     def start(self, tasks=None, *, gpus=None, env=(), own=None, **fields):
         listed = [{"command": ["sh", "-c", task]} if isinstance(task, str) else task for task in tasks or ()]
@@ -33,7 +33,7 @@ class Group:
         listing = script.listing(spec, gpus, own or range(grouping.task_count(spec)))
         (self.folder / "report").write_text("")
         given = {"PATH": os.environ["PATH"], "DISPATCH_REPORT": str(self.folder / "report"), "DISPATCH_ATTEMPT": "a"}
-        command = [*self.shell, "-c", task_script(), "tasks", listing]
+        command = [*self.shell, "-c", self.script, "tasks", listing]
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "errors": "replace"}
         self.process = subprocess.Popen(command, cwd=self.folder, env=given | dict(env), **options)
         return self
@@ -43,7 +43,7 @@ class Group:
 
     def finish(self, code=0):
         self.output = self.process.stdout.read()
-        assert self.process.wait() == code, self.output
+        assert code in (self.process.wait(), None), self.output
         return (self.folder / "report").read_text(errors="replace")
 
     def processes(self):
@@ -66,7 +66,8 @@ def group(request, tmp_path):
     group = Group(request.param, tmp_path)
     yield group
     with group.process:
-        group.process.terminate()
+        if group.process.poll() is None:
+            group.signal_all(signal.SIGKILL)
 
 
 @pytest.fixture(params=[1, 3])
@@ -310,7 +311,8 @@ def test_a_task_that_sees_one_gpu_gets_one_process_unless_the_user_says_otherwis
     assert group.lines("seen-0") + group.lines("seen-1") == seen
 
 
-CHATTY = "seq 30000"
+# Just over the 48 KiB after which failures are repeated.
+CHATTY = "seq 11000"
 
 
 def repeated(group, *, labelled=False):
@@ -331,7 +333,7 @@ def test_a_long_log_ends_with_the_last_output_of_each_task_that_failed(group, de
 
     runs = repeated(group)
     assert {task: ending for task, (ending, _) in runs.items()} == {0: "failed with code 3", 2: "was killed"}
-    assert runs[0][1].endswith("29999\n30000\nearly\n\n")
+    assert runs[0][1].endswith("10999\n11000\nearly\n\n")
     assert len(runs[0][1].split()) == 500
     assert runs[2][1] == "no newline\n"
 
@@ -392,7 +394,7 @@ def test_tasks_run_and_keep_their_output_without_the_programs_that_repeat_it(gro
     group.start(["exit 1", CHATTY], env={"PATH": str(group.folder / "bin"), "TMPDIR": str(group.folder)})
 
     assert group.finish() == "FS"
-    assert "\n29999\n30000\n--- task 1 succeeded\n" in group.output
+    assert "\n10999\n11000\n--- task 1 succeeded\n" in group.output
 
 
 @pytest.mark.parametrize("env", [{"TMPDIR": "/proc"}, {"DISPATCH_WARNING": "9"}, {"LC_ALL": "C.UTF-8"}])

@@ -47,15 +47,36 @@ _d_clock() {
   case $_d_now in [1-9]*.??) _d_now=$((${_d_now%.*} * 100 + 1${_d_now#*.})) ;; *) _d_now=0 ;; esac
 }
 
+# While a child is being started its pid is not known, so the caller sets _d_holding and then calls _d_release.
 _d_forward() {
-  _d_signalled=1
-  # USR1 and USR2 go to the task's first process only: they would kill workers that do not expect them.
-  case $1 in USR* | URG | [0-9]*) _d_all= ;; *) _d_all=$_d_group _d_stopping=1 ;; esac
-  for _d_to in $_d_children; do kill -s "$1" -- "$_d_all$_d_to" 2>/dev/null || kill -s "$1" "$_d_to" 2>/dev/null; done
+  _d_signalled=1 _d_held="$_d_held $1"
+  [ -n "$_d_holding" ] || _d_release
 }
 
+# Sends each held signal once. One that comes meanwhile is held for the next round.
+_d_release() {
+  while _d_holding=; [ -n "$_d_held" ]; do
+    _d_holding=1 _d_taken=$_d_held _d_held=
+    for _d_signal in $_d_taken; do
+      # USR1 and USR2 go to the task's first process only: they would kill workers that do not expect them.
+      case $_d_signal in USR* | URG | [0-9]*) _d_all= ;; *) _d_all=$_d_group ;; esac
+      for _d_to in $_d_children; do
+        while [ /proc/$_d_to/fd/$_d_fd -ef /proc/self/fd/$_d_fd ]; do :; done
+        # Given --, BusyBox's kill sends the signal and then fails.
+        kill -$_d_signal $_d_all$_d_to || kill -$_d_signal $_d_to
+      done 2>/dev/null
+    done
+  done
+}
+
+# A newly forked shell loses a signal, or dies of it. So each of our shells keeps a file of its own open on _d_fd, and
+# _d_release waits until the child has replaced or closed the one that it inherited.
+_d_ready() { eval "command exec $_d_fd</proc/self/stat"; }
+
 _d_trap_signals() {
-  for _d_name in TERM INT HUP USR1 USR2; do trap "_d_forward $_d_name" $_d_name; done
+  _d_children= _d_held=
+  for _d_name in TERM INT HUP; do trap "_d_stopping=1; _d_forward $_d_name" $_d_name; done
+  for _d_name in USR1 USR2; do trap "_d_forward $_d_name" $_d_name; done
   # Slurm's warning can be any signal. It travels between our own shells as URG, since they cannot all trap INT or ALRM.
   case ${DISPATCH_WARNING:-15} in 9 | 15) ;; *) trap '_d_forward ${_d_warning:-URG}' URG "$DISPATCH_WARNING" ;; esac
 }
@@ -68,6 +89,8 @@ _d_await() {
 }
 
 _d_exec() {
+  # INT and QUIT are ignored until the end of this function.
+  case ${DISPATCH_WARNING-} in 2 | 3) ;; *) eval "$_d_close" ;; esac
   export DISPATCH_TASK_INDEX="$1"
   [ -z "$_d_results" ] || export DISPATCH_RESULT="$_d_results/$1"
   if [ "$2" != - ]; then
@@ -103,7 +126,9 @@ _d_exec() {
   case ${DISPATCH_WARNING-} in
     2 | 3)
       trap - INT QUIT
-      ! /usr/bin/env --default-signal=INT true 2>/dev/null || set -- /usr/bin/env --default-signal=INT,QUIT "$@" ;;
+      if /usr/bin/env --default-signal=INT true 2>/dev/null
+      then set -- /usr/bin/env --default-signal=INT,QUIT /bin/sh -c "$_d_close"'; exec "$@"' sh "$@"
+      else eval "$_d_close"; fi ;;
   esac
   exec ${_d_setsid:+"$_d_setsid"} "$@"
 }
@@ -121,10 +146,11 @@ _d_watchdog() {
 
 _d_run() {
   # Each task leads a process group where there is setsid, so that a signal reaches all that it started.
-  _d_children= _d_group=${_d_setsid:+-} _d_left=$_d_retries _d_warning=${DISPATCH_WARNING-}
+  _d_group=${_d_setsid:+-} _d_left=$_d_retries _d_warning=${DISPATCH_WARNING-}
   read -r _d_self _d_word </proc/self/stat
   _d_trap_signals
-  trap '_d_keep=$_d_stopping; _d_forward ${_d_timed_out:-TERM}; _d_stopping=$_d_keep _d_timed_out=KILL' ALRM
+  trap '_d_forward ${_d_timed_out:-TERM}; _d_timed_out=KILL' ALRM
+  _d_ready
   [ $_d_wave = 1 ] || echo "pid $_d_self"
   while :; do
     echo "--- task $1 started"
@@ -136,12 +162,14 @@ _d_run() {
     _d_began=$_d_now
     _d_exec "$@" 2>&1 &
     _d_children=$!
-    [ -z "$_d_stopping" ] || _d_forward TERM
+    _d_release
     [ -z "$_d_limit" ] || { _d_watchdog >/dev/null 2>&1 & _d_timer=$!; }
     _d_await "$_d_children"
     _d_clock
     [ -z "$_d_results" ] || { echo $((_d_now - _d_began)) >"$_d_results/$1.took"; } 2>/dev/null
     [ -z "$_d_timer" ] || { kill -s VTALRM "$_d_timer"; wait "$_d_timer"; } 2>/dev/null
+    # From here a signal is for the next try, if there is one.
+    _d_holding=1
     [ $_d_code != 0 ] && [ $_d_code -le 128 ] || _d_stop_if_unfinished
     # A task that saves its state on TERM and exits 0 has not finished.
     if [ -n "$_d_stopping" ]; then _d_result=3 _d_words="was interrupted"
@@ -158,12 +186,12 @@ _d_run() {
 
 # In a wave of several, each line gets its task's index. The first line read is the pid to signal; the last, the result.
 _d_prefix_lines() {
-  _d_children=
   _d_trap_signals
-  until read -r _d_line || [ -z "$_d_signalled" ]; do _d_signalled=; done
+  until read -r _d_line; do [ -n "$_d_signalled" ] || exit 3; _d_signalled=; done
   # A signal can make read drop the start of a line, and part of a pid would name another process. So require the prefix.
   case $_d_line in 'pid '*) _d_children=${_d_line#pid } ;; esac
-  [ -z "$_d_stopping" ] || _d_forward TERM
+  _d_ready
+  _d_release
   _d_line=
   while :; do
     _d_signalled= _d_part=
@@ -196,14 +224,19 @@ _d_task() {
   [ -z "$_d_element" ] || [ "$_d_element" = $((_d_position - 1)) ] || return 0
   _d_read_earlier
   if [ -n "$_d_report_only" ]; then _d_done=$_d_done$_d_was; return; fi
+  # Before the checks, so that a signal either keeps the task from starting or reaches it. The children inherit this.
+  _d_holding=1
   _d_stop_if_unfinished
   if [ $_d_was != . ] || [ -n "$_d_stopping" ]; then
     _d_slots="$_d_slots $_d_was"
   else
-    if [ $_d_wave = 1 ]; then _d_run "$@" & else _d_run "$@" | _d_prefix_lines "$1" & fi
+    if [ $_d_wave = 1 ]; then _d_run "$@" &
+    # If bash runs a trap between the two forks of a pipeline, it waits for the first. So a shell without traps forks.
+    elif shopt -s lastpipe 2>/dev/null; then { _d_run "$@" | _d_prefix_lines "$1"; } &
+    else _d_run "$@" | _d_prefix_lines "$1" & fi
     _d_children="$_d_children $!" _d_slots="$_d_slots $!:$1"
-    [ -z "$_d_stopping" ] || _d_forward TERM
   fi
+  _d_release
   [ $((_d_position % _d_wave)) != 0 ] || _d_collect
 }
 
@@ -280,8 +313,12 @@ _d_flush() {
 set -f
 eval "$1"
 _d_setsid=$(command -v setsid) _d_end="--- end of a task of $DISPATCH_ATTEMPT: "
-_d_stopping= _d_children= _d_slots= _d_group= _d_warning= _d_tee=
+_d_stopping= _d_holding= _d_slots= _d_group= _d_warning= _d_tee=
 _d_trap_signals
+# The job's setup may have opened some for the tasks.
+for _d_fd in 9 8 7 6 5 4 3; do [ -e /proc/self/fd/$_d_fd ] || break; done
+_d_close="exec $_d_fd<&-"
+_d_ready
 _d_visit_tasks first
 _d_count=${#_d_done} _d_free=
 _d_room=$((_d_count * ${_d_share:-2053}))
