@@ -24,26 +24,19 @@ def upload_script() -> str:
 
 @cache
 def upload_fetcher() -> str:
-    return files(__name__).joinpath("fetch_upload.py").read_text(encoding="utf-8")
-
-
-def _stripped(script: str) -> str:
-    """Every job carries a copy, so its comments are left out."""
-    lines = files(__name__).joinpath(script).read_text(encoding="utf-8").splitlines()
-    return "\n".join(line.strip() for line in lines if line and not line.lstrip().startswith("#"))
+    return _text("fetch_upload.py")
 
 
 @cache
 def stack_printer() -> str:
     """The sitecustomize.py of a job with `hangTimeout`."""
-    return files(__name__).joinpath("inject/stacks.py").read_text(encoding="utf-8")
+    return _text("inject/stacks.py")
 
 
 @cache
 def progress_files() -> Mapping[str, str]:
     """The contents of `$DISPATCH_HELPERS` for a job without a checkpoint."""
-    names = ("dispatch-progress", "dispatch_progress.py")
-    return {name: files(__name__).joinpath(name).read_text(encoding="utf-8") for name in names}
+    return {name: _text(name) for name in ("dispatch-progress", "dispatch_progress.py")}
 
 
 @cache
@@ -53,4 +46,14 @@ def helper_files(*, bucket: bool = False, framework: str | None = None) -> Mappi
     names += ["dispatch_bucket.py"] if bucket else []
     # Without a framework, a script may import either integration as a callback.
     names += ["inject/sitecustomize.py", *_INTEGRATIONS[framework]] if framework else chain(*_INTEGRATIONS.values())
-    return {name: files(__name__).joinpath(name).read_text(encoding="utf-8") for name in names}
+    return {name: _text(name) for name in names}
+
+
+def _text(name: str) -> str:
+    return files(__name__).joinpath(name).read_text(encoding="utf-8")
+
+
+def _stripped(script: str) -> str:
+    """Every job carries a copy, so its comments are left out."""
+    lines = _text(script).splitlines()
+    return "\n".join(line.strip() for line in lines if line and not line.lstrip().startswith("#"))

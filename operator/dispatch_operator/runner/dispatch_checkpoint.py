@@ -161,8 +161,8 @@ class Execution:
         keep = number("DISPATCH_CHECKPOINT_KEEP", os.getenv("DISPATCH_CHECKPOINT_KEEP") or 3)
         if keep < 1:
             raise CheckpointError("DISPATCH_CHECKPOINT_KEEP must be 1 or more")
-        for name in (name for name in pins if not re.fullmatch(_PIN, name)):
-            raise CheckpointError(f"a pin's name must be up to 63 letters, digits and -_., not '{name}'")
+        if bad := [name for name in pins if not re.fullmatch(_PIN, name)]:
+            raise CheckpointError(f"a pin's name must be up to 63 letters, digits and -_., not '{bad[0]}'")
         data, storage, marker = Path(path).resolve(), self.storage, f"pub/{label}"
         if not os.fspath(path) or not (data.exists() or (storage.parts > 1 and not whole)):
             raise CheckpointError(f"{path} does not exist")

@@ -67,13 +67,10 @@ def _describe_kind(source: Source) -> str:
 
 def _convert(source: Source, hints: Hints) -> Conversion:
     if (converter := _converter(source)) is None:
+        why = "is not converted; if it is needed, apply it too"
         if _document(source).get("kind") in trainjob.RUNTIME_KINDS:
-            return Conversion(
-                source.place, [Note("dropped", _describe_kind(source), "is only read, for a TrainJob that names it")]
-            )
-        return Conversion(
-            source.place, [Note("dropped", _describe_kind(source), "is not converted; if it is needed, apply it too")]
-        )
+            why = "is only read, for a TrainJob that names it"
+        return Conversion(source.place, [Note("dropped", _describe_kind(source), why)])
     root = Field(source.content if isinstance(source.content, str) else source.content.document)
     try:
         document = converter(root, hints).document()

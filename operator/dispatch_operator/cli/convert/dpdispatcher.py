@@ -11,6 +11,7 @@ from dispatch_operator.cli.convert.target import MAX_TASK_RETRIES, Hints, Target
 from dispatch_operator.kube.resources import Document
 
 _NO_COPYING = "nothing is copied; keep the files on a volume or a shared file system"
+_ONE_NODE_ONLY = "every node of a batch's job runs every task; write a DispatchJob for each task"
 _DEFAULT_RETRIES = 3
 # DPDispatcher writes envs, modules and sourced files into its script without quotes.
 _SHELL_SYNTAX = re.compile(r"""[$`~'"\\;&|<>()]""")
@@ -52,9 +53,9 @@ def _carry_resources(source: Field, target: Target) -> None:
     nodes, cores, gpus = source["number_node"].count(1), source["cpu_per_node"].count(1), source["gpu_per_node"].count()
     queue, size = source["queue_name"].text(), source["group_size"]
     if not size:
-        raise size.error("is required; add it")
+        raise size.missing()
     if nodes > 1:
-        source["number_node"].block("every node of a batch's job runs every task; write a DispatchJob for each task")
+        source["number_node"].block(_ONE_NODE_ONLY)
     facts = {"NUMBER_NODE": nodes, "CPU_PER_NODE": cores, "GPU_PER_NODE": gpus, "QUEUE_NAME": queue}
     target.job["env"] = {f"DPDISPATCHER_{key}": str(v) for key, v in (facts | {"GROUP_SIZE": size.count()}).items()}
     target.job["queue"] = queue
@@ -94,7 +95,7 @@ def _carry_flags(source: Field, cores: int, gpus: int, target: Target) -> None:
         target.metadata["name"] = object_name(name)
     slurm_fields.carry(options, target)
     if target.job.pop("nodes") > 1:
-        options["nodes"].block("every node of a batch's job runs every task; write a DispatchJob for each task")
+        options["nodes"].block(_ONE_NODE_ONLY)
 
 
 def _carry_setup(source: Field, target: Target) -> None:
@@ -153,7 +154,7 @@ def _folder(source: Field, target: Target) -> str:
 
 def _task(source: Field, base: str) -> Document:
     if not (command := source["command"].text()):
-        raise source["command"].error("is required; add it")
+        raise source["command"].missing()
     for key in ("forward_files", "backward_files"):
         source[key].drop(_NO_COPYING)
     redirections = []

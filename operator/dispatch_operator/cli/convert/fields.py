@@ -96,6 +96,9 @@ class Field:
     def error(self, why: str) -> InvalidSourceError:
         return InvalidSourceError(f"{self.path}: {why}")
 
+    def missing(self) -> InvalidSourceError:
+        return self.error("is required; add it")
+
     def drop_unread(self) -> None:
         for leaf in list(self.unread()):
             leaf._note("dropped", "has no equivalent")

@@ -1,8 +1,9 @@
 """A batch/v1 Job. One with several completions, or with indexes, becomes a batch."""
 
+from dispatch_operator.api.batch import MAX_ACTIVE_JOBS
 from dispatch_operator.cli.convert import metadata, pod, retries
 from dispatch_operator.cli.convert.fields import Field
-from dispatch_operator.cli.convert.target import MAX_ACTIVE_JOBS, MAX_TASK_RETRIES, Hints, Target, capped
+from dispatch_operator.cli.convert.target import MAX_TASK_RETRIES, Hints, Target, capped
 from dispatch_operator.cli.convert.variables import INDEX, INDEX_KEY
 
 

@@ -20,7 +20,7 @@ def carry(source: Field, target: Target) -> None:
         metadata[key].drop(_OLD_OBJECT)
     target.metadata |= {key: metadata[key].text() for key in ("name", "generateName", "namespace")}
     if not (target.metadata["name"] or target.metadata["generateName"]):
-        raise metadata["name"].error("is required; add it")
+        raise metadata["name"].missing()
     for key, label in metadata["labels"].entries().items():
         if key in _KUEUE_FIELDS:
             target.job[_KUEUE_FIELDS[key]] = label.text()

@@ -13,7 +13,7 @@ from dispatch_operator.kube.resources import Document
 def main_container(template: Field, name: str | None = None) -> Field:
     containers = template.at("spec.containers")
     if not containers.items():
-        raise containers.error("is required; add it")
+        raise containers.missing()
     return next((c for c in containers.items() if c["name"].value == name), containers.items()[0])
 
 
@@ -33,18 +33,13 @@ def carry(
     others = [container for container in spec["containers"].items() if container is not main]
     for other in others:
         other.change(f"stays in pod, but only {main.path} decides whether a rank succeeds")
-    more = _placement(spec, target)
+    _carry_operator_fields(spec, target)
     pod_spec = spec.rest()
-    if node := more.pop("nodeName", None):
+    if node := spec["nodeName"].text():
         selector = {key: value.text() for key, value in spec["nodeSelector"].entries().items()}
         pod_spec["nodeSelector"] = selector | {"kubernetes.io/hostname": node}
-    set_pod(
-        target,
-        metadata.user_metadata(template["metadata"]),
-        pod_spec | more,
-        own | main.rest(),
-        [o.take() for o in others],
-    )
+    pod_metadata = metadata.user_metadata(template["metadata"])
+    set_pod(target, pod_metadata, pod_spec, own | main.rest(), [other.take() for other in others])
 
 
 def set_pod(
@@ -118,12 +113,12 @@ def _quantity(source: Field) -> str:
     return text
 
 
-def _placement(spec: Field, target: Target) -> Document:
+def _carry_operator_fields(spec: Field, target: Target) -> None:
     """Converts the fields of a pod's spec that the operator sets itself."""
     if deadline := spec["activeDeadlineSeconds"]:
         target.limit_time(deadline, deadline.count())
         deadline.change("becomes timeLimit; past it the job fails, unless you add a rule for time-limit")
-    if node := spec["nodeName"].text():
+    if spec["nodeName"].text():
         spec["nodeName"].change("becomes a nodeSelector, so the scheduler's checks now apply")
     if target.batch or target.job.get("nodes", 1) > 1:
         for key in ("hostname", "subdomain"):
@@ -131,4 +126,3 @@ def _placement(spec: Field, target: Target) -> Document:
     # With a queue, `priority` names a WorkloadPriorityClass, so the pod's PriorityClass stays in `pod`.
     if "queue" not in target.job:
         target.job["priority"] = spec["priorityClassName"].text()
-    return {"nodeName": node}

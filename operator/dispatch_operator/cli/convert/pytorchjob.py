@@ -17,8 +17,8 @@ def convert(source: Field, hints: Hints) -> Target:
     metadata.carry_controls(spec["runPolicy"], target)
     replicas = spec["pytorchReplicaSpecs"]
     roles = {name.lower(): role for name, role in replicas.entries().items()}
-    for unknown in (role for name, role in roles.items() if name not in ("master", "worker")):
-        raise unknown.error("must be Master or Worker")
+    if unknown := [role for name, role in roles.items() if name not in ("master", "worker")]:
+        raise unknown[0].error("must be Master or Worker")
     ranks = {name: role["replicas"].count(1) for name, role in roles.items()}
     if not any(ranks.values()):
         raise replicas.error("needs a Master or a Worker; add one")

@@ -3,11 +3,11 @@
 import re
 from pathlib import PurePosixPath
 
-from dispatch_operator.api.batch import MAX_TASKS
+from dispatch_operator.api.batch import MAX_ACTIVE_JOBS, MAX_TASKS
 from dispatch_operator.cli.convert import directives, retries, slurm_fields
 from dispatch_operator.cli.convert.directives import Options
 from dispatch_operator.cli.convert.fields import Field
-from dispatch_operator.cli.convert.target import MAX_ACTIVE_JOBS, Hints, Target, capped, object_name
+from dispatch_operator.cli.convert.target import Hints, Target, capped, object_name
 
 _INTERPRETERS_WITH_C = re.compile(r"(ba|da|k|z|c|tc)?sh|python[0-9.]*")
 _OTHER_SCHEDULER = re.compile(r"#(PBS|BSUB)\s*-")

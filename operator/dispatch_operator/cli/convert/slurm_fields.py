@@ -69,7 +69,11 @@ def carry(options: Options, target: Target) -> None:
         elif not option:
             option.change("is empty, and so is left out")
             continue
-        slurm.setdefault("options", []).extend(options.arguments(name))
+        _add_options(target, *options.arguments(name))
+
+
+def _add_options(target: Target, *arguments: str) -> None:
+    target.section("slurm").setdefault("options", []).extend(arguments)
 
 
 def _leave_out(options: Options) -> None:
@@ -189,7 +193,7 @@ def _carry_cores(options: Options, target: Target) -> None:
     implied = _implies_tasks(options, target)
     if not (layout or per_task) and implied:
         # This is Slurm's default, but as a layout it keeps the backend from asking for one task on each node.
-        target.section("slurm").setdefault("options", []).append("--cpus-per-task=1")
+        _add_options(target, "--cpus-per-task=1")
     elif not (layout or per_task) and options["exclusive"]:
         options["exclusive"].change(
             "the job asks for one task on each node, so mpirun with no -n no longer starts one on each core; "
@@ -210,7 +214,7 @@ def _carry_memory(option: Field, target: Target) -> None:
     if size := math.ceil(int(found[1]) * _MEMORY_UNITS[found[2] or ""]):
         target.section("resources")["memory"] = f"{size}Mi" if size % 1024 else f"{size // 1024}Gi"
     else:
-        target.section("slurm").setdefault("options", []).append("--mem-per-cpu=0")
+        _add_options(target, "--mem-per-cpu=0")
         option.change("becomes --mem-per-cpu=0, which also asks for all of a node's memory")
 
 

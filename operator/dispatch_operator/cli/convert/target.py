@@ -12,7 +12,6 @@ from dispatch_operator.cli.convert.fields import Field
 from dispatch_operator.client.manifests.files import Manifest
 from dispatch_operator.kube.resources import Document
 
-MAX_ACTIVE_JOBS = 500
 MAX_TASK_RETRIES = 100
 _MAX_SECONDS = 87600 * 3600
 _LEADING_KEYS = (

@@ -50,7 +50,7 @@ def _runtime(reference: Field, hints: Hints) -> Field:
     kind, name = reference["kind"].text(RUNTIME_KINDS[0]), reference["name"].text()
     reference["apiGroup"].take()
     if not name:
-        raise reference["name"].error("is required; add it")
+        raise reference["name"].missing()
     found = (m.document for m in hints.others if (m.document.get("kind"), m.metadata.get("name")) == (kind, name))
     return Field(next(found, {}).get("spec"), f"{kind}/{name}.spec", reference.notes)
 

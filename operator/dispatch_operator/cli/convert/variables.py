@@ -68,7 +68,7 @@ class Variables:
 
     def _define(self, entry: Field) -> None:
         if not (name := entry["name"].text()):
-            raise entry["name"].error("is required; add it")
+            raise entry["name"].missing()
         parts, origin = self._parse(entry["value"].text()), entry["valueFrom"].take()
         at_runtime = {part.name for part in parts if isinstance(part, _RuntimeVariable)}
         in_shell = at_runtime & self._exports.keys()

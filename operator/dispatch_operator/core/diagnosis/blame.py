@@ -9,7 +9,7 @@ from dispatch_operator.core.diagnosis.errors import Finding
 from dispatch_operator.core.port import Tail
 
 # The times of exits are whole seconds, and come from the clocks of different machines.
-_CLOCK_SKEW = timedelta(seconds=2)
+CLOCK_SKEW = timedelta(seconds=2)
 _SIGNALLED = 128
 
 
@@ -45,7 +45,7 @@ def blame_exit(first: Rank, others: Sequence[Rank]) -> Blame:
         return Blame(first)
     failed = [first, *sorted((rank for rank in others if rank.failed), key=_exit_order)]
     only_victims = all(rank.finding.role in ("victim", "either-end") for rank in failed)
-    erring = [rank for rank in others if not rank.failed and _erred_by_itself(rank, first, only_victims=only_victims)]
+    erring = [rank for rank in others if not rank.failed and _has_own_error(rank, first, only_victims=only_victims)]
     own = [rank for rank in (*failed, *erring) if rank.finding.role == "own"]
     silent = [rank for rank in failed if rank.finding.role is None]
     if named := [rank for rank in own if rank.finding.reason]:
@@ -65,19 +65,19 @@ def _exit_order(rank: Rank) -> tuple[float, int]:
     return rank.exited_at.timestamp() if rank.exited_at else float("inf"), rank.number
 
 
-def _erred_by_itself(rank: Rank, first: Rank, *, only_victims: bool) -> bool:
+def _has_own_error(rank: Rank, first: Rank, *, only_victims: bool) -> bool:
     """For a rank that has not exited, or that we stopped: a launcher can take long to exit after an error."""
     found = rank.finding
     if found.role != "own" or found.stopped:
         return False
     if only_victims:
         return bool(found.reason) or not (found.at and rank.stopped_at and found.at >= rank.stopped_at)
-    return bool(found.reason and found.at and first.exited_at and found.at < first.exited_at + _CLOCK_SKEW)
+    return bool(found.reason and found.at and first.exited_at and found.at < first.exited_at + CLOCK_SKEW)
 
 
 def _exited_before_error(silent: Rank, rank: Rank) -> bool:
     if silent.exited_at and rank.finding.at:
-        return silent.exited_at + _CLOCK_SKEW < rank.finding.at
+        return silent.exited_at + CLOCK_SKEW < rank.finding.at
     # With no times to go by: the loss of a peer makes no program die of a signal without a word.
     return bool(silent.exited_at and silent.tail and (silent.tail.exit_code or 0) > _SIGNALLED)
 

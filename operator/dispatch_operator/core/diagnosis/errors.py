@@ -25,7 +25,7 @@ AFTER_HANDLED = 2
 # How many of those may be reports of progress.
 PROGRESS = 10
 PROGRESS_IF_DOUBTED = 2
-# How many may follow a process's word of a signal, if that signal stopped it.
+# How many may follow a process's report of a signal, if that signal stopped it.
 _AFTER_SIGNAL = 10
 _BUFFERED = 8192
 # These bound the work on output that is nothing but errors.
@@ -140,15 +140,15 @@ class _Ending:
     def error(self) -> Error | None:
         """The best that the output offers, from the surest kind of sign to the least sure."""
         if raised := _best([judge(each) for each in _last_of_each_process(self._by_workers())]):
-            if raised.role == "own" and (raised.known or not any(x in raised.shown.text for x in ("NCCL", *_RELAYS))):
+            if raised.role == "own" and (raised.known or not _mentions(raised.shown, "NCCL", *_RELAYS)):
                 return raised
             # A program that the job ran has printed its own error above the exception.
-            logged = self._logged() if any(each in raised.shown.text for each in _WRAPPERS) else None
+            logged = self._logged() if _mentions(raised.shown, *_WRAPPERS) else None
             return (logged if logged and logged.known else self._nccl_warning()) or self._fatal_signal() or raised
         if crash := self._fatal_signal():
             return crash
         relays = ("ChildFailedError", *_RELAYS)
-        launcher = [each for each in self._raised if each.by_launcher and not any(x in each.text for x in relays)]
+        launcher = [each for each in self._raised if each.by_launcher and not _mentions(each, *relays)]
         if launcher and not self._transcript.exit:
             return judge(launcher[0])
         return (self._logged() if self._by_choice else None) or next((Error(each) for each in self._deaths), None)
@@ -158,10 +158,8 @@ class _Ending:
         if not self._by_choice:
             repeats = self._transcript.repeats - PROGRESS_IF_DOUBTED
             raised = [each for each in raised if each.fatal or (seems_uncaught(each) and each.repeats >= repeats)]
-        first, prefixed = (
-            self._transcript.first_to_exit,
-            [each for each in raised if each.fatal and "[rank" in each.writer],
-        )
+        first = self._transcript.first_to_exit
+        prefixed = [each for each in raised if each.fatal and "[rank" in each.writer]
         if first and prefixed and not any(first in each.writer for each in prefixed):
             # A worker here exited before the ones that miss it, and caught its error if it had any.
             return [each for each in raised if not each.fatal or judge(each).role == "own"]
@@ -233,6 +231,10 @@ def _stop_in(transcript: Transcript) -> Printed | None:
     return None if transcript.exit or transcript.closed or any(failed) else signalled
 
 
+def _mentions(line: Printed, *texts: str) -> bool:
+    return any(text in line.text for text in texts)
+
+
 def _is_noise(line: Printed) -> bool:
     if isinstance(line, Raised):
         return line.by_launcher or is_stop(line)
@@ -268,14 +270,13 @@ def _last_of_each_process(raised: Sequence[Raised]) -> list[Raised]:
 
 
 def _is_about_others(raised: Raised) -> bool:
-    return any(name in raised.text for name in _RELAYS) or judge(raised).role != "own"
+    return _mentions(raised, *_RELAYS) or judge(raised).role != "own"
 
 
 def _best(errors: Sequence[Error]) -> Error | None:
     """Among the errors of several processes: one that is its own, then one with a reason, then the first."""
 
     def order(error: Error) -> tuple[bool, int, bool]:
-        relays = any(name in error.shown.text for name in _RELAYS)
-        return relays, ("own", "either-end", "victim").index(error.role), not error.reason
+        return _mentions(error.shown, *_RELAYS), ("own", "either-end", "victim").index(error.role), not error.reason
 
     return min(errors, key=order, default=None)

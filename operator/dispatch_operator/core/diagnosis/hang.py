@@ -5,13 +5,12 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 
 from dispatch_operator.api.history import Suspect
-from dispatch_operator.core.diagnosis.blame import Rank
+from dispatch_operator.core.diagnosis.blame import CLOCK_SKEW, Rank
 from dispatch_operator.core.diagnosis.stacks import Stack
 from dispatch_operator.core.port import Tail
 
 MAX_SUSPECTS = 8
-_FEWEST_LINES = 3
-_CLOCK_SKEW = timedelta(seconds=2)
+_MIN_LINES = 3
 
 
 def suspects(ranks: Sequence[Rank]) -> list[Suspect]:
@@ -31,9 +30,9 @@ def fell_silent_first(listed: Sequence[Suspect], tail: Tail, started_at: datetim
     """
     lines, last = len(tail.text.splitlines()), listed[0].last_output_at
     gap, spoke_for = listed[1].last_output_at - last, last - (tail.line_times[0] if tail.line_times else started_at)
-    if lines < _FEWEST_LINES:
+    if lines < _MIN_LINES:
         return False
-    return max(2 * spoke_for / (lines - 1), _CLOCK_SKEW) < gap < timeout and spoke_for >= gap / 2
+    return max(2 * spoke_for / (lines - 1), CLOCK_SKEW) < gap < timeout and spoke_for >= gap / 2
 
 
 def odd_stack(stacks: Mapping[int, Stack], also_waiting: int, ranks: int) -> int | None:

@@ -109,15 +109,15 @@ class Transcript:
         self.printed: list[Printed] = []
         """What the job and its libraries wrote, without the frames and source lines of tracebacks."""
         self.deaths: list[Printed] = []
-        """A launcher's word that a signal ended a worker."""
+        """A launcher's report that a signal ended a worker."""
         self.exit: Printed | None = None
-        """A launcher's word that a worker failed."""
+        """A launcher's report that a worker failed."""
         self.first_to_exit: str | None = None
         """The prefix of the worker that torchrun saw fail first, unless a signal ended it."""
         self.stop: Printed | None = None
-        """A launcher's or Slurm's word that the rank was told to stop."""
+        """A launcher's or Slurm's report that the rank was told to stop."""
         self.signalled: Printed | None = None
-        """A process's word that it got a signal, which may have come from its launcher."""
+        """A process's report that it got a signal, which may have come from its launcher."""
         self.closed: set[str] = set()
         """The workers that torchrun has ended."""
         self.restarted = -1
