@@ -49,11 +49,10 @@ def large_pods(ranks=200):
 def inline_tasks():
     def opening(**tasks):
         spec = {"template": {"image": "busybox", "pod": {"spec": UNSCHEDULED}}, "groupSize": TASKS // JOBS} | tasks
-        path = on.space.jobs.replace("dispatchjobs", "dispatchbatches")
 
         def apply(client, name):
             batch = {"apiVersion": API_VERSION, "kind": "DispatchBatch", "metadata": {"name": name}, "spec": spec}
-            return client.send("POST", path, batch)
+            return client.send("POST", on.space.batches, batch)
 
         return lambda: seconds_to_pods(on.space, JOBS, apply, applied=1) / JOBS * 1000
 

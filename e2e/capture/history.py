@@ -24,7 +24,7 @@ class _Moment(NamedTuple):
 class History:
     def __init__(self, space):
         self._kube, self._events, self._watching = space.kube, [], True
-        self._paths = space.jobs, space.jobs.replace("dispatchjobs", "dispatchbatches")
+        self._paths = space.jobs, space.batches
 
     def __enter__(self):
         for path in self._paths:

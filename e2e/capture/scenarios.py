@@ -73,7 +73,7 @@ class Play:
     """A dict changes the spec, and a tuple is an answer. A phase, or a test of the status, is waited for."""
 
     def run(self, space):
-        path = space.jobs if self.kind == "DispatchJob" else space.jobs.replace("dispatchjobs", "dispatchbatches")
+        path = space.jobs if self.kind == "DispatchJob" else space.batches
         manifest = {"apiVersion": API_VERSION, "kind": self.kind, "metadata": {"name": self.name}, "spec": self.spec}
         subject = Job(space, space.kube.call("POST", path, manifest))
         subject.path = f"{path}/{self.name}"

@@ -16,12 +16,15 @@ class Cluster:
         options = (f"--kubeconfig={folder.kubeconfig}", f"--cache-dir={folder.state / 'kubectl'}")
         return run(folder.kubectl, *options, *args, stdin=stdin)
 
+    def apply(self, *items: dict[str, Any]) -> None:
+        manifest = json.dumps({"apiVersion": "v1", "kind": "List", "items": items})
+        self.kubectl("apply", "--server-side", "--force-conflicts", "--filename=-", stdin=manifest)
+
     def apply_crds(self) -> None:
         # Imported here so that `down` and `partition` do not wait for the API's models to load.
         from dispatch_operator.api.crds import crds
 
-        manifest = json.dumps({"apiVersion": "v1", "kind": "List", "items": crds()})
-        self.kubectl("apply", "--server-side", "--force-conflicts", "--filename=-", stdin=manifest)
+        self.apply(*crds())
 
     def answers(self) -> bool:
         return self._get("/readyz") is not None

@@ -3,7 +3,8 @@
 import shlex
 import subprocess
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 
@@ -45,3 +46,14 @@ def wait_until(condition: Callable[[], object], what: str, timeout: float = 60, 
         if time.monotonic() > deadline:
             raise SandboxError(f"gave up after {timeout:g} s waiting for {what}")
         time.sleep(every)
+
+
+@contextmanager
+def undone_on_failure(undo: Callable[[], None], hint: str) -> Iterator[None]:
+    try:
+        yield
+    except BaseException as error:
+        undo()
+        if isinstance(error, SandboxError):
+            raise SandboxError(f"{error}\n{hint}") from error
+        raise

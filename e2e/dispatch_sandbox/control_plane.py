@@ -3,12 +3,19 @@
 import base64
 import json
 import secrets
+import socket
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 
 from dispatch_sandbox import settings
 from dispatch_sandbox.commands import run
 from dispatch_sandbox.folder import Folder, Inventory
+
+
+def free_ports(count: int) -> list[int]:
+    with ExitStack() as stack:
+        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
 
 
 def flags(default_timings: bool, etcd: str, etcd_peer: str) -> dict[str, list[str]]:
@@ -40,6 +47,13 @@ def flags(default_timings: bool, etcd: str, etcd_peer: str) -> dict[str, list[st
         ],
         "kube-scheduler": ["--kubeconfig=kube-scheduler.kubeconfig", "--leader-elect=false", "--secure-port=0"],
     }
+
+
+def on_loopback(port: int) -> list[str]:
+    """The flags that make the API server listen there."""
+    listening = ["--bind-address=127.0.0.1", f"--secure-port={port}"]
+    # An endpoint may not be a loopback address.
+    return [*listening, "--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none"]
 
 
 def write_files(

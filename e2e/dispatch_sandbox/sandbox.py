@@ -5,7 +5,8 @@ All state is in the folder, so any process can pick up a sandbox that another st
 
 import logging
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from dispatch_sandbox import pytorch, upstream
@@ -20,6 +21,7 @@ from dispatch_sandbox.provider import Provider
 from dispatch_sandbox.s3.store import S3Store
 from dispatch_sandbox.slurm.configuration import NODES as SLURM_NODES
 from dispatch_sandbox.slurm.site import SlurmSite
+from dispatch_sandbox.upstream.controllers import Project
 
 MAX_NODES = 32
 PROVIDERS: dict[ProviderName, type[Provider]] = {"kind": Kind, "namespaces": Namespaces, "processes": Processes}
@@ -134,9 +136,7 @@ class Sandbox:
 
     def add_slurm(self) -> bool:
         """Starts Slurm beside the running cluster, and registers it. Returns False if it was running already."""
-        self._running_inventory()
-        with self._folder.locked():
-            inventory = self._running_inventory()
+        with self._locked_inventory() as inventory:
             site = SlurmSite(self._folder, inventory)
             if not (was_alive := site.alive()):
                 require_root("--slurm")
@@ -155,8 +155,7 @@ class Sandbox:
             return False
         # The first build takes minutes, so it does not hold the folder's lock.
         environment = pytorch.environment()
-        with self._folder.locked():
-            inventory = self._running_inventory()
+        with self._locked_inventory() as inventory:
             if inventory.torch:
                 return False
             torch_image.install(self._folder, inventory, environment)
@@ -166,9 +165,9 @@ class Sandbox:
 
     def add_s3(self) -> bool:
         """Starts the S3 store, and writes the Secret `default/sandbox-s3`. Returns False if it was running already."""
-        require_namespaces(self._running_inventory().provider, "--s3")
-        with self._folder.locked():
-            store = S3Store(self._folder, self._running_inventory())
+        with self._locked_inventory() as inventory:
+            require_namespaces(inventory.provider, "--s3")
+            store = S3Store(self._folder, inventory)
             if not (was_alive := store.alive()):
                 store.start()
             store.link_machines()
@@ -177,13 +176,11 @@ class Sandbox:
 
     def add_kubeflow(self) -> None:
         """Runs Kubeflow Trainer, JobSet and the Training Operator. Add it before Kueue, which looks for their kinds."""
-        require_containers(self._running_inventory().provider, "--kubeflow")
-        upstream.install(self._folder, self._cluster, "kubeflow")
+        self._add_upstream("kubeflow")
 
     def add_kueue(self) -> None:
         """Runs Kueue, which manages the namespaces that have the label `upstream.KUEUE_LABEL`."""
-        require_containers(self._running_inventory().provider, "--kueue")
-        upstream.install(self._folder, self._cluster, "kueue")
+        self._add_upstream("kueue")
 
     def down(self) -> bool:
         """Removes the cluster, in whatever state it is. Returns False if there was none."""
@@ -202,9 +199,7 @@ class Sandbox:
 
     def reboot(self, node: str) -> None:
         """Cuts the node's power and starts it again. It returns before the kubelet is back."""
-        self._running_inventory()
-        with self._folder.locked():
-            inventory = self._running_inventory()
+        with self._locked_inventory() as inventory:
             if node not in inventory.nodes:
                 raise SandboxError(f"there is no node {node!r}; the nodes are {', '.join(inventory.nodes)}")
             self._provider(inventory).reboot(node)
@@ -212,10 +207,14 @@ class Sandbox:
 
     def restart_api_server(self) -> None:
         """Kills the API server, and returns when a new one answers."""
-        self._running_inventory()
-        with self._folder.locked():
-            self._provider(self._running_inventory()).restart_api_server()
+        with self._locked_inventory() as inventory:
+            self._provider(inventory).restart_api_server()
         wait_until(self._cluster.answers, "the API server", timeout=180, every=0.25)
+
+    def _add_upstream(self, project: Project) -> None:
+        inventory = self._running_inventory()
+        require_containers(inventory.provider, f"--{project}")
+        upstream.install(self._folder, inventory, self._cluster, project)
 
     def _provider(self, inventory: Inventory) -> Provider:
         return PROVIDERS[inventory.provider](self._folder, inventory)
@@ -271,6 +270,13 @@ class Sandbox:
         if inventory is None or not self.running:
             raise SandboxError(f"no sandbox runs in {self.dir}; start one with `dispatch-sandbox up`")
         return inventory
+
+    @contextmanager
+    def _locked_inventory(self) -> Iterator[Inventory]:
+        # Checked before the lock too, because a folder that does not exist cannot be locked.
+        self._running_inventory()
+        with self._folder.locked():
+            yield self._running_inventory()
 
     def _set_connected(self, node: str, connected: bool) -> None:
         inventory = self._running_inventory()

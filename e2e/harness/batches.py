@@ -20,10 +20,9 @@ class Batch(Job):
         if job["spec"].get("backend", "").startswith("slurm"):
             del job["spec"]["pod"]
         job["spec"]["env"] = job["spec"].get("env", {}) | {"BATCH": job["metadata"]["name"]}
-        batches = space.jobs.replace("dispatchjobs", "dispatchbatches")
         manifest = job | {"kind": "DispatchBatch", "spec": {"template": job["spec"]} | spec}
-        super().__init__(space, space.kube.call("POST", batches, manifest))
-        self.path = f"{batches}/{self.name}"
+        super().__init__(space, space.kube.call("POST", space.batches, manifest))
+        self.path = f"{space.batches}/{self.name}"
 
     def jobs(self):
         documents = self.kube.items(self.space.jobs, labelSelector=f"{BATCH_LABEL}={self.name}")

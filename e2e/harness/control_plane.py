@@ -1,63 +1,44 @@
 """A real etcd and API server on loopback, with no node. Unlike the sandbox's, this etcd can be saved and restored."""
 
-import json
 import shutil
-import socket
 import subprocess
-from contextlib import ExitStack
-from pathlib import Path
 
-from dispatch_sandbox import programs, settings
-from dispatch_sandbox.commands import run, succeeds
+from dispatch_sandbox import control_plane, programs
+from dispatch_sandbox.cluster import Cluster
+from dispatch_sandbox.commands import run
+from dispatch_sandbox.folder import Folder, Inventory
 from dispatch_sandbox.namespaces.provider import CONDA_PACKAGES
 from harness.waiting import until
-
-CRDS = Path(__file__).parents[2] / "crds"
-
-
-def _free_ports(count):
-    with ExitStack() as stack:
-        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
 
 
 class ControlPlane:
     """It has the `kubeconfig`, `kubectl` and `audit_log` that the harness needs of a sandbox."""
 
-    def __init__(self, folder):
-        self._folder, self._processes = folder, []
+    def __init__(self, path):
+        folder, inventory = Folder(path), Inventory(provider="processes", nodes=[])
+        self.kubeconfig, self.kubectl, self.audit_log = folder.kubeconfig, folder.kubectl, folder.audit_log
+        self._folder, self._cluster, self._processes = folder.state, Cluster(folder), []
+        self._log = folder.logs / "control-plane.log"
         self._bin = programs.from_conda_forge("kubernetes", *CONDA_PACKAGES) / "bin"
-        self.kubeconfig, self.kubectl = folder / "kubeconfig", self._bin / "kubectl"
-        self.audit_log = folder / "audit.log"
-        (folder / "audit.json").write_text(json.dumps(settings.AUDIT_POLICY))
-        client_port, peer_port, self._port = _free_ports(3)
+        folder.claim(inventory)
+        self.kubectl.symlink_to(self._bin / "kubectl")
+        client_port, peer_port, port = control_plane.free_ports(3)
         self._etcd, peer = f"http://127.0.0.1:{client_port}", f"http://127.0.0.1:{peer_port}"
-        self._member = ["--data-dir=etcd", f"--initial-cluster=default={peer}", f"--initial-advertise-peer-urls={peer}"]
-        self._listen = [f"--listen-peer-urls={peer}", f"--listen-client-urls={self._etcd}"]
-        certificate = ("-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1", "-out", "tls.crt")
-        run(self._bin / "openssl", "req", "-x509", "-noenc", "-keyout", "tls.key", *certificate, cwd=folder)
-        (folder / "tokens.csv").write_text("secret,admin,admin,system:masters\n")
-        server = {"server": f"https://127.0.0.1:{self._port}", "certificate-authority": str(folder / "tls.crt")}
-        entries = {
-            "clusters": [{"name": "test", "cluster": server}],
-            "users": [{"name": "test", "user": {"token": "secret"}}],
-            "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
-        }
-        self.kubeconfig.write_text(json.dumps(entries | {"current-context": "test"}))
+        server = f"https://127.0.0.1:{port}"
+        control_plane.write_files(folder, inventory, self._bin / "openssl", outside=server, inside=server)
+        self._flags = control_plane.flags(inventory.default_timings, self._etcd, peer)
+        # With no controller manager, no namespace gets its default ServiceAccount.
+        self._flags["kube-apiserver"] += [
+            *control_plane.on_loopback(port),
+            "--disable-admission-plugins=ServiceAccount",
+        ]
 
     def start(self):
-        self._spawn("etcd", *self._member, *self._listen, f"--advertise-client-urls={self._etcd}", "--unsafe-no-fsync")
-        self._spawn(
-            *("kube-apiserver", f"--etcd-servers={self._etcd}", f"--secure-port={self._port}"),
-            *("--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none"),
-            *("--tls-cert-file=tls.crt", "--tls-private-key-file=tls.key", "--token-auth-file=tokens.csv"),
-            *("--service-account-key-file=tls.crt", "--service-account-signing-key-file=tls.key"),
-            *("--service-account-issuer=test", "--disable-admission-plugins=ServiceAccount"),
-            *("--authorization-mode=RBAC", "--audit-policy-file=audit.json", f"--audit-log-path={self.audit_log}"),
-        )
-        kubectl = self.kubectl, f"--kubeconfig={self.kubeconfig}"
-        until(lambda: succeeds(*kubectl, "get", "--raw", "/readyz"), "the API server", show=self._log.read_text)
-        run(*kubectl, "apply", "--server-side", "-f", CRDS)
-        run(*kubectl, "wait", "--for=condition=Established", "--timeout=90s", "-f", CRDS)
+        for program in ("etcd", "kube-apiserver"):
+            self._spawn(program, *self._flags[program])
+        until(self._cluster.answers, "the API server", show=self._log.read_text)
+        self._cluster.apply_crds()
+        until(self._cluster.crds_established, "the CRDs")
 
     def stop(self):
         while self._processes:
@@ -72,12 +53,9 @@ class ControlPlane:
         shutil.rmtree(self._folder / "etcd")
         # etcd 3.5 moved this command to etcdutl.
         tool = next(path for name in ("etcdutl", "etcdctl") if (path := self._bin / name).exists())
-        run(tool, "snapshot", "restore", "snapshot", *self._member, cwd=self._folder)
+        member = (flag for flag in self._flags["etcd"] if flag.startswith(("--data-dir", "--initial-")))
+        run(tool, "snapshot", "restore", "snapshot", *member, cwd=self._folder)
         self.start()
-
-    @property
-    def _log(self):
-        return self._folder / "control-plane.log"
 
     def _spawn(self, program, *flags):
         with self._log.open("ab") as log:

@@ -40,8 +40,8 @@ def published():
             tar.add(folder, SITE, filter=readable)
             tar.add(launcher, "usr/local/bin/dispatch-operator")
 
-        layer = images._layer(store, fill)
-    images._image(store, f"library/{REPOSITORY}:{tag}", [*base, layer], ["dispatch-operator", "run"])
+        layer = images.write_layer(store, fill)
+    images.write_image(store, f"library/{REPOSITORY}:{tag}", [*base, layer], ["dispatch-operator", "run"])
     name = store / "tags/library" / f"{REPOSITORY}:{tag}"
     _configure(store, name, to=name, User=user())
     try:
@@ -73,12 +73,12 @@ def _configure(store, tag, to, **settings):
     manifest = json.loads((store / "blobs" / tag.read_text()).read_text())
     config = json.loads((store / "blobs" / manifest["config"]["digest"]).read_text())
     config["config"] |= settings
-    manifest["config"] = images._blob(store, manifest["config"]["mediaType"], json.dumps(config).encode())
-    to.write_text(images._blob(store, manifest["mediaType"], json.dumps(manifest).encode())["digest"])
+    manifest["config"] = images.write_blob(store, manifest["config"]["mediaType"], json.dumps(config).encode())
+    to.write_text(images.write_blob(store, manifest["mediaType"], json.dumps(manifest).encode())["digest"])
 
 
 def _python_image():
-    store = images.store(programs.from_debian("debian", *provider.DEBIAN_PACKAGES))
+    store = images.store(provider.debian_programs())
     digest = (store / PYTHON_TAG).read_text()
     return store, json.loads((store / "blobs" / digest).read_text())
 

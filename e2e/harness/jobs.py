@@ -35,6 +35,7 @@ class Space:
         self.shared.mkdir()
         self.core = f"/api/v1/namespaces/{self.name}"
         self.jobs = f"/apis/{API_VERSION}/namespaces/{self.name}/dispatchjobs"
+        self.batches = f"/apis/{API_VERSION}/namespaces/{self.name}/dispatchbatches"
         kube.call("POST", "/api/v1/namespaces", {"metadata": {"name": self.name}})
         until(lambda: kube.get(f"{self.core}/serviceaccounts/default"), "the default ServiceAccount")
 

@@ -5,8 +5,6 @@ import signal
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import pytest
-
 from dispatch_sandbox.folder import Folder
 from harness.forbidden import while_starting
 
@@ -14,8 +12,6 @@ from harness.forbidden import while_starting
 @contextmanager
 def api_server_away(sandbox):
     """It hangs, so that no client is told, and is then replaced, so that every connection breaks."""
-    if sandbox.provider != "namespaces":
-        pytest.skip("on kind, a kubelet would replace the API server at once")
     group = next(path for path in Folder(sandbox.dir).load().cgroups if path.stem.endswith("-control-plane"))
     (server,) = _processes(group, "kube-apiserver")
     os.kill(server, signal.SIGSTOP)

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import socket
 import subprocess
 from contextlib import suppress
 
@@ -12,6 +11,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from dispatch_sandbox import programs
 from dispatch_sandbox.commands import succeeds
+from dispatch_sandbox.control_plane import free_ports
 from harness.waiting import until
 
 
@@ -27,8 +27,7 @@ def program(name):
 
 
 def free_address():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return f"127.0.0.1:{server.getsockname()[1]}"
+    return f"127.0.0.1:{free_ports(1)[0]}"
 
 
 def scrape(address):

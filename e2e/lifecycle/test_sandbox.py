@@ -14,7 +14,6 @@ import yaml
 
 from dispatch_sandbox import Sandbox
 from dispatch_sandbox.commands import run, wait_until
-from dispatch_sandbox.sandbox import choose_provider
 
 COMMAND = Path(sys.executable).with_name("dispatch-sandbox")
 # Writable, but moved by the kernel itself.
@@ -72,8 +71,6 @@ def host_resources() -> set[str]:
 
 @pytest.fixture
 def sandbox(tmp_path: Path) -> Iterator[Sandbox]:
-    if choose_provider() != "namespaces":
-        pytest.skip("what a kind cluster does to the host is up to Docker")
     # Longer than a socket's path may be, and awkward for a shell.
     sandbox = Sandbox(tmp_path / ("a long, 'odd' $name " * 6).strip())
     yield sandbox

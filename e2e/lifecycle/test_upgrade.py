@@ -141,7 +141,7 @@ def test_todays_crds_accept_every_stored_resource_and_give_it_back_whole(kube):
     unserved = Space(kube)
     paths = {
         "DispatchJob": unserved.jobs,
-        "DispatchBatch": unserved.jobs.replace("dispatchjobs", "dispatchbatches"),
+        "DispatchBatch": unserved.batches,
         "DispatchBackend": f"/apis/{API_VERSION}/dispatchbackends",
     }
     assert {resource["kind"] for resource in RESOURCES} == set(paths)

@@ -36,7 +36,7 @@ def warns(job):
 
 
 def slurm_batch(hpc, template, **spec):
-    name, path = unique("batch"), hpc.space.jobs.replace("dispatchjobs", "dispatchbatches")
+    name, path = unique("batch"), hpc.space.batches
     template = {"backend": hpc.name, "workingDir": hpc.folder, "env": {"BATCH": name}} | template
     body = {"apiVersion": API_VERSION, "kind": "DispatchBatch", "metadata": {"name": name}}
     batch = Job(hpc.space, hpc.space.kube.call("POST", path, body | {"spec": {"template": template} | spec}))

@@ -228,7 +228,7 @@ def test_converted_jobs_get_whole_minutes_all_their_tasks_and_a_note_on_what_no_
             "task_list": [{"command": 'echo "$OUT $SLURM_NTASKS"', "outlog": "task.log"}],
         }
     )
-    batches = hpc.space.jobs.replace("dispatchjobs", "dispatchbatches")
+    batches = hpc.space.batches
     batch = Job(hpc.space, hpc.space.kube.call("POST", batches, manifest))
     batch.path = f"{batches}/{batch.name}"
 

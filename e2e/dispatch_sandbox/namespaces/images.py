@@ -37,12 +37,12 @@ UNUSED_LIBRARIES = ("libpython", "libtcl", "libtk", "libgomp", "libitm", "libqua
 def store(debian: Path) -> Path:
     def build(path: Path) -> None:
         (path / "blobs").mkdir()
-        pause = _layer(path, lambda tar: tar.add(_find(debian, "catatonit"), "pause"))
-        busybox = _layer(path, lambda tar: _add_busybox(tar, _find(debian, "busybox")))
-        python = _layer(path, _add_python)
-        _image(path, PAUSE, [pause], ["/pause", "-P"])
-        _image(path, "library/busybox:latest", [busybox], ["sh"])
-        _image(path, "library/python:sandbox", [busybox, python], ["python3"])
+        pause = write_layer(path, lambda tar: tar.add(_find(debian, "catatonit"), "pause"))
+        busybox = write_layer(path, lambda tar: _add_busybox(tar, _find(debian, "busybox")))
+        python = write_layer(path, _add_python)
+        write_image(path, PAUSE, [pause], ["/pause", "-P"])
+        write_image(path, "library/busybox:latest", [busybox], ["sh"])
+        write_image(path, "library/python:sandbox", [busybox, python], ["python3"])
 
     # The images are built again whenever this file changes.
     return programs.cached("images", Path(__file__).read_text() + debian.name, build)
@@ -59,8 +59,8 @@ def add_torch_placeholder(path: Path, debian: Path) -> None:
         _add(tar, "etc/ssl/certs/ca-certificates.crt", tarfile.SYMTYPE, 0o777, target="/opt/torch/ssl/cacert.pem")
 
     (path / "blobs").mkdir(parents=True, exist_ok=True)
-    busybox = _layer(path, lambda tar: _add_busybox(tar, _find(debian, "busybox")))
-    _image(path, TORCH, [busybox, _layer(path, fill)], ["python"], f"/opt/torch/bin:{PATH}")
+    busybox = write_layer(path, lambda tar: _add_busybox(tar, _find(debian, "busybox")))
+    write_image(path, TORCH, [busybox, write_layer(path, fill)], ["python"], f"/opt/torch/bin:{PATH}")
 
 
 def _find(debian: Path, program: str) -> Path:
@@ -106,14 +106,16 @@ def _add(tar: tarfile.TarFile, name: str, kind: bytes, mode: int, content: bytes
     tar.addfile(entry, io.BytesIO(content))
 
 
-def _layer(path: Path, fill: Callable[[tarfile.TarFile], None]) -> dict[str, object]:
+def write_layer(path: Path, fill: Callable[[tarfile.TarFile], None]) -> dict[str, object]:
     content = io.BytesIO()
     with tarfile.open(fileobj=content, mode="w") as tar:
         fill(tar)
-    return _blob(path, f"{OCI}.layer.v1.tar", content.getvalue())
+    return write_blob(path, f"{OCI}.layer.v1.tar", content.getvalue())
 
 
-def _image(path: Path, name: str, layers: list[dict[str, object]], command: list[str], search_path: str = PATH) -> None:
+def write_image(
+    path: Path, name: str, layers: list[dict[str, object]], command: list[str], search_path: str = PATH
+) -> None:
     config = {
         "os": "linux",
         "architecture": {"x86_64": "amd64", "aarch64": "arm64"}.get(platform.machine(), platform.machine()),
@@ -124,15 +126,15 @@ def _image(path: Path, name: str, layers: list[dict[str, object]], command: list
     manifest = {
         "schemaVersion": 2,
         "mediaType": media_type,
-        "config": _blob(path, f"{OCI}.config.v1+json", json.dumps(config).encode()),
+        "config": write_blob(path, f"{OCI}.config.v1+json", json.dumps(config).encode()),
         "layers": layers,
     }
     tag = path / "tags" / name
     tag.parent.mkdir(parents=True, exist_ok=True)
-    tag.write_text(str(_blob(path, media_type, json.dumps(manifest).encode())["digest"]))
+    tag.write_text(str(write_blob(path, media_type, json.dumps(manifest).encode())["digest"]))
 
 
-def _blob(path: Path, media_type: str, content: bytes) -> dict[str, object]:
+def write_blob(path: Path, media_type: str, content: bytes) -> dict[str, object]:
     digest = f"sha256:{hashlib.sha256(content).hexdigest()}"
     (path / "blobs" / digest).write_bytes(content)
     return {"mediaType": media_type, "digest": digest, "size": len(content)}

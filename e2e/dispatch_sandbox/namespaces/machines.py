@@ -13,9 +13,10 @@ from dispatch_sandbox.folder import ProcessId
 from dispatch_sandbox.namespaces import cgroups
 
 SCRIPTS = Path(__file__).parent
+PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
 UNSHARE = ("unshare", "--net", "--mount", "--uts", "--ipc", "--pid", "--fork", "--kill-child", "--mount-proc")
 
-# MachineGroup that this process started, which it must reap if it also kills them.
+# The machines that this process started, which it must reap if it also kills them.
 _children: dict[int, subprocess.Popen[bytes]] = {}
 
 
@@ -38,7 +39,7 @@ def booting(
                 stdout=output,
                 stderr=output,
                 cwd=cwd,
-                env=environment,
+                env=environment | {"PATH": PATH},
                 start_new_session=True,
             )
         _children[child.pid] = child

@@ -95,7 +95,6 @@ def _programs() -> tuple[Path, Path]:
 
 def _environment(kubernetes: Path, debian: Path) -> dict[str, str]:
     return {
-        "PATH": "/usr/sbin:/usr/bin:/sbin:/bin",
         "KUBERNETES_PROGRAMS": str(kubernetes),
         "DEBIAN_PROGRAMS": str(debian),
         "CONTROL_PLANE": network.CONTROL_PLANE,

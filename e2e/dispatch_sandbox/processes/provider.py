@@ -2,10 +2,8 @@
 
 import os
 import signal
-import socket
 import subprocess
 import sys
-from contextlib import ExitStack
 from pathlib import Path
 
 from dispatch_sandbox import control_plane, programs
@@ -35,7 +33,7 @@ class Processes:
         folder, inventory = self._folder, self._inventory
         tools = programs.from_conda_forge("control-plane", *CONDA_PACKAGES) / "bin"
         folder.kubectl.symlink_to(tools / "kubectl")
-        etcd, etcd_peer, api = _free_ports(3)
+        etcd, etcd_peer, api = control_plane.free_ports(3)
         server = _url(api)
         control_plane.write_files(folder, inventory, tools / "openssl", outside=server, inside=server)
         flags = control_plane.flags(inventory.default_timings, _url(etcd), _url(etcd_peer))
@@ -47,9 +45,7 @@ class Processes:
             *("--etcd-cafile=tls.crt", "--etcd-certfile=tls.crt", "--etcd-keyfile=tls.key"),
             "--service-cluster-ip-range=10.96.0.0/16",
             *("--anonymous-auth=false", "--kubelet-certificate-authority=tls.crt"),
-            *("--bind-address=127.0.0.1", f"--secure-port={api}"),
-            # An endpoint may not be a loopback address.
-            *("--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none"),
+            *control_plane.on_loopback(api),
         ]
         agent = [sys.executable, "-P", "-m", "dispatch_sandbox.processes.agent"]
         inventory.commands = {name: [str(tools / name), *words] for name, words in flags.items()}
@@ -120,8 +116,3 @@ class Processes:
 
 def _url(port: int) -> str:
     return f"https://127.0.0.1:{port}"
-
-
-def _free_ports(count: int) -> list[int]:
-    with ExitStack() as stack:
-        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]

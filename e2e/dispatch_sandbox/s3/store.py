@@ -4,7 +4,6 @@ The store has one address, that of its link to the host. Each machine has a link
 set of variables works everywhere, and a node that is cut off from its cluster still reaches the store.
 """
 
-import json
 import secrets
 import shutil
 from collections.abc import Iterator
@@ -15,7 +14,7 @@ from pathlib import Path
 
 from dispatch_sandbox import programs
 from dispatch_sandbox.cluster import Cluster
-from dispatch_sandbox.commands import SandboxError, wait_until
+from dispatch_sandbox.commands import SandboxError, undone_on_failure, wait_until
 from dispatch_sandbox.folder import Folder, Inventory, ProcessId, S3Inventory
 from dispatch_sandbox.namespaces import machines, network
 from dispatch_sandbox.namespaces.provider import booting, shut_down
@@ -48,14 +47,9 @@ class S3Store:
     def start(self) -> None:
         self.stop()
         s3 = self._inventory.s3 = S3Inventory()
-        try:
+        with undone_on_failure(self.stop, f"The S3 store's logs are in {self._folder.logs}."):
             self._boot(s3)
             wait_until(lambda: self._answers(s3), "the S3 store", every=0.1)
-        except BaseException as error:
-            self.stop()
-            if isinstance(error, SandboxError):
-                raise SandboxError(f"{error}\nThe S3 store's logs are in {self._folder.logs}.") from error
-            raise
         s3.ready = True
         self._folder.save(self._inventory)
 
@@ -80,8 +74,7 @@ class S3Store:
                 self._folder.save(self._inventory)
 
     def register(self, cluster: Cluster) -> None:
-        secret = {"apiVersion": "v1", "kind": "Secret", "metadata": SECRET, "stringData": self.environment()}
-        cluster.kubectl("apply", "--server-side", "--force-conflicts", "--filename=-", stdin=json.dumps(secret))
+        cluster.apply({"apiVersion": "v1", "kind": "Secret", "metadata": SECRET, "stringData": self.environment()})
 
     def _clients(self) -> Iterator[tuple[str, ProcessId, str, str | None]]:
         """Each machine's name, process and address, and the subnet of its pods."""
@@ -94,7 +87,7 @@ class S3Store:
 
     def _boot(self, s3: S3Inventory) -> None:
         folder, script = self._folder, Path(__file__).with_name("machine.sh")
-        environment = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin", "MINIO": str(minio_program())}
+        environment = {"MINIO": str(minio_program())}
         with booting(folder, self._inventory, s3, MACHINE, script, environment) as machine:
             network.wire_store(machine)
             s3.address = network.link_to_host(machine, s3.id)

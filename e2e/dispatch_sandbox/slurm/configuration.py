@@ -5,13 +5,13 @@ import shlex
 from pathlib import Path
 
 from dispatch_sandbox.folder import ProcessId
+from dispatch_sandbox.namespaces.machines import PATH
 
 LOGIN = "slurm-login"
 NODES = ("slurm-1", "slurm-2")
 ADDRESSES = {LOGIN: "10.201.0.254"} | {node: f"10.201.0.{number}" for number, node in enumerate(NODES, 1)}
 USER, UID, HOME = "dispatch", 2000, "/mnt/home"
 CLIENTS = ("sacct", "sbatch", "scancel", "scontrol", "sdiag", "sinfo", "squeue")
-PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
 
 _SLURM = f"""\
 ClusterName=sandbox

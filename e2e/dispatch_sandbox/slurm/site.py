@@ -1,15 +1,13 @@
 """Starts and ends Slurm's machines, and offers them to the cluster as the DispatchBackend `slurm`."""
 
-import json
 import os
 import shutil
 import socket
 from pathlib import Path
-from typing import Any
 
 from dispatch_sandbox import programs
 from dispatch_sandbox.cluster import Cluster
-from dispatch_sandbox.commands import SandboxError, run, wait_until
+from dispatch_sandbox.commands import SandboxError, run, undone_on_failure, wait_until
 from dispatch_sandbox.folder import Folder, Inventory, SlurmInventory
 from dispatch_sandbox.namespaces import machines, network
 from dispatch_sandbox.namespaces.provider import booting, shut_down
@@ -32,14 +30,9 @@ class SlurmSite:
     def start(self) -> None:
         self.stop()
         slurm = self._inventory.slurm = SlurmInventory()
-        try:
+        with undone_on_failure(self.stop, f"Slurm's logs are in {self._folder.logs}."):
             self._boot(slurm)
             wait_until(lambda: self._answers(slurm), "Slurm's nodes and its login machine", every=0.25)
-        except BaseException as error:
-            self.stop()
-            if isinstance(error, SandboxError):
-                raise SandboxError(f"{error}\nSlurm's logs are in {self._folder.logs}.") from error
-            raise
         slurm.ready = True
         self._folder.save(self._inventory)
 
@@ -65,7 +58,7 @@ class SlurmSite:
             "site": {"gpus": False}
             | dict.fromkeys(("requeue", "arrays", "checkpoints", "outputFollow", "outputRetained"), True),
         }
-        items: list[dict[str, Any]] = [
+        cluster.apply(
             {"apiVersion": "v1", "kind": "Secret", "metadata": SECRET, "stringData": keys},
             {
                 "apiVersion": "dispatch-operator.dev/v1alpha1",
@@ -73,17 +66,12 @@ class SlurmSite:
                 "metadata": {"name": "slurm"},
                 "spec": {"adapter": "slurm", "namespaces": ["default"], "settings": settings},
             },
-        ]
-        manifest = json.dumps({"apiVersion": "v1", "kind": "List", "items": items})
-        cluster.kubectl("apply", "--server-side", "--force-conflicts", "--filename=-", stdin=manifest)
+        )
 
     def _boot(self, slurm: SlurmInventory) -> None:
         folder, inventory = self._folder, self._inventory
         programs.ensure_on_path("ip", "iproute2")
-        environment = {
-            "PATH": configuration.PATH,
-            "DEBIAN_PROGRAMS": str(programs.from_debian_with_libraries("slurm", *PACKAGES)),
-        }
+        environment = {"DEBIAN_PROGRAMS": str(programs.from_debian_with_libraries("slurm", *PACKAGES))}
         script = Path(__file__).with_name("machine.sh")
         with booting(folder, inventory, slurm, LOGIN, script, environment) as login:
             network.wire_bridge(login, ADDRESSES[LOGIN])

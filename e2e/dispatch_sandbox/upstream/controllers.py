@@ -6,6 +6,7 @@ import re
 import shutil
 import tempfile
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Literal
 
@@ -75,16 +76,15 @@ CONTROLLERS: dict[Project, tuple[Controller, ...]] = {
 
 
 def download() -> None:
-    """Fetches Kubeflow's modules, and Go if need be, without compiling."""
-    for controller in CONTROLLERS["kubeflow"]:
+    """Fetches the modules, and Go if need be, without compiling."""
+    for controller in chain(*CONTROLLERS.values()):
         source(controller)
 
 
 def build() -> None:
     """Fills the cache, so that no later `install` has to compile."""
-    for controllers in CONTROLLERS.values():
-        for controller in controllers:
-            program(controller)
+    for controller in chain(*CONTROLLERS.values()):
+        program(controller)
 
 
 def source(controller: Controller) -> Path:

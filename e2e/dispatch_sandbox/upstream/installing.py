@@ -1,14 +1,13 @@
 """Starts a project's controllers on the cluster's first node, and waits until they are ready."""
 
 import fcntl
-import json
 import shutil
 import time
 from functools import partial
 from pathlib import Path
 
 from dispatch_sandbox.cluster import Cluster
-from dispatch_sandbox.commands import SandboxError, run, wait_until
+from dispatch_sandbox.commands import run, wait_until
 from dispatch_sandbox.folder import Folder, Inventory
 from dispatch_sandbox.kind import Kind
 from dispatch_sandbox.upstream import manifests
@@ -17,11 +16,8 @@ from dispatch_sandbox.upstream.controllers import CONTROLLERS, Controller, Proje
 LABEL = "sandbox.dispatch-operator.dev/controller"
 
 
-def install(folder: Folder, cluster: Cluster, name: Project) -> None:
+def install(folder: Folder, inventory: Inventory, cluster: Cluster, name: Project) -> None:
     """Safe to repeat, and to call from several processes at once. The first call on a machine compiles for minutes."""
-    inventory = folder.load()
-    if inventory is None or inventory.provider not in ("kind", "namespaces"):
-        raise SandboxError(f"--{name} needs a running sandbox of the provider kind or namespaces, which run containers")
     built = {controller: program(controller) for controller in CONTROLLERS[name]}
     with (folder.state / f"{name}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -51,9 +47,8 @@ def _start(cluster: Cluster, controller: Controller, node: str, path: str) -> No
     for metadata in (deployment["metadata"], deployment["spec"]["template"]["metadata"]):
         metadata["labels"][LABEL] = controller.name
     # The Deployment goes alone, so that it exists only if everything else does.
-    for items in (others, [deployment]):
-        manifest = json.dumps({"apiVersion": "v1", "kind": "List", "items": items})
-        cluster.kubectl("apply", "--server-side", "--force-conflicts", "--filename=-", stdin=manifest)
+    cluster.apply(*others)
+    cluster.apply(deployment)
 
 
 def _is_ready(cluster: Cluster, controller: Controller) -> bool:
