@@ -1,3 +1,4 @@
+SHELL := bash
 PYTHON ?= python3
 SEEDS ?= 1000
 JOBS ?= 2
@@ -11,7 +12,7 @@ PROVIDER := from dispatch_sandbox.sandbox import ROOT_NEEDED, choose_provider; p
 # Plain processes cannot run these controllers, so for them nothing is built.
 BUILD_UPSTREAM := $(BIN)/python -c '$(PROVIDER); from dispatch_sandbox import upstream; provider == "processes" or upstream.build()'
 
-.PHONY: install dev pytorch modules upstream test lint test-unit test-cluster test-upstream forget-left-out
+.PHONY: install dev bytecode pytorch modules upstream test lint test-unit test-cluster test-upstream forget-left-out
 .PHONY: demo demo-cgroup-v2 demo-training bench soak simulate mutate generate
 .NOTPARALLEL:
 
@@ -31,7 +32,9 @@ dev: .venv/dev-installed
 	$(BIN)/python -m pip install -q -e '.[mutate]'
 	touch $@
 
-test: lint test-unit test-cluster
+# The unit tests get the core that the disruptive ones leave idle.
+test: BESIDE = $(PYTEST) tests -n 1 >&2 |
+test: lint modules test-cluster
 	@PYTHONPATH=e2e $(BIN)/python -m left_out $(LEFT_OUT)
 
 forget-left-out: dev
@@ -42,6 +45,10 @@ lint: dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The tests start Python hundreds of times. With PYTHONDONTWRITEBYTECODE set, each would compile these again.
+bytecode: dev
+	$(BIN)/python -m compileall -q operator adapters e2e
 
 # Installed beforehand, so that the download does not count against a test's time limit.
 pytorch: dev
@@ -54,17 +61,18 @@ modules: dev
 upstream: dev
 	$(BUILD_UPSTREAM)
 
-test-unit: pytorch modules forget-left-out
+test-unit: bytecode pytorch modules forget-left-out
 	$(PYTEST) tests -n 2
 
-# One cluster at a time. The tests mostly wait, so the controllers compile meanwhile, and most tests run four at once.
-# A pipe, unlike `&`, lets Ctrl-C stop both sides. It drops the build's exit code, so the build is asked for again.
-test-cluster: pytorch forget-left-out
-	nice -n 19 $(BUILD_UPSTREAM) >&2 | $(PYTEST) e2e/tests -m 'disruptive and not upstream'
-	$(BUILD_UPSTREAM)
+# One cluster at a time. The controllers compile beside the tests that mostly wait and do not need them.
+# A pipe, unlike `&`, lets Ctrl-C stop every side. The lifecycle tests compare the host before and after, so no
+# other test runs beside them.
+test-cluster: bytecode pytorch forget-left-out
+	set -o pipefail; nice -n 19 $(BUILD_UPSTREAM) >&2 | { \
+	  $(BESIDE) $(PYTEST) e2e/tests -m 'disruptive and not upstream' && $(PYTEST) e2e/lifecycle -m 'not upstream'; }
 	$(PYTEST) e2e/tests -n 4 -m 'not disruptive'
 	$(PYTEST) e2e/tests -m 'disruptive and upstream'
-	$(PYTEST) e2e/lifecycle
+	$(PYTEST) e2e/lifecycle -m upstream
 
 # The operator's image is served by the namespace cluster's own registry.
 test-upstream: dev

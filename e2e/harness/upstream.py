@@ -117,10 +117,6 @@ def condition(document, kind):
     return next((c for c in conditions if c["type"] == kind and c["status"] == "True"), None)
 
 
-def pytest_configure(config):
-    config.addinivalue_line("markers", "upstream: runs on Kubeflow or Kueue, and not on Slurm")
-
-
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:

@@ -8,6 +8,8 @@ from harness.kube import Kube
 from harness.operator import Operator
 from harness.upstream import PARENTS, Queues, Upstream, on
 
+pytestmark = pytest.mark.upstream
+
 
 @pytest.fixture
 def space(tmp_path):

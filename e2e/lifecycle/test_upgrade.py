@@ -18,6 +18,8 @@ from harness.waiting import until
 from release.stored import RESOURCES, differences, label
 from slurm.site import Site
 
+pytestmark = pytest.mark.upstream
+
 RELEASE = "be31a3e"
 ONCE = [(1_000_000, 0)]
 # These scripts run in the namespace's shared folder, whose path differs between pods and Slurm.

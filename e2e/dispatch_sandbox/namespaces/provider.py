@@ -44,6 +44,7 @@ class Namespaces:
         control_environment = environment | {
             "PYTHON": sys.executable,
             "IMAGES": str(images.store(debian)),
+            "GOGC": os.environ.get("GOGC", "100"),
         }
         with booting(
             folder, inventory, inventory, CONTROL_PLANE, machines.SCRIPTS / "control-plane.sh", control_environment
