@@ -88,7 +88,7 @@ def test_a_warning_by_int_waits_until_the_task_no_longer_ignores_it(group):
 def test_a_task_that_runs_before_its_pid_is_known_gets_the_signal_itself_and_once(group, place, name):
     insert_once(group, place, f"{AWAIT_TASK}; {TO_ITSELF.format(name)}")
     # Two signals in quick succession can merge into one, so this counts what is sent.
-    group.script = f'kill() {{ echo $1 >>kills; command kill "$@"; }}\n{group.script}'
+    group.script = f'kill() {{ [ $1 = -0 ] || echo $1 >>kills; command kill "$@"; }}\n{group.script}'
 
     group.start([f"trap 'echo >saved; exit' {name}; : >waiting; {AWAIT_GO}"]).finish(code=None)
 
@@ -126,3 +126,10 @@ def test_a_task_has_the_files_that_the_setup_opened_and_none_of_the_scripts(grou
     group.start(["echo mine >&9 && ! ls -l /proc/$$/fd | grep /stat"], env=env)
 
     assert (group.finish(), group.lines("opened")) == ("S", ["mine"])
+
+
+@pytest.mark.parametrize(("code", "report"), [(126, "F"), (127, ".")])
+def test_after_a_warning_the_code_of_a_status_that_bash_dropped_is_no_failure(group, code, report):
+    group.start([f"echo time-limit >unfinished; exit {code}"], env=warned_by(signal.SIGUSR1))
+
+    assert group.finish(code=None) == report

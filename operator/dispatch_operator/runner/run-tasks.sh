@@ -47,23 +47,23 @@ _d_clock() {
   case $_d_now in [1-9]*.??) _d_now=$((${_d_now%.*} * 100 + 1${_d_now#*.})) ;; *) _d_now=0 ;; esac
 }
 
-# While a child is being started its pid is not known, so the caller sets _d_holding and then calls _d_release.
+# While a child is being started its pid is not known, so the caller sets _d_hold and then calls _d_release.
 _d_forward() {
   _d_signalled=1 _d_held="$_d_held $1"
-  [ -n "$_d_holding" ] || _d_release
+  [ -n "$_d_hold" ] || _d_release
 }
 
 # Sends each held signal once. One that comes meanwhile is held for the next round.
 _d_release() {
-  while _d_holding=; [ -n "$_d_held" ]; do
-    _d_holding=1 _d_taken=$_d_held _d_held=
-    for _d_signal in $_d_taken; do
+  while _d_hold=; [ -n "$_d_held" ]; do
+    _d_hold=1 _d_taken=$_d_held _d_held=
+    for _d_sig in $_d_taken; do
       # USR1 and USR2 go to the task's first process only: they would kill workers that do not expect them.
-      case $_d_signal in USR* | URG | [0-9]*) _d_all= ;; *) _d_all=$_d_group ;; esac
+      case $_d_sig in USR* | URG | [0-9]*) _d_all= ;; *) _d_all=$_d_group ;; esac
       for _d_to in $_d_children; do
         while [ /proc/$_d_to/fd/$_d_fd -ef /proc/self/fd/$_d_fd ]; do :; done
         # Given --, BusyBox's kill sends the signal and then fails.
-        kill -$_d_signal $_d_all$_d_to || kill -$_d_signal $_d_to
+        kill -$_d_sig $_d_all$_d_to || kill -$_d_sig $_d_to
       done 2>/dev/null
     done
   done
@@ -84,8 +84,14 @@ _d_trap_signals() {
 # On Slurm this file exists once the job has been warned of its time limit, or has asked in vain to be requeued.
 _d_stop_if_unfinished() { [ ! -s "${DISPATCH_UNFINISHED-}" ] || _d_stopping=1; }
 
+# If a signal comes as a child ends, bash may lose its status, list it as running and wait for ever. It then counts as
+# ended by a signal.
 _d_await() {
-  while _d_signalled=; wait "$1" 2>/dev/null; _d_code=$?; [ -n "$_d_signalled" ] && [ $_d_code -gt 128 ]; do :; done
+  while
+    _d_code=143
+    [ -z "$_d_taken" ] || kill -0 $1 || for _d_word in $(jobs -rp); do [ $_d_word != $1 ] || return; done
+    _d_signalled=; wait $1; _d_code=$?; [ -n "$_d_signalled" ] && [ $_d_code -gt 128 ]
+  do :; done 2>/dev/null
 }
 
 _d_exec() {
@@ -169,8 +175,9 @@ _d_run() {
     [ -z "$_d_results" ] || { echo $((_d_now - _d_began)) >"$_d_results/$1.took"; } 2>/dev/null
     [ -z "$_d_timer" ] || { kill -s VTALRM "$_d_timer"; wait "$_d_timer"; } 2>/dev/null
     # From here a signal is for the next try, if there is one.
-    _d_holding=1
-    [ $_d_code != 0 ] && [ $_d_code -le 128 ] || _d_stop_if_unfinished
+    _d_hold=1
+    # bash also gives 127 for a task whose status it dropped when a signal came.
+    [ $_d_code != 0 ] && [ $_d_code -lt 127 ] || _d_stop_if_unfinished
     # A task that saves its state on TERM and exits 0 has not finished.
     if [ -n "$_d_stopping" ]; then _d_result=3 _d_words="was interrupted"
     elif [ -n "$_d_timed_out" ]; then _d_result=1 _d_words="failed at its time limit"
@@ -225,7 +232,7 @@ _d_task() {
   _d_read_earlier
   if [ -n "$_d_report_only" ]; then _d_done=$_d_done$_d_was; return; fi
   # Before the checks, so that a signal either keeps the task from starting or reaches it. The children inherit this.
-  _d_holding=1
+  _d_hold=1
   _d_stop_if_unfinished
   if [ $_d_was != . ] || [ -n "$_d_stopping" ]; then
     _d_slots="$_d_slots $_d_was"
@@ -313,7 +320,7 @@ _d_flush() {
 set -f
 eval "$1"
 _d_setsid=$(command -v setsid) _d_end="--- end of a task of $DISPATCH_ATTEMPT: "
-_d_stopping= _d_holding= _d_slots= _d_group= _d_warning= _d_tee=
+_d_stopping= _d_hold= _d_slots= _d_group= _d_warning= _d_tee=
 _d_trap_signals
 # The job's setup may have opened some for the tasks.
 for _d_fd in 9 8 7 6 5 4 3; do [ -e /proc/self/fd/$_d_fd ] || break; done
