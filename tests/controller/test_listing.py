@@ -8,7 +8,7 @@ from aiohttp import web
 
 from dispatch_operator.kube.api import Api, ApiError
 from dispatch_operator.kube.parsing import KEPT_LEVELS, ListParser, parse
-from dispatch_operator.kube.refusals import reply_to
+from dispatch_operator.kube.refusals import create, reply_to
 from dispatch_operator.kube.resources import JOBS
 
 AWKWARD = [{"a": 'é🙂 "items":[ ]} \\'}, {"b": [{}, [], 1.5, None]}, {}]
@@ -109,3 +109,23 @@ def test_a_request_that_is_too_large_is_a_fatal_refusal(status, words, result):
     reply = reply_to(ApiError(status, words))
 
     assert (reply.result, words in reply.detail) == (result, True)
+
+
+@pytest.mark.parametrize(
+    ("statuses", "result"),
+    [([403, 403], "temporary"), ([403, 500], "temporary"), ([403, 200, 201], "created"), ([403, 200, 403], "fatal")],
+    ids=["roles not read", "not ready", "ready just then", "no right"],
+)
+async def test_a_denied_create_is_fatal_only_on_a_server_that_is_ready(serve, statuses, result):
+    left = list(statuses)
+
+    async def answer(request):
+        return web.json_response({"message": 'User "o" cannot create resource "pods"'}, status=left.pop(0))
+
+    async with await serve(answer) as api:
+        try:
+            ended = await create(api, "/pods", {}) and "created"
+        except ApiError as error:
+            ended = reply_to(error).result
+
+    assert (ended, left) == (result, [])

@@ -130,6 +130,7 @@ def test_a_node_that_is_not_ready_is_reported_and_left_for_the_core_to_judge():
     [
         (403, 'pods "p" is forbidden: exceeded quota: q', "temporary"),
         (403, 'error looking up service account ns/default: serviceaccount "default" not found', "temporary"),
+        (403, 'pods "p" is forbidden: not yet ready to handle request', "temporary"),
         (403, "failed quota: q: must specify cpu", "fatal"),
         (403, "violates PodSecurity", "fatal"),
         (422, "is invalid", "fatal"),

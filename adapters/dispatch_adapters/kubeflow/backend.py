@@ -28,7 +28,7 @@ from dispatch_operator.kube.api import ApiError
 from dispatch_operator.kube.cache import Watch
 from dispatch_operator.kube.cluster import Cluster
 from dispatch_operator.kube.handle import Handle
-from dispatch_operator.kube.refusals import refusal_in, reply_to
+from dispatch_operator.kube.refusals import create, refusal_in, reply_to
 from dispatch_operator.kube.resources import Document
 
 
@@ -55,7 +55,7 @@ class KubeflowBackend(KubernetesBackend):
             return body
         try:
             path = kind.watch.resource.path(job.namespace)
-            parent = await self._cluster.api.call("POST", path, body, fieldValidation="Strict")
+            parent = await create(self._cluster.api, path, body, fieldValidation="Strict")
         except ApiError as error:
             return reply_to(error)
         self._cluster.cache(kind.watch).put(parent)

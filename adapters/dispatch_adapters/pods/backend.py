@@ -22,7 +22,7 @@ from dispatch_operator.core.port import Found, JobKey, JobRef, Object, Recorded,
 from dispatch_operator.kube.api import ApiError
 from dispatch_operator.kube.cluster import Cluster
 from dispatch_operator.kube.handle import Handle
-from dispatch_operator.kube.refusals import reply_to
+from dispatch_operator.kube.refusals import create, reply_to
 from dispatch_operator.kube.resources import PODS, SERVICES, Document
 
 
@@ -48,7 +48,7 @@ class PodsBackend(KubernetesBackend):
         created: list[Object] = []
         if has_peers(request.spec):
             try:
-                await api.call("POST", SERVICES.path(job.namespace), service_of(job))
+                await create(api, SERVICES.path(job.namespace), service_of(job))
             except ApiError as error:
                 if error.status != HTTPStatus.CONFLICT:
                     # No pod has been requested yet, so even a call with no answer counts as a temporary refusal.
@@ -56,7 +56,7 @@ class PodsBackend(KubernetesBackend):
         for rank in range(request.spec.nodes):
             try:
                 body = plain_pod(request, rank)
-                pod = await api.call("POST", PODS.path(job.namespace), body, fieldValidation="Strict")
+                pod = await create(api, PODS.path(job.namespace), body, fieldValidation="Strict")
             except ApiError as error:
                 return reply_to(error, created)
             self._pods.put(pod)

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from typing import get_args
+from unittest import SkipTest
 
 from dispatch_operator.api.vocabulary import Capability, Support
 from dispatch_operator.conformance.rig import FAILS, REPORTS, RUNS_ON, SPEAKS, SUCCEEDS, Rig, runners
@@ -131,7 +132,7 @@ class Conformance:
 
     async def test_tails_are_the_last_bytes_of_each_rank_and_outlast_a_stop(self, rig: Rig) -> None:
         if not isinstance(rig.backend, ShowsTails):
-            return
+            raise SkipTest("the backend shows no tails")
         ranks = await rig.run(SPEAKS, lambda target: target.started_at, nodes=2)
         numbers = "".join(f"{number}\n" for number in range(1, 30001))
 
@@ -150,7 +151,7 @@ class Conformance:
 
     async def test_progress_is_the_last_report_even_if_that_is_made_during_a_stop(self, rig: Rig) -> None:
         if not isinstance(rig.backend, ShowsProgress):
-            return
+            raise SkipTest("the backend shows no progress")
         rig.spec_fields = [*dict(rig.spec_fields).items(), ("progress", True)]
         (target,) = await rig.run(REPORTS, lambda target: target.started_at)
 

@@ -23,7 +23,7 @@ from dispatch_operator.core.port import JobKey, JobRef, Reply
 from dispatch_operator.kube.api import MERGE_PATCH, ApiError
 from dispatch_operator.kube.cache import Watch, was_deleted
 from dispatch_operator.kube.cluster import Cluster
-from dispatch_operator.kube.refusals import reply_to
+from dispatch_operator.kube.refusals import create, reply_to
 from dispatch_operator.kube.resources import BATCHES, JOBS, Document
 from dispatch_operator.runner import task_script
 
@@ -82,9 +82,7 @@ class ClusterBatchStore(ClusterStore[Batch]):
 
     async def create(self, job: NewJob) -> Reply:
         try:
-            self._jobs.put(
-                await self._cluster.api.call("POST", JOBS.path(job.batch.namespace), job.manifest(task_script()))
-            )
+            self._jobs.put(await create(self._cluster.api, JOBS.path(job.batch.namespace), job.manifest(task_script())))
         except ApiError as error:
             return reply_to(error)
         return Reply("created")
