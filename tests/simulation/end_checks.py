@@ -2,10 +2,11 @@
 
 from dispatch_operator.api.units import span
 from simulation.culprits import PEER_LOST, TIME_FOR_THE_CULPRIT, check_blame
+from simulation.gone_nodes import waited_in_vain
 from simulation.missing_peers import check_no_peer_was_missing, missing_peers
 from simulation.ranks import GRACE, KILL_MARGIN
 from simulation.rules import outranking
-from simulation.runs import RecordedEnd
+from simulation.runs import Loss, RecordedEnd
 from simulation.timeline import SLACK, require
 
 
@@ -47,11 +48,17 @@ def _judge(write, run, end, *, final):
     elif cause == "cancelled":
         ordered = job.cancelled or any(answer.action in ("give-up", "abandon") for answer in job.answers)
         require(ordered, "P4", f"{run.id} was cancelled by nobody")
+    elif cause == "no-capacity" and "object" not in end:
+        require(waited_in_vain(write, run), "P4", f"{run.id} was given up, and had a reason to wait")
+        run.avoided_in_vain, loss = True, Loss(cause, run.chosen_ranks[0], write.now, write.now)
+        write.coverage["gone-node", "avoided-in-vain"] += 1
     else:
         loss = _real_loss(write, run, end, [*losses, *missing_peers(write, run, losses)])
         _check_precedence(write, run, loss, losses)
         if loss.rank.pauses and cause in ("hung", "time-limit"):
             write.coverage["after-a-pause", cause] += 1
+        if cause == "node-lost" and not loss.rank.nodes and not loss.end:
+            write.coverage["gone-node", "waited-for"] += 1
         if cause == "no-capacity" and run.given_back_before:
             write.coverage["gang", "out-of-time"] += 1
         if not run.provisional_end:

@@ -133,10 +133,11 @@ class Process:
         return run is self.run and self.present and self.state.end is None
 
     def _place(self, run):
-        if self._wanted(run) and self.rank.opened != NEVER and self.rank.placed == NEVER:
+        has_a_node = run.node_deleted_at(self.rank) == NEVER
+        if self._wanted(run) and has_a_node and self.rank.opened != NEVER and self.rank.placed == NEVER:
             self.rank.placed = self._timeline.now()
             count = run.job.spec["nodes"] if self._scheduler.one_object else 1
-            self.rank.nodes = tuple(self._timeline.random.choice(self._scheduler.nodes) for _ in range(count))
+            self.rank.nodes = tuple(self._timeline.random.choice(self._scheduler.nodes.present) for _ in range(count))
             self._change(nodes=self.rank.nodes, placed_at=self.rank.placed, waiting=None)
             self._world.referee.placing(run)
             if run.timeout and run.left_out and self._timeline.fault("node-at-the-timeout"):
@@ -348,6 +349,10 @@ class Process:
             volume = self._world.volume(self.run.job)
             called = not volume.ignored if volume and self.rank.started != NEVER else None
             self._change(end=end, alive=False, deletable=stays, helper_called=called)
+            if self.rank.nodes and not self._scheduler.one_object and self._timeline.fault("deleted-node"):
+                self._timeline.after(
+                    self._timeline.between(0.1, 120), self._scheduler.delete_if_empty, *self.rank.nodes
+                )
             self._remove_if_done()
 
     def _cut_off(self):

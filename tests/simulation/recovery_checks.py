@@ -7,6 +7,7 @@ from itertools import takewhile
 from dispatch_operator.api.units import span
 from simulation.end_checks import check_stopped_in_time
 from simulation.gang_checks import check_next_attempt
+from simulation.gone_nodes import check_names_no_gone_node
 from simulation.move_checks import check_earlier_backends, goes_on_without, leaves
 from simulation.progress_checks import check_no_step_was_missed, least_spent, most_spent
 from simulation.ranks import GRACE, KILL_MARGIN
@@ -87,7 +88,12 @@ def check_request(job, request, coverage):
     intent, asked = job.intents[request.submission, request.attempt], Allocation.asked_in(request)
     _check_avoids_silent_node(intent, asked, coverage)
     asked = replace(asked, avoid_nodes=asked.avoid_nodes - (job.silent_nodes - intent.allocation.avoid_nodes))
-    require(intent.allocation.matches(asked), "P11", f"{intent.place} asks for {asked}, not {intent.allocation}")
+    forgotten = intent.destination.scheduler.nodes.gone(intent.allocation.avoid_nodes - asked.avoid_nodes)
+    owed = replace(intent.allocation, avoid_nodes=intent.allocation.avoid_nodes - forgotten)
+    require(owed.matches(asked), "P11", f"{intent.place} asks for {asked}, not {owed}")
+    check_names_no_gone_node(job, intent, request)
+    if forgotten:
+        coverage["gone-node", "forgotten"] += 1
     first = Allocation.first(intent.destination.spec)
     for name in ("memory", "time_limit", "avoid_nodes"):
         if getattr(asked, name) != getattr(first, name):
@@ -141,7 +147,12 @@ def _check_avoids_silent_node(intent, asked, coverage):
     lost, end = intent.follows, intent.follows and intent.follows.recorded_end
     resubmitted = end and "nodeSilentAfter" in lost.spec and intent.place[0] > lost.key[0]
     resubmitted = resubmitted and intent.destination.scheduler is lost.destination.scheduler
-    if resubmitted and end.cause == "node-lost" and end.loss.end is None and end.node:
+    if (
+        resubmitted
+        and end.cause == "node-lost"
+        and end.loss.end is None
+        and end.node in lost.destination.scheduler.nodes.present
+    ):
         require(end.node in asked.avoid_nodes, "P11", f"{intent.place} does not avoid the silent {end.node}")
         coverage["request", "silent_node"] += 1
 
@@ -242,7 +253,8 @@ def _owed_for_refusal(job):
     if last.follows is None or last.place[0] == last.follows.key[0]:
         return "fail"
     end = last.follows.recorded_end
-    rule = job.rules[rule_for(job.spec, end.cause, end.exit_code, end.reason)]
+    index = rule_for(job.spec, end.cause, end.exit_code, end.reason)
+    rule = {} if index is None else job.rules[index]
     return "hold" if "grow" in rule and rule.get("whenSpent") == "hold" else "fail"
 
 
@@ -262,7 +274,7 @@ def _backoff(lost, rule):
     def maybe_quick(run):
         return run.recorded_end.loss.order - run.seen_open < _QUICK
 
-    latest_first = lost.job.chosen[::-1]
+    latest_first = [run for run in reversed(lost.job.chosen) if not run.avoided_in_vain]
     least = sum(run is lost or run.backed_off for run in takewhile(surely_quick, latest_first))
     if "refill" in rule:
         least = min(least, least_spent(lost.job, lost.job.rules.index(rule)))
@@ -308,6 +320,9 @@ def _check_rerun(write, lost, place):
         backoff = longest = timedelta()
         # A shared checkpoint turns a rule's resubmit into a hold, so there the release is that resubmit.
         rule = job.rules[index] if shares_checkpoint(job.spec) else {}
+    elif lost.avoided_in_vain:
+        action, decided, rule = "resubmit", lost.recorded_end.written, {}
+        backoff = longest = timedelta()
     else:
         require(index is not None, "P2", f"no rule let attempt {place} be made")
         rule, spent = job.rules[index], "fall-back" in owed and (moved or set(owed) == {"fall-back"})
@@ -379,6 +394,9 @@ def _out_of_the_way(write, rank, action, due):
 def _cannot_be_carried_out(write, lost, action, index):
     if action not in ("restart", "requeue"):
         return False
+    if action == "restart" and lost.destination.scheduler.nodes.gone(n for rank in lost.ranks for n in rank.nodes):
+        write.coverage["gone-node", "no-restart"] += 1
+        return True
     due = lost.recorded_end.decided_after + _backoff(lost, write.job.rules[index])[0]
     alive = [rank for rank in lost.last_rerun.chosen_ranks if rank.dead >= write.began]
     if any(_could_not_be_stopped(write, rank, due) for rank in alive):

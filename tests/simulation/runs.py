@@ -123,6 +123,8 @@ class Run:
     recorded_end: RecordedEnd | None = None
     held: bool = False
     """Whether the record has held the job after this run's loss."""
+    avoided_in_vain: bool = False
+    """Whether it was ended, by no rule, because it got no node while it avoided nodes that are gone."""
     backed_off: bool = False
     """Whether a rule with no backoff of its own has acted on its loss."""
     rerun_at: datetime = NEVER
@@ -194,6 +196,11 @@ class Run:
         """The run that its objects are in now."""
         return [run for run in self.job.runs.values() if run.request is self.request][-1]
 
+    def node_deleted_at(self, rank):
+        """When the node was deleted on which the rank was to restart."""
+        nodes = self.request.same_nodes
+        return self.destination.scheduler.nodes.deleted_at(nodes[rank.number or 0]) if nodes else NEVER
+
     def losses(self, now):
         """Every loss that has been true of it, by what was done to it or by the limits in its spec."""
         losses = (loss for rank in self.chosen_ranks for loss in self._possible_losses(rank))
@@ -206,6 +213,7 @@ class Run:
             yield Loss(end.cause, rank, shown, rank.removed if end.at else NEVER, end=end, began=end.at)
         for cut, back in rank.outages:
             yield Loss("node-lost", rank, cut, min(back, rank.dead), node_lost_after(spec), began=cut)
+        yield Loss("node-lost", rank, self.node_deleted_at(rank), min(rank.placed, over))
         limit = span(spec["launchLimit"])
         free_to_start = max(rank.placed, rank.lifted) if gang_timeout(spec) else rank.placed
         yield Loss("launch-failed", rank, free_to_start, min(rank.started, over), limit)

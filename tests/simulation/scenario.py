@@ -65,8 +65,9 @@ FAULTS = {
     "unknown-plan-field": 0.3,
     "unknown-value": 0.3,
 }
-# Only where jobs have fallbacks.
+# Where jobs have fallbacks, each of these is on in half of the seeds.
 MOVE_FAULTS = {"outage": 0.6, "outage-at-a-loss": 0.2, "outage-before-a-move": 0.5, "outage-after-a-move": 0.3}
+MOVE_FAULTS |= {"deleted-node": 0.6, "stuck-queue": 0.25}
 CAUSES = (
     *("preempted", "node-lost", "out-of-memory", "time-limit", "non-zero-exit"),
     *("launch-failed", "no-capacity", "requeued", "unknown", "hung"),
@@ -98,6 +99,7 @@ class Theme:
     gang: float = 0.3
     reasons: float = 0.1
     """The chance that a job has rules with reasons."""
+    checkpoint: float = 0.6
     refills: bool = False
     """Whether jobs have an isolated checkpoint and rules that it refills, and often `nodeSilentAfter`."""
 
@@ -192,14 +194,15 @@ REFILLS = Theme(
     refills=True,
 )
 LEFTOVERS = Theme(
-    {"outage-before-a-move": 0.6, "outage-after-a-move": 0.5, "slow-stop": 0.5, "lost-node": 0.3}
+    {"outage-before-a-move": 0.6, "outage-after-a-move": 0.5, "slow-stop": 0.7, "lost-node": 0.3}
     | {"late-create": 0.15, "rerun-before-stop": 0.3},
     actions=("resubmit", "resubmit", "requeue"),
-    nodes=(1, 2, 2),
+    nodes=(1, 2, 2, 2),
     backoffs=(None, "0", "15s"),
     budgets=(1, 2, 3),
     unresolved_ages=("5s", "5s", "1m"),
-    one_object=0.35,
+    one_object=0.25,
+    checkpoint=0.45,
 )
 # Seeds take these in turn.
 THEMES = (
@@ -268,7 +271,7 @@ def draw_job(timeline, theme, *, one_object):
         spec["checkpoint"] = {"mode": "isolated", "path": "/checkpoints"}
         for rule in (rule for rule in rules if "budget" in rule and chance(0.8)):
             rule["refill"] = "checkpoint"
-    elif chance(0.6):
+    elif chance(theme.checkpoint):
         spec["checkpoint"] = {"mode": "shared" if chance(0.2) else "isolated", "path": "/checkpoints"}
     if chance(0.05):
         spec["policy"] |= {"supervisor": False, "acceptUnenforced": list(range(len(rules)))}

@@ -5,6 +5,7 @@ import itertools
 from dispatch_adapters.memory import MemoryScheduler
 from dispatch_operator.core.port import Reply
 from simulation.full_cluster import Room
+from simulation.gone_nodes import Nodes
 from simulation.ranks import Process
 from simulation.rules import Allocation
 from simulation.runs import Run
@@ -25,7 +26,7 @@ class Scheduler:
         """With `counts_ids` it numbers its objects from 1, so another scheduler gives out the same ids."""
         self._world = world
         self._timeline = timeline = world.timeline
-        self.name, self.nodes = name, [f"{name}-node-{number}" for number in range(8)]
+        self.name, self.nodes = name, Nodes(timeline, name)
         self.one_object = one_object
         """Whether one object stands for all ranks, as on Slurm."""
         new_id = itertools.count(1).__next__ if counts_ids else timeline.number
@@ -88,6 +89,13 @@ class Scheduler:
         self.memory.change(foreign.uid, gated=True, retained=self._timeline.chance(0.5))
         if self._timeline.chance(0.5):
             self._timeline.after(self._timeline.between(1, 600), self.memory.remove, foreign.uid)
+
+    def delete_if_empty(self, node):
+        entries = self.memory.entries.values()
+        if node in self.nodes.present and not any(e.state.alive and node in e.state.nodes for e in entries):
+            self.nodes.delete(node)
+            for job in self._world.server.jobs.values():
+                self._changed(job.ref.key)
 
     def _land(self, run, rank, *, original=True):
         timeline, made = self._timeline, self.memory.create_rank(run.request, rank)
