@@ -6,7 +6,7 @@ from batch.scheduler import tasks_in
 from batch.server import BATCHES
 from dispatch_operator.api.ranges import Ranges
 from dispatch_operator.core.identity import fingerprint
-from simulation.record_checks import in_force
+from simulation.checks.record import in_force
 from simulation.timeline import RETRIED_WITHIN, require
 
 STATES = ("succeeded", "failed", "active", "pending", "unsubmitted", "cancelled")

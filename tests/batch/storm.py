@@ -14,7 +14,7 @@ from batch.referee import UNKNOWN_FIELD, Referee
 from batch.server import BATCHES, JOBS, merged
 from batch.world import NAME, World, sweep
 from dispatch_operator.kube.api import ApiError
-from simulation.record_checks import in_force
+from simulation.checks.record import in_force
 from simulation.timeline import BrokenPromise, require
 
 WIRE_FAULTS = ("crash-before", "crash-after", "lost-request", "lost-reply", "late-create", "conflict", "refused")

@@ -3,7 +3,7 @@
 from copy import deepcopy
 from dataclasses import dataclass
 
-from simulation.record_checks import in_force, new_escalations, true_conditions
+from simulation.checks.record import in_force, new_escalations, true_conditions
 from simulation.timeline import NEVER, require
 
 _FIELD, _VALUE = "laterField", "later-value"

@@ -3,8 +3,8 @@
 from datetime import datetime, timedelta
 
 from dispatch_operator.api.units import span
-from simulation.move_checks import check_not_held_up
-from simulation.record_checks import in_force, new_escalations, true_conditions
+from simulation.checks.moves import check_not_held_up
+from simulation.checks.record import in_force, new_escalations, true_conditions
 from simulation.timeline import NEVER, RETRIED_WITHIN, SLACK, START, require
 
 # From so many on, the last escalation of a kind is used again.

@@ -4,9 +4,9 @@ import json
 import shlex
 
 from dispatch_operator.api.job import Answer
+from simulation.checks.record import in_force
 from simulation.fallbacks import draw_destinations
 from simulation.later_release import LaterRelease
-from simulation.record_checks import in_force
 from simulation.scenario import draw_job
 
 

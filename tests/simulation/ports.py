@@ -134,7 +134,7 @@ class BackendPort:
             self._keep(key, *await self._call(self.backend.view, key))
         elif timeline.fault("empty-find"):
             self._catch_up_later(key)
-            return Found(nodes=self._node_news(search))
+            return Found(nodes=self._node_news(search, ()))
         else:
             lacks_some = "partial-find" in timeline.rates
         entries = self._cache.get(key, (0, ()))[1]
@@ -153,7 +153,7 @@ class BackendPort:
         if search.activity:
             processes = self._scheduler.processes
             objects = [processes[o.uid].with_activity(o) if o.uid in processes else o for o in objects]
-        return Found(objects, gone, self._node_news(search))
+        return Found(objects, gone, self._node_news(search, objects))
 
     def open(self, ref, target):
         return self._act("open", ref, target)
@@ -205,8 +205,9 @@ class BackendPort:
         stored = self._operator.current.stored
         return self._call(self._scheduler.act, self.backend, verb, ref, target, stored, writes=True)
 
-    def _node_news(self, search):
-        return NodeNews(gone=self._scheduler.nodes.gone(search.named_nodes))
+    def _node_news(self, search, objects):
+        nodes = [*search.named_nodes, *(node for state in objects for node in state.nodes)]
+        return NodeNews(gone=self._scheduler.nodes.gone(nodes))
 
     def _call(self, request, *arguments, writes=False):
         return self._operator.call(self.backend, request, *arguments, writes=writes)

@@ -6,12 +6,12 @@ from datetime import datetime
 from pydantic_core import to_json
 
 from dispatch_operator.core.identity import fingerprint
-from simulation import gang_checks, move_checks, recovery_checks
-from simulation.end_checks import check_end
+from simulation.checks import budgets, gangs, moves, recovery, requests
+from simulation.checks.ends import check_end
+from simulation.checks.progress import check_progress, check_usage
+from simulation.checks.record import check_checkpoint_warning, check_record, new_escalations
 from simulation.later_release import check_later_release
 from simulation.outages import check_trouble
-from simulation.progress_checks import check_progress, check_usage
-from simulation.record_checks import check_checkpoint_warning, check_record, new_escalations
 from simulation.runs import last_executions
 from simulation.timeline import NEVER, SLACK, require
 
@@ -67,8 +67,8 @@ class Referee:
         require("plan" in job.status and place in job.intents, "P1", f"{place} was created before it was stored")
         require(place not in job.requests, "P2", f"attempt {place} was created twice")
         job.requests[place] = request
-        move_checks.check_destination(job, request, backend)
-        recovery_checks.check_request(job, request, self._timeline.coverage)
+        requests.check_destination(job, request, backend)
+        requests.check_request(job, request, self._timeline.coverage)
         for name in job.spec.get("after", ()):
             others = [other for other in self._world.server.jobs_by_uid.values() if other.ref.name == name]
             results = [other.status.get("outcome", {}).get("result") for other in others]
@@ -88,12 +88,12 @@ class Referee:
 
     def placing(self, run):
         if run.live and not run.destination.scheduler.one_object:
-            gang_checks.expect_progress(self, run)
+            gangs.expect_progress(self, run)
 
     def lifting(self, process):
         name = process.state.name
         require(process.uid in process.run.chosen_uids, "P2", f"{name} was let through, and never recorded as chosen")
-        gang_checks.check_may_start(process.run, f"the barrier of {name} was lifted")
+        gangs.check_may_start(process.run, f"the barrier of {name} was lifted")
 
     def deleting(self, process):
         run, state = process.run, process.state
@@ -116,7 +116,7 @@ class Referee:
             require(attempt["state"] not in _UNDECIDED, "P9", f"{verb} of {name}, which the record may still choose")
 
     def starting(self, run):
-        gang_checks.check_may_start(run, "a rank started")
+        gangs.check_may_start(run, "a rank started")
         for other in run.job.runs.values():
             if other is not run and any(rank.started != NEVER for rank in other.ranks):
                 require(other.id != run.id, "P3", f"two executions have the DISPATCH_ATTEMPT {run.id}")
@@ -126,7 +126,7 @@ class Referee:
         self._timeline.coverage["action", "native-rerun"] += 1
         # Once it has a successor it is a zombie, which the operator has tried and failed to stop.
         if max(run.job.intents) == run.key[:2]:
-            recovery_checks.count_action(run, rule)
+            budgets.count_action(run, rule)
 
     def unprotecting(self, job):
         abandoned = any((a.action, a.target) == ("abandon", "cleanup-deadline") for a in job.answers)
@@ -143,26 +143,27 @@ class Referee:
         if not job.unreadable:
             listed = [execution["id"] for execution in status.get("executions", ())]
             if job.chosen and not job.chosen[-1].recorded_end and job.chosen[-1].id not in listed:
-                gang_checks.check_given_back(write, job.chosen.pop())
+                gangs.check_given_back(write, job.chosen.pop())
             for execution in status.get("executions", ()):
                 self._follow(write, execution)
             check_progress(write)
             self._note_intents(write)
-            move_checks.check_moves(write)
+            moves.check_moves(write)
             check_usage(write)
         if status["phase"] == "Running":
             started = all(min(rank.started, rank.end_shown) != NEVER for rank in job.chosen[-1].chosen_ranks)
             require(started or job.chosen[-1].provisional_end, "P7", "the job is Running, and a rank has not started")
-        gang_checks.check_partly_placed(write)
+        gangs.check_partly_placed(write)
         true = check_record(job, status, self._timeline)
         check_checkpoint_warning(job, status, self._world.volume(job), self._timeline)
         check_trouble(write)
         self._check_foreign(write)
         require("Settled" not in true or not self._running(job), "P7", "the job is Settled while it still runs")
         if "fallback" in status.get("recovery", ()) and "recovery" not in job.status:
+            recovery.check_fall_back(write)
             job.destination.backend.outages.strike("outage-before-a-move", within=1)
         if "hold" in status and "hold" not in job.status:
-            recovery_checks.check_hold(write, status["hold"])
+            recovery.check_hold(write, status["hold"])
         if "outcome" in status and "outcome" not in job.status:
             self._check_outcome(write, status["outcome"]["result"])
 
@@ -175,7 +176,7 @@ class Referee:
             require(job.cancelled, "P11", "the job was cancelled by nobody")
         else:
             final = [e for e in new_escalations(job, write.status) if e.startswith(("failed", "refused", "give-up"))]
-            recovery_checks.check_failure(write, final[0] if final else "")
+            recovery.check_failure(write, final[0] if final else "")
 
     def _check_foreign(self, write):
         for key in new_escalations(write.job, write.status):
@@ -195,9 +196,9 @@ class Referee:
                     protected = job.stored.subject.protected
                     require(protected or not outside, "P1", "submitted to an outside scheduler with no finalizer")
                     origin = job.destination
-                    recovery_checks.check_intent(write, place, attempt["epoch"])
+                    recovery.check_intent(write, place, attempt["epoch"])
                     if job.destination is not origin:
-                        move_checks.expect_leftovers_stopped(self._world, job, origin)
+                        moves.expect_leftovers_stopped(self._world, job, origin)
                         origin.backend.outages.strike("outage-after-a-move", within=60)
                 true = attempt.get("refusal") in (None, job.intents[place].refusal)
                 require(true, "P4", f"attempt {place} is recorded with a refusal that the scheduler did not give")
@@ -215,7 +216,7 @@ class Referee:
                 self._choose(write, run)
             job.chosen.append(run)
             run.chosen_at = write.now
-        gang_checks.check_placed_at(write, run, execution)
+        gangs.check_placed_at(write, run, execution)
         was_lost = run.provisional_end or run.recorded_end
         check_end(write, run, execution)
         if not was_lost and (run.provisional_end or run.recorded_end):

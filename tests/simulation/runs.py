@@ -123,6 +123,8 @@ class Run:
     recorded_end: RecordedEnd | None = None
     held: bool = False
     """Whether the record has held the job after this run's loss."""
+    spent_the_budget: bool = False
+    """Whether its loss found a rule's budget spent, and so moves the job."""
     avoided_in_vain: bool = False
     """Whether it was ended, by no rule, because it got no node while it avoided nodes that are gone."""
     backed_off: bool = False

@@ -6,7 +6,7 @@ from datetime import datetime
 
 from dispatch_operator.controller.interfaces import StaleError, Stored
 from dispatch_operator.core.job.inputs import Job
-from simulation.expiry_checks import check_expiry
+from simulation.checks.expiry import check_expiry
 from simulation.fallbacks import is_refused
 from simulation.referee import Write
 from simulation.rules import is_fenced

@@ -25,6 +25,7 @@ CASES = {
     "move": ("same-backend", "same-scheduler", "other-scheduler", "back", "refused"),
     "fall-back": ("moved", "at-the-last", "released"),
     "left-behind": ("waited-for", "without-an-answer", "passed-over"),
+    "gone-node": ("forgotten", "no-restart", "avoided-in-vain"),
     "progress": ("written",),
     "usage": ("lost", "lost-and-folded"),
     "request": ("memory", "time_limit", "avoid_nodes", "same_nodes", "silent_node"),

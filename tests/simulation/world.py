@@ -3,10 +3,10 @@
 import zlib
 
 from simulation.backends import draw_backends
+from simulation.checks.rest import check_rest
 from simulation.operators import Operator
 from simulation.people import People
 from simulation.referee import Referee
-from simulation.rest import check_rest
 from simulation.rules import is_fenced
 from simulation.runs import Volume
 from simulation.scenario import MOVE_FAULTS, draw_rates, has_fallbacks, theme_of

@@ -1,26 +1,32 @@
 """Whether what follows a loss or a refusal is what the spec says: no more (P2, P5), and no less (P11)."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import takewhile
 
 from dispatch_operator.api.units import span
-from simulation.end_checks import check_stopped_in_time
-from simulation.gang_checks import check_next_attempt
-from simulation.gone_nodes import check_names_no_gone_node
-from simulation.move_checks import check_earlier_backends, goes_on_without, leaves
-from simulation.progress_checks import check_no_step_was_missed, least_spent, most_spent
-from simulation.ranks import GRACE, KILL_MARGIN
+from simulation.checks.budgets import (
+    before_its_successor,
+    check_spent,
+    count_action,
+    forget_unseen_reruns,
+    least_spent,
+    most_spent,
+    native_reruns,
+    supervised_actions,
+)
+from simulation.checks.ends import check_stopped_in_time
+from simulation.checks.gangs import check_next_attempt
+from simulation.checks.moves import check_earlier_backends, goes_on_without
+from simulation.checks.waiting import check_not_late, check_waited, could_not_be_stopped, had_its_grace, on_lost_node
 from simulation.rules import (
     RERUNS,
     Allocation,
     action_owed,
     default_backoff,
     hold_time,
-    is_fenced,
     is_renewed,
     most_jitter,
-    node_lost_after,
     retry_wait,
     rule_for,
     shares_checkpoint,
@@ -78,42 +84,10 @@ def check_intent(write, place, epoch):
         if destination is not last.destination:
             allocation = allocation.moved(last.destination, destination)
             _note_move(write, destination)
-    supervised = {index: _supervised(job, index) for index in destination.offer}
+    supervised = {index: supervised_actions(job, index) for index in destination.offer}
     job.intents[place] = Intent(
         place, epoch, destination, allocation, lost, restart, retries, write.began, write.now, supervised
     )
-
-
-def check_request(job, request, coverage):
-    intent, asked = job.intents[request.submission, request.attempt], Allocation.asked_in(request)
-    _check_avoids_silent_node(intent, asked, coverage)
-    asked = replace(asked, avoid_nodes=asked.avoid_nodes - (job.silent_nodes - intent.allocation.avoid_nodes))
-    forgotten = intent.destination.scheduler.nodes.gone(intent.allocation.avoid_nodes - asked.avoid_nodes)
-    owed = replace(intent.allocation, avoid_nodes=intent.allocation.avoid_nodes - forgotten)
-    require(owed.matches(asked), "P11", f"{intent.place} asks for {asked}, not {owed}")
-    check_names_no_gone_node(job, intent, request)
-    if forgotten:
-        coverage["gone-node", "forgotten"] += 1
-    first = Allocation.first(intent.destination.spec)
-    for name in ("memory", "time_limit", "avoid_nodes"):
-        if getattr(asked, name) != getattr(first, name):
-            coverage["request", name] += 1
-    if intent.restart:
-        _check_same_nodes(intent.follows, request)
-        coverage["request", "same_nodes"] += 1
-    else:
-        require(not request.same_nodes, "P11", f"{intent.place} is not a restart, and is tied to {request.same_nodes}")
-    offer = intent.destination.offer
-    require(set(request.budgets) == set(offer), "P11", f"the scheduler got budgets for {set(request.budgets)}")
-    for index, left in request.budgets.items():
-        budget = job.rules[index]["budget"]
-        reruns, supervised = _native_reruns(job, index, intent.destination), intent.supervised[index]
-        seen = supervised + sum(run.rerun_at < intent.decided_after and _before_its_successor(run) for run in reruns)
-        require(left <= max(0, budget - seen), "P5", f"rule {index} has acted {seen} times, and is given {left} more")
-        least = budget - supervised - len(reruns)
-        require(left >= least, "P11", f"rule {index} is given only {left} of its budget of {budget}")
-        if supervised:
-            coverage["budget", "handed-to-a-scheduler"] += 1
 
 
 def _note_move(write, destination):
@@ -132,31 +106,6 @@ def _note_move(write, destination):
         write.coverage["move", "eighth"] += 1
 
 
-def _native_reruns(job, index, destination):
-    """Those that count against the budget which the rule has there."""
-    reruns = (run for run in job.runs.values() if run.rerun_rule == index)
-    return [run for run in reruns if run.destination is destination or not is_renewed(job.rules[index])]
-
-
-def _supervised(job, index):
-    """How often the operator has acted for the rule. Each backend may leave it to another enforcer."""
-    return sum(index not in lost.destination.offer for lost in job.acted_on[index])
-
-
-def _check_avoids_silent_node(intent, asked, coverage):
-    lost, end = intent.follows, intent.follows and intent.follows.recorded_end
-    resubmitted = end and "nodeSilentAfter" in lost.spec and intent.place[0] > lost.key[0]
-    resubmitted = resubmitted and intent.destination.scheduler is lost.destination.scheduler
-    if (
-        resubmitted
-        and end.cause == "node-lost"
-        and end.loss.end is None
-        and end.node in lost.destination.scheduler.nodes.present
-    ):
-        require(end.node in asked.avoid_nodes, "P11", f"{intent.place} does not avoid the silent {end.node}")
-        coverage["request", "silent_node"] += 1
-
-
 def check_hold(write, hold):
     job, lost = write.job, write.job.chosen[-1]
     index, owed = _owed(write, lost)
@@ -171,8 +120,21 @@ def check_hold(write, hold):
     if refused:
         write.coverage["refusal", "held"] += 1
     elif job.rules[index]["action"] in RERUNS and not shares_checkpoint(job.spec):
-        _check_spent(write, lost, index)
+        check_spent(write, lost, index)
         write.coverage["budget", "spent-and-held"] += 1
+
+
+def check_fall_back(write):
+    """A move has just been decided. A step that is published from now on no longer takes it back."""
+    lost = write.job.chosen[-1]
+    index, owed = _owed(write, lost)
+    if "fall-back" in owed and not (lost.held or lost.avoided_in_vain):
+        lost.spent_the_budget = True
+        if not write.job.rules[index].get("fallBack"):
+            check_spent(write, lost, index)
+        write.coverage[
+            "budget", "spent-natively-and-moved" if index in lost.destination.offer else "spent-and-moved"
+        ] += 1
 
 
 def check_failure(write, escalation):
@@ -199,7 +161,7 @@ def check_failure(write, escalation):
         if impossible:
             write.coverage["action", "impossible"] += 1
         elif index is not None and most_spent(write, index) >= job.rules[index].get("budget", 1):
-            _check_spent(write, lost, index)
+            check_spent(write, lost, index)
             write.coverage["budget", "spent-at-the-last" if is_renewed(job.rules[index]) else "spent-and-failed"] += 1
 
 
@@ -210,22 +172,6 @@ def check_nothing_is_owed(job):
         require(False, "P11", f"nothing followed the loss of {lost.id}: {job.status['message']}")
 
 
-def count_action(lost, index):
-    job = lost.job
-    job.acted_on[index].append(lost)
-    budget = job.rules[index]["budget"]
-    require(least_spent(job, index) <= budget, "P5", f"rule {index} has acted more often than its budget of {budget}")
-
-
-def _check_spent(write, lost, index):
-    if "refill" in write.job.rules[index]:
-        check_no_step_was_missed(write, lost)
-        for rank in (rank for rank in lost.chosen_ranks if rank.started < write.began):
-            what = f"the budget is called spent while rank {rank.number} of {lost.id} may still publish"
-            require(_out_of_the_way(write, rank, "resubmit", lost.recorded_end.loss.order), "P11", what)
-        write.coverage["budget", "spent-with-refill"] += 1
-
-
 def _owed(write, lost):
     """The rule's number, and what may follow. That is one thing, unless a native rerun or a step may be unknown."""
     job, end = lost.job, lost.recorded_end
@@ -233,14 +179,14 @@ def _owed(write, lost):
     index = rule_for(job.spec, end.cause, end.exit_code, end.reason)
     if index is None:
         return index, ["fail"]
-    reruns, supervised = _native_reruns(job, index, lost.destination), _supervised(job, index)
+    reruns, supervised = native_reruns(job, index, lost.destination), supervised_actions(job, index)
     if not reruns:
         return index, [action_owed(job, index, spent) for spent in (least_spent(job, index), most_spent(write, index))]
     earlier = [run for run in reruns if run.key < lost.key]
     decided_after = (lost.provisional_end or end).decided_after
     if lost in reruns and lost.rerun_at < decided_after and supervised + len(earlier) < job.rules[index]["budget"]:
         return index, ["the scheduler's own rerun"]
-    native = sum(map(_before_its_successor, earlier)), len(reruns)
+    native = sum(map(before_its_successor, earlier)), len(reruns)
     return index, [action_owed(job, index, supervised + spent) for spent in native]
 
 
@@ -289,13 +235,6 @@ def _released_at(write, epoch, place):
     return datetime.fromisoformat(releases[-1]["recordedAt"])
 
 
-def _before_its_successor(run):
-    """Whether the scheduler ran it again early enough for the operator to know that when it submitted the next."""
-    later = [intent for intent in run.job.intents.values() if intent.place > run.key[:2] and intent.follows]
-    in_time = all(run.rerun_at < i.decided_after for i in later if i.follows.key[:2] >= run.key[:2])
-    return in_time and not run.rerun_unseen
-
-
 def _check_retry(write, last, place):
     job = write.job
     require(place[0] == last.place[0], "P2", f"submission {place[0]} follows one that never ran")
@@ -313,82 +252,52 @@ def _check_retry(write, last, place):
 
 def _check_rerun(write, lost, place):
     """Returns the action, the rule whose grow and avoidNodes apply, and where the job has to go."""
-    job, (index, owed) = write.job, _owed(write, lost)
-    moved, spent = len(write.status.get("moves", ())) > job.destination.number, False
+    job, (index, _) = write.job, _owed(write, lost)
+    moved = len(write.status.get("moves", ())) > job.destination.number
+    if moved and "recovery" not in job.status:
+        check_fall_back(write)
+    action, rule, decided, backoffs = "resubmit", {}, lost.recorded_end.written, (timedelta(), timedelta())
     if lost.held:
-        action, decided = "resubmit", _released_at(write, lost.epoch, place)
-        backoff = longest = timedelta()
+        decided = _released_at(write, lost.epoch, place)
         # A shared checkpoint turns a rule's resubmit into a hold, so there the release is that resubmit.
         rule = job.rules[index] if shares_checkpoint(job.spec) else {}
-    elif lost.avoided_in_vain:
-        action, decided, rule = "resubmit", lost.recorded_end.written, {}
-        backoff = longest = timedelta()
-    else:
-        require(index is not None, "P2", f"no rule let attempt {place} be made")
-        rule, spent = job.rules[index], "fall-back" in owed and (moved or set(owed) == {"fall-back"})
-        if spent:
-            require(moved, "P5", f"rule {index} has spent its budget, and acts again with no move")
-            if set(owed) == {"fall-back"}:
-                _check_spent(write, lost, index)
-            write.coverage[
-                "budget", "spent-natively-and-moved" if index in lost.destination.offer else "spent-and-moved"
-            ] += 1
-        else:
-            require(action_owed(job, index, 0) in RERUNS, "P2", f"rule {index} does not let attempt {place} be made")
-            count_action(lost, index)
-        action, decided = "resubmit" if spent else rule["action"], lost.recorded_end.written
-        backoff, longest = _backoff(lost, rule)
-        lost.backed_off = "backoff" not in rule
-        if lost.backed_off and backoff:
-            write.coverage["default-backoff", "longest" if backoff == default_backoff(99) else "growing"] += 1
-        write.coverage["action", action] += 1
-        if "reasons" in rule:
-            write.coverage["rule", "reason-and-code" if "exitCodes" in rule else "reason"] += 1
-    destination = (job.following if spent or rule.get("fallBack") else None) or job.destination
+    elif not lost.avoided_in_vain:
+        action, rule = _check_rule_acts(write, lost, index, place), job.rules[index]
+        backoffs, lost.backed_off = _backoff(lost, rule), "backoff" not in rule
+        if lost.backed_off and backoffs[0]:
+            write.coverage["default-backoff", "longest" if backoffs[0] == default_backoff(99) else "growing"] += 1
+        if "refill" in rule:
+            # A budget that looks spent is judged only once the ranks have stopped, and the backoff counts from then.
+            decided = lost.recovery_decided or write.now
+    destination = (job.following if lost.spent_the_budget or rule.get("fallBack") else None) or job.destination
     what = f"attempt {place} follows {lost.id}, and belongs at {destination.fallback or 'the start'}"
     require(moved == (destination is not job.destination), "P2" if moved else "P11", what)
-    if rule.get("fallBack") and not spent:
+    if rule.get("fallBack") and not lost.spent_the_budget:
         write.coverage["fall-back", "released" if lost.held else "moved" if moved else "at-the-last"] += 1
-    check_earlier_backends(write)
     require((place[0] > lost.key[0]) == (action == "resubmit"), "P11", f"attempt {place} is not a {action}")
-    # The operator reads its clock before it looks, and the wait counts from then.
-    due = lost.recorded_end.decided_after + backoff
-    require(write.now >= due, "P11", f"the {action} after {lost.id} did not wait for its backoff of {backoff}")
-    if goes_on_without(write, destination):
-        _forget_unseen_reruns(lost)
-        write.coverage["left-behind", "without-an-answer"] += 1
-    else:
-        # Where nothing fences it, a job does not leave a rank that it was unable to stop.
-        may_give_up = is_fenced(job.spec) or not leaves(job, destination)
-        for rank in lost.last_rerun.chosen_ranks:
-            what = f"the {action} after {lost.id} did not wait for rank {rank.number} to stop"
-            require(_out_of_the_way(write, rank, action, due if may_give_up else NEVER), "P11", what)
+    check_earlier_backends(write)
+    check_waited(write, lost, action, destination, backoffs[0])
     check_stopped_in_time(write, lost, lost.recorded_end.written)
-    if "refill" in rule and not lost.held:
-        # A budget that looks spent is judged only once the ranks have stopped, and the backoff counts from then.
-        decided = lost.recovery_decided or write.now
-    _check_not_late(write, lost, action, write.undisturbed_from(decided), longest)
+    check_not_late(write, lost, action, write.undisturbed_from(decided), backoffs[1])
+    if goes_on_without(write, destination):
+        forget_unseen_reruns(lost)
+        write.coverage["left-behind", "without-an-answer"] += 1
     return action, rule, destination
 
 
-def _forget_unseen_reruns(lost):
-    """What the scheduler did with an execution that was already lost counts only if it could be asked."""
-    for run in lost.job.runs.values():
-        if (
-            run.request is lost.request
-            and run.rerun_rule is not None
-            and run.rerun_at >= lost.recorded_end.decided_after
-        ):
-            run.rerun_unseen = True
-            lost.job.acted_on[run.rerun_rule] = [one for one in lost.job.acted_on[run.rerun_rule] if one is not run]
-
-
-def _out_of_the_way(write, rank, action, due):
-    if rank.dead <= write.now or action == "restart":
-        return rank.dead <= write.now
-    if action == "requeue" and rank.told_to_stop > write.now:
-        return False
-    return _on_lost_node(write, rank) or _had_its_grace(write, rank) or _could_not_be_stopped(write, rank, due)
+def _check_rule_acts(write, lost, index, place):
+    """Returns the action."""
+    job = write.job
+    require(index is not None, "P2", f"no rule let attempt {place} be made")
+    if lost.spent_the_budget:
+        return "resubmit"
+    rule = job.rules[index]
+    require(action_owed(job, index, 0) in RERUNS, "P2", f"rule {index} does not let attempt {place} be made")
+    count_action(lost, index)
+    write.coverage["action", rule["action"]] += 1
+    if "reasons" in rule:
+        write.coverage["rule", "reason-and-code" if "exitCodes" in rule else "reason"] += 1
+    return rule["action"]
 
 
 def _cannot_be_carried_out(write, lost, action, index):
@@ -399,46 +308,8 @@ def _cannot_be_carried_out(write, lost, action, index):
         return True
     due = lost.recorded_end.decided_after + _backoff(lost, write.job.rules[index])[0]
     alive = [rank for rank in lost.last_rerun.chosen_ranks if rank.dead >= write.began]
-    if any(_could_not_be_stopped(write, rank, due) for rank in alive):
+    if any(could_not_be_stopped(write, rank, due) for rank in alive):
         return True
     overdue = write.now >= due + span(write.job.spec["cleanupDeadline"])
-    stuck = (_on_lost_node(write, rank) or (overdue and _had_its_grace(write, rank)) for rank in alive)
+    stuck = (on_lost_node(write, rank) or (overdue and had_its_grace(write, rank)) for rank in alive)
     return action == "restart" and any(stuck)
-
-
-def _on_lost_node(write, rank):
-    limit = node_lost_after(write.job.destination.spec)
-    return any(cut + limit <= write.now and back >= write.began for cut, back in rank.outages)
-
-
-def _had_its_grace(write, rank):
-    return rank.told_to_stop + GRACE <= write.now
-
-
-def _could_not_be_stopped(write, rank, due):
-    overdue = write.now >= due + span(write.job.spec["cleanupDeadline"])
-    return overdue and rank.told_to_stop >= write.began and write.had_failed_calls
-
-
-def _check_not_late(write, lost, action, since, backoff):
-    def waited_for_until(rank):
-        if action == "restart":
-            return rank.dead
-        lost_after = node_lost_after(lost.spec)
-        node_lost = min((cut + lost_after for cut, back in rank.outages if back > write.now), default=NEVER)
-        return min(rank.dead, node_lost, since + GRACE + KILL_MARGIN)
-
-    due = max(since + backoff, *map(waited_for_until, lost.last_rerun.chosen_ranks))
-    require(write.now <= due + SLACK, "P11", f"the {action} after {lost.id} came {write.now - due} late")
-
-
-def _check_same_nodes(lost, request):
-    count, asked = lost.job.spec["nodes"], request.same_nodes
-    require(len(asked) == count, "P11", f"the restart after {lost.id} names {len(asked)} nodes for {count} ranks")
-    # Once the scheduler has run an object again, it no longer shows the nodes of the run that was lost.
-    for rank in lost.chosen_ranks if lost.last_rerun is lost else ():
-        named = tuple(asked if rank.number is None else asked[rank.number : rank.number + 1])
-        vanished = any(end.at is None for end, _ in rank.ends)
-        may_have_none = vanished or rank.placed >= lost.recorded_end.decided_after
-        right = named == rank.nodes or (may_have_none and not any(named))
-        require(right, "P11", f"the restart after {lost.id} puts rank {rank.number} on {named}, not on {rank.nodes}")

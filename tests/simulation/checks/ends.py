@@ -1,9 +1,9 @@
 """Whether the end that is recorded for an execution is the right one, and is recorded in time."""
 
 from dispatch_operator.api.units import span
+from simulation.checks.missing_peers import check_no_peer_was_missing, missing_peers
 from simulation.culprits import PEER_LOST, TIME_FOR_THE_CULPRIT, check_blame
 from simulation.gone_nodes import waited_in_vain
-from simulation.missing_peers import check_no_peer_was_missing, missing_peers
 from simulation.ranks import GRACE, KILL_MARGIN
 from simulation.rules import outranking
 from simulation.runs import Loss, RecordedEnd
@@ -79,6 +79,10 @@ def _real_loss(write, run, end, losses):
     def in_its_place(loss):
         number, node = loss.place
         if cause == "non-zero-exit" and run.incident:
+            return True
+        # Of ranks that exit at once with no error, none is singled out.
+        tied = sum(other.cause == cause and other.since == loss.since for other in losses) > 1
+        if cause == "non-zero-exit" and tied and not end.keys() & {"rank", "node"}:
             return True
         # No simulated rank's output shows where a hang began.
         if cause == "hung" and run.spec["nodes"] > 1:

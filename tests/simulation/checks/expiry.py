@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from dispatch_operator.api.units import span
-from simulation.record_checks import in_force, true_conditions
+from simulation.checks.record import in_force, true_conditions
 from simulation.timeline import require
 
 

@@ -1,9 +1,9 @@
 """P7 and P11, judged when nothing is left to happen: whatever is not settled now will wait for ever."""
 
-from simulation.expiry_checks import check_kept
+from simulation.checks.expiry import check_kept
+from simulation.checks.record import in_force, true_conditions
+from simulation.checks.recovery import check_nothing_is_owed
 from simulation.later_release import check_person_is_called
-from simulation.record_checks import in_force, true_conditions
-from simulation.recovery_checks import check_nothing_is_owed
 from simulation.runs import last_executions
 from simulation.timeline import require
 

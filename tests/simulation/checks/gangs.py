@@ -1,8 +1,8 @@
 """Getting nodes: a gang starts whole or not at all, gives back what it cannot use, and a person hears of the wait."""
 
 from dispatch_operator.api.units import span
+from simulation.checks.record import in_force
 from simulation.ranks import GRACE, KILL_MARGIN
-from simulation.record_checks import in_force
 from simulation.rules import gang_timeout, most_jitter, retry_wait
 from simulation.timeline import NEVER, SLACK, require
 

@@ -1,7 +1,8 @@
-"""Whether status tells the truth about steps and time, and what a refilled budget has to count (P5, P11)."""
+"""Whether status tells the truth about steps and time (P4), and when a budget comes back (P5)."""
 
 from datetime import datetime, timedelta
 
+from simulation.checks.budgets import least_spent
 from simulation.rules import is_renewed
 from simulation.timeline import NEVER, require
 
@@ -9,38 +10,6 @@ _BETWEEN_WRITES = timedelta(seconds=30)
 _PROGRESS = {"progress", "usage"}
 _PROGRESS_OF_A_RUN = {"checkpoint", "keptUntil", "resumedFrom"}
 _ROUNDING = 2
-
-
-def most_spent(write, index):
-    """What the operator may still count: the losses since the last new step that it must know of, held ones too."""
-    job, known = write.job, write.status.get("progress", {}).get("highestCheckpoint")
-    first = next((publish.run for publish in job.publishes if publish.step == known and not publish.void), None)
-    held = sum(run.held and run.key >= first.key for run in job.chosen) if first else 0
-    return min(_actions_since(job, index, first) + held, len(job.acted_on[index]))
-
-
-def least_spent(job, index):
-    """The actions that it has to count: those since a step above all earlier ones was really published."""
-    highest, latest = 0, None
-    for publish in job.publishes:
-        if publish.step > highest:
-            latest = max(latest or publish.run, publish.run, key=lambda run: run.key)
-            highest = highest if publish.void else publish.step
-    return _actions_since(job, index, latest)
-
-
-def _actions_since(job, index, run):
-    refilled = run and "refill" in job.rules[index]
-    return sum(not refilled or lost.key >= run.key for lost in job.acted_on[index])
-
-
-def check_no_step_was_missed(write, lost):
-    """Before a refilled budget is called spent, the operator must have read all that the lost run could tell."""
-    known = write.status.get("progress", {}).get("highestCheckpoint", 0)
-    for publish in (publish for publish in write.job.publishes if publish.run is lost and not publish.void):
-        readable = not (publish.rank.outages or publish.rank.removed != NEVER or write.had_failed_calls)
-        missed = readable and publish.step > known and publish.at < write.began and lost.last_rerun is lost
-        require(not missed, "P11", f"the budget is called spent, although {lost.id} published step {publish.step}")
 
 
 def check_progress(write):

@@ -9,28 +9,6 @@ from simulation.timeline import NEVER, SLACK, require
 PATIENCE = timedelta(seconds=30)
 
 
-def check_destination(job, request, backend):
-    """The create has reached `backend`."""
-    place = request.submission, request.attempt
-    there = job.intents[place].destination
-    spec, sent, resolved = there.spec, request.spec, request.resolved
-    right = backend is there.backend and resolved.backend.name == sent.backend == spec["backend"]
-    require(right, "P11", f"{place} went to {resolved.backend.name} by {backend}, not to {spec['backend']}")
-    for field, value, wanted in (
-        ("queue", resolved.queue, spec.get("queue")),
-        ("image", sent.image, spec.get("image")),
-        ("setup", sent.setup, spec.get("setup", [])),
-        ("gpus", resolved.resources.gpus or 0, spec.get("resources", {}).get("gpus", 0)),
-        ("gang", bool(resolved.gang), "gang" in spec and spec["nodes"] > 1),
-        ("nodeSilentAfter", resolved.node_silent_after, spec.get("nodeSilentAfter")),
-    ):
-        require(value == wanted, "P11", f"{place} has the {field} {value}, not {wanted}")
-    strange = [
-        node for node in (*request.avoid_nodes, *request.same_nodes) if node and node not in there.scheduler.nodes
-    ]
-    require(not strange, "P11", f"{place} names {strange}, which {backend} does not have")
-
-
 def check_moves(write):
     """Status names each place that the job was sent to, and calls none clear while something runs there."""
     job, status, moves = write.job, write.status, write.status.get("moves", ())

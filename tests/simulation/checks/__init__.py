@@ -1,0 +1,1 @@
+"""What the referee checks, one subject in each module."""
