@@ -38,11 +38,14 @@ def campaign(seeds, jobs):
     began, total = time.monotonic(), Tally()
     # A run makes many short-lived objects, and collecting after every few hundred costs a tenth of the time.
     with ProcessPoolExecutor(jobs, initializer=gc.set_threshold, initargs=(50_000,)) as pool:
-        for tally in pool.map(run_seeds, (seeds[start : start + _BATCH] for start in range(0, len(seeds), _BATCH))):
+        batches = [seeds[start : start + _BATCH] for start in range(0, len(seeds), _BATCH)]
+        for number, (batch, tally) in enumerate(zip(batches, pool.map(run_seeds, batches), strict=True)):
             total.coverage += tally.coverage
             total.failures += tally.failures
             for failure in tally.failures:
                 print(failure, flush=True)
+            done = f"{number * _BATCH + len(batch)} seeds in {time.monotonic() - began:.0f} s"
+            print(f"{done}, {len(total.failures)} failed; to resume: --first {batch[-1] + 1}", file=sys.stderr)
     print("Seeds that reached each case:")
     for group, counts in groupby(sorted(total.coverage.items()), key=lambda item: item[0][0]):
         print(f"  {group}: {', '.join(f'{name} {reached}' for (_, name), reached in counts)}")
