@@ -8,7 +8,7 @@ from bench.copies import store_copies
 from bench.figures import ROUNDS, show, timed
 from bench.load import applying, connected, for_each, ours, seconds_to_pods
 from bench.opening import latencies
-from dispatch_operator.controller.queue import now
+from dispatch_operator.controller.clock import now
 from dispatch_operator.core.context import timestamp
 from harness.stage import stage
 from harness.waiting import until

@@ -2,7 +2,7 @@
 
 from batch.world import started
 from dispatch_operator.api.usage import Usage
-from dispatch_operator.core.job import usage
+from dispatch_operator.core.job.cost import usage
 
 GPUS = {"resources": {"gpus": 2}}
 

@@ -8,7 +8,7 @@ from batch.storm import FAULTS, Storm
 from dispatch_operator.controller.reconciler import Reconciler
 from dispatch_operator.core.batch import context, escalations, results, selections, submissions
 from dispatch_operator.core.batch.children import ChildJob, NewJob
-from dispatch_operator.core.job import placement
+from dispatch_operator.core.job.submit import placement
 from simulation.timeline import BrokenPromise
 
 SEEDS = range(70)

@@ -15,7 +15,7 @@ from dispatch_operator.client.subjects import StoredBatch
 from dispatch_operator.controller.store import BACKEND_WATCH
 from dispatch_operator.core.hangs import LINE_BREAK
 from dispatch_operator.core.job.inputs import Job
-from dispatch_operator.core.job.task_failures import without_ended_tasks
+from dispatch_operator.core.job.output.task_failures import without_ended_tasks
 from dispatch_operator.core.port import BackendError, Tail
 
 RESUBMIT = {"causes": ["preempted"], "action": "resubmit", "budget": 3}

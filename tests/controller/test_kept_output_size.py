@@ -5,7 +5,7 @@ import json
 import pytest
 
 from dispatch_operator.api.history import Execution, Suspect
-from dispatch_operator.controller.queue import now
+from dispatch_operator.controller.clock import now
 from dispatch_operator.core.kept_output import JOB_BYTES, KeptOutput, key_for
 from dispatch_operator.core.port import TAIL_BYTES, JobRef
 

@@ -3,7 +3,8 @@ from datetime import timedelta
 
 import pytest
 
-from dispatch_operator.controller.queue import Queue, now
+from dispatch_operator.controller.clock import now
+from dispatch_operator.controller.queue import Queue
 
 
 def open_queue(**options):

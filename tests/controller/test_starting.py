@@ -7,10 +7,10 @@ import pytest
 
 from dispatch_adapters.kubernetes.kueue.workloads import WORKLOAD_WATCH
 from dispatch_operator.api.names import API_VERSION
+from dispatch_operator.controller.clock import now
 from dispatch_operator.controller.job.store import JOB_WATCH
 from dispatch_operator.controller.leadership import LeaseSettings
 from dispatch_operator.controller.operator import Operator, Options
-from dispatch_operator.controller.queue import now
 from dispatch_operator.kube.api import Api, ApiError
 from dispatch_operator.kube.feeds import Feed
 from dispatch_operator.kube.resources import BATCHES, JOBS

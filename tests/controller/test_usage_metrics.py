@@ -12,7 +12,7 @@ from dispatch_operator.controller import metrics_usage
 from dispatch_operator.controller.job.store import JOB_WATCH
 from dispatch_operator.controller.metrics_amounts import OF_JOBS, OF_LOSSES
 from dispatch_operator.core.diagnosis.signatures import REASONS
-from dispatch_operator.core.job import usage
+from dispatch_operator.core.job.cost import usage
 from dispatch_operator.kube.cache import Cache
 from simulation.timeline import START
 

@@ -8,7 +8,8 @@ import pytest
 
 from core.story import Story, rule
 from dispatch_operator.api.status import JobStatus
-from dispatch_operator.core.job import compaction, spans, usage
+from dispatch_operator.core.job import compaction
+from dispatch_operator.core.job.cost import spans, usage
 from dispatch_operator.core.port import End
 from simulation.timeline import START
 

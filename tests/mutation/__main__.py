@@ -42,7 +42,7 @@ def main():
             failed_at[mutant] = stage
             verdict = f"{'hangs in' if hung else 'killed by'} {stage}" if stage else "SURVIVES"
             print(f"{mutants.index(mutant) + 1} {mutant}: {verdict}", *lines, sep="\n    ", flush=True)
-    of_jobs = [stage for mutant, stage in failed_at.items() if mutant.path.parent.name == "job"]
+    of_jobs = [stage for mutant, stage in failed_at.items() if mutant.folder == "job"]
     print("Survive:", share(list(failed_at.values()).count(None), len(sample)))
     print(
         f"Of core/job, survive {EARLY_SIMULATOR}:", share(len(of_jobs) - of_jobs.count(EARLY_SIMULATOR), len(of_jobs))

@@ -27,6 +27,11 @@ class Mutant:
     operator: str
     occurrence: int
 
+    @property
+    def folder(self):
+        """The folder of core that it is in, or empty text at the top."""
+        return self.path.parts[0] if len(self.path.parts) > 1 else ""
+
     def __str__(self):
         return f"{self.path}:{self.line} {self.operator.removeprefix('core/')}"
 

@@ -56,14 +56,16 @@ _STAGES = {
     "tests/core": partial(_pytest, "tests/core"),
     "tests/planner": partial(_pytest, "tests/planner"),
     "tests/batch": partial(_pytest, "tests/batch"),
+    "tests/diagnosis": partial(_pytest, "tests/diagnosis"),
     "the task script's tests": partial(_pytest, "tests/runner/test_task_script.py"),
     "the batch storm and the slow tests": partial(_pytest, "tests/planner", "tests/batch", slow=True),
 }
-_EARLY, _LATE, _CORE, _PLANNER, _BATCH, _SCRIPT, _SLOW = _STAGES
+_EARLY, _LATE, _CORE, _PLANNER, _BATCH, _DIAGNOSIS, _SCRIPT, _SLOW = _STAGES
 # By folder of core: the quick stages, and the others that run its code.
 _ORDER = {
     "job": ((_EARLY, _CORE), (_BATCH, _LATE, _SLOW)),
     "batch": ((_BATCH,), (_SCRIPT, _SLOW)),
+    "diagnosis": ((_DIAGNOSIS, _CORE), (_BATCH, _EARLY, _LATE)),
     "plan": ((_PLANNER, _CORE), (_BATCH, _EARLY, _LATE, _SLOW)),
     "": ((_CORE, _BATCH), (_PLANNER, _EARLY, _LATE, _SLOW)),
 }
@@ -75,7 +77,9 @@ def first_failure(mutant, *, thorough):
         shutil.copytree(ROOT / "operator", Path(folder, "operator"))
         lines = mutant.apply(Path(folder)) if mutant else []
         quick, others = (
-            _ORDER[mutant.path.parent.name] if mutant else ((_EARLY, _CORE, _PLANNER, _BATCH), (_LATE, _SCRIPT, _SLOW))
+            _ORDER[mutant.folder]
+            if mutant
+            else ((_EARLY, _CORE, _PLANNER, _BATCH, _DIAGNOSIS), (_LATE, _SCRIPT, _SLOW))
         )
         for stage in (*quick, *others) if thorough else quick:
             process = multiprocessing.get_context("fork").Process(target=_run, args=(stage, folder))

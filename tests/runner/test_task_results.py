@@ -9,7 +9,7 @@ from dispatch_operator.api.names import short_hash
 from dispatch_operator.core import results
 from dispatch_operator.core.batch import task_results
 from dispatch_operator.core.diagnosis.tasks import last_runs
-from dispatch_operator.core.job import reports
+from dispatch_operator.core.job.output import reports
 from dispatch_operator.core.port import TAIL_BYTES, JobRef, Tail
 from harness.text import AWKWARD
 from runner.test_task_script import degree, group  # noqa: F401

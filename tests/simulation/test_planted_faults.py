@@ -13,31 +13,15 @@ from dispatch_operator.controller.reconciler import Reconciler
 from dispatch_operator.core import escalations, expiry, record, unreadable
 from dispatch_operator.core.diagnosis import blame
 from dispatch_operator.core.effects import Announce
-from dispatch_operator.core.job import (
-    cleanup,
-    compaction,
-    decide,
-    diagnosis,
-    executions,
-    freshness,
-    losses,
-    moves,
-    outcome,
-    phases,
-    placement,
-    places,
-    policy,
-    progress,
-    recovery,
-    refills,
-    silence,
-    spans,
-    submissions,
-    usage,
-)
+from dispatch_operator.core.job import compaction, decide, freshness, outcome, phases, places
 from dispatch_operator.core.job import escalations as job_escalations
 from dispatch_operator.core.job.context import JobContext
+from dispatch_operator.core.job.cost import spans, usage
 from dispatch_operator.core.job.effects import Create, Open, Stop
+from dispatch_operator.core.job.output import progress
+from dispatch_operator.core.job.recover import moves, policy, recovery, refills
+from dispatch_operator.core.job.run import diagnosis, executions, losses
+from dispatch_operator.core.job.submit import cleanup, placement, silence, submissions
 from dispatch_operator.core.plan import rules
 from dispatch_operator.core.plan.site import Site
 from simulation import scenario

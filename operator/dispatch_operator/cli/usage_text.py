@@ -12,8 +12,8 @@ from dispatch_operator.client.progress import job_time_left
 from dispatch_operator.client.subjects import StoredJob, Subject
 from dispatch_operator.client.usage import KINDS, life_seconds, untimed_losses
 from dispatch_operator.core.context import timestamp
-from dispatch_operator.core.job.spans import Kind, Span, spans
-from dispatch_operator.core.job.usage import seconds
+from dispatch_operator.core.job.cost.spans import Kind, Span, spans
+from dispatch_operator.core.job.cost.usage import seconds
 
 _STALE_SECONDS = 120
 _MIN_CELLS, _MAX_CELLS = 8, 100

@@ -10,7 +10,7 @@ from dispatch_operator.api.vocabulary import BatchAnswerAction
 from dispatch_operator.client.errors import UnreadableRecordError
 from dispatch_operator.client.subjects import StoredBatch, StoredJob, Subject, list_subjects
 from dispatch_operator.core.batch.escalations import answer_to_batch
-from dispatch_operator.core.job.wording import standing_output
+from dispatch_operator.core.job.run.wording import standing_output
 from dispatch_operator.core.notices import with_output
 from dispatch_operator.core.port import JobRef
 from dispatch_operator.kube.api import Api

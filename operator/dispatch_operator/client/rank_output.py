@@ -15,9 +15,9 @@ from dispatch_operator.client.subjects import StoredJob, fetch_again
 from dispatch_operator.core import kept_output
 from dispatch_operator.core.hangs import LINE_BREAK
 from dispatch_operator.core.identity import fingerprint
-from dispatch_operator.core.job.cleanup import last_ended
 from dispatch_operator.core.job.objects import recorded_objects
 from dispatch_operator.core.job.record import attempts
+from dispatch_operator.core.job.submit.cleanup import last_ended
 from dispatch_operator.core.kept_output import KeptOutput
 from dispatch_operator.core.ownership import is_owned_by
 from dispatch_operator.core.port import BackendError, KeepsOutput

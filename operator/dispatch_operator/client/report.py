@@ -9,7 +9,7 @@ from dispatch_operator.api.usage import LossCost, Usage
 from dispatch_operator.client.subjects import StoredJob
 from dispatch_operator.client.usage import DAMAGE, Place, has_life, share_of
 from dispatch_operator.core.diagnosis.signatures import NODE_UNHEALTHY, PEER_LOST
-from dispatch_operator.core.job import usage
+from dispatch_operator.core.job.cost import usage
 from dispatch_operator.kube.api import Api
 from dispatch_operator.kube.resources import JOBS
 

@@ -17,8 +17,8 @@ from dispatch_operator.core.batch import grouping, script, selections, task_resu
 from dispatch_operator.core.batch.children import ChildJob
 from dispatch_operator.core.batch.planner import read_batch_spec
 from dispatch_operator.core.batch.task_results import Entry
-from dispatch_operator.core.job.reports import letters
-from dispatch_operator.core.job.task_failures import explained
+from dispatch_operator.core.job.output.reports import letters
+from dispatch_operator.core.job.output.task_failures import explained
 from dispatch_operator.core.ownership import is_owned_by
 from dispatch_operator.kube.api import Api
 from dispatch_operator.kube.resources import CONFIG_MAPS

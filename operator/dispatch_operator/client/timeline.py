@@ -10,7 +10,7 @@ from dispatch_operator.client.progress import parse_ranges
 from dispatch_operator.client.subjects import StoredJob, Subject
 from dispatch_operator.core.context import timestamp
 from dispatch_operator.core.job.record import attempts
-from dispatch_operator.core.job.wording import all_output
+from dispatch_operator.core.job.run.wording import all_output
 
 Entry = tuple[datetime, str]
 

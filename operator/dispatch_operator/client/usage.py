@@ -11,8 +11,9 @@ from dispatch_operator.api.status import JobStatus
 from dispatch_operator.api.usage import LossCost, Usage
 from dispatch_operator.client.subjects import StoredBatch, StoredJob, Subject
 from dispatch_operator.core.identity import EPOCHS_PER_SUBMISSION, fingerprint
-from dispatch_operator.core.job import places, usage
-from dispatch_operator.core.job.spans import Kind, first_moment, last_moment, spans
+from dispatch_operator.core.job import places
+from dispatch_operator.core.job.cost import usage
+from dispatch_operator.core.job.cost.spans import Kind, first_moment, last_moment, spans
 from dispatch_operator.kube.api import Api
 
 KINDS: tuple[Kind, ...] = get_args(Kind)

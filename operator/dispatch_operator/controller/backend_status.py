@@ -8,7 +8,7 @@ from dispatch_operator.api.reading import UnreadableError, read
 from dispatch_operator.api.text import printable
 from dispatch_operator.api.vocabulary import Capability
 from dispatch_operator.backends import Connections, site_of
-from dispatch_operator.controller.queue import now
+from dispatch_operator.controller.clock import now
 from dispatch_operator.controller.store import BACKEND_WATCH
 from dispatch_operator.core import conditions
 from dispatch_operator.core.port import BackendError

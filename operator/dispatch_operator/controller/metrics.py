@@ -14,11 +14,12 @@ from prometheus_client.registry import Collector
 
 from dispatch_operator.api.escalation import kind_of
 from dispatch_operator.controller.batch.store import BATCH_WATCH
+from dispatch_operator.controller.clock import now
 from dispatch_operator.controller.compression import status_of
 from dispatch_operator.controller.job.store import JOB_WATCH
 from dispatch_operator.controller.metrics_usage import UsageMetrics
 from dispatch_operator.controller.notifier import AppriseNotifier
-from dispatch_operator.controller.queue import Queue, now
+from dispatch_operator.controller.queue import Queue
 from dispatch_operator.controller.store import open_escalations
 from dispatch_operator.core.inputs import owning_batch
 from dispatch_operator.kube.cluster import Cluster

@@ -11,7 +11,7 @@ from dispatch_operator.api.status import JobStatus
 from dispatch_operator.api.usage import LossCost
 from dispatch_operator.api.vocabulary import Cause
 from dispatch_operator.core.diagnosis.signatures import REASONS
-from dispatch_operator.core.job import spans, usage
+from dispatch_operator.core.job.cost import spans, usage
 
 OF_JOBS = {
     "queued_seconds": "Time that jobs waited for their first nodes",

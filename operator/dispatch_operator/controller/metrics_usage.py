@@ -15,8 +15,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from dispatch_operator.api.reading import UnreadableError
 from dispatch_operator.controller.compression import decompress, is_true, status_of
 from dispatch_operator.controller.metrics_amounts import OF_JOBS, OF_LOSSES, Amounts, Key, amounts, gain
+from dispatch_operator.core.job.cost.spans import whole
 from dispatch_operator.core.job.record import read_record
-from dispatch_operator.core.job.spans import whole
 from dispatch_operator.kube.cache import was_deleted
 from dispatch_operator.kube.resources import Document
 

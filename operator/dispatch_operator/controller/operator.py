@@ -14,6 +14,7 @@ from dispatch_operator.backends import Connections, adapters
 from dispatch_operator.controller import backend_status, metrics
 from dispatch_operator.controller.batch.handler import BatchHandler
 from dispatch_operator.controller.batch.store import BATCH_WATCH, ClusterBatchStore
+from dispatch_operator.controller.clock import now
 from dispatch_operator.controller.job.handler import JobHandler
 from dispatch_operator.controller.job.output import in_time
 from dispatch_operator.controller.job.output_keeper import OutputKeeper
@@ -22,7 +23,7 @@ from dispatch_operator.controller.job.store import JOB_WATCH, ClusterJobStore
 from dispatch_operator.controller.kopf_feed import KopfFeed
 from dispatch_operator.controller.leadership import Election, LeaseSettings
 from dispatch_operator.controller.notifier import AppriseNotifier
-from dispatch_operator.controller.queue import Queue, now
+from dispatch_operator.controller.queue import Queue
 from dispatch_operator.controller.reconciler import Reconciler
 from dispatch_operator.controller.startup import Startup
 from dispatch_operator.controller.store import BACKEND_WATCH

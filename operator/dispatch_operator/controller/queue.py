@@ -5,11 +5,12 @@ import logging
 import time
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Awaitable, Callable, Hashable
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Generic, TypeVar
 
 import prometheus_client
 
+from dispatch_operator.controller.clock import now
 from dispatch_operator.controller.reconciler import backoff
 from dispatch_operator.core.port import BackendError
 
@@ -20,12 +21,6 @@ log = logging.getLogger(__name__)
 _ASIDE_SECONDS = 5
 _SECONDS = prometheus_client.Histogram("dispatch_reconcile_seconds", "How long a reconcile takes.", ["queue"])
 _ERRORS = prometheus_client.Counter("dispatch_reconcile_errors", "Reconciles that failed and are repeated.", ["queue"])
-
-
-def now() -> datetime:
-    """To the millisecond, which keeps the record readable."""
-    exact = datetime.now(UTC)
-    return exact.replace(microsecond=exact.microsecond // 1000 * 1000)
 
 
 class Queue(Generic[Key]):

@@ -13,9 +13,9 @@ from dispatch_operator.api.plan import Refusal
 from dispatch_operator.api.units import MEBIBYTE
 from dispatch_operator.backends import Wake, adapters, site_for
 from dispatch_operator.controller import links
+from dispatch_operator.controller.clock import now
 from dispatch_operator.controller.compression import decompress, is_true, parsed_size, status_of
 from dispatch_operator.controller.interfaces import S, StaleError, Stored, TooLargeError
-from dispatch_operator.controller.queue import now
 from dispatch_operator.core.context import timestamp
 from dispatch_operator.core.effects import Announce
 from dispatch_operator.core.expiry import Need

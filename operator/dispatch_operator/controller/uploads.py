@@ -11,9 +11,9 @@ from dispatch_operator.api.text import is_object_name
 from dispatch_operator.api.vocabulary import Kind
 from dispatch_operator.backends import Wake
 from dispatch_operator.controller.batch.store import BATCH_WATCH
+from dispatch_operator.controller.clock import now
 from dispatch_operator.controller.compression import decompress, is_true
 from dispatch_operator.controller.job.store import JOB_WATCH
-from dispatch_operator.controller.queue import now
 from dispatch_operator.controller.store import key_of
 from dispatch_operator.core.inputs import owning_batch
 from dispatch_operator.core.ownership import is_owned_by, reference_to

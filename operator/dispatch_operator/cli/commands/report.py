@@ -12,7 +12,7 @@ from dispatch_operator.cli.report.text import text_lines
 from dispatch_operator.cli.terminal import print_document, print_json, print_stderr, print_warning
 from dispatch_operator.client.connection import Connection
 from dispatch_operator.client.report import read_report
-from dispatch_operator.core.job.spans import whole
+from dispatch_operator.core.job.cost.spans import whole
 
 commands = typer.Typer()
 

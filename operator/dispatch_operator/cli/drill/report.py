@@ -21,7 +21,7 @@ from dispatch_operator.cli.drill.events import (
 )
 from dispatch_operator.cli.drill.simulation import Simulation
 from dispatch_operator.core.job.record import live_execution
-from dispatch_operator.core.job.refills import highest_step
+from dispatch_operator.core.job.recover.refills import highest_step
 from dispatch_operator.core.plan.rules import covering
 
 

@@ -19,9 +19,9 @@ from dispatch_operator.core.inputs import Prerequisite
 from dispatch_operator.core.job.decide import decide
 from dispatch_operator.core.job.effects import Create, Delete, JobEffect, Lift, Open, Protect, Release, Stop
 from dispatch_operator.core.job.inputs import Job, JobObservation
-from dispatch_operator.core.job.losses import SCHEDULING_TIME
-from dispatch_operator.core.job.policy import QUICK_LOSS
 from dispatch_operator.core.job.record import live_execution
+from dispatch_operator.core.job.recover.policy import QUICK_LOSS
+from dispatch_operator.core.job.run.losses import SCHEDULING_TIME
 from dispatch_operator.core.plan.site import Site
 from dispatch_operator.core.port import End, Found, JobRef, Object, Reported, Request
 

@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 from dispatch_operator.api.plan import Address
 from dispatch_operator.api.status import JobStatus
 from dispatch_operator.api.units import span
-from dispatch_operator.core.job import moves, places
+from dispatch_operator.core.job import places
+from dispatch_operator.core.job.recover import moves
 from dispatch_operator.core.port import Backend, BackendError, Found, JobRef, Object, Search
 from dispatch_operator.core.record import Status
 

@@ -22,12 +22,14 @@ from dispatch_operator.controller.pipeline import Pipeline
 from dispatch_operator.core import checkpoints
 from dispatch_operator.core.batch.inputs import Batch
 from dispatch_operator.core.effects import Decision
-from dispatch_operator.core.job import checkpoint_use, diagnosis, places, task_failures
-from dispatch_operator.core.job.cleanup import stop_everything
+from dispatch_operator.core.job import places
 from dispatch_operator.core.job.decide import decide, search
 from dispatch_operator.core.job.effects import Create, Delete, JobEffect, Lift, Open, Protect, Release, Stop
 from dispatch_operator.core.job.inputs import Job, JobObservation
+from dispatch_operator.core.job.output import checkpoint_use, task_failures
 from dispatch_operator.core.job.record import read_record, unsubmitted
+from dispatch_operator.core.job.run import diagnosis
+from dispatch_operator.core.job.submit.cleanup import stop_everything
 from dispatch_operator.core.plan.site import Site
 from dispatch_operator.core.port import (
     Backend,

@@ -18,10 +18,10 @@ from dispatch_operator.api.reading import UnreadableError
 from dispatch_operator.api.status import JobStatus
 from dispatch_operator.api.text import printable
 from dispatch_operator.backends import Wake
+from dispatch_operator.controller.clock import now
 from dispatch_operator.controller.compression import decompress, is_true, status_of
 from dispatch_operator.controller.job.handler import Backends
 from dispatch_operator.controller.job.store import JOB_WATCH
-from dispatch_operator.controller.queue import now
 from dispatch_operator.controller.store import key_of
 from dispatch_operator.core import kept_output
 from dispatch_operator.core.batch.children import ChildJob
@@ -29,8 +29,8 @@ from dispatch_operator.core.effects import Announce
 from dispatch_operator.core.identity import parts_of
 from dispatch_operator.core.inputs import owning_batch
 from dispatch_operator.core.job import places
-from dispatch_operator.core.job.cleanup import last_ended
 from dispatch_operator.core.job.record import attempts, read_record
+from dispatch_operator.core.job.submit.cleanup import last_ended
 from dispatch_operator.core.kept_output import KeptOutput
 from dispatch_operator.core.ownership import is_owned_by
 from dispatch_operator.core.port import (

@@ -12,7 +12,7 @@ from dispatch_operator.controller.job.output import Read
 from dispatch_operator.core.identity import execution_id
 from dispatch_operator.core.job.inputs import Job
 from dispatch_operator.core.job.objects import match_objects
-from dispatch_operator.core.job.progress import has_stopped, turn, watched
+from dispatch_operator.core.job.output.progress import has_stopped, turn, watched
 from dispatch_operator.core.job.record import attempt_of
 from dispatch_operator.core.port import TAIL_BYTES, Backend, Found, JobRef, Object, Reported, ShowsProgress
 from dispatch_operator.core.progress import merged, updated

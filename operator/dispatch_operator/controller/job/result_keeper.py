@@ -12,13 +12,14 @@ from dispatch_operator.api.status import JobStatus
 from dispatch_operator.api.text import printable
 from dispatch_operator.api.units import MEBIBYTE
 from dispatch_operator.bounded import BoundedDict
-from dispatch_operator.controller.queue import now
+from dispatch_operator.controller.clock import now
 from dispatch_operator.core.batch import task_results
 from dispatch_operator.core.batch.task_results import Entries, Entry
 from dispatch_operator.core.inputs import owning_batch
-from dispatch_operator.core.job import places, reports, task_failures
+from dispatch_operator.core.job import places
 from dispatch_operator.core.job.inputs import Job
 from dispatch_operator.core.job.objects import match_objects
+from dispatch_operator.core.job.output import reports, task_failures
 from dispatch_operator.core.job.record import attempt_of
 from dispatch_operator.core.ownership import is_owned_by
 from dispatch_operator.core.port import TAIL_BYTES, Backend, BackendError, Found, JobRef, Object, ShowsTails

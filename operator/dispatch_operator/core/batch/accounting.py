@@ -3,7 +3,7 @@
 from dispatch_operator.api.batch_status import BatchStatus
 from dispatch_operator.core.batch.children import ChildJob
 from dispatch_operator.core.batch.context import BatchContext
-from dispatch_operator.core.job import usage
+from dispatch_operator.core.job.cost import usage
 
 
 def add_finished(record: BatchStatus, child: ChildJob | None) -> None:

@@ -17,8 +17,8 @@ from dispatch_operator.core.batch.children import HELD, UNPLANNED, ChildJob, Chi
 from dispatch_operator.core.batch.context import BatchContext
 from dispatch_operator.core.batch.effects import EditJob
 from dispatch_operator.core.escalations import track, track_unreachable, track_unreadable, unused_id
-from dispatch_operator.core.job import wording
 from dispatch_operator.core.job.record import standing_loss
+from dispatch_operator.core.job.run import wording
 from dispatch_operator.core.phases import short_list
 
 # An escalation that comes back is delivered again only if it had been over for this long.

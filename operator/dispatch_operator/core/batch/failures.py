@@ -8,7 +8,7 @@ from dispatch_operator.api.text import printable
 from dispatch_operator.core.batch.children import ChildJob
 from dispatch_operator.core.batch.context import BatchContext
 from dispatch_operator.core.diagnosis.tasks import MAX_FAILURES, for_tasks, kind, merged
-from dispatch_operator.core.job.task_failures import explained
+from dispatch_operator.core.job.output.task_failures import explained
 
 
 def add(record: BatchStatus, child: ChildJob) -> None:

@@ -16,7 +16,7 @@ from dispatch_operator.core.batch.context import BatchContext
 from dispatch_operator.core.batch.effects import BatchEffect, DeleteJob, EditJob, ReleaseJob
 from dispatch_operator.core.escalations import unused_id
 from dispatch_operator.core.identity import fingerprint
-from dispatch_operator.core.job.results import announcement
+from dispatch_operator.core.job.output.results import announcement
 from dispatch_operator.core.unreadable import Leftovers
 
 

@@ -9,7 +9,7 @@ from dispatch_operator.api.job import JobTemplate
 from dispatch_operator.api.units import span
 from dispatch_operator.core.batch import task_results
 from dispatch_operator.core.batch.grouping import task_count
-from dispatch_operator.core.job.reports import letters
+from dispatch_operator.core.job.output.reports import letters
 from dispatch_operator.core.results import FILE_BYTES
 
 MAX_TASKS_IN_A_JOB = 4000

@@ -8,7 +8,7 @@ from dispatch_operator.api.job import MAX_NODES
 from dispatch_operator.api.plan import Plan
 from dispatch_operator.api.ranges import Ranges
 from dispatch_operator.core.batch import grouping, reruns, script
-from dispatch_operator.core.job.reports import MAX_REPORT_BYTES
+from dispatch_operator.core.job.output.reports import MAX_REPORT_BYTES
 from dispatch_operator.core.plan.limits import size_in_pod
 
 _MAX_INLINE_BYTES = 1024**2

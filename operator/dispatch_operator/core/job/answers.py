@@ -5,9 +5,11 @@ from typing import assert_never
 from dispatch_operator.api.escalation import escalation_id, kind_of
 from dispatch_operator.api.job import Answer
 from dispatch_operator.core.answers import abandon, acknowledge, gave_up, record_answers
-from dispatch_operator.core.job import outcome, policy, submissions
+from dispatch_operator.core.job import outcome
 from dispatch_operator.core.job.context import JobContext
 from dispatch_operator.core.job.record import attempts
+from dispatch_operator.core.job.recover import policy
+from dispatch_operator.core.job.submit import submissions
 
 
 def take_cancel(ctx: JobContext) -> None:

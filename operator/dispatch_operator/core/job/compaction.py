@@ -6,8 +6,9 @@ from datetime import datetime
 from dispatch_operator.api.history import Attempt, Folded, Submission
 from dispatch_operator.api.status import JobStatus
 from dispatch_operator.api.text import printable
-from dispatch_operator.core.job import cleanup, submissions, usage
+from dispatch_operator.core.job.cost import usage
 from dispatch_operator.core.job.record import attempts
+from dispatch_operator.core.job.submit import cleanup, submissions
 from dispatch_operator.core.record import fits
 
 KEPT_EXECUTIONS = 8

@@ -7,37 +7,17 @@ from dispatch_operator.api.status import JobStatus
 from dispatch_operator.core import notices
 from dispatch_operator.core.effects import Decision, Expire
 from dispatch_operator.core.escalations import cleanup_abandoned, note_trouble
-from dispatch_operator.core.job import (
-    accounting,
-    answers,
-    checkpoint_use,
-    cleanup,
-    compaction,
-    dependencies,
-    escalations,
-    executions,
-    freshness,
-    losses,
-    moves,
-    named_nodes,
-    outcome,
-    phases,
-    placement,
-    policy,
-    progress,
-    recovery,
-    reports,
-    results,
-    silence,
-    submissions,
-    task_failures,
-    wording,
-)
+from dispatch_operator.core.job import answers, compaction, dependencies, escalations, freshness, outcome, phases
 from dispatch_operator.core.job.context import JobContext
+from dispatch_operator.core.job.cost import accounting
 from dispatch_operator.core.job.effects import JobEffect, Protect
 from dispatch_operator.core.job.inputs import Job, JobObservation
 from dispatch_operator.core.job.objects import recorded_objects
+from dispatch_operator.core.job.output import checkpoint_use, progress, reports, results, task_failures
 from dispatch_operator.core.job.record import attempts, live_execution, unsubmitted
+from dispatch_operator.core.job.recover import moves, policy, recovery
+from dispatch_operator.core.job.run import executions, losses, wording
+from dispatch_operator.core.job.submit import cleanup, named_nodes, placement, silence, submissions
 from dispatch_operator.core.port import Search
 
 

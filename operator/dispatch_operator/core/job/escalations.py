@@ -14,9 +14,11 @@ from dispatch_operator.core.escalations import (
     track_unreachable,
     track_unreadable,
 )
-from dispatch_operator.core.job import cleanup, executions, moves, submissions
 from dispatch_operator.core.job.context import JobContext
 from dispatch_operator.core.job.record import attempts
+from dispatch_operator.core.job.recover import moves
+from dispatch_operator.core.job.run import executions
+from dispatch_operator.core.job.submit import cleanup, submissions
 from dispatch_operator.core.phases import short_list
 
 IdAndDetail = tuple[str, str]

@@ -8,9 +8,9 @@ from collections.abc import Hashable, Iterator
 
 from dispatch_operator.api.history import Execution, Loss
 from dispatch_operator.api.status import JobStatus
-from dispatch_operator.core.job import losses
 from dispatch_operator.core.job.context import JobContext
 from dispatch_operator.core.job.record import attempts
+from dispatch_operator.core.job.run import losses
 from dispatch_operator.core.port import Object
 
 

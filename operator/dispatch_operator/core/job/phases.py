@@ -9,20 +9,11 @@ from dispatch_operator.api.vocabulary import FINAL_PHASES, Phase
 from dispatch_operator.core import commands, dependencies, expiry
 from dispatch_operator.core.context import timestamp
 from dispatch_operator.core.effects import Announce
-from dispatch_operator.core.job import (
-    cleanup,
-    executions,
-    losses,
-    moves,
-    placement,
-    recovery,
-    refills,
-    silence,
-    submissions,
-    wording,
-)
 from dispatch_operator.core.job.context import JobContext
 from dispatch_operator.core.job.record import standing_loss
+from dispatch_operator.core.job.recover import moves, recovery, refills
+from dispatch_operator.core.job.run import executions, losses, wording
+from dispatch_operator.core.job.submit import cleanup, placement, silence, submissions
 from dispatch_operator.core.phases import PhaseAndMessage, nothing_new, set_phase, short_list
 from dispatch_operator.core.port import Object
 

@@ -11,12 +11,12 @@ from dispatch_operator.core.diagnosis import hang
 from dispatch_operator.core.diagnosis.blame import Rank, blame_exit
 from dispatch_operator.core.diagnosis.signatures import NODE_HINT, NODE_UNHEALTHY, PEER_LOST
 from dispatch_operator.core.diagnosis.stacks import find_stack
-from dispatch_operator.core.job import losses, wording
 from dispatch_operator.core.job.context import JobContext
 from dispatch_operator.core.job.inputs import TailsWanted
 from dispatch_operator.core.job.objects import match_objects
-from dispatch_operator.core.job.ranks import error_at_exit, ranks_of
 from dispatch_operator.core.job.record import attempt_of, live_execution
+from dispatch_operator.core.job.run import losses, wording
+from dispatch_operator.core.job.run.ranks import error_at_exit, ranks_of
 from dispatch_operator.core.port import TAIL_BYTES, Found, Search
 
 _BYTES_OF_ALL_RANKS = 128 * TAIL_BYTES

@@ -9,10 +9,10 @@ from dispatch_operator.api.job import JobSpec
 from dispatch_operator.api.status import JobStatus
 from dispatch_operator.api.usage import Progress
 from dispatch_operator.core import progress
-from dispatch_operator.core.job import losses
 from dispatch_operator.core.job.context import JobContext
 from dispatch_operator.core.job.inputs import Job
 from dispatch_operator.core.job.record import attempt_of
+from dispatch_operator.core.job.run import losses
 from dispatch_operator.core.port import Object, Reported, Resumed
 
 PERIOD = timedelta(seconds=30)

@@ -5,8 +5,8 @@ from dispatch_operator.api.status import JobStatus
 from dispatch_operator.api.text import printable
 from dispatch_operator.core.diagnosis.signatures import NODE_UNHEALTHY
 from dispatch_operator.core.hangs import LINE_BREAK
-from dispatch_operator.core.job import losses
 from dispatch_operator.core.job.record import standing_loss
+from dispatch_operator.core.job.run import losses
 
 _DOUBT = " No rank is singled out"
 

@@ -7,9 +7,12 @@ from dispatch_operator.api.history import Submission
 from dispatch_operator.api.policy import Growth, MemoryGrowth, Rule, TimeGrowth
 from dispatch_operator.api.status import Recovery
 from dispatch_operator.api.units import MEBIBYTE, amount, duration_text, span
-from dispatch_operator.core.job import losses, moves, places, silence, submissions
+from dispatch_operator.core.job import places
 from dispatch_operator.core.job.context import JobContext
-from dispatch_operator.core.job.policy import cause_of, fail
+from dispatch_operator.core.job.recover import moves
+from dispatch_operator.core.job.recover.policy import cause_of, fail
+from dispatch_operator.core.job.run import losses
+from dispatch_operator.core.job.submit import silence, submissions
 from dispatch_operator.core.port import Object
 
 MAX_AVOIDED_NODES = 32

@@ -5,9 +5,10 @@ from datetime import datetime, timedelta
 
 from dispatch_operator.api.history import Execution
 from dispatch_operator.api.status import JobStatus
-from dispatch_operator.core.job import losses, usage
 from dispatch_operator.core.job.context import JobContext
-from dispatch_operator.core.job.spans import ran_from
+from dispatch_operator.core.job.cost import usage
+from dispatch_operator.core.job.cost.spans import ran_from
+from dispatch_operator.core.job.run import losses
 from dispatch_operator.core.port import Object
 
 

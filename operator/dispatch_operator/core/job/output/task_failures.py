@@ -16,8 +16,8 @@ from dispatch_operator.core.diagnosis.tasks import MAX_FAILURES, TaskRun, for_ta
 from dispatch_operator.core.job.context import JobContext
 from dispatch_operator.core.job.inputs import Job, TailsWanted
 from dispatch_operator.core.job.objects import match_objects
+from dispatch_operator.core.job.output.reports import letters, word
 from dispatch_operator.core.job.record import attempt_of
-from dispatch_operator.core.job.reports import letters, word
 from dispatch_operator.core.port import TAIL_BYTES, Found, Object, Tail
 
 _LOG_BYTES = 1024 * 1024

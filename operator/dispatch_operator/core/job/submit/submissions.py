@@ -14,11 +14,14 @@ from dispatch_operator.api.vocabulary import Cause
 from dispatch_operator.core.context import timestamp
 from dispatch_operator.core.effects import Announce
 from dispatch_operator.core.identity import EPOCHS_PER_SUBMISSION, execution_id
-from dispatch_operator.core.job import losses, moves, named_nodes, outcome, places, policy
+from dispatch_operator.core.job import outcome, places
 from dispatch_operator.core.job.context import JobContext
 from dispatch_operator.core.job.effects import Create
 from dispatch_operator.core.job.objects import record_objects
 from dispatch_operator.core.job.record import attempts, has_started
+from dispatch_operator.core.job.recover import moves, policy
+from dispatch_operator.core.job.run import losses
+from dispatch_operator.core.job.submit import named_nodes
 from dispatch_operator.core.port import Object, Reply, Request
 from dispatch_operator.core.retries import jittered, retry_wait
 

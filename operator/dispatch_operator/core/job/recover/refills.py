@@ -7,8 +7,9 @@ from dispatch_operator.api.plan import PlannedRule
 from dispatch_operator.api.status import Budget, JobStatus
 from dispatch_operator.api.units import span
 from dispatch_operator.core.effects import Announce
-from dispatch_operator.core.job import losses, progress
 from dispatch_operator.core.job.context import JobContext
+from dispatch_operator.core.job.output import progress
+from dispatch_operator.core.job.run import losses
 from dispatch_operator.core.phases import short_list
 from dispatch_operator.core.plan import rules
 from dispatch_operator.core.port import Object

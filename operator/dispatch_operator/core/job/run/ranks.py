@@ -7,8 +7,9 @@ from datetime import datetime
 from dispatch_operator.api.history import Execution
 from dispatch_operator.core.diagnosis.blame import Rank
 from dispatch_operator.core.diagnosis.errors import Finding, find_error
-from dispatch_operator.core.job import losses, task_failures
 from dispatch_operator.core.job.context import JobContext
+from dispatch_operator.core.job.output import task_failures
+from dispatch_operator.core.job.run import losses
 from dispatch_operator.core.port import Object, Tail
 
 _LINES_OF_ALL_RANKS = 256_000

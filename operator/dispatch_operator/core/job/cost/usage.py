@@ -9,7 +9,7 @@ from dispatch_operator.api.history import Execution, Folded
 from dispatch_operator.api.status import JobStatus
 from dispatch_operator.api.usage import LossCost, Usage
 from dispatch_operator.core.job import places
-from dispatch_operator.core.job.spans import Kind, Span, first_moment, last_moment, spans, turn, whole
+from dispatch_operator.core.job.cost.spans import Kind, Span, first_moment, last_moment, spans, turn, whole
 
 MAX_FOLDED_LOSSES = 16
 _DIGITS = 6

@@ -9,10 +9,11 @@ from dispatch_operator.api.text import printable
 from dispatch_operator.api.units import duration_text, span
 from dispatch_operator.core.context import timestamp
 from dispatch_operator.core.effects import Announce
-from dispatch_operator.core.job import losses, policy
 from dispatch_operator.core.job.context import JobContext
 from dispatch_operator.core.job.effects import Lift
 from dispatch_operator.core.job.objects import MatchedObjects
+from dispatch_operator.core.job.recover import policy
+from dispatch_operator.core.job.run import losses
 from dispatch_operator.core.port import Object
 from dispatch_operator.core.retries import jittered, retry_wait
 

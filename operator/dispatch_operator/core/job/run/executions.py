@@ -8,10 +8,12 @@ from dispatch_operator.api.history import Execution, Loss
 from dispatch_operator.api.units import span
 from dispatch_operator.core.diagnosis.signatures import PEER_LOST
 from dispatch_operator.core.identity import execution_id
-from dispatch_operator.core.job import diagnosis, losses, outcome, policy, wording
+from dispatch_operator.core.job import outcome
 from dispatch_operator.core.job.context import JobContext
 from dispatch_operator.core.job.effects import Open, Stop
 from dispatch_operator.core.job.objects import MatchedObjects, record_objects
+from dispatch_operator.core.job.recover import policy
+from dispatch_operator.core.job.run import diagnosis, losses, wording
 from dispatch_operator.core.port import Object
 
 _OUTRANK_AN_EXIT = ("node-lost", "preempted", "out-of-memory")

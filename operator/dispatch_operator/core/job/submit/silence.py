@@ -6,8 +6,9 @@ from dispatch_operator.api.history import Execution
 from dispatch_operator.api.status import JobStatus
 from dispatch_operator.api.units import span
 from dispatch_operator.api.vocabulary import Phase
-from dispatch_operator.core.job import losses, places
+from dispatch_operator.core.job import places
 from dispatch_operator.core.job.context import JobContext
+from dispatch_operator.core.job.run import losses
 from dispatch_operator.core.phases import short_list
 from dispatch_operator.core.port import Search
 

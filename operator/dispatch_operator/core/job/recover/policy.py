@@ -11,8 +11,10 @@ from dispatch_operator.api.vocabulary import Cause, Rerun
 from dispatch_operator.core import commands
 from dispatch_operator.core.effects import Announce
 from dispatch_operator.core.identity import EPOCHS_PER_SUBMISSION
-from dispatch_operator.core.job import outcome, places, refills, wording
+from dispatch_operator.core.job import outcome, places
 from dispatch_operator.core.job.context import JobContext
+from dispatch_operator.core.job.recover import refills
+from dispatch_operator.core.job.run import wording
 from dispatch_operator.core.plan import rules
 from dispatch_operator.core.port import Object
 

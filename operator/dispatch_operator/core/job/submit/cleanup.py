@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from dispatch_operator.api.history import Execution
 from dispatch_operator.api.status import JobStatus
 from dispatch_operator.core.identity import fingerprint
-from dispatch_operator.core.job import moves, policy, reports
 from dispatch_operator.core.job.context import JobContext
 from dispatch_operator.core.job.effects import Delete, JobEffect, Protect, Release, Stop
 from dispatch_operator.core.job.inputs import Job
 from dispatch_operator.core.job.objects import MAX_LISTED, match_objects, record_objects, recorded_objects
+from dispatch_operator.core.job.output import reports
 from dispatch_operator.core.job.record import attempts
-from dispatch_operator.core.job.submissions import UNDECIDED
+from dispatch_operator.core.job.recover import moves, policy
+from dispatch_operator.core.job.submit.submissions import UNDECIDED
 from dispatch_operator.core.port import Found, Object
 from dispatch_operator.core.unreadable import Leftovers
 

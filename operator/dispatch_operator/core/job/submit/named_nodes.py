@@ -8,8 +8,9 @@ from dataclasses import replace
 from dispatch_operator.api.status import JobStatus, Recovery
 from dispatch_operator.api.text import printable
 from dispatch_operator.core.effects import Announce
-from dispatch_operator.core.job import losses, silence
 from dispatch_operator.core.job.context import JobContext
+from dispatch_operator.core.job.run import losses
+from dispatch_operator.core.job.submit import silence
 from dispatch_operator.core.phases import short_list
 from dispatch_operator.core.port import Search
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from dispatch_operator.api.units import span
 from dispatch_operator.core.identity import NO_REPORT
-from dispatch_operator.core.job import losses
 from dispatch_operator.core.job.context import JobContext
+from dispatch_operator.core.job.run import losses
 from dispatch_operator.core.port import Object
 
 MAX_REPORT_BYTES = 16 * 1024

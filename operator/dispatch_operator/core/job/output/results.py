@@ -6,7 +6,7 @@ from dispatch_operator.core import results
 from dispatch_operator.core.effects import Announce
 from dispatch_operator.core.job import places
 from dispatch_operator.core.job.context import JobContext
-from dispatch_operator.core.job.wording import all_output
+from dispatch_operator.core.job.run.wording import all_output
 
 
 def note(ctx: JobContext) -> None:

@@ -1,0 +1,1 @@
+"""What the ranks say: progress, reports, results and the errors of tasks."""

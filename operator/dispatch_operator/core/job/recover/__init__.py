@@ -1,0 +1,1 @@
+"""What follows a loss: the rule, its budget, and the next submission."""

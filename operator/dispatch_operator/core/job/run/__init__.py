@@ -1,0 +1,1 @@
+"""A live execution: how it ends, and why."""

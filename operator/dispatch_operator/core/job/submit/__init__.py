@@ -1,0 +1,1 @@
+"""Getting a job's objects from the scheduler, placing them, and stopping those that are not wanted."""
