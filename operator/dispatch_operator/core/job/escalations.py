@@ -130,7 +130,7 @@ def review(ctx: JobContext) -> None:
 
 def _not_disproved(ctx: JobContext, kind: EscalationKind) -> dict[str, str]:
     """These may be about a backend that the job has left, and that does not answer."""
-    if not moves.out_of_reach(ctx) or kind not in ("foreign", "unmatched"):
+    if kind not in ("foreign", "unmatched") or not moves.out_of_reach(ctx):
         return {}
     return {one.id: one.detail for one in ctx.record.escalations if one.kind == kind and one.in_force}
 
