@@ -452,15 +452,14 @@ MOVES = {
         "P2",
         edit(moves.needed, '!= "isolated"', '== ""'),
     ),
-    "a fenced job waits for the backend that it leaves": ("P11", edit(moves.needed, '!= "isolated"', '!= ""')),
+    "a job always waits for the backend that it leaves": (
+        "P11",
+        edit(moves.awaited_answer, "leaves(ctx.record, recovery)", "False"),
+    ),
     "a job leaves a backend as soon as calls fail": ("P11", edit(moves.awaited_answer, ".since + _PATIENCE", ".since")),
     "a place is cleared while something runs there": (
         "P7",
         edit(moves.note_cleared, "not (alive or unaccounted)", "True"),
-    ),
-    "a finished job waits in silence for an earlier backend": (
-        "P7",
-        edit(moves.needed, "return uncleared(record)", "return []"),
     ),
     "what was left behind is not stopped": (
         "P11",

@@ -53,7 +53,8 @@ CASES = {
 
 
 def test_the_fixed_seeds_break_no_promise_and_reach_every_escalation_action_cause_and_fault():
-    tally = run_seeds(CI_SEEDS)
+    # The last has a peer that has not started at the time limit.
+    tally = run_seeds([*CI_SEEDS, 983])
     if tally.failures:
         pytest.fail("\n".join(tally.failures), pytrace=False)
     assert [(group, name) for group, names in CASES.items() for name in names if not tally.coverage[group, name]] == []

@@ -19,8 +19,9 @@ def check_moves(write):
     for submission in status.get("submissions", ()):
         there = job.intents[submission["number"], submission["attempts"][-1]["number"]].destination
         require(submission.get("fallback") == there.fallback, "P9", f"a submission is not put at {there.fallback}")
+    cleared_before = {move["fallback"] for move in job.status.get("moves", ()) if move.get("cleared")}
     for move, there in zip(moves, job.visited, strict=False):
-        if move.get("cleared") and there in job.uncleared:
+        if move.get("cleared") and move["fallback"] not in cleared_before:
             require(not there.running(), "P7", f"what runs before {move['fallback']} is called cleared")
 
 

@@ -11,6 +11,8 @@ def check_waited(write, lost, action, destination, backoff):
     # The operator reads its clock before it looks, and the wait counts from then.
     job, due = write.job, lost.recorded_end.decided_after + backoff
     require(write.now >= due, "P11", f"the {action} after {lost.id} did not wait for its backoff of {backoff}")
+    has_word = job.destination.backend in write.reconcile.answered or goes_on_without(write, destination)
+    require(has_word, "P11", f"the {action} after {lost.id} did not wait for {job.destination.backend} to answer")
     # Where nothing fences it, a job does not leave a backend on which it was unable to stop a rank.
     may_give_up = is_fenced(job.spec) or not leaves(job, destination)
     for rank in () if goes_on_without(write, destination) else lost.last_rerun.chosen_ranks:
