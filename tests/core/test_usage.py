@@ -261,3 +261,13 @@ def test_a_job_whose_other_rank_never_started_has_thrown_nothing_away(how):
 
     assert story.causes[0] in ("preempted", "unknown")
     assert so_far(story).lost_seconds == 0
+
+
+@pytest.mark.parametrize(("nodes", "lost"), [(1, 3), (2, 0)], ids=["it started late", "its peer never started"])
+def test_a_rank_that_starts_after_its_loss_has_not_run_since_the_loss(nodes, lost):
+    story = Story(rule("preempted", "resubmit", budget=1), nodes=nodes, checkpoint={"claimName": "c"})
+    story.edit(created=START).change(end=End("preempted", story.now), stopping=True).wait("20s")
+
+    story.change(started_at=story.now).wait("3s").change(exited_at=story.now, alive=False)
+
+    assert story.record.usage.lost_seconds == lost

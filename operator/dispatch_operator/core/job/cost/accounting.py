@@ -23,6 +23,8 @@ def note(ctx: JobContext, before: JobStatus) -> None:
             execution.suspended_before_checkpoint = earlier.suspended_seconds
         if not (earlier and earlier.cause) and ctx.seen.found is not None:
             _note_ranks(ctx, execution)
+        elif earlier and earlier.started_at is None and execution.started_at:
+            _note_start_after_loss(ctx, execution)
         if before.usage and execution.cause not in (None, "none") and execution.stopped_at is None:
             _note_stop(ctx, execution, before.usage.until or ctx.now)
         if ctx.job.in_batch and record.reports != before.reports:
@@ -47,6 +49,13 @@ def _note_ranks(ctx: JobContext, execution: Execution) -> None:
     _note_suspension(ctx, execution, ranks)
     if array and execution.running_at and len(ranks) > 1:
         execution.ranks_at_once = _at_once(ranks, execution.running_at, execution.ended_at or ctx.now)
+
+
+def _note_start_after_loss(ctx: JobContext, execution: Execution) -> None:
+    """Its `started_at` is then no later than the loss, although its ranks may have started long after, or not all."""
+    starts = [obj.started_at for obj in ctx.objects_of(execution).runners]
+    execution.running_at = _when(starts, array=ctx.resolved.array)
+    execution.incomplete = execution.running_at is None
 
 
 def _note_suspension(ctx: JobContext, execution: Execution, ranks: Sequence[Object]) -> None:
