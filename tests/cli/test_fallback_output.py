@@ -127,3 +127,18 @@ async def test_no_backend_is_guessed_if_the_moves_cannot_be_read(world, damage):
 
     with pytest.raises(UnreadableRecordError, match=r"status\.moves"):
         await text(job_output(world, world.at(1), OutputQuery()))
+
+
+@pytest.mark.parametrize(("step", "shown", "held"), [(0, "pods 0\n", 1), (1, "pods 1\n", 0)], ids=["later", "already"])
+async def test_following_tells_of_a_hold_and_one_in_force_shows_the_rank_at_fault(world, step, shown, held):
+    story = Story(rule("preempted", "hold", holdFor="1h"), fallbacks=FALLBACKS, nodes=2)
+    world.states = [story.start().status, story.end("preempted", rank=1).status]
+    world.pods, notes = [entry.state for entry in story.first.entries.values()], []
+
+    def cancel_once_held(note):
+        notes.append(note)
+        if "held" in note:
+            world.states.append(story.edit(cancel=True).status)
+
+    assert await text(job_output(world, world.at(step), OutputQuery(follow=True), cancel_once_held)) == shown
+    assert notes.count("it is held (hold-1000000) until a person answers") == held

@@ -40,8 +40,8 @@ def test_the_summary_says_where_the_job_goes_and_what_it_takes_along():
         "Fallback campus runs on backend campus with its own [queue setup], and leaves behind [image pod]. "
         "It keeps [workingDir], which must work there too. Each rule has the same enforcer there. "
         "It reaches the checkpoint in the bucket. Credentials that spec.pod supplies do not go along.",
-        "Rule 0 moves the job to the next fallback, and each move spends its budget of 1, "
-        "which the move to on-demand would use up.",
+        "Rule 0 moves the job to the next fallback. One move would spend its whole budget; "
+        "the next loss that it covers then fails the job.",
         "Rule 1 falls back once its budget of 3 is spent, and has that budget anew at each fallback; "
         "after campus the job fails.",
         "A submission that the scheduler refuses, as for a full quota, is retried and leads to no fallback.",
@@ -172,6 +172,13 @@ def test_an_upload_goes_along_only_to_a_backend_that_can_take_it():
     assert "(a): spec.upload needs the capability Upload" in refused(
         "Unsupported", 3, spec, capabilities={"Upload": "No"}
     )
+
+
+@pytest.mark.parametrize(("first", "then", "kind"), [("a", "", "PriorityClass"), (None, "a", "WorkloadPriorityClass")])
+def test_the_plan_says_that_a_priority_means_another_class_in_and_out_of_kueue(first, then, kind):
+    summary = planned(on_pods({"name": "b", "queue": then}, queue=first, priority="high")).summary
+
+    assert any(f"There, high has to be a {kind}." in line for line in summary)
 
 
 def test_a_fallback_may_start_above_what_a_rule_grows_to():

@@ -50,23 +50,24 @@ async def _executions(
     api: Api, job: StoredJob, query: OutputQuery, on_note: Callable[[str], None]
 ) -> AsyncGenerator[AsyncIterator[bytes]]:
     """The lines of each execution that the query asks for."""
-    if not query.spans_executions(job) or has_stopped(job):
+    if not query.spans_executions(job) or has_stopped(job) or job.record.hold:
         yield _one_execution(api, job, query, on_note)
         return
-    moves = {move.fallback for move in job.record.moves}
+    told = {moving(job, move) for move in job.record.moves}
 
     def tell_loss(execution: Execution) -> None:
         if execution.cause not in (None, "none"):
             on_note(f"execution {execution.id} ended with {execution.cause}")
 
-    def tell_moves(current: StoredJob) -> None:
-        for move in current.record.moves:
-            if move.fallback not in moves:
-                moves.add(move.fallback)
-                on_note(moving(current, move))
+    def tell_news(current: StoredJob) -> None:
+        held = [f"it is held ({hold.instance}) until a person answers"] if (hold := current.record.hold) else []
+        for note in (*(moving(current, move) for move in current.record.moves), *held):
+            if note not in told:
+                told.add(note)
+                on_note(note)
 
     latest = job.numbered_executions[-1][0] if job.record.executions else 1
-    listener = Listener(tell_moves, tell_loss, on_note)
+    listener = Listener(tell_news, tell_loss, on_note)
     async with aclosing(follow_executions(api, job, listener, rank=query.rank or 0, skip=latest - 1)) as executions:
         async for lines in executions:
             yield lines

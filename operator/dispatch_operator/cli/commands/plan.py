@@ -41,6 +41,8 @@ def plan(
             print_json({"plan" if isinstance(result, Plan) else "refusal": result.document()})
         else:
             print_plan(draft, result)
+        if offline and isinstance(result, Refusal) and "there is no DispatchBackend" in result.message:
+            print_stderr("note: with --offline, DispatchBackends are read from the files; add its manifest with -f")
     if any(isinstance(result, Refusal) for result in results):
         raise typer.Exit(EXIT_FAILED)
 

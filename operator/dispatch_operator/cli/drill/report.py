@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import Literal, assert_never
 
-from pydantic.alias_generators import to_camel
-
 from dispatch_operator.api.job import Fallback
 from dispatch_operator.api.model import Model
 from dispatch_operator.api.plan import Plan, PlannedRule
@@ -22,6 +20,7 @@ from dispatch_operator.cli.drill.events import (
 from dispatch_operator.cli.drill.simulation import Simulation
 from dispatch_operator.core.job.record import live_execution
 from dispatch_operator.core.job.recover.refills import highest_step
+from dispatch_operator.core.plan.fallbacks import cleared_fields, own_fields
 from dispatch_operator.core.plan.rules import covering
 
 
@@ -182,7 +181,7 @@ def _publish(simulation: Simulation, event: Publish) -> Step:
 def _silence_node(simulation: Simulation) -> Step:
     before, began = simulation.record, simulation.now
     if not simulation.request.resolved.node_silent_after:
-        why = "without nodeSilentAfter nothing happens until the node is not Ready; try node-lost"
+        why = "without nodeSilentAfter in force, nothing happens until the node is not Ready; try node-lost"
         return Step(given=NODE_SILENT, phase=before.phase, escalations=[], ignored=why)
     lost_at = simulation.silence_node()
     step = _step_since(simulation, NODE_SILENT, before)
@@ -292,8 +291,8 @@ def _move_to(plan: Plan, fallback: Fallback) -> MoveSummary:
         fallback=fallback.name,
         backend=there.resolved.backend.name,
         by="fallBack",
-        replaced=[to_camel(field) for field in fallback.replaced if field != "backend"],
-        left_behind=there.left_behind,
+        replaced=own_fields(fallback),
+        left_behind=[*there.left_behind, *cleared_fields(fallback)],
         enforcers=there.enforcers,
         renewed=[planned.index for planned in plan.rules if planned.effective.when_spent == "fall-back"],
         last=there is plan.fallbacks[-1],

@@ -108,7 +108,7 @@ def _execution_text(execution: ExecutionSummary, last: ExecutionSummary | None) 
         if now != (before := earlier.get(what)):
             parts.append(f"{what} {now or 'unset'}" + (f" (was {before})" if before else ""))
     if last and execution.avoided_nodes != last.avoided_nodes:
-        parts.append(f"avoiding {counted(execution.avoided_nodes, 'node')}")
+        parts.append(f"avoiding {counted(execution.avoided_nodes, 'node') if execution.avoided_nodes else 'no node'}")
     return ", ".join(parts)
 
 

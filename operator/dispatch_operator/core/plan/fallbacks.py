@@ -40,6 +40,14 @@ def spec_at(spec: JobSpec, fallback: Fallback, left: Sequence[str]) -> JobSpec:
     return spec.model_copy(update=dict.fromkeys(map(to_snake, left)) | fallback.replaced)
 
 
+def own_fields(fallback: Fallback) -> list[str]:
+    return [to_camel(field) for field, value in fallback.replaced.items() if field != "backend" and value is not None]
+
+
+def cleared_fields(fallback: Fallback) -> list[str]:
+    return [to_camel(field) for field, value in fallback.replaced.items() if value is None]
+
+
 def lost_checkpoint(spec: JobSpec, origin: Address, moved: JobSpec, address: Address) -> str | None:
     """It is judged by the kind of storage alone: the operator never contacts a job's URL."""
     if (checkpoint := moved.checkpoint) is None or checkpoint.url:
@@ -83,15 +91,17 @@ def sentences(spec: JobSpec, index: int, plan: Plan, differences: Sequence[str])
     """`differences` are the sentences of its own plan that the summary does not have yet."""
     planned, replaced = plan.fallbacks[index], spec.fallbacks[index].replaced
     backend, moved = planned.resolved.backend, spec_at(spec, spec.fallbacks[index], planned.left_behind)
-    own = [field for field, value in replaced.items() if field != "backend" and value is not None]
-    left = [*planned.left_behind, *(field for field, value in replaced.items() if value is None)]
+    own, left = own_fields(spec.fallbacks[index]), [*planned.left_behind, *cleared_fields(spec.fallbacks[index])]
     line = f"Fallback {planned.name} runs on backend {backend.name}" + (f" with its own {_listed(own)}" if own else "")
     line += f", and leaves behind {_listed(left)}." if left else "."
-    kept = [field for field in ("setup", "working_dir") if getattr(spec, field) and field not in replaced]
+    kept = [to_camel(field) for field in ("setup", "working_dir") if getattr(spec, field) and field not in replaced]
     if kept and not backend.shares_scheduler(plan.resolved.backend):
         line += f" It keeps {_listed(kept)}, which must work there too."
     if spec.resources.gpu_resource and "resources" in own and moved.resources.gpus and not moved.resources.gpu_resource:
         line += f" Its GPUs are {planned.resolved.resources.gpu_resource}."
+    in_kubernetes = not (backend.outside or plan.resolved.backend.outside)
+    if in_kubernetes and moved.priority and bool(planned.resolved.queue) != bool(plan.resolved.queue):
+        line += f" There, {moved.priority} has to be a {'Workload' * bool(planned.resolved.queue)}PriorityClass."
     if plan.rules and planned.enforcers == [rule.enforcer for rule in plan.rules]:
         line += " Each rule has the same enforcer there."
     yield " ".join([line, *_reach(spec, moved, backend)])
@@ -107,14 +117,15 @@ def rule_sentences(spec: JobSpec, plan: Plan) -> Iterator[str]:
     renewed = [planned for planned in enforced if planned.effective.when_spent == "fall-back"]
     moving = [planned for planned in enforced if planned.rule.fall_back]
     for planned in moving:
-        yield f"Rule {planned.index} moves the job to the next fallback, {_how_far(planned.effective, spec.fallbacks)}."
+        yield f"Rule {planned.index} moves the job to the next fallback{_how_far(planned.effective, spec.fallbacks)}."
     for planned in renewed:
         yield (
             f"Rule {planned.index} falls back once its budget of {planned.rule.budget} is spent, and has that budget "
             f"anew at each fallback; after {last} the job fails."
         )
     if not (moving or renewed):
-        yield "No rule falls back, so the fallbacks are never used."
+        why = ", as a hold spends no budget" if any(planned.rule.moves for planned in enforced) else ""
+        yield f"No rule falls back{why}, so the fallbacks are never used."
         return
     yield "A submission that the scheduler refuses, as for a full quota, is retried and leads to no fallback."
     if any(planned.rule.grow for planned in enforced):
@@ -136,13 +147,14 @@ def size_problem(plan: Plan) -> str | None:
 def _how_far(rule: Rule, fallbacks: Sequence[Fallback]) -> str:
     budget, last = rule.budget or 0, fallbacks[-1].name
     if not budget or budget > len(fallbacks) or rule.when_spent == "fall-back":
-        return f"and after {last} resubmits it there" + (" while its budget lasts" if budget else "")
-    last = fallbacks[budget - 1].name
-    return f"and each move spends its budget of {budget}, which the move to {last} would use up"
+        return f", and after {last} resubmits it there" + (" while its budget lasts" if budget else "")
+    spent = f"{budget} moves take it to {fallbacks[budget - 1].name} and" if budget > 1 else "One move would"
+    then = "holds" if rule.when_spent == "hold" else "fails"
+    return f". {spent} spend its whole budget; the next loss that it covers then {then} the job"
 
 
 def _listed(fields: Sequence[str]) -> str:
-    return f"[{' '.join(map(to_camel, fields))}]"
+    return f"[{' '.join(fields)}]"
 
 
 def _reach(spec: JobSpec, moved: JobSpec, backend: Address) -> Iterator[str]:
