@@ -56,4 +56,6 @@ def test_the_installed_adapter_passes_the_whole_conformance_suite(source, instal
     assert done.returncode == 0, done.stdout + done.stderr
     cases = ElementTree.parse(report).iter("testcase")
     passed = {case.get("name").partition("[")[0] for case in cases if case.find("skipped") is None}
-    assert passed == {name for name in dir(Conformance) if name.startswith("test_")}
+    # It has neither of the optional protocols that these two test.
+    optional = ("test_tails_", "test_progress_")
+    assert passed == {name for name in dir(Conformance) if name.startswith("test_") and not name.startswith(optional)}
