@@ -33,7 +33,7 @@ dev: .venv/dev-installed
 	touch $@
 
 # The unit tests get the core that the disruptive ones leave idle.
-test: BESIDE = $(PYTEST) tests -n 1 >&2 |
+test: BESIDE = nice -n 5 $(PYTEST) tests -n 1 >&2 |
 test: lint modules test-cluster
 	@PYTHONPATH=e2e $(BIN)/python -m left_out $(LEFT_OUT)
 

@@ -34,6 +34,8 @@ def kubelet(default_timings: bool) -> dict[str, Any]:
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
         "kind": "KubeletConfiguration",
         "maxPods": 250,
+        # Hundreds of pods that start at once on a busy host take longer than the default two minutes.
+        "runtimeRequestTimeout": "10m",
         "evictionHard": dict.fromkeys(signals, "0%"),
         "imageGCHighThresholdPercent": 100,
         **({} if default_timings else quick),

@@ -265,10 +265,10 @@ def test_killing_the_leader_in_the_middle_of_200_jobs_loses_none_and_runs_none_t
         assert not all("outcome" in status for status in statuses())
         jobs = [Job(team, document) for document in creating]
 
-    killed = until(ended, "the killed leader to restart", timeout=240, show=lambda: release.container(leader))
+    killed = until(ended, "the killed leader to restart", timeout=600, show=lambda: release.container(leader))
     assert killed["exitCode"] == 137
     for job in jobs:
-        job.ends("none", timeout=240)
+        job.ends("none", timeout=600)
     assert [status["phase"] for status in statuses()] == ["Succeeded"] * 200
     assert [len(job.runs()) for job in jobs] == [1] * 200
 

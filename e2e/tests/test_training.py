@@ -153,7 +153,7 @@ def disturbed(kube, s3, undisturbed, tmp_path_factory):
             signal(job, 3_000_000, "go")
         for job in jobs.values():
             job.until(lambda status: "outcome" in status, "an outcome", WAIT)
-        yield {
+        return {
             case: {
                 "status": job.status,
                 "expected": expected[case[0]],
