@@ -141,3 +141,9 @@ def test_a_node_that_is_not_ready_is_reported_and_left_for_the_core_to_judge():
 )
 def test_refusals_are_told_apart(status, words, result):
     assert reply_to(ApiError(status, words)).result == result
+
+
+def test_a_command_that_ended_before_its_start_was_noted_did_not_start_after_its_end():
+    found = read(exited(0, "Completed", second=5), phase="Succeeded")
+
+    assert (found.started_at.second, found.end.at.second) == (5, 5)

@@ -146,7 +146,9 @@ class PodState:
         # A kubelet that refuses to take a pod back erases its status first, and changes the phase seconds later.
         if self.status.get("phase") == "Running" and not self._containers:
             return time_of(self.status.get("startTime"))
-        return time_of((self._main_state.get("running") or self.main_exit).get("startedAt"))
+        started = time_of((self._main_state.get("running") or self.main_exit).get("startedAt"))
+        # containerd notes the start once its call has returned. On a busy node a short command has ended by then.
+        return started and min(started, self.main_ended_at or started)
 
     @property
     def started(self) -> bool:
