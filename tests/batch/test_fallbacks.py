@@ -43,7 +43,7 @@ def settings(plan):
 def on_pods(*fallbacks, limits=DEFAULT_LIMITS, count=1000, **template):
     template |= {"backend": "pods", "fallbacks": list(fallbacks)}
     spec = planner.read_batch_spec(sweep(count, 1, MOVE, template=template))
-    site, *others = (site_for(name, "team", {}, None) for name in ("pods", *spec.template.fallback_backends))
+    site, *others = (site_for(name, "team", {}, None) for name in spec.template.backends)
     return planner.plan(spec, grouping.group(spec), site, limits, others)
 
 

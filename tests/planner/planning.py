@@ -22,7 +22,7 @@ def verdict(fields=None, *, cycle=(), offered=None, others=None, **settings):
         return spec
     backend = {"adapter": "memory", "namespaces": ["team"], "settings": settings} | (offered or {})
     backends = {name: {"spec": one} for name, one in ({"lab": backend} | (others or {})).items()}
-    site, *more = (site_for(name, "team", backends, None) for name in (spec.backend, *spec.fallback_backends))
+    site, *more = (site_for(name, "team", backends, None) for name in spec.backends)
     return plan(spec, site, cycle, fallback_sites=more)
 
 

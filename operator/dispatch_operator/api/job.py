@@ -199,8 +199,9 @@ class JobTemplate(Input):
     whole fields of this spec, and takes nothing from the fallbacks before it."""
 
     @property
-    def fallback_backends(self) -> list[str]:
-        return [fallback.backend or self.backend for fallback in self.fallbacks]
+    def backends(self) -> list[str]:
+        """The spec's own, and then each fallback's."""
+        return [self.backend, *(fallback.backend or self.backend for fallback in self.fallbacks)]
 
 
 class JobSpec(JobTemplate):

@@ -77,8 +77,7 @@ class Draft:
 
     @property
     def backends(self) -> list[str]:
-        """The spec's, and then each fallback's."""
-        return [template.backend, *template.fallback_backends] if (template := _template(self.spec)) else []
+        return template.backends if (template := _template(self.spec)) else []
 
 
 @dataclass

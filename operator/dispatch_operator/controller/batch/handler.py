@@ -58,7 +58,7 @@ class BatchHandler:
     ) -> BatchObservation:
         ref, spec, store = batch.ref, batch.spec, self._store
         template = spec.template if unstarted(record) and isinstance(spec, BatchSpec) else None
-        backends, after = ([template.backend, *template.fallback_backends], template.after) if template else ([], [])
+        backends, after = (template.backends, template.after) if template else ([], [])
         sites = [store.site(backend, ref.namespace) for backend in backends]
         groups = await store.groups(batch, wanted=needs_groups(batch, record, sites))
         prerequisites = await self._pipeline.prerequisites(ref, after, record.dependencies)

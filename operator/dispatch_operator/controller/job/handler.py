@@ -208,7 +208,7 @@ class JobHandler:
         return finder.stored_route(stored.status, [(None, site.address), *usable])
 
     def _sites(self, spec: JobSpec, job: JobRef) -> list[Site | Refusal]:
-        return [self._store.site(name, job.namespace) for name in (spec.backend, *spec.fallback_backends)]
+        return [self._store.site(name, job.namespace) for name in spec.backends]
 
     async def _before_submitting(self, job: Job, record: JobStatus) -> JobObservation:
         if not isinstance(job.spec, JobSpec):

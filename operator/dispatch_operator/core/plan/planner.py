@@ -33,7 +33,7 @@ def plan(
     limits: Limits | None = DEFAULT_LIMITS,
     fallback_sites: Sequence[Site | Refusal] = (),
 ) -> Plan | Refusal:
-    """A site is a refusal where the job may not use that backend. There is one for each of `spec.fallback_backends`."""
+    """A site is a refusal where the job may not use that backend. There is one for each of `spec.backends`."""
     try:
         _refuse_first("Invalid", 1, validation.problems(spec, cycle))
         site = _usable(site)
