@@ -12,6 +12,7 @@ from dispatch_operator.client.errors import NotFoundError, UnreadableRecordError
 from dispatch_operator.client.following import Listener, follow_output
 from dispatch_operator.client.output import OutputQuery, job_output, task_output
 from dispatch_operator.core.port import BackendError
+from dispatch_operator.kube.api import ApiError
 
 FALLBACKS = [{"name": "campus", "backend": "slurm"}, {"name": "cloud", "backend": "burst"}]
 
@@ -27,7 +28,7 @@ class World:
         self.states += [story.end("preempted").start().status, story.end("none", 0).end("none", 0, rank=1).status]
         self.ids = [execution.id for execution in story.record.executions]
         self.pods = [entry.state for entry in story.first.entries.values()]
-        self.down, self.text = set(), "{backend} {rank}\n"
+        self.down, self.denials, self.text = set(), 0, "{backend} {rank}\n"
 
     def at(self, step):
         """The job as it is then. Each later look at it is one step further on."""
@@ -46,6 +47,9 @@ class World:
             yield {"metadata": {"name": f"p{pod.rank}", "uid": pod.uid, "labels": labels}, "spec": {"nodeName": "n"}}
 
     async def chunks(self, path, query, _lasts=0):
+        if self.denials:
+            self.denials -= 1
+            raise ApiError(403, "forbidden")
         for line in self.text.format(backend="pods", rank=path.split("/")[-2][1]).encode().splitlines(keepends=True):
             yield b"2030-01-01T12:00:00Z " + line if "timestamps" in query else line
 
@@ -101,6 +105,20 @@ async def test_following_one_execution_ends_with_it(world):
 async def test_following_a_rank_that_the_job_lacks_is_an_error(world):
     with pytest.raises(NotFoundError, match="no rank 2"):
         await text(job_output(world, world.at(0), OutputQuery(rank=2, follow=True)))
+
+
+async def test_following_output_that_may_not_be_read_is_an_error_while_the_job_runs(world):
+    del world.states[1:]
+    world.denials = float("inf")
+
+    with pytest.raises(ApiError, match="forbidden"):
+        await text(job_output(world, world.at(0), OutputQuery(follow=True)))
+
+
+async def test_following_outlasts_a_short_denial(world):
+    world.denials = 2
+
+    assert await text(job_output(world, world.at(0), OutputQuery(follow=True))) == "pods 0\nslurm 0\nburst 0\n"
 
 
 async def test_a_backend_that_was_left_and_is_down_does_not_hide_the_next(world):

@@ -59,15 +59,19 @@ async def follow_output(api: Api, job: StoredJob, listener: Listener | None = No
 
 
 def follow_executions(
-    api: Api, job: StoredJob, listener: Listener, *, rank: int = 0, skip: int = 0
+    api: Api, job: StoredJob, listener: Listener, *, rank: int = 0, skip: int = 0, for_output: bool = False
 ) -> AsyncGenerator[AsyncIterator[bytes]]:
-    """The lines of each execution but the first `skip`. Read each to its end before asking for the next."""
-    return _Follower(api, job, listener, rank, skip).executions()
+    """The lines of each execution but the first `skip`. Read each to its end before asking for the next.
+
+    With `for_output`, output that this user may not read is an error. Otherwise the job's end is still waited for.
+    """
+    return _Follower(api, job, listener, rank, skip, for_output).executions()
 
 
 class _Follower:
-    def __init__(self, api: Api, job: StoredJob, listener: Listener, rank: int, skip: int) -> None:
+    def __init__(self, api: Api, job: StoredJob, listener: Listener, rank: int, skip: int, for_output: bool) -> None:
         self._api, self._job, self._listener, self._rank = api, job, listener, rank
+        self._for_output, self._denials = for_output, 0
         self._done = {one.id for number, one in job.numbered_executions if number <= skip}
         self._last = skip
         """The number of the last execution that is done."""
@@ -227,6 +231,11 @@ class _Follower:
         if status in (HTTPStatus.BAD_REQUEST, HTTPStatus.NOT_FOUND) or not self._now(execution).started_at:
             # The rank has not started, or its pod has gone.
             return _LAST_TRIES if over else 0
+        # An API server that is starting denies requests for a moment, so only several in a row count.
+        earlier = self._denials if "output" in self._failing else 0
+        self._denials = earlier + 1 if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN) else 0
+        if self._for_output and self._denials >= _LAST_TRIES:
+            raise error
         self._warn_once("output", f"the output cannot be read: {error}; trying again")
         await self._pause(_RETRY_SECONDS)
         return over and "status" not in self._failing

@@ -68,7 +68,8 @@ async def _executions(
 
     latest = job.numbered_executions[-1][0] if job.record.executions else 1
     listener = Listener(tell_news, tell_loss, on_note)
-    async with aclosing(follow_executions(api, job, listener, rank=query.rank or 0, skip=latest - 1)) as executions:
+    executions = follow_executions(api, job, listener, rank=query.rank or 0, skip=latest - 1, for_output=True)
+    async with aclosing(executions):
         async for lines in executions:
             yield lines
 
