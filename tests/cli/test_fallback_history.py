@@ -115,3 +115,13 @@ def test_folded_history_goes_to_a_backend_only_if_it_is_all_from_there(losses, n
     assert sorted((row["name"] for row in found["backends"]), key=str) == sorted(named, key=str)
     assert sum(row["gpuHours"] for row in found["backends"]) == found["total"]["gpuHours"] == 10 + 4 * (losses - 10)
     assert any("spans a move" in note for note in found["notes"]) == (None in named)
+
+
+@pytest.mark.parametrize(("later", "noted"), [("gpu-1", 1), ("gpu-2", 0)])
+def test_the_report_says_if_a_nodes_name_had_losses_on_two_schedulers(later, noted):
+    told = story()
+    for node in "gpu-1", "gpu-1", later:
+        told.start(node).wait("1h").end("preempted")
+
+    note = "Losses on 1 node (gpu-1) come from several schedulers (Kubernetes, backend slurm)."
+    assert sum(one.startswith(note) for one in report(told)["notes"]) == noted

@@ -57,6 +57,8 @@ class Losses:
 class NodeLosses:
     all: Losses = field(default_factory=Losses)
     by_blame: defaultdict[Blame, Losses] = field(default_factory=lambda: defaultdict(Losses))
+    schedulers: set[str] = field(default_factory=set)
+    """Those that have a node of this name. One outside Kubernetes goes by the name of its backend."""
 
 
 @dataclass
@@ -106,8 +108,11 @@ class Report:
             there = self.places[place]
             there.jobs.add(name)
             there.usage = usage.total([there.usage, spent])
+        outside = {one.name for one in job.record.plan.addresses if one.outside} if job.record.plan else set()
         for cost, at, place in share.losses:
             node = self.nodes[cost.node]
+            if cost.node and place.backend:
+                node.schedulers.add(f"backend {place.backend}" if place.backend in outside else "Kubernetes")
             totals = self.namespaces[namespace], self.causes[cost.cause], self.reasons[cost.reason]
             for losses in (*totals, self.places[place].losses, node.all, node.by_blame[blame(cost)]):
                 losses.add(cost, name, at)

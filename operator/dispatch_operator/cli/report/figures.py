@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeVar
 
+from dispatch_operator.api.text import LONGEST_NAME, printable
 from dispatch_operator.cli.cells import counted, inert, quoted
 from dispatch_operator.client.report import Losses, NodeLosses, PlaceTotals, Report
 from dispatch_operator.client.usage import Place
@@ -126,6 +127,10 @@ def _notes(report: Report) -> Iterator[str]:
         yield f"An earlier release folded the oldest history of {_named(report.incomplete)}. Its time is left out."
     if mixed := report.places.get(Place(None)):
         yield f"The folded history of {_named(sorted(mixed.jobs))} spans a move, so it is listed under no backend."
+    if shared := sorted(name for name, node in report.nodes.items() if name and len(node.schedulers) > 1):
+        schedulers = sorted(set().union(*(report.nodes[name].schedulers for name in shared)))
+        where = f"{_named(shared, 'node')} come from several schedulers ({', '.join(schedulers)})"
+        yield f"Losses on {printable(where, 8 * LONGEST_NAME)}. One name may stand for different machines."
     if report.overstated:
         yield (
             f"An earlier release did not record the checkpoints of {_named(report.overstated)}. "
@@ -133,6 +138,6 @@ def _notes(report: Report) -> Iterator[str]:
         )
 
 
-def _named(jobs: list[str]) -> str:
-    more = ", ..." if len(jobs) > _MAX_NAMED else ""
-    return f"{counted(len(jobs), 'job')} ({', '.join(jobs[:_MAX_NAMED])}{more})"
+def _named(names: list[str], noun: str = "job") -> str:
+    more = ", ..." if len(names) > _MAX_NAMED else ""
+    return f"{counted(len(names), noun)} ({', '.join(names[:_MAX_NAMED])}{more})"
