@@ -16,10 +16,13 @@ from dispatch_operator.kube.cluster import Cluster
 from simulation.scheduler import finished
 
 WATCHES = {BATCHES: BATCH_WATCH, JOBS: JOB_WATCH}
-LAB = {
-    "metadata": {"name": "lab", "uid": "lab", "resourceVersion": "1"},
-    "spec": {"adapter": "memory", "namespaces": ["team"], "settings": {"outside": False}},
-}
+
+
+def backend(name, version=1, outside=False, **fields):
+    return {
+        "metadata": {"name": name, "uid": name, "resourceVersion": str(version)},
+        "spec": {"adapter": "memory", "namespaces": ["team"], "settings": {"outside": outside}} | fields,
+    }
 
 
 class Process:
@@ -29,12 +32,16 @@ class Process:
         self._world, self._wire = world, wire
         self.due, self.inbox, self.errors, self._delivered = {}, deque(), [], set()
         self.cluster = Cluster(self)
-        self.cluster.cache(BACKEND_WATCH).put(LAB)
+        self.read_backends()
         self._reconciler = self._make_reconciler()
         for kind, documents in world.server.objects.items():
             self.inbox += [(kind, None, document) for document in documents.values()]
         self.catch_up()
         world.server.watchers.append(self._watch)
+
+    def read_backends(self):
+        for document in self._world.backends:
+            self.cluster.cache(BACKEND_WATCH).put(document)
 
     def stop(self):
         self._world.server.watchers.remove(self._watch)

@@ -21,6 +21,8 @@ class Referee:
         """The jobs that the scheduler has started."""
         self._forfeited = set()
         """The jobs removed by force before they were counted. Their successes may count, or be lost."""
+        self.reached = set()
+        """The fallbacks at which a job has run."""
         self.has_unknown_field = False
         self.denied_at = None
         """When a write of the batch to one of its jobs was last denied."""
@@ -40,6 +42,16 @@ class Referee:
         require(whole, "gang", f"{entry.state.name} starts while only {placed} of its ranks have nodes")
         require(uid in self._opened, "once", f"{uid} runs without having been opened")
         self._taken.add(uid)
+        if fallbacks := self._world.spec["template"].get("fallbacks"):
+            self._check_place(entry, [self._world.spec["template"], *fallbacks])
+
+    def _check_place(self, entry, places):
+        """Each preemption moves a job on, until the last fallback."""
+        moves = min(len(self._world.scheduler.preempted[entry.job.uid]), len(places) - 1)
+        due, resolved = places[moves], entry.request.resolved
+        got = resolved.backend.name, resolved.queue
+        require(got == (due["backend"], due.get("queue")), "place", f"{entry.state.name} runs at {got}, not at {due}")
+        self.reached.add(due.get("name"))
 
     def after_waiting(self):
         """For a batch that has had a denial or an unknown field for longer than unresolvedAge."""

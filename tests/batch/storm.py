@@ -9,7 +9,7 @@ from contextlib import suppress
 from datetime import timedelta
 from random import Random
 
-from batch.processes import BatchProcess
+from batch.processes import BatchProcess, backend
 from batch.referee import UNKNOWN_FIELD, Referee
 from batch.server import BATCHES, JOBS, merged
 from batch.world import NAME, World, sweep
@@ -28,6 +28,8 @@ RULES = (
 )
 TEMPLATE = {"submit": {"maxRetries": 2}, "unresolvedAge": "20s"}
 GANG = {"nodes": 2, "gang": {"timeout": "2s"}, "launchLimit": "10s"}
+MOVING = ({"causes": ["preempted"], "action": "resubmit", "budget": 3, "fallBack": True}, RULES[1])
+FALLBACKS = [{"name": "campus", "backend": "far"}, {"name": "home", "backend": "lab", "queue": "slow"}]
 
 
 class Crash(BaseException):
@@ -36,7 +38,7 @@ class Crash(BaseException):
 
 class Storm(World):
     def __init__(self, seed):
-        super().__init__()
+        super().__init__(backend("far", outside=True))
         self.random = random = Random(seed)
         self.struck, self.steps, self._late = Counter(), [], []
         # Each run leaves some faults out, so that the others are not drowned.
@@ -50,7 +52,11 @@ class Storm(World):
         fields |= {"jobDelay": random.choice(["none", "none", "5s"]), "template": TEMPLATE}
         if not fields["asArray"] and random.random() < 0.25:
             fields["template"], self.scheduler.room = TEMPLATE | GANG, random.randint(2, 3)
-        self.spec = sweep(self._total, random.randint(2, 4), *RULES, **fields)
+        moves = seed % 3 == 2 and "gang" not in fields["template"]
+        self._causes = ["none"] * 4 + ["preempted"] * (6 if moves else 1) + ["node-lost"]
+        if moves:
+            fields["template"] = TEMPLATE | {"fallbacks": FALLBACKS}
+        self.spec = sweep(self._total, random.randint(2, 4), *(MOVING if moves else RULES), **fields)
 
     def play(self):
         self.server.create(BATCHES, {"metadata": {"name": NAME}, "spec": self.spec})
@@ -119,7 +125,7 @@ class Storm(World):
         self.scheduler.fill()
         for entry in self.scheduler.running():
             if random.random() < 0.3:
-                cause = random.choice(["none"] * 4 + ["preempted", "node-lost"])
+                cause = random.choice(self._causes)
                 after = None if cause == "none" else random.randint(0, 2)
                 self.scheduler.run(entry, lambda task: random.random() < 0.3, cause, after)
         if self._late and random.random() < 0.1:

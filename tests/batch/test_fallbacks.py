@@ -2,11 +2,10 @@
 
 import pytest
 
-from batch.processes import LAB
+from batch.processes import backend
 from batch.world import World, sweep
 from dispatch_operator.backends import site_for
 from dispatch_operator.controller.batch.store import ClusterBatchStore
-from dispatch_operator.controller.store import BACKEND_WATCH
 from dispatch_operator.core.batch import grouping, planner
 from dispatch_operator.core.job.record import read_record
 from dispatch_operator.core.plan.limits import DEFAULT_LIMITS, Limits
@@ -19,11 +18,7 @@ BUCKET = {"checkpoint": {"mode": "isolated", "url": "s3://bucket/run"}}
 
 
 def set_defaults(world, lab, far, version=2):
-    for name, defaults in ("lab", lab), ("far", far):
-        metadata = {"name": name, "uid": name, "resourceVersion": str(version)}
-        spec = LAB["spec"] | {"defaults": defaults, "settings": {"outside": name == "far"}}
-        for process in world.job_process, world.batch_process:
-            process.cluster.cache(BACKEND_WATCH).put({"metadata": metadata, "spec": spec})
+    world.set_backends(backend("lab", version, defaults=lab), backend("far", version, outside=True, defaults=far))
 
 
 def batch(count, size, *fallbacks, lab=NEAR, far=FAR, template=None, **fields):

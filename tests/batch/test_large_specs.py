@@ -7,14 +7,13 @@ from collections import Counter
 
 import pytest
 
-from batch.processes import LAB, UnthreadedStore
+from batch.processes import UnthreadedStore, backend
 from batch.server import BATCHES, JOBS
 from batch.storm import Storm
 from batch.world import NAME, World, sweep
 from dispatch_adapters.memory import MemoryProfile
 from dispatch_operator.controller import store as store_module
 from dispatch_operator.controller.job.store import JOB_WATCH, ClusterJobStore
-from dispatch_operator.controller.store import BACKEND_WATCH
 from dispatch_operator.core.batch import pacing
 from dispatch_operator.core.plan.limits import Limits
 from dispatch_operator.kube.api import ApiError
@@ -62,8 +61,7 @@ def test_a_large_spec_is_planned_again_only_when_it_or_a_backend_changes(plans, 
     world.settle()
     assert len(plans) == 2
 
-    closed = {"metadata": LAB["metadata"] | {"resourceVersion": "2"}, "spec": LAB["spec"] | {"namespaces": []}}
-    process.cluster.cache(BACKEND_WATCH).put(closed)
+    world.set_backends(backend("lab", 2, namespaces=[]))
     process.wake(("team", NAME))
     assert "is not open" in world.settle().server.objects[kind][NAME]["status"]["message"]
 

@@ -8,6 +8,7 @@ from batch.storm import FAULTS, Storm
 from dispatch_operator.controller.reconciler import Reconciler
 from dispatch_operator.core.batch import context, escalations, results, selections, submissions
 from dispatch_operator.core.batch.children import ChildJob, NewJob
+from dispatch_operator.core.job import places
 from dispatch_operator.core.job.submit import placement
 from simulation.timeline import BrokenPromise
 
@@ -15,7 +16,7 @@ SEEDS = range(70)
 
 
 def test_a_batch_keeps_its_promises_through_every_kind_of_fault():
-    struck, endings, escalations_raised, given_back = Counter(), set(), set(), 0
+    struck, endings, escalations_raised, given_back, reached = Counter(), set(), set(), 0, set()
 
     for seed in SEEDS:
         try:
@@ -27,11 +28,13 @@ def test_a_batch_keeps_its_promises_through_every_kind_of_fault():
             escalation.id.removeprefix("jobs:").partition(":")[0] for escalation in storm.record.escalations
         }
         given_back += len(storm.events("AttemptGivenBack"))
+        reached |= storm.referee.reached
         endings.add(storm.record.phase)
 
     assert set(struck) == set(FAULTS)
     assert {"unreachable", "unreadable-record", "partly-placed"} <= escalations_raised
     assert given_back
+    assert {"campus", "home"} <= reached
     assert endings == {"Succeeded", "Failed", "Cancelled"}
 
 
@@ -103,6 +106,11 @@ def jobs_are_made_without_their_gang(patch):
     patch.setattr(NewJob, "manifest", without_gang)
 
 
+def a_job_moves_only_once(patch):
+    following = places.next_fallback
+    patch.setattr(places, "next_fallback", lambda record: None if record.moves else following(record))
+
+
 def rivals_never_give_their_nodes_back(patch):
     patch.setattr(placement, "give_back_at", lambda ctx, some: None)
 
@@ -118,6 +126,7 @@ PLANTED = [
     (a_denial_calls_nobody, "calls"),
     (an_unknown_field_in_the_plan_is_ignored, "later-release"),
     (jobs_are_made_without_their_gang, "gang"),
+    (a_job_moves_only_once, "place"),
     (rivals_never_give_their_nodes_back, "ends"),
 ]
 

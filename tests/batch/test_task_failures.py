@@ -5,14 +5,13 @@ from dataclasses import replace
 
 import pytest
 
-from batch.processes import LAB
+from batch.processes import backend
 from batch.scheduler import tasks_in
 from batch.server import BATCHES
 from batch.world import NAME, World, started, sweep
 from dispatch_operator.cli.commands import status
 from dispatch_operator.client.progress import parse_ranges
 from dispatch_operator.client.subjects import StoredBatch
-from dispatch_operator.controller.store import BACKEND_WATCH
 from dispatch_operator.core.hangs import LINE_BREAK
 from dispatch_operator.core.job.inputs import Job
 from dispatch_operator.core.job.output.task_failures import without_ended_tasks
@@ -84,9 +83,7 @@ def test_tasks_of_all_jobs_are_grouped_by_reason_or_else_by_error(as_array):
 def test_the_batchs_signatures_come_before_the_backends_and_those_before_the_built_in_ones():
     world = World()
     site = [{"reason": "site", "contains": "out of memory"}, {"reason": "site", "contains": "NaN"}]
-    for process in world.job_process, world.batch_process:
-        edited = {"metadata": LAB["metadata"] | {"resourceVersion": "2"}, "spec": LAB["spec"] | {"signatures": site}}
-        process.cluster.cache(BACKEND_WATCH).put(edited)
+    world.set_backends(backend("lab", 2, signatures=site))
     own = {"signatures": [{"reason": "diverged", "contains": "NaN", "hint": "Lower it."}]}
 
     finish(world.apply(sweep(2, 2, template={"policy": own})), ["loss is NaN\n", OOM].__getitem__)

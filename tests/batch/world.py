@@ -1,6 +1,6 @@
 """Tells one batch's story, on a clock that the test moves. Every step ends with the operator at rest."""
 
-from batch.processes import BatchProcess, JobProcess
+from batch.processes import BatchProcess, JobProcess, backend
 from batch.scheduler import Scheduler, tasks_in
 from batch.server import BATCHES, JOBS, Server
 from dispatch_operator.api.batch_status import BatchStatus
@@ -19,8 +19,9 @@ def sweep(count, size=1, *rules, template=None, **fields):
 
 
 class World:
-    def __init__(self):
+    def __init__(self, *more_backends):
         self.now, self.server, self.alerts = START, Server(), []
+        self.backends = [backend("lab"), *more_backends]
         self.scheduler = Scheduler(lambda key: self.job_process.wake(key), lambda: self.now)
         self.job_process = JobProcess(self, self.server.handle)
         self.batch_process = BatchProcess(self, self.wire)
@@ -66,6 +67,11 @@ class World:
         if method == "POST" and path.endswith(JOBS) and self.refusals and (status := self.refusals.pop(0)):
             raise ApiError(status, "the server said no")
         return self.server.handle(method, path, body)
+
+    def set_backends(self, *backends):
+        self.backends = backends
+        for process in self.job_process, self.batch_process:
+            process.read_backends()
 
     def apply(self, spec):
         self.server.create(BATCHES, {"metadata": {"name": NAME}, "spec": spec})
