@@ -56,7 +56,9 @@ class Referee:
     def after_waiting(self):
         """For a batch that has had a denial or an unknown field for longer than unresolvedAge."""
         world = self._world
-        kinds = {key.partition(":")[0] for key in in_force(world.status) if key in world.alerts}
+        # An ack that comes before the alert has gone out silences it.
+        known = [key for key, one in in_force(world.status).items() if key in world.alerts or "ackedAt" in one]
+        kinds = {key.partition(":")[0] for key in known}
         if self.denied_at and world.now - self.denied_at < RETRIED_WITHIN and not world.record.is_true("Settled"):
             require("unreachable" in kinds, "calls", "its writes are still denied, and nobody was called")
         if self.has_unknown_field and not world.record.outcome:
