@@ -46,12 +46,15 @@ class Referee:
             self._check_place(entry, [self._world.spec["template"], *fallbacks])
 
     def _check_place(self, entry, places):
-        """Each preemption moves a job on, until the last fallback."""
-        moves = min(len(self._world.scheduler.preempted[entry.job.uid]), len(places) - 1)
-        due, resolved = places[moves], entry.request.resolved
-        got = resolved.backend.name, resolved.queue
-        require(got == (due["backend"], due.get("queue")), "place", f"{entry.state.name} runs at {got}, not at {due}")
-        self.reached.add(due.get("name"))
+        """Each preemption moves a job on, until the last fallback. In an array, another rank's loss may come first."""
+        request, last = entry.request, len(places) - 1
+        by_epoch = self._world.scheduler.causes[entry.job.uid]
+        preempted = [causes for epoch, causes in by_epoch.items() if epoch < request.epoch and "preempted" in causes]
+        least, most = sum("node-lost" not in causes for causes in preempted), len(preempted)
+        due = {(one["backend"], one.get("queue")): one.get("name") for one in places[min(least, last) : most + 1]}
+        got = request.resolved.backend.name, request.resolved.queue
+        require(got in due, "place", f"{entry.state.name} runs at {got}, not at one of {list(due)}")
+        self.reached.add(due[got])
 
     def after_waiting(self):
         """For a batch that has had a denial or an unknown field for longer than unresolvedAge."""

@@ -21,8 +21,8 @@ class Scheduler(MemoryScheduler):
         self.asked = []
         """The job and the time of each create."""
         self.runs = Counter()
-        self.preempted = defaultdict(set)
-        """By a job's UID, the epochs in which it was."""
+        self.causes = defaultdict(lambda: defaultdict(set))
+        """By a job's UID and then by epoch, what its objects ended with."""
         self.on_start = lambda entry: None
         self.room = None
         """How many ranks can have a node at once, if that is limited."""
@@ -75,8 +75,7 @@ class Scheduler(MemoryScheduler):
         self.runs.update(tasks[position] for position in left)
         for position in left:
             letters[position] = "F" if fails(tasks[position]) else "S"
-        if cause == "preempted":
-            self.preempted[entry.job.uid].add(request.epoch)
+        self.causes[entry.job.uid][request.epoch].add(cause)
         for uid in [peer.state.uid for peer in self.together(entry)]:
             if cause != "node-lost":
                 self.change(uid, reports=("".join(letters),))

@@ -12,8 +12,8 @@ from dispatch_operator.core.job import places
 from dispatch_operator.core.job.submit import placement
 from simulation.timeline import BrokenPromise
 
-SEEDS = [*range(70), 396]
-"""In the last, a person acknowledges an escalation before it is delivered."""
+SEEDS = [*range(70), 396, 1511]
+"""The last two have an ack that comes before its alert, and an array that is both preempted and loses a node."""
 
 
 def test_a_batch_keeps_its_promises_through_every_kind_of_fault():
