@@ -217,6 +217,7 @@ class Referee:
             job.chosen.append(run)
             run.chosen_at = write.now
         gangs.check_placed_at(write, run, execution)
+        run.steps_seen.setdefault(execution.get("checkpoint"), write.began)
         was_lost = run.provisional_end or run.recorded_end
         check_end(write, run, execution)
         if not was_lost and (run.provisional_end or run.recorded_end):

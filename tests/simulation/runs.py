@@ -139,6 +139,8 @@ class Run:
     resumed: Resumed = field(default_factory=Resumed)
     step: int = 0
     """The last that it has published or resumed from."""
+    steps_seen: dict = field(default_factory=dict)
+    """For each published step on record, when the reconcile that wrote it began."""
     stuck: bool = False
     """Whether it only ever publishes the step that it resumed from."""
     recovery_decided: datetime | None = None

@@ -110,7 +110,10 @@ def _check_precedence(write, run, loss, losses):
         write.coverage["outranked", effects[0]] += 1
         visible = [other for other in visible if all(other.cause in outranking(spec, cause) for cause in effects)]
     elif provisional:
-        same = loss.cause == provisional.cause and loss.end is provisional.loss.end
+        # The blame may pass to a rank whose earlier exit showed only afterwards.
+        showed_late = loss.order < provisional.loss.order and loss.since >= provisional.decided_after
+        passed = loss.cause == "non-zero-exit" and showed_late
+        same = loss.cause == provisional.cause and (passed or loss.end is provisional.loss.end)
         require(same, "P11", f"{loss.cause} took the place of the {provisional.cause} of {run.id}")
         visible = []
     for other in visible:

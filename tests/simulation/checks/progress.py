@@ -69,8 +69,10 @@ def _lost_time(write, run, following):
     seen = last < end.decided_after and run.last_rerun is run and all(rank.removed > end.written for rank in ranks)
     unheard = any(rank.outages for rank in ranks) or any(rank.ends and not rank.ends[0][0].at for rank in ranks)
     least = (end.loss.order - began - paused).total_seconds() if seen and not (unheard and published) else 0
-    told = [publish.at for publish in published if not (unheard or publish.void) and publish.at < end.loss.order]
-    kept_until = max([first, *told]) if run.last_rerun is run else first
+    told = [publish for publish in published if not (unheard or publish.void) and publish.at < end.loss.order]
+    # A reconcile that stalls cannot tell a publish made meanwhile from a clock that is ahead.
+    times = (min(publish.at, run.steps_seen.get(publish.step, NEVER)) for publish in told)
+    kept_until = max([first, *times]) if run.last_rerun is run else first
     stopped = max(rank.dead for rank in ranks) if write.undisturbed_from(first, anywhere=True) == first else NEVER
     over = max(end.written, min(stopped, following.chosen_at))
     return max(0, least - _ROUNDING), max(0, (over - kept_until).total_seconds()) + _ROUNDING
