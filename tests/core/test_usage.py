@@ -10,6 +10,7 @@ from core.story import Story, rule
 from dispatch_operator.api.status import JobStatus
 from dispatch_operator.core.job import compaction
 from dispatch_operator.core.job.cost import spans, usage
+from dispatch_operator.core.job.objects import MAX_LISTED
 from dispatch_operator.core.port import End
 from simulation.timeline import START
 
@@ -271,3 +272,15 @@ def test_a_rank_that_starts_after_its_loss_has_not_run_since_the_loss(nodes, los
     story.change(started_at=story.now).wait("3s").change(exited_at=story.now, alive=False)
 
     assert story.record.usage.lost_seconds == lost
+
+
+@pytest.mark.parametrize("nodes", [2, MAX_LISTED + 1])
+def test_ranks_that_start_and_end_unseen_count_for_as_long_as_they_ran(nodes):
+    story = Story(RESUBMIT, nodes=nodes)
+    start, loss, stop = (story.now + timedelta(seconds=after) for after in (10, 70, 90))
+    story.pause_operator("10m")
+    for rank in story.ranks():
+        end = End("preempted", stop if rank.rank else loss)
+        story.first.change(rank.uid, placed_at=start, started_at=start, end=end, alive=False)
+
+    assert seconds(story.look().record.usage) == {"queued": 10, "lost": 80, "recovering": 510}

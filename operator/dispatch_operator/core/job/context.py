@@ -30,6 +30,8 @@ class JobContext(Context[JobStatus, JobEffect]):
         unasked = places.visited(record) if record.submissions and seen.found is None else ()
         self.unreached = seen.unreached or [address.name for address in unasked]
         """The names of the backends that did not answer, or were not asked."""
+        self.forgotten: dict[tuple[int, int], MatchedObjects] = {}
+        """By submission and attempt, the objects of a digest that this decision may have dropped from the record."""
         self._in_force: tuple[int, Plan] | None = None
 
     @property
@@ -82,7 +84,8 @@ class JobContext(Context[JobStatus, JobEffect]):
         return attempt_of(self.record, execution)
 
     def objects_of(self, execution: Execution) -> MatchedObjects:
-        return match_objects(*self.attempt_of(execution), self.found)
+        forgotten = self.forgotten.get((execution.submission, execution.attempt))
+        return forgotten or match_objects(*self.attempt_of(execution), self.found)
 
     def spent(self, rule: int) -> int:
         return next((budget.spent for budget in self.record.budgets if budget.rule == rule), 0)

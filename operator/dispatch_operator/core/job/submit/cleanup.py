@@ -55,6 +55,9 @@ def note_cleared(ctx: JobContext) -> None:
         matched = match_objects(submission, attempt, ctx.found)
         for obj in matched.objects:
             policy.charge_late_reruns(ctx, submission, attempt, obj)
+        if attempt.digest:
+            # The rest of this decision still needs their times and their output.
+            ctx.forgotten[submission.number, attempt.number] = matched
         if not matched.unseen and not matched.alive:
             attempt.cleared, attempt.digest = True, None
         elif attempt.digest and not matched.unseen and len(matched.alive) <= MAX_LISTED:
