@@ -91,7 +91,9 @@ def check_blame(write, run, end, *, final):
         return
     culprit = ranks[incident.culprit]
     if incident.printed.get(incident.culprit, NEVER) < write.began:
-        right = (blamed, reason) == (incident.culprit, incident.reason)
+        # An error that is long before the exit counts as survived, even if the rank was suspended in between.
+        paused = any(ended > incident.printed[incident.culprit] for _, ended in culprit.pauses)
+        right = blamed == incident.culprit and (reason == incident.reason or (paused and reason is None))
         what = f"{run.id} is put down to rank {blamed} and {reason}, not to {incident.culprit} and {incident.reason}"
         require(right, "P4", what)
         write.coverage["blame", "culprit"] += 1

@@ -35,7 +35,9 @@ def least_spent(job, index):
     for publish in job.publishes:
         if publish.step > highest:
             latest = max(latest or publish.run, publish.run, key=lambda run: run.key)
-            highest = highest if publish.void else publish.step
+            # If nobody could read of the step, the next run that publishes it seems to be the first.
+            unread = not _readable(publish) and publish.step not in publish.run.steps_seen
+            highest = highest if publish.void or unread else publish.step
     return _actions_since(job, index, latest)
 
 
@@ -74,10 +76,14 @@ def _actions_since(job, index, run):
     return sum(not refilled or lost.key >= run.key for lost in job.acted_on[index])
 
 
+def _readable(publish):
+    return not publish.rank.outages and publish.rank.removed == NEVER
+
+
 def _check_no_step_was_missed(write, lost):
     """Before a refilled budget is called spent, the operator must have read all that the lost run could tell."""
     known = write.status.get("progress", {}).get("highestCheckpoint", 0)
     for publish in (publish for publish in write.job.publishes if publish.run is lost and not publish.void):
-        readable = not (publish.rank.outages or publish.rank.removed != NEVER or write.had_failed_calls)
+        readable = _readable(publish) and not write.had_failed_calls
         missed = readable and publish.step > known and publish.at < write.began and lost.last_rerun is lost
         require(not missed, "P11", f"the budget is called spent, although {lost.id} published step {publish.step}")

@@ -73,6 +73,7 @@ def _lost_time(write, run, following):
     # A reconcile that stalls cannot tell a publish made meanwhile from a clock that is ahead.
     times = (min(publish.at, run.steps_seen.get(publish.step, NEVER)) for publish in told)
     kept_until = max([first, *times]) if run.last_rerun is run else first
-    stopped = max(rank.dead for rank in ranks) if write.undisturbed_from(first, anywhere=True) == first else NEVER
+    undisturbed = write.undisturbed_from(first, anywhere=True) == first
+    stopped = max(rank.dead for rank in (*ranks, *run.last_rerun.chosen_ranks)) if undisturbed else NEVER
     over = max(end.written, min(stopped, following.chosen_at))
     return max(0, least - _ROUNDING), max(0, (over - kept_until).total_seconds()) + _ROUNDING
