@@ -115,3 +115,19 @@ def test_a_silent_node_is_not_named_to_another_scheduler(refused):
         story.lose("preempted")
 
     assert [request.avoid_nodes for request in story.others["other"].requests] == [(), ()]
+
+
+@pytest.mark.parametrize("goes", [True, False])
+def test_an_object_is_foreign_only_if_it_outlasts_the_answers_of_both_backends_on_its_scheduler(goes):
+    moves = rule("preempted", "resubmit", budget=1, fallBack=True)
+    story = Story(moves, fallbacks=[{"name": "other", "backend": "other"}], others={"other": {}}).lose("preempted")
+    stray, find = story.first.create_foreign(story.jobs["train"].subject.ref, "stray"), story.scheduler.find
+
+    async def find_late(job, search):
+        if goes and search.fresh:
+            story.first.entries.pop(stray.uid, None)
+        return await find(job, search)
+
+    story.scheduler.find = find_late
+
+    assert story.look().escalations == ([] if goes else ["foreign:stray"])

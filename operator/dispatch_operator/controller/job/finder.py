@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from dispatch_operator.api.plan import Address
 from dispatch_operator.api.status import JobStatus
@@ -69,7 +70,16 @@ async def find(connect: Connect, job: JobRef, record: JobStatus, asked: Search) 
     # Nodes are listened to until a search with `silent_after` finds nothing alive. One backend at a time may do that.
     after = None if asked.silent_after else places.resolved_at(record, 1).node_silent_after
     for_earlier = Search(asked.recorded, fresh=asked.fresh, silent_after=span(after) if after else None)
-    return await _find(connect, job, route, asked, for_earlier, moves.needed(record))
+    look = partial(_find, connect, job, route, asked, for_earlier, moves.needed(record))
+    first = await look()
+    strays = {(obj.name, obj.uid) for obj in first.left.objects if obj.submission is None}
+    if not (strays and asked.fresh and len(route.backends) > 1):
+        return first
+    # One of the job's own objects looks foreign if it came or went between the answers of two backends.
+    again = await look()
+    lasting = [obj for obj in again.left.objects if obj.submission or (obj.name, obj.uid) in strays]
+    left = replace(again.left, objects=lasting)
+    return replace(again, found=again.found and replace(again.found, objects=lasting), left=left)
 
 
 async def find_all(connect: Connect, job: JobRef, route: Route) -> Findings:
