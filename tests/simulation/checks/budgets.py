@@ -84,6 +84,7 @@ def _check_no_step_was_missed(write, lost):
     """Before a refilled budget is called spent, the operator must have read all that the lost run could tell."""
     known = write.status.get("progress", {}).get("highestCheckpoint", 0)
     for publish in (publish for publish in write.job.publishes if publish.run is lost and not publish.void):
-        readable = _readable(publish) and not write.had_failed_calls
+        # A rank's last progress is read when it stops, and one may outlast its kill.
+        readable = _readable(publish) and publish.rank.dead < write.began and not write.had_failed_calls
         missed = readable and publish.step > known and publish.at < write.began and lost.last_rerun is lost
         require(not missed, "P11", f"the budget is called spent, although {lost.id} published step {publish.step}")
