@@ -102,6 +102,8 @@ def _check_precedence(write, run, loss, losses):
     spec, provisional = run.spec, run.provisional_end
     # What could be seen from before this reconcile began until its write, the operator must have seen.
     visible = [other for other in losses if other.began and other.true_at < write.began and other.until > write.now]
+    # A deletion no longer shows once its rank reports a memory kill in its place.
+    visible = [other for other in visible if other.cause != "unknown" or other.end is other.rank.ends[-1][0]]
     for other in visible:
         what = f"{run.id} is recorded as {loss.cause}, although rank {other.rank.number} was {other.cause}"
         require(other.cause not in outranking(spec, loss.cause), "P11", what)
