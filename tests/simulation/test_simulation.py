@@ -62,7 +62,7 @@ def test_the_fixed_seeds_break_no_promise_and_reach_every_escalation_action_caus
 
 def test_seeds_past_those_that_reach_a_rare_case_break_no_promise():
     """Mostly what the operator sees late or never: a start, a step, an exit, or the end of a suspension."""
-    seeds = [1089, 3175, 2575, 4214, 13760, 15668, 23995, 32196, 41772, 53674, 94554, 106985]
+    seeds = [1089, 3175, 2575, 4214, 13760, 15668, 23995, 32196, 41772, 53674, 94554, 106985, 137722]
     assert not run_seeds(seeds).failures
 
 

@@ -25,6 +25,8 @@ def most_spent(write, index):
     """What the operator may still count: the losses since the last new step that it must know of, held ones too."""
     job, known = write.job, write.status.get("progress", {}).get("highestCheckpoint")
     first = next((publish.run for publish in job.publishes if publish.step == known and not publish.void), None)
+    # A rerun that no rule allowed is no execution. Its steps count as those of the lost one.
+    first = first and max((run for run in job.chosen if run.key <= first.key), key=lambda run: run.key)
     held = sum(run.held and run.key >= first.key for run in job.chosen) if first else 0
     return min(_actions_since(job, index, first) + held, len(job.acted_on[index]))
 
